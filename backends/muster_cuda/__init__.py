@@ -1,0 +1,43 @@
+"""The CUDA backend: cubins, fatbins and PTX on NVIDIA GPUs, through cuda-python."""
+
+from importlib.util import find_spec
+
+import muster
+from muster_cuda import targets
+
+
+def _need_bindings() -> None:
+    if not (find_spec("cuda") and find_spec("cuda.bindings")):
+        raise muster.Unavailable("cuda-python is not installed; install Muster's `cuda` extra")
+
+
+class CudaBackend(muster.Backend):
+    name = "cuda"
+
+    def owns(self, target: str) -> bool:
+        return targets.parse(target) is not None
+
+    def devices(self) -> list[muster.Device]:
+        _need_bindings()
+        from muster_cuda.driver import find_devices
+
+        return find_devices(self.name)
+
+    def runs(self, instance: muster.Instance, device: muster.Device) -> bool:
+        return targets.runs(instance, device.target)
+
+    def open(self, device: muster.Device) -> muster.Context:
+        from muster_cuda.context import CudaContext
+
+        return CudaContext(device.index)
+
+    def compiler(self, target: str) -> muster.Compiler:
+        _need_bindings()
+        from muster_cuda.compiler import NvrtcCompiler
+
+        return NvrtcCompiler(target)
+
+
+@muster.hookimpl
+def muster_backends() -> list[muster.Backend]:
+    return [CudaBackend()]

@@ -1,0 +1,110 @@
+"""The CPU as a device: mapped pages for memory, and function calls for launches."""
+
+import ctypes
+import mmap
+import os
+import struct
+import threading
+from collections.abc import Callable
+
+import muster
+from muster.launching import open_function
+
+_PROT_NONE = 0
+_MAP_NORESERVE = 0x4000
+_MAP_FAILED = 2**64 - 1
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = ctypes.c_size_t
+_libc.mmap.argtypes = [
+    ctypes.c_void_p,
+    ctypes.c_size_t,
+    ctypes.c_int,
+    ctypes.c_int,
+    ctypes.c_int,
+    ctypes.c_long,
+]
+_libc.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+_libm = ctypes.CDLL("libm.so.6")
+_pack_dimensions = struct.Struct("3I").pack
+
+
+class HostKernel(muster.Kernel):
+    """`void f(const void *params, const uint32_t grid[3], const uint32_t block[3])`, called once a launch."""
+
+    def __init__(self, function: Callable[[bytes, bytes, bytes], None], reset: Callable[[], None]) -> None:
+        self._function = function
+        self._reset = reset
+
+    def launch(self, launch: muster.Launch, parameters: bytes, stream: int) -> None:
+        # The kernel gets a copy: bytes are immutable only to Python, and a launch is repeated.
+        copy = bytes(memoryview(parameters))
+        self._function(copy, _pack_dimensions(*launch.grid), _pack_dimensions(*launch.block))
+        self._reset()
+
+
+class HostContext(muster.Context):
+    page_size = mmap.PAGESIZE
+
+    def __init__(self) -> None:
+        self._reserved: dict[int, int] = {}
+        self._float_environment = ctypes.create_string_buffer(256)
+        _libm.fegetenv(self._float_environment)
+
+    def _reset_float_environment(self) -> None:
+        """Keep one kernel's rounding or flush mode from reaching the checker and the next kernel."""
+        _libm.fesetenv(self._float_environment)
+
+    def reserve(self, size: int) -> int:
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
+        address: int = _libc.mmap(None, size, _PROT_NONE, flags, -1, 0)
+        if address == _MAP_FAILED:
+            raise muster.OutOfMemory(f"cannot reserve {size:,} bytes: {os.strerror(ctypes.get_errno())}")
+        self._reserved[address] = size
+        return address
+
+    def commit(self, address: int, size: int) -> None:
+        if _libc.mprotect(address, size, mmap.PROT_READ | mmap.PROT_WRITE):
+            raise muster.OutOfMemory(f"cannot map {size:,} bytes: {os.strerror(ctypes.get_errno())}")
+
+    def release(self, address: int) -> None:
+        _libc.munmap(address, self._reserved.pop(address))
+
+    def share(self, address: int, size: int) -> int:
+        return address
+
+    def write(self, address: int, data: bytes) -> None:
+        ctypes.memmove(address, data, len(data))
+
+    def read(self, address: int, size: int) -> bytes:
+        return (ctypes.c_char * size).from_address(address).raw
+
+    def load(self, path: str, symbol: str) -> muster.Kernel:
+        function = open_function(path, symbol, None, [ctypes.c_char_p] * 3)
+        self._reset_float_environment()
+        return HostKernel(function, self._reset_float_environment)
+
+    def create_stream(self) -> int:
+        return 0
+
+    def synchronize(self) -> None:
+        self._reset_float_environment()
+
+    def overlap(self, first: Callable[[], None], second: Callable[[], None]) -> None:
+        errors: list[BaseException] = []
+        start = threading.Barrier(2)
+
+        def run(function: Callable[[], None]) -> None:
+            start.wait()
+            try:
+                function()
+            except BaseException as error:
+                errors.append(error)
+
+        other = threading.Thread(target=run, args=[second])
+        other.start()
+        run(first)
+        other.join()
+        if errors:
+            raise errors[0]

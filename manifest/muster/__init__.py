@@ -1,0 +1,62 @@
+"""Muster's manifest: what exists, and the contracts that plugins fill.
+
+The names below are public. Submodules are not.
+"""
+
+from muster.arguments import Parameter
+from muster.backend import (
+    Backend,
+    Compiler,
+    Context,
+    Device,
+    DeviceFault,
+    Kernel,
+    Launch,
+    LaunchError,
+    LoadError,
+    OutOfMemory,
+)
+from muster.binding import why_unsupported
+from muster.building import build
+from muster.dtypes import DType, Layout, Operand
+from muster.errors import BuildError, MusterError, Unavailable, Unsupported
+from muster.hooks import Command, hookimpl
+from muster.instance import Instance, Numerics, Signature
+from muster.manifest import Manifest
+from muster.operations import Operation
+from muster.packs import define
+from muster.problems import Problem
+from muster.steps import Source
+
+__all__ = [
+    "Backend",
+    "BuildError",
+    "Command",
+    "Compiler",
+    "Context",
+    "DType",
+    "Device",
+    "DeviceFault",
+    "Instance",
+    "Kernel",
+    "Launch",
+    "LaunchError",
+    "Layout",
+    "LoadError",
+    "Manifest",
+    "MusterError",
+    "Numerics",
+    "Operand",
+    "Operation",
+    "OutOfMemory",
+    "Parameter",
+    "Problem",
+    "Signature",
+    "Source",
+    "Unavailable",
+    "Unsupported",
+    "build",
+    "define",
+    "hookimpl",
+    "why_unsupported",
+]

@@ -1,0 +1,156 @@
+"""The contract between Muster and a kind of device."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from muster.arguments import Parameter
+from muster.errors import MusterError, Unavailable
+from muster.instance import Instance
+from muster.steps import Source
+
+
+class LoadError(MusterError):
+    """A binary cannot be loaded, or does not match its description."""
+
+
+class LaunchError(MusterError):
+    """A launch was refused. The device is still usable."""
+
+
+class DeviceFault(MusterError):
+    """A kernel faulted. Nothing more can run in this process."""
+
+
+class OutOfMemory(MusterError):
+    """The device has no room for a problem."""
+
+
+class Device(Struct, frozen=True):
+    """A device, described without opening it."""
+
+    backend: str
+    index: int
+    name: str
+    #: The target that code is best compiled for.
+    target: str
+    sm_count: int
+    #: Bytes.
+    memory: int
+
+    def __str__(self) -> str:
+        return f"{self.backend}:{self.index}"
+
+
+class Launch(Struct, frozen=True):
+    """A launch's geometry. The grid counts blocks, and `shared` dynamic bytes."""
+
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    shared: int = 0
+    cluster: tuple[int, ...] | None = None
+    cooperative: bool = False
+
+
+class Kernel(ABC):
+    """A loaded kernel."""
+
+    #: The parameters in the binary's metadata, or None if it has none.
+    parameters: Sequence[Parameter] | None = None
+
+    @abstractmethod
+    def launch(self, launch: Launch, parameters: bytes, stream: int) -> None:
+        """Queue the kernel. Raises LaunchError or DeviceFault."""
+
+
+class Context(ABC):
+    """An open device. It lives in a disposable process, and what it holds ends with that process.
+
+    Addresses and streams are integers, as kernels receive them. Any method may raise DeviceFault.
+    """
+
+    #: Memory is reserved and committed in multiples of this many bytes.
+    page_size: int
+
+    @abstractmethod
+    def reserve(self, size: int) -> int:
+        """Reserve addresses that fault until they are committed. Raises OutOfMemory."""
+
+    @abstractmethod
+    def commit(self, address: int, size: int) -> None:
+        """Put memory behind reserved addresses. Raises OutOfMemory."""
+
+    @abstractmethod
+    def release(self, address: int) -> None:
+        """Give back a reservation and its memory."""
+
+    @abstractmethod
+    def share(self, address: int, size: int) -> int:
+        """Let kernels use whole pages of the host's memory, and return their address on the device."""
+
+    @abstractmethod
+    def write(self, address: int, data: bytes) -> None:
+        """Copy to the device, after all queued work and before any later work."""
+
+    @abstractmethod
+    def read(self, address: int, size: int) -> bytes:
+        """Copy from the device, after all queued work."""
+
+    @abstractmethod
+    def load(self, path: str, symbol: str) -> Kernel:
+        """Raises LoadError."""
+
+    @abstractmethod
+    def create_stream(self) -> int: ...
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for all queued work, on every stream."""
+
+    def overlap(self, first: Callable[[], None], second: Callable[[], None]) -> None:
+        """Call two functions that launch on a stream each, so that their kernels can run at once."""
+        first()
+        second()
+
+    def capture(self, stream: int, launch: Callable[[], None]) -> Callable[[], None] | None:
+        """Record what `launch` queues as a graph, and return what replays it; None if that cannot be done."""
+        return None
+
+
+class Compiler(ABC):
+    """Compiles sources for one target. `compile` is called from several threads."""
+
+    #: The compiler's version and flags, for the cache's key.
+    identity: str
+    suffix: str
+
+    @abstractmethod
+    def compile(self, source: Source, output: Path) -> None:
+        """Raises BuildError."""
+
+
+class Backend(ABC):
+    """A kind of device. It is pickled into executors, so it should hold no state."""
+
+    name: str
+
+    @abstractmethod
+    def owns(self, target: str) -> bool:
+        """Whether a target is of this kind, whatever devices are present."""
+
+    @abstractmethod
+    def devices(self) -> Sequence[Device]:
+        """Raises Unavailable, with the reason, if there are none."""
+
+    def runs(self, instance: Instance, device: Device) -> bool:
+        """Whether the vendor's compatibility rules let a device run an instance whose target it owns."""
+        return instance.target == device.target
+
+    @abstractmethod
+    def open(self, device: Device) -> Context: ...
+
+    def compiler(self, target: str) -> Compiler:
+        """Raises Unavailable, with the reason, if there is none."""
+        raise Unavailable(f"the {self.name} backend has no compiler")

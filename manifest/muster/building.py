@@ -1,0 +1,173 @@
+"""Compiling sources into the cache, and writing built instances out as an ordinary pack."""
+
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from muster import packs
+from muster.backend import Compiler
+from muster.devices import Devices
+from muster.digests import source_digest
+from muster.errors import BuildError, MusterError, Unavailable
+from muster.instance import Instance
+from muster.records import pack_entry
+from muster.steps import Binary, CallStep, InstanceStep, KernelStep, LibraryStep, Source, Step
+
+#: Called with the number of sources compiled so far, and their total.
+Progress = Callable[[int, int], None]
+
+
+def cache_folder() -> Path:
+    import platformdirs
+
+    return Path(os.environ.get("MUSTER_CACHE_DIR") or platformdirs.user_cache_dir("muster")).absolute()
+
+
+def cached_path(source: Source, compiler: Compiler) -> Path:
+    key = hashlib.sha256(f"{source_digest(source)} {compiler.identity}".encode()).hexdigest()[:24]
+    return cache_folder() / "build" / f"{Path(source.path).stem}-{key}{compiler.suffix}"
+
+
+def compile_cached(source: Source, compiler: Compiler) -> Path:
+    """Compile unless the cache has the result. A file appears there only whole, and one process builds it."""
+    path = cached_path(source, compiler)
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not path.exists():
+                # A killed build's compiler may still be writing, so no two builds share a name.
+                partial = path.with_suffix(f".{os.getpid()}.partial")
+                try:
+                    compiler.compile(source, partial)
+                    partial.replace(path)
+                finally:
+                    partial.unlink(missing_ok=True)
+    return path
+
+
+def build_all(
+    instances: Iterable[Instance], devices: Devices, progress: Progress = lambda done, total: None
+) -> list[Instance | MusterError]:
+    """Each instance with files in place of its sources, or the reason that it could not be built."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    instances = list(instances)
+    compilers: dict[str, Compiler] = {}
+    results: dict[tuple[Source, str], str | MusterError] = {}
+    pending = []
+    for source, target in dict.fromkeys(pair for instance in instances for pair in _sources(instance)):
+        try:
+            if target not in compilers:
+                compilers[target] = devices.backend_for(target).compiler(target)
+        except Unavailable as error:
+            results[source, target] = error
+            continue
+        results[source, target] = str(path := cached_path(source, compilers[target]))
+        if not path.exists():
+            pending.append((source, target))
+
+    def compile_one(job: tuple[Source, str]) -> None:
+        try:
+            compile_cached(job[0], compilers[job[1]])
+        except BuildError as error:
+            results[job] = error
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        for done, _ in enumerate(pool.map(compile_one, pending), 1):
+            progress(done, len(pending))
+
+    def built(instance: Instance) -> Instance | MusterError:
+        outcomes = [results[pair] for pair in _sources(instance)]
+        if errors := [outcome for outcome in outcomes if isinstance(outcome, MusterError)]:
+            return errors[0]
+        return (
+            _with_files(instance, lambda source, target: str(results[source, target]))
+            if outcomes
+            else instance
+        )
+
+    return list(map(built, instances))
+
+
+def _sources(instance: Instance) -> list[tuple[Source, str]]:
+    sources = []
+    for step in instance.launch:
+        if isinstance(step, InstanceStep) and step.callee:
+            sources += _sources(step.callee)
+        elif isinstance(step, KernelStep | LibraryStep) and isinstance(step.binary, Source):
+            sources.append((step.binary, instance.target))
+    return sources
+
+
+def _with_files(instance: Instance, file_of: Callable[[Source, str], str]) -> Instance:
+    def rebuilt(step: Step) -> Step:
+        if isinstance(step, InstanceStep) and step.callee:
+            return replace(step, callee=_with_files(step.callee, file_of))
+        if isinstance(step, KernelStep | LibraryStep) and isinstance(step.binary, Source):
+            return replace(step, binary=file_of(step.binary, instance.target))
+        return step
+
+    return replace(instance, launch=tuple(map(rebuilt, instance.launch)))
+
+
+def write_pack(instances: Iterable[Instance], folder: Path) -> Path:
+    """Write built instances, and those that they launch, as `folder/pack.json` beside their binaries."""
+    members: dict[str, Instance] = {}
+    for instance in instances:
+        callees = [s.callee for s in instance.all_steps() if isinstance(s, InstanceStep) and s.callee]
+        for member in (instance, *callees):
+            if any(isinstance(step, CallStep) for step in member.launch):
+                raise MusterError(f"{member.name} has a Python step, which a pack cannot hold")
+            if (rival := members.setdefault(member.name, member)).pack != member.pack:
+                raise MusterError(
+                    f"{rival.origin} and {member.origin} both have {member.name!r}; build them apart"
+                )
+    file = folder / "pack.json"
+    if file.exists() and any(Path(member.file) == file.absolute() for member in members.values()):
+        raise MusterError(f"{file} is being read; build into another folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    copies: dict[Binary, str] = {}
+    taken: set[str] = set()
+
+    def copy(binary: Binary) -> str:
+        assert isinstance(binary, str)
+        if binary not in copies:
+            name = Path(binary).name
+            copies[binary] = name = f"{len(copies)}-{name}" if name in taken else name
+            taken.add(name)
+            if (folder / name).resolve() != Path(binary).resolve():
+                shutil.copyfile(binary, folder / name)
+        return copies[binary]
+
+    lines = []
+    for member in members.values():
+        entry = pack_entry(member, copy)
+        for step, step_entry in zip(member.launch, entry["launch"], strict=True):
+            if isinstance(step, InstanceStep) and step.callee:
+                step_entry["instance"] = step.callee.name
+        lines.append(json.dumps(entry))
+    name = json.dumps("+".join(sorted({member.pack for member in members.values()})) or "built")
+    body = ",\n".join(lines)
+    file.write_text(
+        f'{{"muster": {packs.VERSION}, "name": {name}, "instances": [\n{body}\n]}}\n', encoding="utf-8"
+    )
+    return file
+
+
+def build(instances: Iterable[Instance], folder: str | os.PathLike[str] | None = None) -> Path | None:
+    """Compile instances' sources into the cache. Given a folder, write a pack there and return its file."""
+    from muster.plugins import Plugins
+
+    built = []
+    for result in build_all(instances, Devices(Plugins().backends.values())):
+        if isinstance(result, MusterError):
+            raise result
+        built.append(result)
+    return None if folder is None else write_pack(built, Path(folder))

@@ -1,0 +1,80 @@
+"""The options that every command shares: sources, filters and sizes."""
+
+import argparse
+
+from muster import problems
+from muster.errors import Invalid, MusterError, unknown
+from muster.instance import COUNTS, SCALARS, Instance
+from muster.manifest import Manifest
+from muster.problems import Problem
+from muster.query import Query
+from muster.terminal import warn
+
+_FILTERS = {
+    "name": ("GLOB", "instance names"),
+    "op": ("OP", "gemm, reduce or epilogue"),
+    "target": ("TARGET", "host, sm_90, gfx942, … or a glob"),
+    "a": ("TYPE", "such as f16:row, f16 or row"),
+    "b": ("TYPE", "as for --a"),
+    "out": ("TYPE", "as for --a"),
+    "acc": ("DTYPE", "the accumulator's dtype"),
+    "epilogue": ("EPILOGUE", "a name or an expression"),
+    "where": ("EXPRESSION", "such as \"tile_m >= 128 and split != 'none'\""),
+}
+
+
+def add_sources(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("sources (repeatable; given either, nothing else is selected)")
+    group.add_argument("--pack", action="append", default=[], metavar="FILE", help="a pack in YAML or JSON")
+    group.add_argument("--plugin", action="append", default=[], metavar="NAME", help="an installed plugin")
+
+
+def add_filters(parser: argparse.ArgumentParser) -> None:
+    add_sources(parser)
+    group = parser.add_argument_group("filters (repeatable)")
+    for name, (metavar, text) in _FILTERS.items():
+        group.add_argument(f"--{name}", action="append", default=[], metavar=metavar, help=text)
+
+
+def add_sizes(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("problems (lists such as 8,72; sizes also as 8:520:32, inclusive)")
+    for name in (*COUNTS, *SCALARS):
+        spellings = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
+        group.add_argument(*spellings, action="append", metavar="VALUES" if name in SCALARS else "SIZES")
+
+
+def load_manifest(arguments: argparse.Namespace) -> Manifest:
+    manifest = Manifest.load(arguments.pack, arguments.plugin)
+    for error in manifest.errors:
+        warn(error)
+    return manifest
+
+
+def query_of(arguments: argparse.Namespace) -> Query:
+    return Query(**{name: tuple(getattr(arguments, name)) for name in _FILTERS})
+
+
+def selected(manifest: Manifest, query: Query) -> list[Instance]:
+    operations = [name.lower() for name in manifest.plugins.operations]
+    for op in query.ops():
+        if op not in operations:
+            raise MusterError(unknown("op", op, operations))
+    return query.select(manifest)
+
+
+def problems_of(arguments: argparse.Namespace) -> list[Problem]:
+    """The problems that the size options name; none if no such option is given."""
+    axes = {}
+    for name in (*COUNTS, *SCALARS):
+        if given := getattr(arguments, name):
+            try:
+                axes[name] = problems.parse_axis(name, ",".join(given))
+            except Invalid as error:
+                raise MusterError(f"--{name.replace('_', '-')}: {error}") from None
+    return problems.grid(axes) if axes else []
+
+
+def positive_integer(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, not {text!r}")
+    return int(text)

@@ -1,0 +1,17 @@
+"""Registers the manifest's own commands, as any plugin would."""
+
+from muster.cli import build, listing, status
+from muster.hooks import Command, hookimpl
+
+
+@hookimpl
+def muster_commands() -> list[Command]:
+    return [
+        Command(
+            "list", "list instances, and which support a problem", listing.configure_list, listing.run_list
+        ),
+        Command("show", "show one instance's whole contract", listing.configure_show, listing.run_show),
+        Command("plugins", "list plugins, and why any is not usable", status.configure, status.run_plugins),
+        Command("devices", "list devices, and why a backend has none", status.configure, status.run_devices),
+        Command("build", "compile sources into an ordinary pack", build.configure, build.run),
+    ]

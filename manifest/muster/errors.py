@@ -1,0 +1,51 @@
+"""Errors whose message is all that a user needs to see."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+Key = str | int
+
+
+class MusterError(Exception):
+    """Bad usage or bad input."""
+
+
+class Unavailable(MusterError):
+    """A plugin lacks its extra, driver, device or compiler. This is not a failure."""
+
+
+class Unsupported(MusterError):
+    """An instance cannot run a problem, for the reason given."""
+
+
+class BuildError(MusterError):
+    """A source did not compile."""
+
+
+class Invalid(MusterError):
+    """A bad value in a document. `path` leads to it, so that its line can be named."""
+
+    def __init__(self, message: str, *path: Key) -> None:
+        super().__init__(message)
+        self.path = path
+
+
+@contextmanager
+def under(*path: Key) -> Iterator[None]:
+    """Place every error that is raised inside at `path` in the document being read."""
+    try:
+        yield
+    except Invalid as error:
+        error.path = (*path, *error.path)
+        raise
+
+
+def unknown(kind: str, word: object, known: Iterable[str]) -> str:
+    """Say that `word` is not a known `kind`, and what was probably meant."""
+    import difflib
+
+    choices = sorted(known)
+    if close := difflib.get_close_matches(str(word).lower(), choices, n=1):
+        return f"unknown {kind} {word!r}; did you mean {close[0]!r}?"
+    shown = ", ".join(choices[:30]) + (", …" if len(choices) > 30 else "")
+    return f"unknown {kind} {word!r}; " + (f"choose from {shown}" if choices else "there are none")

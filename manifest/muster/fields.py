@@ -1,0 +1,128 @@
+"""Typed access to the values in a document, with errors that know their place."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar
+
+from muster.documents import normal_key
+from muster.errors import Invalid, unknown
+
+T = TypeVar("T")
+D = TypeVar("D")
+Reader = Callable[[Any], T]
+
+
+class Fields:
+    """A mapping with known keys, in any letter case. A key without a value counts as left out."""
+
+    def __init__(self, data: Any, known: Collection[str]) -> None:
+        self.values: dict[str, Any] = {}
+        for key, value in mapping(data).items():
+            name = key if key in known else normal_key(key)
+            if name not in known:
+                raise Invalid(unknown("key", key, known), key)
+            if name in self.values:
+                raise Invalid(f"the key {name!r} is given twice", key)
+            if value is not None:
+                self.values[name] = value
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.values
+
+    def get(self, key: str, read: Reader[T], default: D) -> T | D:
+        return self.need(key, read) if key in self.values else default
+
+    def need(self, key: str, read: Reader[T]) -> T:
+        if key not in self.values:
+            raise Invalid(f"the key {key!r} is missing")
+        try:
+            return read(self.values[key])
+        except Invalid as error:
+            error.path = (key, *error.path)
+            raise
+
+
+def described(value: Any) -> str:
+    if isinstance(value, Mapping | list | tuple):
+        return "a mapping" if isinstance(value, Mapping) else "a list"
+    return "nothing" if value is None else repr(value)[:80]
+
+
+def mapping(value: Any) -> Mapping[Any, Any]:
+    if not isinstance(value, Mapping):
+        raise Invalid(f"expected a mapping of keys to values, not {described(value)}")
+    return value
+
+
+def text(value: Any) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int | float) or not str(value).strip():
+        raise Invalid(f"expected text, not {described(value)}")
+    return str(value).strip()
+
+
+def expression(value: Any) -> str:
+    return str(value) if isinstance(value, bool) else text(value)
+
+
+def boolean(value: Any) -> bool:
+    word = str(value).strip().lower() if isinstance(value, str | int) else ""
+    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise Invalid(f"expected true or false, not {described(value)}")
+    return word in ("true", "yes", "on", "1")
+
+
+def one_of(kind: str, choices: Collection[str]) -> Reader[str]:
+    def read(value: Any) -> str:
+        if (word := normal_key(text(value))) not in choices:
+            raise Invalid(unknown(kind, value, choices))
+        return word
+
+    return read
+
+
+def each(read: Reader[T]) -> Reader[tuple[T, ...]]:
+    """A reader of a list, or of one value that stands for a list of one. Empty items are passed over."""
+
+    def read_all(value: Any) -> tuple[T, ...]:
+        if not isinstance(value, list | tuple):
+            return (read(value),)
+        results = []
+        for index, item in enumerate(value):
+            try:
+                if item is not None:
+                    results.append(read(item))
+            except Invalid as error:
+                error.path = (index, *error.path)
+                raise
+        return tuple(results)
+
+    return read_all
+
+
+def named(read: Reader[T]) -> Reader[dict[str, T]]:
+    """A reader of a mapping whose keys are names of the user's choice."""
+
+    def read_all(value: Any) -> dict[str, T]:
+        results = {}
+        for key, item in mapping(value).items():
+            try:
+                if not (isinstance(key, str) and key.isascii() and key.isidentifier()):
+                    raise Invalid(f"{key!r} is not a name: use letters, digits and underscores")
+                results[key] = read(item)
+            except Invalid as error:
+                error.path = (key, *error.path)
+                raise
+        return results
+
+    return read_all
+
+
+def check_version(document: Any, kind: str, newest: int) -> None:
+    """Every file that users keep holds `muster: VERSION`. Check it first: a newer file has unknown keys."""
+    top = document if isinstance(document, Mapping) else {}
+    versions = [value for key, value in top.items() if normal_key(key) == "muster"]
+    if not versions:
+        raise Invalid(f"this is not a {kind}: it lacks the line `muster: {newest}`")
+    if versions[0] not in (newest, str(newest)):
+        raise Invalid(
+            f"this Muster reads {kind}s of version {newest}, not {described(versions[0])}", "muster"
+        )

@@ -1,0 +1,148 @@
+"""Reading an instance's `launch` steps."""
+
+import inspect
+import os
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from muster import arguments, expressions, fields
+from muster.documents import normal_key
+from muster.errors import Invalid
+from muster.expressions import Scope
+from muster.fields import Fields
+from muster.steps import Argument, Binary, CallStep, InstanceStep, KernelStep, LibraryStep, Source, Step
+
+_KEYS = {
+    "module": ("module", "symbol", "args", "grid", "block", "shared", "cluster", "cooperative", "when"),
+    "library": ("library", "symbol", "args", "supports", "workspace_size", "when"),
+    "instance": ("instance", "with", "when"),
+    "call": ("call", "uses", "when"),
+}
+
+
+class StepReader:
+    """Reads expressions and steps whose names belong to one instance."""
+
+    def __init__(self, scope: Scope, variables: Collection[str], folder: Path) -> None:
+        self._scope = scope
+        self._variables = variables
+        self._folder = folder
+
+    def expression(self, value: Any) -> str:
+        text = fields.expression(value)
+        self._scope.check(text, self._variables)
+        return text
+
+    def dimensions(self, value: Any) -> tuple[str, ...]:
+        """One to three expressions, filled up with ones."""
+        parts = value if isinstance(value, list | tuple) else expressions.split(fields.expression(value))
+        texts = fields.each(self.expression)(parts)
+        if not 1 <= len(texts) <= 3:
+            raise Invalid(f"expected one to three values, not {len(texts)}")
+        return (*texts, "1", "1")[:3]
+
+    def step(self, value: Any) -> Step:
+        if callable(value):
+            value = {"call": value}
+        kinds = [key for key in map(normal_key, fields.mapping(value)) if key in _KEYS]
+        if len(kinds) != 1:
+            Fields(value, {key for keys in _KEYS.values() for key in keys})  # Names a misspelt key.
+            raise Invalid("a step has exactly one of `module`, `library`, `instance` and `call`")
+        step = Fields(value, _KEYS[kinds[0]])
+        when = step.get("when", self.expression, None)
+        read = {
+            "module": self._kernel,
+            "library": self._library,
+            "instance": self._instance,
+            "call": self._call,
+        }
+        return read[kinds[0]](step, when)
+
+    def _kernel(self, step: Fields, when: str | None) -> Step:
+        return KernelStep(
+            binary=step.need("module", self._binary),
+            symbol=step.need("symbol", fields.text),
+            args=step.get("args", self._arguments, ()),
+            grid=step.get("grid", self.dimensions, ("1", "1", "1")),
+            block=step.get("block", self.dimensions, ("1", "1", "1")),
+            shared=step.get("shared", self.expression, "0"),
+            cluster=step.get("cluster", self.dimensions, None),
+            cooperative=step.get("cooperative", fields.boolean, False),
+            when=when,
+        )
+
+    def _library(self, step: Fields, when: str | None) -> Step:
+        args = step.get("args", self._arguments, ())
+        for index, argument in enumerate(args):
+            if argument.type in ("pad", "f16", "bf16"):
+                advice = "leave it out" if argument.type == "pad" else "pass an f32 or a pointer"
+                raise Invalid(f"a C function's parameter cannot be `{argument}`; {advice}", "args", index)
+        return LibraryStep(
+            binary=step.need("library", self._binary),
+            symbol=step.need("symbol", fields.text),
+            args=args,
+            supports=step.get("supports", fields.text, None),
+            workspace_size=step.get("workspace_size", fields.text, None),
+            when=when,
+        )
+
+    def _instance(self, step: Fields, when: str | None) -> Step:
+        bindings = step.get("with", fields.named(self.expression), {})
+        return InstanceStep(
+            name=step.need("instance", fields.text), bindings=tuple(bindings.items()), when=when
+        )
+
+    def _call(self, step: Fields, when: str | None) -> Step:
+        function = step.need("call", lambda value: value)
+        if not callable(function):
+            raise Invalid("expected a Python function, which only a plugin can register", "call")
+        if "uses" not in step:
+            parameters = inspect.signature(function).parameters.values()
+            step.values["uses"] = [
+                p.name for p in parameters if p.default is p.empty and p.kind != p.VAR_KEYWORD
+            ]
+        plain = getattr(function, "func", function)
+        name = f"{plain.__module__}.{getattr(plain, '__qualname__', type(plain).__qualname__)}"
+        return CallStep(
+            function=function, name=name, uses=step.need("uses", fields.each(self._name)), when=when
+        )
+
+    def _name(self, value: Any) -> str:
+        if not (name := self.expression(value)).isidentifier():
+            raise Invalid(f"{name!r} is not a name; give the expression one under `let`")
+        return name
+
+    def _path(self, value: Any) -> str:
+        path = fields.text(os.fspath(value) if isinstance(value, os.PathLike) else value)
+        if "\0" in path:
+            raise Invalid("a path cannot hold a null character")
+        return os.path.normpath(self._folder / path)
+
+    def _binary(self, value: Any) -> Binary:
+        if not isinstance(value, dict):
+            return self._path(value)
+        source = Fields(value, ("source", "defines"))
+        defines = source.get("defines", fields.named(_macro), {})
+        return Source(source.need("source", self._path), tuple(defines.items()))
+
+    def _arguments(self, value: Any) -> tuple[Argument, ...]:
+        args = fields.each(self._argument)(value)
+        if sum(map(arguments.size_of, args)) > arguments.MAX_BYTES:
+            raise Invalid(f"the arguments are past the limit of {arguments.MAX_BYTES:,} bytes")
+        return args
+
+    def _argument(self, value: Any) -> Argument:
+        word, *rest = fields.text(value).split(maxsplit=1)
+        if not rest:
+            raise Invalid(f"{word!r} is not an argument; write a type and an expression, such as `i32 m`")
+        if (kind := arguments.parse_type(word)) != "pad":
+            return Argument(kind, self.expression(rest[0]))
+        size = self._scope.evaluate(rest[0], {})
+        if not isinstance(size, int) or size < 0:
+            raise Invalid(f"`pad` takes a whole number of bytes, not {size!r}")
+        return Argument(kind, str(size))
+
+
+def _macro(value: Any) -> str:
+    return str(int(value)) if isinstance(value, bool) else fields.text(value)

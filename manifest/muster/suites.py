@@ -1,0 +1,199 @@
+"""Suites: typed test tuples, each run on every instance that matches it."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from muster import documents, epilogues, fields, problems
+from muster.dtypes import Operand, is_layout, parse_dtype, parse_layout
+from muster.errors import Invalid, MusterError, unknown
+from muster.fields import Fields
+from muster.instance import COUNTS, SCALARS, Signature
+from muster.instance_reader import read_operation
+from muster.operations import Operation
+from muster.plugins import Plugins
+from muster.problems import Problem
+
+VERSION = 1
+
+_AXES = (*COUNTS, *SCALARS)
+TEST_KEYS = ("name", "op", "epilogue", "types", "sizes", "split", "instances", *_AXES)
+
+
+class TypedTest(Struct, frozen=True):
+    """One type tuple, and the problems to run on its instances. With no sizes, the cases are derived."""
+
+    name: str
+    signature: Signature
+    problems: tuple[Problem, ...]
+    #: Only instances with this `split` match, if it is given.
+    split: str | None = None
+    #: Only instances whose names fit one of these globs match, if any are given.
+    instances: tuple[str, ...] = ()
+
+    @property
+    def types(self) -> list[str]:
+        """The tuple, in Composable Kernel's order: the dtypes of a, b, acc, ds and out, then the layouts."""
+        operands = list(self.signature.operands.values())
+        dtypes = [operand.dtype for operand in operands]
+        dtypes.insert(len(self.signature.operation.inputs), self.signature.acc)
+        return [*map(str, dtypes), *(str(operand.layout) for operand in operands)]
+
+    def __str__(self) -> str:
+        return f"{self.name} ({', '.join(self.types)})"
+
+
+class Suite(Struct, frozen=True):
+    name: str
+    tests: tuple[TypedTest, ...]
+    #: Given packs or plugins, the suite runs on their instances alone.
+    packs: tuple[Path, ...] = ()
+    plugins: tuple[str, ...] = ()
+
+
+def find_suite(name: str | os.PathLike[str], plugins: Plugins) -> Suite:
+    """A registered suite by its name, or a file's suite by its path."""
+    path = plugins.suites.get(os.fspath(name), Path(name))
+    if not path.suffix and not path.exists():
+        raise MusterError(unknown("suite", os.fspath(name), plugins.suites))
+    return read_suite(path, plugins.operations)
+
+
+def read_suite(path: Path, operations: Mapping[str, Operation]) -> Suite:
+    def beside(value: Any) -> Path:
+        return path.absolute().parent / fields.text(value)
+
+    with documents.opened(path) as data:
+        fields.check_version(data, "suite", VERSION)
+        top = Fields(data, ("muster", "packs", "plugins", "tests", *TEST_KEYS))
+        name = top.get("name", fields.text, path.name.partition(".")[0])
+        shared = {key: value for key, value in top.values.items() if key in TEST_KEYS} | {"name": name}
+
+        def entry(value: Any) -> list[TypedTest]:
+            own = Fields(value, TEST_KEYS).values
+            try:
+                return read_tests(shared | own, operations)
+            except Invalid as error:
+                if error.path and error.path[0] in shared.keys() - own.keys():
+                    raise _Shared(error) from None
+                raise
+
+        try:
+            groups = top.need("tests", fields.each(entry)) if "tests" in top else [entry({})]
+        except _Shared as shared_error:
+            raise shared_error.args[0] from None
+        if not groups:
+            raise Invalid("a suite needs at least one test", "tests")
+        return Suite(
+            name,
+            tuple(test for group in groups for test in group),
+            top.get("packs", fields.each(beside), ()),
+            top.get("plugins", fields.each(fields.text), ()),
+        )
+
+
+class _Shared(Exception):
+    """Carries an error in a key that all of a suite's tests share past the test that met it."""
+
+
+def read_tests(keys: Mapping[str, Any], operations: Mapping[str, Operation]) -> list[TypedTest]:
+    entry = Fields(keys, TEST_KEYS)
+    operation = entry.get("op", lambda value: read_operation(value, operations), operations["gemm"])
+    epilogue = entry.get("epilogue", lambda value: epilogues.canonical(fields.text(value)), "identity")
+    axes = {key: entry.need(key, partial(problems.parse_axis, key)) for key in _AXES if key in entry}
+    sizes = entry.get("sizes", lambda value: _sizes(value, operation), ({},))
+    if len(sizes) * len(crossed := problems.grid(axes)) > problems.MAX_PROBLEMS:
+        raise Invalid(f"the test is past the limit of {problems.MAX_PROBLEMS:,} problems")
+    cases = tuple(dict.fromkeys(replace(problem, **size) for size in sizes for problem in crossed))
+    split = entry.get("split", fields.one_of("split", ("none", "atomic", "workspace")), None)
+    globs = entry.get("instances", fields.each(fields.text), ())
+    signatures = entry.need("types", lambda value: _signatures(value, operation, epilogue))
+    name = entry.need("name", fields.text)
+    return [TypedTest(name, signature, cases, split, globs) for signature in dict.fromkeys(signatures)]
+
+
+def _rows(value: Any) -> Any:
+    """A list of rows. YAML splits `[(a, b), (c, d)]` at every comma, and one bare row is a list of one."""
+    if not isinstance(value, list | tuple) or not all(isinstance(item, str | int) for item in value):
+        return value
+    joined = ",".join(map(str, value))
+    if any(str(item).count("(") != str(item).count(")") for item in value):
+        return (
+            re.findall(r"\(([^()]*)\)", joined)
+            if re.fullmatch(r"(\s*\([^()]*\)\s*,?)+", joined)
+            else [joined]
+        )
+    return (
+        [value] if value and not any(re.search(r"[,;\s]|\d[x×X*]\d", str(item)) for item in value) else value
+    )
+
+
+def _sizes(value: Any, operation: Operation) -> tuple[dict[str, Any], ...]:
+    def one(size: Any) -> dict[str, Any]:
+        if isinstance(size, Mapping):
+            given = Fields(size, _AXES)
+            return {key: given.need(key, partial(_single, key)) for key in given.values}
+        parts = (
+            size if isinstance(size, list | tuple) else re.findall(r"[^\s,;x×X*()\[\]]+", fields.text(size))
+        )
+        if len(parts) not in (len(operation.sizes), 3):
+            raise Invalid(
+                f"a size of {operation.name} is {', '.join(operation.sizes)}, not {len(parts)} value(s)"
+            )
+        return {
+            key: _single(key, part)
+            for key, part in zip("mnk" if len(parts) == 3 else operation.sizes, parts, strict=True)
+        }
+
+    if not (sizes := fields.each(one)(_rows(value))):
+        raise Invalid("no size is given; leave `sizes` out to run the derived cases")
+    return sizes
+
+
+def _single(key: str, value: Any) -> Any:
+    first, *others = problems.parse_axis(key, fields.text(value))
+    if others:
+        raise Invalid(f"expected one value, not {value!r}; give ranges beside `sizes`, as `{key}: {value}`")
+    return first
+
+
+def _signatures(value: Any, operation: Operation, epilogue: str) -> tuple[Signature, ...]:
+    def one(row: Any) -> Signature:
+        words = row if isinstance(row, list | tuple) else re.findall(r"[^\s,;()<>\[\]]+", fields.text(row))
+        return _signature(list(map(fields.text, words)), operation, epilogue)
+
+    if not (signatures := fields.each(one)(_rows(value))):
+        raise Invalid("a test needs at least one tuple")
+    return signatures
+
+
+def _signature(words: list[str], operation: Operation, epilogue: str) -> Signature:
+    inputs = len(operation.inputs)
+    count = next((index for index, word in enumerate(words) if is_layout(word)), len(words))
+    dtypes, layouts = list(map(parse_dtype, words[:count])), list(map(parse_layout, words[count:]))
+    if len(dtypes) != len(layouts) + 1 or len(layouts) <= inputs:
+        names = ", ".join("ab"[:inputs])
+        raise Invalid(
+            f"({', '.join(words)}) has {len(dtypes)} dtypes and {len(layouts)} layouts; a tuple lists the "
+            f"dtypes of {names}, acc, each d and out, then the layouts of {names}, each d and out"
+        )
+    acc = dtypes.pop(inputs)
+    operands = [Operand(dtype, layout) for dtype, layout in zip(dtypes, layouts, strict=True)]
+    b = operands[1] if inputs == 2 else None
+    return Signature(operation, operands[0], b, tuple(operands[inputs:-1]), operands[-1], acc, epilogue)
+
+
+def tests_from_keys(keys: Mapping[str, Any], operations: Mapping[str, Operation]) -> Iterable[TypedTest]:
+    """Tests given from Python, where there is no line to name."""
+    try:
+        return read_tests(keys, operations)
+    except Invalid as error:
+        raise MusterError(
+            "".join(f"{key}: " for key in error.path if isinstance(key, str)) + str(error)
+        ) from None
