@@ -1,0 +1,20 @@
+"""Muster's own kernels: one tile algorithm for the host, NVIDIA and AMD, and suites of vendors' tuples."""
+
+from pathlib import Path
+
+import muster
+from muster_tiles.reductions import initialize_all_reduction_op
+
+_FOLDER = Path(__file__).parent
+
+
+@muster.hookimpl
+def muster_register(manifest: muster.Manifest) -> None:
+    manifest.add_pack(_FOLDER / "packs" / "gemm.yaml")
+    manifest.add_pack(_FOLDER / "packs" / "reduce.yaml")
+    initialize_all_reduction_op(manifest)
+
+
+@muster.hookimpl
+def muster_suites() -> list[Path]:
+    return sorted((_FOLDER / "suites").glob("*.muster.yaml"))

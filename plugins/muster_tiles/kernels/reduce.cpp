@@ -1,0 +1,11 @@
+// One reduce or epilogue kernel. The macros come from packs/reduce.yaml and reductions.py.
+#include "reduce.h"
+
+namespace tiles {
+
+using Result = Output<Epilogue::EPILOGUE, SCALAR_TYPE, D_TYPE, OUT_TYPE>;
+using Configured = Reduce<A_TYPE, ACC_TYPE, Result, TILE_M, TILE_N, BLOCK_THREADS>;
+
+}  // namespace tiles
+
+KERNEL(reduce, tiles::Configured)
