@@ -6,7 +6,7 @@ from typing import Any
 import muster
 
 _SOURCE = Path(__file__).with_name("kernels") / "reduce.cpp"
-_TARGETS = ("host", "sm_80", "sm_90", "gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201")
+_TARGETS = ("host", "sm_80", "sm_90", "sm_100", "sm_120", "gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201")
 
 
 def initialize_all_reduction_op(manifest: muster.Manifest) -> None:
@@ -20,7 +20,7 @@ def initialize_all_reduction_op(manifest: muster.Manifest) -> None:
 
 
 def _reduction(target: str, *, workspace: str, acc: str, out: str) -> dict[str, Any]:
-    """A block takes four rows of 128-bit vectors: 32 a row on a GPU, as CUTLASS's does, and two on the host."""
+    """A block takes four rows of 128-bit vectors: 32 a row on a GPU, as in CUTLASS, and two on the host."""
     vectors, threads = (2, 1) if target == "host" else (32, 128)
     tile_m, tile_n = 4, vectors * 128 // muster.DType(workspace).bits
     blocks = f"cdiv(m, {tile_m}) * cdiv(n, {tile_n}) * batch"

@@ -50,9 +50,9 @@ DEVICE void atomic_add(f16* to, f16 x) { atomic_add(reinterpret_cast<_Float16*>(
 }  // namespace device
 }  // namespace tiles
 
-#define KERNEL(symbol, Algorithm)                                                                        \
-  extern "C" __attribute__((global, amdgpu_flat_work_group_size(Algorithm::THREADS, Algorithm::THREADS))) \
-  void symbol(Algorithm::Arguments arguments) {                                                          \
-    __attribute__((shared)) Algorithm::Shared memory;                                                    \
+#define KERNEL(symbol, Algorithm)                                                                           \
+  extern "C" __attribute__((global, amdgpu_flat_work_group_size(Algorithm::THREADS, Algorithm::THREADS)))   \
+  void symbol(Algorithm::Arguments arguments) {                                                             \
+    __attribute__((shared)) Algorithm::Shared memory;                                                       \
     Algorithm::run(arguments, memory, __builtin_amdgcn_workgroup_id_x(), __builtin_amdgcn_workitem_id_x()); \
   }

@@ -37,11 +37,11 @@ DEVICE void atomic_add(f16* to, f16 x) { *to = to_f16(to_f32(*to) + to_f32(x)); 
 
 }  // namespace tiles::device
 
-#define KERNEL(symbol, Algorithm)                                                      \
-  extern "C" void symbol(const void* parameters, const unsigned* grid, const unsigned*) { \
-    static_assert(Algorithm::THREADS == 1, "a block on the host has one thread");      \
-    Algorithm::Arguments arguments;                                                    \
-    __builtin_memcpy(&arguments, parameters, sizeof arguments);                        \
-    Algorithm::Shared memory;                                                          \
+#define KERNEL(symbol, Algorithm)                                                                   \
+  extern "C" void symbol(const void* parameters, const unsigned* grid, const unsigned*) {           \
+    static_assert(Algorithm::THREADS == 1, "a block on the host has one thread");                   \
+    Algorithm::Arguments arguments;                                                                 \
+    __builtin_memcpy(&arguments, parameters, sizeof arguments);                                     \
+    Algorithm::Shared memory;                                                                       \
     for (unsigned block = 0; block < grid[0]; ++block) Algorithm::run(arguments, memory, block, 0); \
   }

@@ -41,13 +41,16 @@ DEVICE f32 exp(f32 x) { return expf(x); }
 DEVICE void atomic_add(f32* to, f32 x) { atomicAdd(to, x); }
 DEVICE void atomic_add(i32* to, i32 x) { atomicAdd(to, x); }
 DEVICE void atomic_add(f16* to, f16 x) {
-  asm volatile("red.global.add.noftz.f16 [%0], %1;" : : "l"(__cvta_generic_to_global(to)), "h"(x.bits) : "memory");
+  asm volatile("red.global.add.noftz.f16 [%0], %1;"
+               :
+               : "l"(__cvta_generic_to_global(to)), "h"(x.bits)
+               : "memory");
 }
 
 }  // namespace tiles::device
 
-#define KERNEL(symbol, Algorithm)                                                                    \
+#define KERNEL(symbol, Algorithm)                                                                           \
   extern "C" __global__ __launch_bounds__(Algorithm::THREADS) void symbol(Algorithm::Arguments arguments) { \
-    __shared__ Algorithm::Shared memory;                                                             \
-    Algorithm::run(arguments, memory, blockIdx.x, threadIdx.x);                                      \
+    __shared__ Algorithm::Shared memory;                                                                    \
+    Algorithm::run(arguments, memory, blockIdx.x, threadIdx.x);                                             \
   }

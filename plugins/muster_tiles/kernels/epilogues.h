@@ -32,7 +32,8 @@ template <Epilogue E, class T, class Read> DEVICE T apply(T acc, T alpha, T beta
   if constexpr (E == Epilogue::add_silu) return silu(acc + d(0));
   if constexpr (E == Epilogue::add_fastgelu) return fastgelu(acc + d(0));
   if constexpr (E == Epilogue::bilinear) return alpha * acc + beta * d(0);
-  if constexpr (E == Epilogue::linear_combination) return beta == T{} ? alpha * acc : alpha * acc + beta * d(0);
+  if constexpr (E == Epilogue::linear_combination)
+    return beta == T{} ? alpha * acc : alpha * acc + beta * d(0);
   if constexpr (E == Epilogue::add_add_fastgelu) return fastgelu(acc + d(0) + d(1));
   if constexpr (E == Epilogue::multiply_multiply) return acc * d(0) * d(1);
   if constexpr (E == Epilogue::add_multiply) return (acc + d(0)) * d(1);

@@ -14,6 +14,7 @@ template <class Config> struct Gemm {
   static constexpr int M = Config::M, N = Config::N, K = Config::K, DEPTH = Config::PIPELINE_DEPTH;
   static constexpr int WAVES_DOWN = Config::WAVES_DOWN, WAVES_ACROSS = Config::WAVES_ACROSS;
   static constexpr int THREADS = WAVES_DOWN * WAVES_ACROSS * device::LANES;
+  static constexpr bool ASYNC = Config::DIRECT_LOAD;
 
   // With mixed inputs, A's type holds every value of B's.
   using Factor = typename Widened<typename Config::A>::Type;
@@ -55,19 +56,19 @@ template <class Config> struct Gemm {
 
   using Sums = typename Atom::C[BANDS][STRIPS];
 
-  static DEVICE void run(const Arguments& arguments, Shared& shared, u32 block, u32 thread) {
-    const Work work = work_of(arguments, block);
+  static DEVICE void run(const Arguments& given, Shared& shared, u32 block, u32 thread) {
+    const Work work = work_of(given, block);
     const int wave = thread / device::LANES, lane = thread % device::LANES;
     const Place place{int(thread), lane, wave / WAVES_ACROSS * Atom::M, wave % WAVES_ACROSS * Atom::N};
     Sums sums{};
-    accumulate(arguments, shared, work, place, sums);
-    store(arguments, shared, work, place, sums);
+    accumulate(given, shared, work, place, sums);
+    store(given, shared, work, place, sums);
   }
 
   // Blocks count through columns, rows, slices and batches. The last slices may be short, or empty.
-  static DEVICE Work work_of(const Arguments& arguments, u32 block) {
-    const u32 across = cdiv(arguments.n, N), down = cdiv(arguments.m, M), k_tiles = cdiv(arguments.k, K);
-    const u32 slices = Config::SPLIT_MODE == Split::none ? 1 : arguments.slices;
+  static DEVICE Work work_of(const Arguments& given, u32 block) {
+    const u32 across = cdiv(given.n, N), down = cdiv(given.m, M), k_tiles = cdiv(given.k, K);
+    const u32 slices = Config::SPLIT_MODE == Split::none ? 1 : given.slices;
     const u32 layer = block / across / down, batch = layer / slices, share = cdiv(k_tiles, slices);
     const u32 first = least(layer % slices * share, k_tiles);
     return {batch,
@@ -79,18 +80,18 @@ template <class Config> struct Gemm {
   }
 
   // Loads run DEPTH - 1 k-tiles ahead of the products.
-  static DEVICE void accumulate(const Arguments& arguments, Shared& shared, Work work, Place place, Sums& sums) {
-    constexpr bool IS_DIRECT = Config::DIRECT_LOAD;
+  static DEVICE void accumulate(const Arguments& given, Shared& shared, Work work, Place place, Sums& sums) {
+    const int thread = place.thread;
     ROLLED for (int step = 0; step < work.k_tiles + DEPTH - 1; ++step) {
       if (step < work.k_tiles) {
         Stage& stage = shared.stages[step % DEPTH];
         const int k = (work.first_k_tile + step) * K;
-        stage.a.template fill<THREADS, IS_DIRECT>(arguments.a, work.batch, work.row, k, arguments.m, arguments.k, place.thread);
-        stage.b.template fill<THREADS, IS_DIRECT>(arguments.b, work.batch, work.column, k, arguments.n, arguments.k, place.thread);
+        stage.a.template fill<THREADS, ASYNC>(given.a, work.batch, work.row, k, given.m, given.k, thread);
+        stage.b.template fill<THREADS, ASYNC>(given.b, work.batch, work.column, k, given.n, given.k, thread);
       }
-      if constexpr (IS_DIRECT) device::commit_copies();
+      if constexpr (ASYNC) device::commit_copies();
       if (step < DEPTH - 1) continue;
-      if constexpr (IS_DIRECT) device::await_copies<DEPTH - 1>();
+      if constexpr (ASYNC) device::await_copies<DEPTH - 1>();
       device::barrier();
       multiply(shared.stages[(step + 1) % DEPTH], place, sums);
       device::barrier();
@@ -100,7 +101,8 @@ template <class Config> struct Gemm {
   static DEVICE void multiply(const Stage& stage, Place place, Sums& sums) {
     ROLLED for (int k = 0; k < K; k += Atom::K) {
       typename Atom::B b[STRIPS];
-      UNROLLED for (int j = 0; j < STRIPS; ++j) b[j] = Atom::load_b(stage.b, j * STRIP + place.column, k, place.lane);
+      UNROLLED for (int j = 0; j < STRIPS; ++j)
+        b[j] = Atom::load_b(stage.b, j * STRIP + place.column, k, place.lane);
       UNROLLED for (int i = 0; i < BANDS; ++i) {
         const auto a = Atom::load_a(stage.a, i * BAND + place.row, k, place.lane);
         UNROLLED for (int j = 0; j < STRIPS; ++j) Atom::multiply(a, b[j], sums[i][j]);
@@ -110,22 +112,24 @@ template <class Config> struct Gemm {
     if constexpr (BITS<Acc> == 16)
       UNROLLED for (int i = 0; i < BANDS; ++i)
         UNROLLED for (int j = 0; j < STRIPS; ++j)
-          UNROLLED for (int s = 0; s < Atom::SUMS; ++s) sums[i][j].sums[s] = number(convert<Acc>(f32(sums[i][j].sums[s])));
+          UNROLLED for (int s = 0; s < Atom::SUMS; ++s)
+            sums[i][j].sums[s] = number(convert<Acc>(f32(sums[i][j].sums[s])));
   }
 
   // Each band passes through shared memory, so that neighbouring threads store neighbouring elements.
-  static DEVICE void store(const Arguments& arguments, Shared& shared, Work work, Place place, const Sums& sums) {
-    const bool by_rows = arguments.output.is_row_major();
-    const int rows = least(arguments.m - work.row, M), columns = arguments.n - work.column;
+  static DEVICE void store(const Arguments& given, Shared& shared, Work work, Place place, const Sums& sums) {
+    const bool by_rows = given.output.is_row_major();
+    const int rows = least(given.m - work.row, M), columns = given.n - work.column;
     ROLLED for (int top = 0; top < rows; top += BAND) {
       // A GPU cannot index registers, so it looks for the band among them all.
       UNROLLED for (int i = 0; i < BANDS; ++i)
         if (i * BAND == top) spill(sums[i], shared, place);
       device::barrier();
       ROLLED for (u32 element = place.thread; element < BAND * N; element += THREADS) {
-        const int row = by_rows ? element / N : element % BAND, column = by_rows ? element % N : element / BAND;
+        const int row = by_rows ? element / N : element % BAND;
+        const int column = by_rows ? element % N : element / BAND;
         if (top + row < rows && column < columns)
-          arguments.output.template store<Config::SPLIT_MODE == Split::atomic>(
+          given.output.template store<Config::SPLIT_MODE == Split::atomic>(
               work.plane, work.row + top + row, work.column + column, shared.band[row][column]);
       }
       device::barrier();

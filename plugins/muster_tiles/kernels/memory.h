@@ -39,9 +39,8 @@ template <class T, int N> struct Vector {
 };
 
 // Bytes in the form that every compiler moves with one instruction.
-template <int BYTES> struct alignas(BYTES) Words { u32 words[BYTES / 4]; };
-template <> struct Words<2> { u16 word; };
-template <> struct Words<1> { u8 word; };
+template <int BYTES> struct __attribute__((aligned(BYTES), may_alias)) Words { u32 words[BYTES / 4]; };
+template <> struct __attribute__((may_alias)) Words<2> { u16 word; };
 
 template <int N, class T> DEVICE bool starts_vector(const T* base, i64 index) {
   return (u32(u64(base)) * 8 + u32(index) * BITS<T>) % (N * BITS<T>) == 0;

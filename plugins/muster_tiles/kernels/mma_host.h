@@ -27,8 +27,8 @@ template <class T, int SIDE> struct Mma {
   template <class Panel> static DEVICE B load_b(const Panel& panel, int n, int k, int) {
     B b;
 #pragma GCC unroll 4
-    for (int i = 0; i < K; ++i)
-      b.rows[i] = Row{panel.at(n, k + i), panel.at(n + 1, k + i), panel.at(n + 2, k + i), panel.at(n + 3, k + i)};
+    for (int i = 0; i < K; ++i, ++k)
+      b.rows[i] = Row{panel.at(n, k), panel.at(n + 1, k), panel.at(n + 2, k), panel.at(n + 3, k)};
     return b;
   }
 

@@ -40,7 +40,8 @@ template <class T, int SIDE> using Mma = Instruction<T, SIDE % 32 == 0 && !same<
 #define MFMA(T, SumType, SIDE, DEPTH, name, ...)                                                          \
   template <> struct Instruction<T, SIDE> : Fragments<T, SumType, SIDE, DEPTH> {                          \
     static DEVICE void multiply(const A& a, const B& b, C& c) {                                           \
-      c.sums = __builtin_amdgcn_mfma_##name(bit_cast<__VA_ARGS__>(a), bit_cast<__VA_ARGS__>(b), c.sums, 0, 0, 0); \
+      using Operand = __VA_ARGS__;                                                                        \
+      c.sums = __builtin_amdgcn_mfma_##name(bit_cast<Operand>(a), bit_cast<Operand>(b), c.sums, 0, 0, 0); \
     }                                                                                                     \
   }
 

@@ -47,14 +47,14 @@ template <class T> struct Instruction;
 template <class T, int SIDE> using Mma = Instruction<T>;
 
 // The instructions that take four registers of A and two of B.
-#define MMA_M16N8(T, SumType, DEPTH, types, sum)                                        \
-  template <> struct Instruction<T> : Fragments<T, SumType, 16, DEPTH> {                \
-    static DEVICE void multiply(const A& a, const B& b, C& c) {                         \
-      asm volatile("mma.sync.aligned.m16n8k" #DEPTH ".row.col." types                   \
-                   " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"   \
-                   : sum(c.sums[0]), sum(c.sums[1]), sum(c.sums[2]), sum(c.sums[3])     \
+#define MMA_M16N8(T, SumType, DEPTH, types, sum)                                                    \
+  template <> struct Instruction<T> : Fragments<T, SumType, 16, DEPTH> {                            \
+    static DEVICE void multiply(const A& a, const B& b, C& c) {                                     \
+      asm volatile("mma.sync.aligned.m16n8k" #DEPTH ".row.col." types                               \
+                   " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"               \
+                   : sum(c.sums[0]), sum(c.sums[1]), sum(c.sums[2]), sum(c.sums[3])                 \
                    : "r"(a.r[0]), "r"(a.r[1]), "r"(a.r[2]), "r"(a.r[3]), "r"(b.r[0]), "r"(b.r[1])); \
-    }                                                                                   \
+    }                                                                                               \
   }
 
 MMA_M16N8(tf32, f32, 8, "f32.tf32.tf32.f32", "+f");
@@ -66,7 +66,8 @@ MMA_M16N8(i8, i32, 32, "s32.s8.s8.s32", "+r");
 
 template <> struct Instruction<i4> : Fragments<i4, i32, 16, 32> {
   static DEVICE void multiply(const A& a, const B& b, C& c) {
-    asm volatile("mma.sync.aligned.m16n8k32.row.col.s32.s4.s4.s32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+    asm volatile("mma.sync.aligned.m16n8k32.row.col.s32.s4.s4.s32"
+                 " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
                  : "+r"(c.sums[0]), "+r"(c.sums[1]), "+r"(c.sums[2]), "+r"(c.sums[3])
                  : "r"(a.r[0]), "r"(a.r[1]), "r"(b.r[0]));
   }

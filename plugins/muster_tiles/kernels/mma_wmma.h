@@ -1,5 +1,5 @@
-// RDNA's 16x16x16 WMMA in waves of 32, for gfx1100 and gfx1201. A lane takes one row of A and one column of B.
-// On gfx11 both halves of the wave hold all of k; on gfx12 each holds half.
+// RDNA's 16x16x16 WMMA in waves of 32, for gfx1100 and gfx1201. A lane takes one row of A and one column
+// of B. On gfx11 both halves of the wave hold all of k; on gfx12 each holds half.
 #pragma once
 #include "device_amd.h"
 #include "memory.h"

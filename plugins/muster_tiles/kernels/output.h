@@ -32,7 +32,8 @@ template <Epilogue EPILOGUE_NAME, class Scalar, class D, class Out> struct Outpu
   template <bool ATOMIC, class Acc> DEVICE void store(u32 plane, int row, int column, Acc acc) const {
     using T = typename Arithmetic<Scalar>::Type;
     const auto d = [&](int i) { return convert<T>(*views[1 + i].template at<D>(plane, row, column)); };
-    const Out result = convert<Out>(apply<EPILOGUE_NAME>(convert<T>(acc), convert<T>(alpha), convert<T>(beta), d));
+    const T value = apply<EPILOGUE_NAME>(convert<T>(acc), convert<T>(alpha), convert<T>(beta), d);
+    const Out result = convert<Out>(value);
     Out* place = views[0].template at<Out>(plane, row, column);
     if constexpr (ATOMIC) device::atomic_add(place, result);
     else *place = result;

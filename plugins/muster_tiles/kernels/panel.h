@@ -30,12 +30,13 @@ template <class T, int SPAN, int DEPTH, bool K_MAJOR> struct alignas(16) Panel {
 
   // Copy in the part of a batch's matrix that starts at (place, k), and zeros beyond (places, depth).
   // Threads take chunks in turn. A whole, aligned chunk moves at once, and any other element by element.
-  template <int THREADS, bool IS_DIRECT, class Stored>
+  // With ASYNC, a chunk that needs no conversion is loaded directly, and the caller must await it.
+  template <int THREADS, bool ASYNC, class Stored>
   DEVICE void fill(Input<Stored> input, u32 batch, int place, int k, int places, int depth, int thread) {
-    constexpr int CHUNK = least((IS_DIRECT ? 8 * device::DIRECT_BYTES : VECTOR_BITS) / BITS<T>, LENGTH);
+    constexpr int CHUNK = least((ASYNC ? 8 * device::DIRECT_BYTES : VECTOR_BITS) / BITS<T>, LENGTH);
     constexpr int CHUNKS = LENGTH / CHUNK;
     static_assert(LENGTH % CHUNK == 0, "a line is a whole number of chunks");
-    static_assert(!IS_DIRECT || CHUNK * BITS<T> == 8 * device::DIRECT_BYTES, "a line is too short for a direct load");
+    static_assert(!ASYNC || CHUNK * BITS<T> == 8 * device::DIRECT_BYTES, "a line holds a direct load");
 
     const i64 origin = batch * input.stride + (K_MAJOR ? place * input.ld + k : k * input.ld + place);
     const int lines = K_MAJOR ? places - place : depth - k, length = K_MAJOR ? depth - k : places - place;
@@ -46,8 +47,9 @@ template <class T, int SPAN, int DEPTH, bool K_MAJOR> struct alignas(16) Panel {
       const int to = line * PITCH + start;
       if (count != CHUNK || !starts_vector<CHUNK>(input.data, from)) {
         write_vector(elements.items, to, Vector<T, CHUNK>{});
-        ROLLED for (int i = 0; i < count; ++i) write(elements.items, to + i, convert<T>(read(input.data, from + i)));
-      } else if constexpr (IS_DIRECT && same<T, Stored>) {
+        ROLLED for (int i = 0; i < count; ++i)
+          write(elements.items, to + i, convert<T>(read(input.data, from + i)));
+      } else if constexpr (ASYNC && same<T, Stored>) {
         device::copy_direct(address(elements.items, to), address(input.data, from), thread % device::LANES);
       } else {
         write_vector(elements.items, to, convert_each<T>(read_vector<CHUNK>(input.data, from)));

@@ -19,26 +19,27 @@ template <class A, class Acc, class Result, int M, int N, int BLOCK> struct Redu
   struct Shared {};
 
   // Blocks count through columns, rows and batches. Threads take the tile's vectors in turn.
-  static DEVICE void run(const Arguments& arguments, Shared&, u32 block, u32 thread) {
-    const u32 across = cdiv(arguments.n, N), down = cdiv(arguments.m, M), batch = block / across / down;
+  static DEVICE void run(const Arguments& given, Shared&, u32 block, u32 thread) {
+    const u32 across = cdiv(given.n, N), down = cdiv(given.m, M), batch = block / across / down;
     const int top = block / across % down * M, left = block % across * N;
     ROLLED for (u32 vector = thread; vector < M * VECTORS; vector += THREADS) {
       const int row = vector / VECTORS, column = vector % VECTORS * WIDTH;
-      const int count = least(arguments.n - left - column, WIDTH);
-      if (row < arguments.m - top && count > 0) finish(arguments, batch, top + row, left + column, count);
+      const int count = least(given.n - left - column, WIDTH);
+      if (row < given.m - top && count > 0) finish(given, batch, top + row, left + column, count);
     }
   }
 
-  static DEVICE void finish(const Arguments& arguments, u32 batch, int row, int column, int count) {
-    const Input<A>& a = arguments.a;
+  static DEVICE void finish(const Arguments& given, u32 batch, int row, int column, int count) {
+    const Input<A>& a = given.a;
     Acc sums[WIDTH]{};
-    i64 from = i64(batch) * arguments.k * a.stride + row * a.ld + column;
-    ROLLED for (int partition = 0; partition < arguments.k; ++partition, from += a.stride) {
+    i64 from = i64(batch) * given.k * a.stride + row * a.ld + column;
+    ROLLED for (int partition = 0; partition < given.k; ++partition, from += a.stride) {
       const Vector<A, WIDTH> values = load(a.data, from, count);
-      UNROLLED for (int i = 0; i < WIDTH; ++i) sums[i] = convert<Acc>(number(sums[i]) + number(values.items[i]));
+      UNROLLED for (int i = 0; i < WIDTH; ++i)
+        sums[i] = convert<Acc>(number(sums[i]) + number(values.items[i]));
     }
     UNROLLED for (int i = 0; i < WIDTH; ++i)
-      if (i < count) arguments.output.template store<false>(batch, row, column + i, sums[i]);
+      if (i < count) given.output.template store<false>(batch, row, column + i, sums[i]);
   }
 
   static DEVICE Vector<A, WIDTH> load(const A* data, i64 from, int count) {

@@ -36,13 +36,17 @@ instances:
 
 - matrix: &usual
     tiles:
-    - {target: host, isa: host, lanes: 1, flush: false, tile_m: 8, tile_n: 12, tile_k: 8, waves_m: 1, waves_n: 1}
-    - &large {target: sm_80, isa: mma, lanes: 32, flush: false, tile_m: 128, tile_n: 128, tile_k: 32, waves_m: 2, waves_n: 4}
+    - {target: host, isa: host, lanes: 1, flush: false,
+       tile_m: 8, tile_n: 12, tile_k: 8, waves_m: 1, waves_n: 1}
+    - &large {target: sm_80, isa: mma, lanes: 32, flush: false,
+              tile_m: 128, tile_n: 128, tile_k: 32, waves_m: 2, waves_n: 4}
     - &medium {<<: *large, tile_m: 64, tile_n: 64, waves_n: 2}
     - &small {<<: *large, tile_m: 32, tile_n: 32, tile_k: 64, waves_n: 2}
     - {<<: *large, target: sm_90}
     - {<<: *medium, target: sm_90}
     - {<<: *small, target: sm_90}
+    - {<<: *medium, target: sm_100}
+    - {<<: *medium, target: sm_120}
     - &cdna {<<: *medium, target: gfx942, isa: xdl, lanes: 64}
     - {<<: *cdna, target: gfx90a, flush: true}  # Its MFMA flushes 16-bit subnormals.
     - {<<: *cdna, target: gfx950}
@@ -60,14 +64,16 @@ instances:
     module:
       source: ../kernels/gemm.cpp
       defines: &defines {
-        A_TYPE: "{A}", B_TYPE: "{B}", ACC_TYPE: "{Acc}", D_TYPE: "{D}", OUT_TYPE: "{Out}", SCALAR_TYPE: "{Scalar}",
-        A_LAYOUT: "{a_layout}", B_LAYOUT: "{b_layout}", EPILOGUE: "{fused}",
-        TILE_M: "{tile_m}", TILE_N: "{tile_n}", TILE_K: "{tile_k}", WAVES_M: "{waves_m}", WAVES_N: "{waves_n}",
+        A_TYPE: "{A}", B_TYPE: "{B}", ACC_TYPE: "{Acc}", D_TYPE: "{D}", OUT_TYPE: "{Out}",
+        SCALAR_TYPE: "{Scalar}", A_LAYOUT: "{a_layout}", B_LAYOUT: "{b_layout}", EPILOGUE: "{fused}",
+        TILE_M: "{tile_m}", TILE_N: "{tile_n}", TILE_K: "{tile_k}",
+        WAVES_M: "{waves_m}", WAVES_N: "{waves_n}",
         SPLIT: "{split}", STAGES: "{stages}", DIRECT: "{direct}"}
     symbol: gemm
     grid: blocks
     block: threads
-    args: [ptr a, i64 ld_a, i64 stride_a, ptr b, i64 ld_b, i64 stride_b, i32 m, i32 n, i32 k, i32 slices, pad 8,
+    args: [ptr a, i64 ld_a, i64 stride_a, ptr b, i64 ld_b, i64 stride_b,
+           i32 m, i32 n, i32 k, i32 slices, pad 8,
            ptr out, i64 ld_out, i64 stride_out, "i32 {out_layout}"]
 
 # ---- Composable Kernel's gemm_add tests. Its bilinear tuples are among rocWMMA's, below.
@@ -81,9 +87,10 @@ instances:
   ds: &d0 ["{D}:{d0_layout}"]
   launch: &one_d
     <<: *no_ds
-    args: [ptr a, i64 ld_a, i64 stride_a, ptr b, i64 ld_b, i64 stride_b, i32 m, i32 n, i32 k, i32 slices,
-           "{Scalar} alpha", "{Scalar} beta",
-           ptr out, i64 ld_out, i64 stride_out, "i32 {out_layout}", ptr d0, i64 ld_d0, i64 stride_d0, "i32 {d0_layout}"]
+    args: [ptr a, i64 ld_a, i64 stride_a, ptr b, i64 ld_b, i64 stride_b,
+           i32 m, i32 n, i32 k, i32 slices, "{Scalar} alpha", "{Scalar} beta",
+           ptr out, i64 ld_out, i64 stride_out, "i32 {out_layout}",
+           ptr d0, i64 ld_d0, i64 stride_d0, "i32 {d0_layout}"]
 
 - matrix:
     <<: *usual
@@ -104,8 +111,10 @@ instances:
   ds: &d0_d1 ["{D}:{d0_layout}", "{D}:{d1_layout}"]
   launch: &two_ds
     <<: *no_ds
-    args: [ptr a, i64 ld_a, i64 stride_a, ptr b, i64 ld_b, i64 stride_b, i32 m, i32 n, i32 k, i32 slices, pad 8,
-           ptr out, i64 ld_out, i64 stride_out, "i32 {out_layout}", ptr d0, i64 ld_d0, i64 stride_d0, "i32 {d0_layout}",
+    args: [ptr a, i64 ld_a, i64 stride_a, ptr b, i64 ld_b, i64 stride_b,
+           i32 m, i32 n, i32 k, i32 slices, pad 8,
+           ptr out, i64 ld_out, i64 stride_out, "i32 {out_layout}",
+           ptr d0, i64 ld_d0, i64 stride_d0, "i32 {d0_layout}",
            ptr d1, i64 ld_d1, i64 stride_d1, "i32 {d1_layout}"]
 
 - matrix: {<<: *usual, types: [*f16, {<<: *f16, B: e4m3, D: f32}], fused: multiply_add}
@@ -162,7 +171,9 @@ instances:
     - {<<: *f32, A: bf16, B: bf16}
     b_layout: col
     mode: &atomically {split: atomic, stages: 1, direct: false, suffix: _atomic}
-  exclude: [isa == "wmma", &too_wide 'isa == "mma" and A in ("f32", "f64") and tile_m == 128']  # For shared memory.
+  exclude:
+  - isa == "wmma"
+  - &too_wide isa == "mma" and A in ("f32", "f64") and tile_m == 128  # For 48 KiB of shared memory.
   let: &sliced {slices: split_k}
   zeroed: out
   numerics: {flush: true}
@@ -180,13 +191,20 @@ instances:
     - {<<: *i8, A: i4, B: i4}
     b_layout: col
     mode: *atomically
-  exclude: [isa == "wmma", 'isa == "xdl" and B == "e4m3fnuz" and target == "gfx950"', 'isa == "xdl" and B == "e4m3" and target != "gfx950"']
+  exclude:
+  - isa == "wmma"
+  - target == "gfx950" and B == "e4m3fnuz"
+  - target in ("gfx90a", "gfx942") and B == "e4m3"
   numerics: {flush: "{flush}", partial: "{Out}"}
 
 - <<: *narrow_atomic
-  matrix: {<<: *usual, types: *f16, b_layout: col, mode: {split: atomic, stages: 2, direct: true, suffix: _atomic_direct}}
+  matrix:
+    <<: *usual
+    types: *f16
+    b_layout: col
+    mode: {split: atomic, stages: 2, direct: true, suffix: _atomic_direct}
 
-# ---- The same examples: a workspace of [batch, split_k, m, n] in the dtype W, then an instance of reduce.yaml.
+# ---- The same examples: a workspace of [batch, split_k, m, n] in the dtype W, then one of reduce.yaml.
 
 - &two_pass
   matrix:
@@ -199,8 +217,11 @@ instances:
   numerics: {flush: "{flush}", partial: "{W}"}
   launch:
   - <<: *no_ds
-    module: {source: ../kernels/gemm.cpp, defines: {<<: *defines, D_TYPE: "{W}", OUT_TYPE: "{W}", EPILOGUE: identity}}
-    args: [ptr a, i64 ld_a, i64 stride_a, ptr b, i64 ld_b, i64 stride_b, i32 m, i32 n, i32 k, i32 slices, pad 8,
+    module:
+      source: ../kernels/gemm.cpp
+      defines: {<<: *defines, D_TYPE: "{W}", OUT_TYPE: "{W}", EPILOGUE: identity}
+    args: [ptr a, i64 ld_a, i64 stride_a, ptr b, i64 ld_b, i64 stride_b,
+           i32 m, i32 n, i32 k, i32 slices, pad 8,
            ptr workspace, i64 n, i64 m * n, i32 row]
   - instance: "reduce_{fused}_{W}_{Acc}_{Out}_{target}"
     with: {a: workspace, k: split_k}
@@ -273,7 +294,8 @@ instances:
   - A == "f64" and tile_m == 32
   # A block's k is a multiple of a step: these for 16x16, and half of them for 32x32.
   - tile_k * tile_m // 16 % (4 if A in ("f32", "f64") else 8 if A == "tf32" else 16)
-  - tile_k * tile_m // 16 % 32 and A not in ("f16", "bf16", "tf32", "f32", "f64") and target in ("gfx942", "gfx950")
+  - target in ("gfx942", "gfx950") and A in ("i8", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz")
+    and tile_k * tile_m // 16 % 32
   # rocWMMA asks more of gfx950's 32x32 blocks.
   - target == "gfx950" and tile_m == 32 and tile_k % (8 if A == "f32" else 16)
   ds: *d0

@@ -29,6 +29,8 @@ instances:
     - {target: host, tile_m: 4, tile_n: 16, threads: 1}
     - &gpu {target: sm_80, tile_m: 4, tile_n: 128, threads: 128}
     - {<<: *gpu, target: sm_90}
+    - {<<: *gpu, target: sm_100}
+    - {<<: *gpu, target: sm_120}
     - {<<: *gpu, target: gfx90a}
     - {<<: *gpu, target: gfx942}
     - {<<: *gpu, target: gfx950}
@@ -44,8 +46,8 @@ instances:
     module:
       source: ../kernels/reduce.cpp
       defines: {
-        A_TYPE: "{A}", ACC_TYPE: "{Acc}", D_TYPE: "{D}", OUT_TYPE: "{Out}", SCALAR_TYPE: f32, EPILOGUE: "{fused}",
-        TILE_M: "{tile_m}", TILE_N: "{tile_n}", BLOCK_THREADS: "{threads}"}
+        A_TYPE: "{A}", ACC_TYPE: "{Acc}", D_TYPE: "{D}", OUT_TYPE: "{Out}", SCALAR_TYPE: f32,
+        EPILOGUE: "{fused}", TILE_M: "{tile_m}", TILE_N: "{tile_n}", BLOCK_THREADS: "{threads}"}
     symbol: reduce
     grid: blocks
     block: threads
@@ -79,6 +81,9 @@ instances:
   ds: *d0_d1
   launch: *two_ds
 
-- matrix: {<<: *epilogue, fused: multiply_add, inputs: {d0_layout: per_row, d1_layout: per_col, suffix: _broadcast}}
+- matrix:
+    <<: *epilogue
+    fused: multiply_add
+    inputs: {d0_layout: per_row, d1_layout: per_col, suffix: _broadcast}
   ds: *d0_d1
   launch: *two_ds

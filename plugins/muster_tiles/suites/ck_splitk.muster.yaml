@@ -6,7 +6,7 @@ tests:
   <<: &atomic {split: atomic, sizes: [[3840, 4096, 4096]], split_k: 4}
   types:
   - [f32, f32, f32, f32, row, col, row]
-- name: example_splitK_gemm_xdl_fp16
+- name: example_splitK_gemm_xdl_fp16  # example_splitK_gemm_xdl_lds_direct_load_fp16 has the same tuple.
   <<: *atomic
   types:
   - [f16, f16, f32, f16, row, col, row]
@@ -14,11 +14,6 @@ tests:
   <<: *atomic
   types:
   - [f16, e4m3fnuz, f32, f16, row, col, row]
-- name: example_splitK_gemm_xdl_lds_direct_load_fp16
-  <<: *atomic
-  instances: "*direct*"
-  types:
-  - [f16, f16, f32, f16, row, col, row]
 - name: example_splitK_gemm_xdl_bf16
   <<: *atomic
   types:
