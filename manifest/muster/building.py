@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from muster import packs
 from muster.backend import Compiler
+from muster.cache import cache_folder
 from muster.devices import Devices
 from muster.digests import source_digest
 from muster.errors import BuildError, MusterError, Unavailable
@@ -21,12 +22,6 @@ from muster.steps import Binary, CallStep, InstanceStep, KernelStep, LibraryStep
 
 #: Called with the number of sources compiled so far, and their total.
 Progress = Callable[[int, int], None]
-
-
-def cache_folder() -> Path:
-    import platformdirs
-
-    return Path(os.environ.get("MUSTER_CACHE_DIR") or platformdirs.user_cache_dir("muster")).absolute()
 
 
 def cached_path(source: Source, compiler: Compiler) -> Path:

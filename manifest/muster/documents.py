@@ -19,17 +19,20 @@ _HEXADECIMAL = re.compile(r"0x[0-9a-fA-F]{1,32}")
 _FLOAT = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
-@contextmanager
-def opened(path: Path) -> Iterator[Any]:
-    """Yield a file's data. An `Invalid` that is raised inside becomes an error with the file and line."""
+def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise MusterError(f"{path}: the file is past the limit of {MAX_BYTES >> 20} MiB")
-        text = path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise MusterError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise MusterError(f"{path}: the file is not UTF-8 text") from None
+
+
+@contextmanager
+def parsed(path: Path, text: str) -> Iterator[Any]:
+    """Yield a file's data. An `Invalid` that is raised inside becomes an error with the file and line."""
     is_json = path.suffix.lower() == ".json"
     try:
         yield _read_json(path, text) if is_json else _YamlReader(path).read(text)

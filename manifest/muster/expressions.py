@@ -19,6 +19,8 @@ MAX_BITS = 256
 Values = Mapping[str, Any]
 Evaluator = Callable[[Values], tuple[Any, ...]]
 Definitions = tuple[tuple[str, str], ...]
+#: What a name becomes in Python, and whether it holds text.
+_Kind = tuple[str, bool]
 
 #: What evaluating a well-formed expression can still raise.
 EVALUATION_ERRORS = (ArithmeticError, TypeError, ValueError)
@@ -152,6 +154,8 @@ class Scope:
 
     def check(self, text: str, variables: Collection[str]) -> None:
         """Refuse an expression that is malformed, or that reads anything but `variables`."""
+        if text.isdecimal() and len(text) < 20 and text == str(int(text)):
+            return
         for name in sorted(self.mentions(text).difference(variables)):
             raise Invalid(f"in {text!r}: " + unknown("name", name, [*variables, *self.definitions]))
         self._source((text,))
@@ -189,52 +193,61 @@ class Scope:
     def _source(self, texts: tuple[str, ...]) -> str:
         order, free = self._reach(texts, ())
         lines = [f"free_{name} = values[{name!r}]" for name in sorted(free)]
-        for name in order:
-            text = self.definitions[name]
-            lines.append(f"let_{name} = bounded({self._render(parse(text), text, name, _is_text(text))})")
-        results = "".join(f"{self._render(parse(text), text, '', _is_text(text))}, " for text in texts)
+        lines += [f"let_{name} = bounded({self._python(self.definitions[name], name)})" for name in order]
+        results = "".join(f"{self._python(text, '')}, " for text in texts)
         return "def evaluate(values):\n " + "\n ".join([*lines, f"return ({results})"])
 
-    def _render(self, node: ast.expr, text: str, inside: str, text_allowed: bool = False) -> str:
-        """Python source for a checked tree. Every name gets a prefix, so none can reach Python's own."""
+    def _python(self, text: str, inside: str) -> str:
+        return _rendered(text, tuple((name, self._kind(name, inside)) for name in names(text)))
 
-        def number(child: ast.expr) -> str:
-            return self._render(child, text, inside)
+    def _kind(self, name: str, inside: str) -> _Kind:
+        if name in self.definitions and name != inside:
+            return f"let_{name}", _is_text(self.definitions[name])
+        return repr(_BOOLEANS[name]) if name in _BOOLEANS else f"free_{name}", name in self._text_variables
 
-        def comparable(child: ast.expr) -> str:
-            if isinstance(child, ast.Tuple | ast.List):
-                return "(" + "".join(f"{comparable(item)}, " for item in child.elts) + ")"
-            return self._render(child, text, inside, text_allowed=True)
 
-        match node:
-            case ast.Constant(value) if text_allowed or not isinstance(value, str):
-                return repr(value)
-            case ast.Name(name) if name in self.definitions and name != inside:
-                if text_allowed or not _is_text(self.definitions[name]):
-                    return f"let_{name}"
-            case ast.Name(name) if text_allowed or name not in self._text_variables:
-                return repr(_BOOLEANS[name]) if name in _BOOLEANS else f"free_{name}"
-            case ast.BinOp(left, ast.Pow() | ast.LShift() as op, right):
-                return f"{'power' if isinstance(op, ast.Pow) else 'shift'}({number(left)}, {number(right)})"
-            case ast.BinOp(left, op, right):
-                return f"({number(left)} {_SYMBOLS[type(op)]} {number(right)})"
-            case ast.UnaryOp(op, operand):
-                return f"({_SYMBOLS[type(op)]} {number(operand)})"
-            case ast.BoolOp(op, operands):
-                return "(" + f" {_SYMBOLS[type(op)]} ".join(map(number, operands)) + ")"
-            case ast.Compare(left, ops, operands):
-                pairs = zip(ops, operands, strict=True)
-                rest = "".join(f" {_SYMBOLS[type(op)]} {comparable(right)}" for op, right in pairs)
-                return f"({comparable(left)}{rest})"
-            case ast.IfExp(test, body, orelse):
-                return f"({number(body)} if {number(test)} else {number(orelse)})"
-            case ast.Call(ast.Name(name), arguments):
-                if name not in FUNCTIONS:
-                    raise Invalid(f"in {text!r}: " + unknown("function", name, FUNCTIONS))
-                if not FUNCTIONS[name][1] <= len(arguments) <= FUNCTIONS[name][2]:
-                    raise Invalid(f"in {text!r}: {name} does not take {len(arguments)} argument(s)")
-                return f"call_{name}({', '.join(map(number, arguments))})"
-        raise Invalid(f"in {text!r}: {ast.unparse(node)} is not a number, so it can only be compared")
+@lru_cache(maxsize=65536)
+def _rendered(text: str, kinds: tuple[tuple[str, _Kind], ...]) -> str:
+    return _render(parse(text), text, dict(kinds), _is_text(text))
+
+
+def _render(node: ast.expr, text: str, kinds: Mapping[str, _Kind], text_allowed: bool = False) -> str:
+    """Python source for a checked tree. Every name gets a prefix, so none can reach Python's own."""
+
+    def number(child: ast.expr) -> str:
+        return _render(child, text, kinds)
+
+    def comparable(child: ast.expr) -> str:
+        if isinstance(child, ast.Tuple | ast.List):
+            return "(" + "".join(f"{comparable(item)}, " for item in child.elts) + ")"
+        return _render(child, text, kinds, text_allowed=True)
+
+    match node:
+        case ast.Constant(value) if text_allowed or not isinstance(value, str):
+            return repr(value)
+        case ast.Name(name) if text_allowed or not kinds[name][1]:
+            return kinds[name][0]
+        case ast.BinOp(left, ast.Pow() | ast.LShift() as op, right):
+            return f"{'power' if isinstance(op, ast.Pow) else 'shift'}({number(left)}, {number(right)})"
+        case ast.BinOp(left, op, right):
+            return f"({number(left)} {_SYMBOLS[type(op)]} {number(right)})"
+        case ast.UnaryOp(op, operand):
+            return f"({_SYMBOLS[type(op)]} {number(operand)})"
+        case ast.BoolOp(op, operands):
+            return "(" + f" {_SYMBOLS[type(op)]} ".join(map(number, operands)) + ")"
+        case ast.Compare(left, ops, operands):
+            pairs = zip(ops, operands, strict=True)
+            rest = "".join(f" {_SYMBOLS[type(op)]} {comparable(right)}" for op, right in pairs)
+            return f"({comparable(left)}{rest})"
+        case ast.IfExp(test, body, orelse):
+            return f"({number(body)} if {number(test)} else {number(orelse)})"
+        case ast.Call(ast.Name(name), arguments):
+            if name not in FUNCTIONS:
+                raise Invalid(f"in {text!r}: " + unknown("function", name, FUNCTIONS))
+            if not FUNCTIONS[name][1] <= len(arguments) <= FUNCTIONS[name][2]:
+                raise Invalid(f"in {text!r}: {name} does not take {len(arguments)} argument(s)")
+            return f"call_{name}({', '.join(map(number, arguments))})"
+    raise Invalid(f"in {text!r}: {ast.unparse(node)} is not a number, so it can only be compared")
 
 
 _SYMBOLS: dict[type[ast.AST], str] = {

@@ -20,32 +20,32 @@ def expand(entry: Mapping[str, Any]) -> Iterator[tuple[dict[str, Any], Definitio
     """Yield the entry with `{var}` filled in, and its definitions, for each combination that is kept."""
     with under("matrix"):
         axes = _axes(entry.get("matrix") or {})
-    body = {key: value for key, value in entry.items() if key != "matrix"}
+    body = {key: value for key, value in entry.items() if key not in ("matrix", "let", "exclude")}
     with under("name"):
         _filled(body.get("name"), {name: "" for axis in axes for name in axis[0]})
+    _varies(entry, 0)  # Refuses deep nesting before anything recurses into it.
     varying = [key for key, value in body.items() if _varies(value, 0)]
     for combination in itertools.product(*axes):
         variables = {name: value for group in combination for name, value in group.items()}
-        filled = dict(body)
-        for key in varying:
-            with under(key):
-                filled[key] = _filled(body[key], variables)
         with under("let"):
-            lets = fields.named(fields.expression)(filled.pop("let", None) or {})
+            lets = fields.named(fields.expression)(_filled(entry.get("let"), variables) or {})
             if clash := sorted(lets.keys() & variables.keys()):
                 raise Invalid(f"{clash[0]!r} is also a matrix variable", clash[0])
         constants = {name: repr(v) for name, v in variables.items() if isinstance(v, str | int | float)}
         definitions = tuple((constants | lets).items())
-        if not _is_excluded(filled.pop("exclude", None), definitions):
-            yield filled, definitions
+        with under("exclude"):
+            if _is_excluded(_filled(entry.get("exclude"), variables), Scope(definitions)):
+                continue
+        filled = dict(body)
+        for key in varying:
+            with under(key):
+                filled[key] = _filled(body[key], variables)
+        yield filled, definitions
 
 
-def _is_excluded(conditions: Any, definitions: Definitions) -> bool:
-    if conditions is None:
-        return False
-    scope = Scope(definitions)
-    with under("exclude"):
-        return any(fields.each(lambda value: scope.evaluate(fields.expression(value), {}))(conditions))
+def _is_excluded(conditions: Any, scope: Scope) -> bool:
+    """The first condition that holds decides, so it may guard those after it."""
+    return any(scope.evaluate(text, {}) for text in fields.each(fields.expression)(conditions or []))
 
 
 def _axes(matrix: Any) -> list[list[dict[str, Any]]]:

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from muster import documents, fields, matrices
+from muster.cache import PackEntry
 from muster.documents import normal_key
 from muster.errors import Invalid, MusterError, under
 from muster.fields import Fields
@@ -37,8 +38,16 @@ def read_keys(keys: Mapping[str, Any], operations: Mapping[str, Operation]) -> l
 
 
 def read_pack(path: Path, operations: Mapping[str, Operation], plugin: str = "") -> list[Instance]:
+    text = documents.read_text(path)
+    entry = PackEntry(text, path.absolute(), plugin, list(operations.values()))
+    if (instances := entry.load()) is None:
+        entry.store(instances := _parse_pack(path, text, operations, plugin))
+    return instances
+
+
+def _parse_pack(path: Path, text: str, operations: Mapping[str, Operation], plugin: str) -> list[Instance]:
     file = path.absolute()
-    with documents.opened(path) as data:
+    with documents.parsed(path, text) as data:
         fields.check_version(data, "pack", VERSION)
         top = Fields(data, ("muster", "name", "defaults", "instances"))
         name = top.get("name", fields.text, file.stem)

@@ -69,7 +69,7 @@ def read_suite(path: Path, operations: Mapping[str, Operation]) -> Suite:
     def beside(value: Any) -> Path:
         return path.absolute().parent / fields.text(value)
 
-    with documents.opened(path) as data:
+    with documents.parsed(path, documents.read_text(path)) as data:
         fields.check_version(data, "suite", VERSION)
         top = Fields(data, ("muster", "packs", "plugins", "tests", *TEST_KEYS))
         name = top.get("name", fields.text, path.name.partition(".")[0])

@@ -1,0 +1,23 @@
+"""Muster's orchestrator: cases, checks, executors, the run store and reports.
+
+The names below are public. Submodules are not.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from muster_sweep.runs.results import Result, Run, open_run
+    from muster_sweep.runs.sweeping import sweep
+    from muster_sweep.verdicts import Finding, Verdict
+
+__all__ = ["Finding", "Result", "Run", "Verdict", "open_run", "sweep"]
+
+_HOMES = {"sweep": "runs.sweeping", "Finding": "verdicts", "Verdict": "verdicts"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use: every `muster` command loads this package as a plugin."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'runs.results')}"), name)

@@ -1,0 +1,70 @@
+"""Registers `sweep`, `repro` and `report`. What they need is imported only when they run."""
+
+import argparse
+from importlib import import_module
+from pathlib import Path
+
+from muster import Command, hookimpl
+from muster.cli import options
+
+
+def _configure_sweep(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--run", type=Path, metavar="DIR", help="where to store the run (default: a new folder in the cache)")
+    add("--level", choices=("quick", "default", "deep"), default="default", type=str.lower)
+    add("--suite", action="append", default=[], metavar="NAME", help="a registered suite, or a suite's file")
+    add(
+        "--timeout",
+        type=float,
+        metavar="SECONDS",
+        help="for one launch (default: 10, and more for large problems)",
+    )
+    add(
+        "-j",
+        "--jobs",
+        type=options.positive_integer,
+        metavar="N",
+        help="workers (default: the cores, or 4 a GPU)",
+    )
+    add("--seed", type=int, default=0, help="changes every case's data")
+    add("--checker", choices=("device", "numpy"), help="default: device, wherever it can be built")
+    add(
+        "--work-limit",
+        type=options.positive_integer,
+        metavar="N",
+        help="the most multiply-adds of a suite's problem on the host",
+    )
+    options.add_filters(parser)
+    options.add_sizes(parser)
+
+
+def _configure_repro(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("instance", metavar="NAME", help="an instance's name, or pack/name")
+    add("--case", required=True, help="a case as a sweep prints it, such as m=8,n=8,k=72,probe=real")
+    add("--save", type=Path, metavar="FILE.npz", help="save the operands, the bounds and the output")
+    add("--device", help="such as cuda:1 (default: the first that can run the instance)")
+    add(
+        "--checker",
+        choices=("device", "numpy"),
+        help="default: numpy for one launch, which adds no other kernel",
+    )
+    options.add_sources(parser)
+
+
+def _configure_report(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", type=Path, metavar="DIR", help="a sweep's folder")
+    parser.add_argument("--format", choices=("text", "json"), default="text")
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    return int(getattr(import_module("muster_sweep.commands"), arguments.command)(arguments))
+
+
+@hookimpl
+def muster_commands() -> list[Command]:
+    return [
+        Command("sweep", "check instances against their contracts", _configure_sweep, _run),
+        Command("repro", "rerun one case in the foreground", _configure_repro, _run),
+        Command("report", "render a stored run", _configure_report, _run),
+    ]

@@ -1,0 +1,1 @@
+"""Which cases an instance gets, and what data each holds. Nothing here needs a device or NumPy."""

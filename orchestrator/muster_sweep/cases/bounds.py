@@ -1,0 +1,109 @@
+"""The numbers behind each element's bound. docs/checking.md derives them."""
+
+import math
+
+from msgspec import Struct
+
+from muster import DType, epilogues
+from muster.dtypes import Format
+from muster.epilogues import Program
+from muster_sweep.cases import inputs as probes
+from muster_sweep.cases.case import Case
+from muster_sweep.cases.contract import DataContract
+from muster_sweep.cases.inputs import Inputs
+
+#: The float64 reference's own rounding error, for one operation and for one function.
+REFERENCE_STEP = 2.0**-52
+REFERENCE_FUNCTION_ERROR = 2.0**-46
+#: Roundings in a sum beyond one for each product and slice: of the product, and of conversions.
+_EXTRA_ROUNDINGS = 4
+#: The product of two numbers this short is exact in float64, so exactness can be tested there.
+_TESTABLE_BITS = 25
+
+
+class Bound(Struct, frozen=True):
+    """acc lies within `relative` · Σ|a||b| + `floor` of the true sum. The rest describes the epilogue."""
+
+    relative: float
+    floor: float
+    #: An element is not judged if Σ|a||b| passes this, since some order of summation would overflow.
+    sum_max: float
+    #: Likewise for any value in the epilogue.
+    value_max: float
+    #: A d may join the sum, and then shares its error.
+    d_relative: float
+    #: One operation's error is at most `step` · magnitude + `tiny`.
+    step: float
+    tiny: float
+    least_normal: float
+    function_error: float
+    #: A result with no more fraction bits than this is exact, if `is_exact` and its operands are.
+    exact_bits: int
+    is_exact: bool
+    is_integer: bool
+    may_flush: bool
+    may_truncate: bool
+    saturates: bool
+
+
+def _underflow(number: Format, bits: int, may_flush: bool) -> float:
+    return 0.0 if number.is_integer else math.ldexp(1, number.min_exponent - (0 if may_flush else bits))
+
+
+def _sums_are_exact(contract: DataContract, case: Case, inputs: Inputs) -> bool:
+    """Whether alpha·sum + beta·d is a whole number of units, within the limit, at every step."""
+    if not inputs.is_integral:
+        return False
+    operands = contract.signature.operands
+    total, exponent = float(inputs.terms), 0
+    for name in ("a", "b"):
+        if fill := inputs.fills.get(name):
+            if (fill.low + fill.mask) > operands[name].dtype.number.exact_limit:
+                return False
+            total *= (fill.low + fill.mask) * operands[name].dtype.parts
+            exponent += fill.exponent
+    alpha, beta = probes.scalar_units(contract, case)
+    joining = sum(probes.D_AMPLITUDE * d.dtype.parts for d in contract.signature.ds) * 2.0**-exponent
+    return total * max(alpha, 1) + joining * beta <= probes.sum_limit(contract)
+
+
+def bound_of(contract: DataContract, case: Case, inputs: Inputs) -> Bound:
+    signature, numerics = contract.signature, contract.numerics
+    # Only the deep level's own probe holds a kernel to subnormal numbers.
+    may_flush = numerics.flush or not case.probe.startswith("subnormal")
+    bits, is_exact = probes.sum_bits(contract), _sums_are_exact(contract, case, inputs)
+    relative = floor = 0.0
+    if bits is not None and not is_exact:
+        roundings = inputs.terms * signature.acc.parts + case.split_k + _EXTRA_ROUNDINGS
+        relative = math.expm1(min(roundings * (2.0**-bits + REFERENCE_STEP), 50))
+        narrowest = (signature.acc.number, numerics.partial.number)
+        floor = roundings * max(_underflow(number, bits, may_flush) for number in narrowest)
+        floor /= min(abs(case.alpha), 1) or 1
+    d_relative = relative
+    for operand in (signature.a, signature.b):
+        if operand and operand.dtype is DType.tf32 and not is_exact:
+            relative += (1 + relative) * 2.0**-DType.tf32.number.precision
+    epilogue, partial = numerics.epilogue_dtype.number, numerics.partial.number
+    return Bound(
+        relative=relative,
+        floor=floor,
+        sum_max=probes.sum_max(contract),
+        value_max=epilogue.max if partial.is_integer else min(epilogue.max, partial.max),
+        d_relative=d_relative,
+        step=2.0**-epilogue.precision + REFERENCE_STEP,
+        tiny=_underflow(epilogue, epilogue.precision, may_flush),
+        least_normal=math.ldexp(1, epilogue.min_exponent),
+        function_error=numerics.function_error + REFERENCE_FUNCTION_ERROR,
+        exact_bits=min(epilogue.precision, _TESTABLE_BITS),
+        is_exact=is_exact,
+        is_integer=epilogue.is_integer,
+        may_flush=may_flush,
+        may_truncate=numerics.rounding == "toward_zero",
+        saturates=numerics.overflow == "saturate",
+    )
+
+
+def program_of(contract: DataContract, case: Case) -> Program:
+    return epilogues.program(
+        "alpha * acc" if probes.ignores_d0(contract, case) else contract.signature.epilogue
+    )

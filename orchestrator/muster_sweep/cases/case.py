@@ -1,0 +1,88 @@
+"""A case: one problem, one set of inputs, and one way of laying them out in memory."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from muster import MusterError, Signature
+from muster.errors import unknown
+from muster.problems import parse_counts, parse_scalar
+
+MAX_REPEATS = 1_000_000
+
+#: The words that each of a case's text fields takes.
+CHOICES = {
+    "probe": ("exact", "heavy", "real", "range_a", "range_b", "subnormal_a", "subnormal_b"),
+    "padding": ("none", "odd", "wide", "equal", "huge_ld", "huge_stride"),
+    "place": ("end", "start", "skew", "straddle"),
+    "poison": ("nan", "large", "mild"),
+    "mode": ("plain", "streams", "graph"),
+    "fenced": ("all", "none", "a", "b", "out", "workspace", *(f"d{index}" for index in range(8))),
+}
+
+
+class Case(Struct, frozen=True, cache_hash=True):
+    """With a data contract, this fixes every byte that a kernel is given."""
+
+    m: int = 1
+    n: int = 1
+    k: int = 1
+    batch: int = 1
+    split_k: int = 1
+    alpha: complex = 1
+    beta: complex = 1
+    probe: str = "exact"
+    #: Which pass this is, where a narrow dtype needs several sparse ones to cover every k.
+    part: int = 0
+    padding: str = "none"
+    #: Whether buffers end or start at an unmapped page, have their least alignment, or cross 4 GiB.
+    place: str = "end"
+    #: Which buffers touch an unmapped page. The others get mapped memory around them.
+    fenced: str = "all"
+    poison: str = "nan"
+    repeats: int = 1
+    mode: str = "plain"
+    seed: int = 0
+
+    def __str__(self) -> str:
+        """The form that `muster repro --case` takes."""
+        pairs = zip(self.__struct_fields__, msgspec.structs.astuple(self), _DEFAULTS, strict=True)
+        shown = (f"{name}={value}" for name, value, default in pairs if value != default or len(name) == 1)
+        return ",".join(shown).replace("(", "").replace(")", "")
+
+    def size(self, axis: str) -> int:
+        """The size called m, n or k; 1 for an empty name."""
+        return int(getattr(self, axis)) if axis else 1
+
+    def work(self, signature: Signature) -> int:
+        """Multiply-adds."""
+        total = self.batch
+        for axis in signature.operation.sizes:
+            total *= self.size(axis)
+        return total
+
+    def problem(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__struct_fields__[:7]}
+
+
+_DEFAULTS = msgspec.structs.astuple(Case())
+
+
+def parse_case(text: str) -> Case:
+    given: dict[str, Any] = {}
+    for item in text.replace(",", " ").split():
+        name, _, value = item.partition("=")
+        if name not in Case.__struct_fields__:
+            raise MusterError(unknown("field of a case", name, Case.__struct_fields__))
+        if name in CHOICES:
+            if value not in CHOICES[name]:
+                raise MusterError(unknown(name, value, CHOICES[name]))
+            given[name] = value
+        elif name in ("alpha", "beta"):
+            given[name] = parse_scalar(value)
+        else:
+            given[name] = 0 if name in ("part", "seed") and value == "0" else parse_counts([value])[0]
+    if given.get("repeats", 1) > MAX_REPEATS:
+        raise MusterError(f"repeats is past the limit of {MAX_REPEATS:,}")
+    return Case(**given)

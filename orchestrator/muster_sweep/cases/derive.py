@@ -1,0 +1,174 @@
+"""Turning wishes, and users' own problems, into cases that an instance supports."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from muster import Device, Instance, LoadError, Unsupported
+from muster.binding import Binder
+from muster.instance import COUNTS, SCALARS
+from muster_sweep.cases.case import Case
+from muster_sweep.cases.contract import DataContract
+from muster_sweep.cases.fitting import Fitter
+from muster_sweep.cases.inputs import shape_of_inputs
+from muster_sweep.cases.strides import case_values
+from muster_sweep.cases.wishes import Scalars, Wish, Wishes
+
+LEVELS = ("quick", "default", "deep")
+
+#: Whether strides are padded, where buffers lie, and the poison. Each even entry's opposite follows it.
+_ARRANGEMENTS = (
+    *((False, "end", "nan"), (True, "start", "large"), (True, "end", "large"), (False, "skew", "nan")),
+    *((True, "end", "nan"), (False, "start", "large"), (False, "end", "large"), (True, "skew", "nan")),
+)
+#: Never a zero alpha, which would hide the sums. There are five, so as not to fall in step with the above.
+_ROTATION: tuple[Scalars, ...] = ((2, -1), (1, 1), (-1, 2), (1, -2), (-2, 0))
+#: Multiply-adds that one case's repeats may come to, for each multiprocessor and level.
+_REPEAT_WORK = {"host": 4_000_000, "device": 400_000_000}
+_FEWEST_REPEATS = {"quick": 2, "default": 4, "deep": 50}
+_FEWEST_LAUNCHES = 200
+
+
+class Derived(Struct, frozen=True):
+    cases: tuple[Case, ...]
+    #: Why a wish could not be met, for when none could.
+    obstacle: str = ""
+
+
+def _parts(contract: DataContract, case: Case) -> Iterator[Case]:
+    """A case and its further sparse passes; nothing, if its probe is of no use here."""
+    if inputs := shape_of_inputs(contract, case):
+        yield case
+        if case.repeats == 1:
+            yield from (replace(case, part=part) for part in range(1, inputs.parts))
+
+
+def _held(contract: DataContract, scalars: Scalars) -> dict[str, complex]:
+    """Scalars as their dtype holds them, and 1 for any that cannot be told."""
+    number = contract.scalars.number
+    is_whole = number.is_integer or contract.numerics.epilogue_dtype.number.is_integer
+    held: dict[str, complex] = {}
+    for name, value in zip(SCALARS, scalars, strict=True):
+        if name not in contract.told:
+            value = 1
+        elif value.real != int(value.real):
+            value = int(value.real * 4) if is_whole else number.nearest(value.real)
+        if contract.scalars.parts == 2 and value not in (0, 1):
+            value += 1j if name == "alpha" else -2j
+        held[name] = value
+    return held
+
+
+class Deriver:
+    """Derives an instance's cases. Sizes and scalars in `pinned` keep their values."""
+
+    def __init__(
+        self,
+        instance: Instance,
+        contract: DataContract,
+        device: Device,
+        pinned: Mapping[str, Any],
+        learnt: Sequence[str] = (),
+    ) -> None:
+        self._instance, self._contract, self._device, self._pinned = instance, contract, device, pinned
+        self._wishes = Wishes(
+            contract.signature, contract.told, instance.tile, instance.stages, device.sm_count
+        )
+        self._requires = (*instance.requires, *learnt)
+        self._binder = Binder(instance)
+        self._fitters: dict[str, Fitter] = {}
+        self._obstacle = ""
+
+    def fitter(self, padding: str) -> Fitter:
+        if padding not in self._fitters:
+            tile = {"m": self._wishes.tm, "n": self._wishes.tn, "k": self._wishes.tk}
+            self._fitters[padding] = Fitter(
+                self._contract,
+                self._requires,
+                self._instance.let,
+                padding,
+                self._pinned,
+                self._device.sm_count,
+                tile,
+            )
+        return self._fitters[padding]
+
+    def derive(self, level: str, seed: int) -> Derived:
+        packed, padded = self._paddings()
+        cases: dict[Case, None] = {}
+        for index, wish in enumerate(self._wishes.at(level)):
+            if wish.mode == "graph" and self._device.target == "host":
+                continue
+            first = index % 4 * 2 if wish.twice else index % 8
+            for is_padded, place, poison in _ARRANGEMENTS[first : first + 1 + wish.twice]:
+                padding = wish.padding or (padded if is_padded else packed)
+                case = Case(
+                    padding=padding, place=wish.place or place, poison=poison, mode=wish.mode, seed=seed
+                )
+                if found := self._grant(wish, case, _ROTATION[index % len(_ROTATION)], level):
+                    cases |= dict.fromkeys(_parts(self._contract, found))
+        missing = _FEWEST_LAUNCHES - sum(case.repeats for case in cases)
+        if cases and missing > 0 and level != "quick":
+            smallest = min(cases, key=lambda case: case.work(self._contract.signature))
+            cases[replace(smallest, repeats=missing + 1)] = None
+        return Derived(tuple(cases), self._obstacle)
+
+    def _paddings(self) -> tuple[str, str]:
+        """The least padding that the contract allows, and the least that really pads."""
+        wish = Wish(self._wishes.tm + 1, self._wishes.tn + 1, self._wishes.tk + 1)
+
+        def works(padding: str) -> bool:
+            return self._grant(wish, Case(padding=padding), (1, 1), "quick") is not None
+
+        has_strides = any(name.startswith(("ld_", "stride_")) for name in self._contract.told)
+        padded = next(filter(works, ("odd", "wide", "equal") if has_strides else ()), "none")
+        return "none" if padded == "none" or works("none") else padded, padded
+
+    def _grant(self, wish: Wish, case: Case, rotation: Scalars, level: str) -> Case | None:
+        fitter = self.fitter(case.padding)
+        if (sizes := fitter.fit({name: getattr(wish, name) for name in COUNTS})) is None:
+            self._obstacle = f"no size was found that meets `{fitter.obstacle}`"
+            return None
+        case = replace(case, **sizes, probe=wish.probe)
+        if wish.repeats > 1:
+            if not shape_of_inputs(self._contract, case):
+                case = replace(case, probe="exact")
+            budget = (
+                _REPEAT_WORK["host" if self._device.target == "host" else "device"] * self._device.sm_count
+            )
+            affordable = budget * (40 if level == "deep" else 1) // case.work(self._contract.signature)
+            case = replace(case, repeats=min(wish.repeats, max(affordable, _FEWEST_REPEATS[level])))
+        pinned = {name: value for name, value in self._pinned.items() if name in SCALARS}
+        for scalars in dict.fromkeys([wish.scalars or rotation, (2, -1), (1, 1), (1, 0), (2, 0)]):
+            case = replace(case, **(_held(self._contract, scalars) | pinned))
+            try:
+                self._binder.bind(case_values(self._contract, case, self._device.sm_count))
+            except Unsupported as reason:
+                self._obstacle = str(reason)
+                continue
+            except LoadError:
+                pass  # Running the case reports it.
+            return case
+        return None
+
+
+def cases_for_problem(
+    contract: DataContract, pinned: Mapping[str, Any], level: str, seed: int
+) -> Iterator[Case]:
+    """The cases for a problem whose sizes are all given. The quick level launches it once."""
+    exact = Case(**{**_held(contract, _ROTATION[0]), **pinned}, seed=seed)
+    yield from _parts(contract, exact)
+    if level == "quick":
+        return
+    has_strides = any(name.startswith(("ld_", "stride_")) for name in contract.told)
+    opposite = replace(exact, padding="odd" if has_strides else "none", place="start", poison="large")
+    real = replace(opposite, probe="real", repeats=2 if level == "default" else _FEWEST_REPEATS[level])
+    if not shape_of_inputs(contract, real):
+        real = replace(real, probe="exact")
+    yield real
+    if level == "deep":
+        yield from _parts(contract, replace(opposite, place="skew"))
+        for probe in ("heavy", "range_a", "range_b"):
+            yield from _parts(contract, replace(exact, probe=probe))

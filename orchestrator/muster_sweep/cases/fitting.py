@@ -1,0 +1,175 @@
+"""Moving a wanted problem to the nearest one that an instance's `requires` allows."""
+
+import ast
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from muster import expressions
+from muster.expressions import EVALUATION_ERRORS, Definitions, scope_of
+from muster.instance import COUNTS
+from muster_sweep.cases.case import Case
+from muster_sweep.cases.contract import DataContract
+from muster_sweep.cases.strides import case_values, stride_rules
+
+#: How far from a wanted size every value is tried. Beyond it only likely ones are.
+_NEAR = 300
+_LARGEST = 1 << 20
+_MAX_REPAIRS = 24
+
+Sizes = dict[str, int]
+
+
+class _Rule(Struct):
+    text: str
+    #: The free sizes that it depends on, those that are cheapest to move first.
+    sizes: tuple[str, ...]
+    holds: Callable[[Sizes], bool]
+
+
+class Fitter:
+    """Treats each requirement as a black box, and searches along the sizes that it mentions."""
+
+    def __init__(
+        self,
+        contract: DataContract,
+        requires: Sequence[str],
+        let: Definitions,
+        padding: str,
+        pinned: Mapping[str, Any],
+        sm_count: int,
+        tile: Mapping[str, int],
+    ) -> None:
+        self._tile = tile
+        self._pinned = {name: value for name, value in pinned.items() if name in COUNTS}
+        free = [*reversed(contract.signature.operation.sizes), *sorted(contract.told & {"split_k", "batch"})]
+        self._free = [name for name in free if name not in pinned]
+        self._fixed = case_values(contract, Case(), sm_count)
+        self._scope, self._strides = scope_of(let), scope_of(stride_rules(contract, padding))
+        texts = [part for text in requires for part in expressions.conjuncts(text)]
+        # Whoever picks the scalars also tries them against the requirements.
+        self._rules = [
+            self._rule(text) for text in texts if not self._scope.mentions(text) & {"alpha", "beta"}
+        ]
+        self._constants = sorted(_constants([*texts, *(text for _, text in self._scope.used(*texts))]))
+        self._nearest: dict[tuple[str, int], int | None] = {}
+        self._fitted: dict[tuple[int, ...], Sizes | None] = {}
+        #: The requirement that the last failed search could not meet.
+        self.obstacle = ""
+
+    def _rule(self, text: str) -> _Rule:
+        mentioned = self._scope.mentions(text)
+        strides = sorted(mentioned & self._strides.definitions.keys())
+        depends = self._strides.mentions(*mentioned)
+        evaluate, evaluate_strides = self._scope.compile(text), self._strides.compile(*strides)
+        values = dict(self._fixed)
+
+        def holds(sizes: Sizes) -> bool:
+            values.update(sizes)
+            try:
+                if strides:
+                    values.update(zip(strides, evaluate_strides(values), strict=True))
+                return bool(evaluate(values)[0])
+            except EVALUATION_ERRORS:
+                return False
+
+        return _Rule(text, tuple(name for name in self._free if name in depends), holds)
+
+    def fit(self, wanted: Mapping[str, int]) -> Sizes | None:
+        sizes = {
+            name: self._pinned.get(name, wanted.get(name, 1) if name in self._free else 1) for name in COUNTS
+        }
+        if (key := tuple(sizes.values())) not in self._fitted:
+            self._fitted[key] = self._search(sizes)
+        return self._fitted[key]
+
+    def _search(self, sizes: Sizes) -> Sizes | None:
+        for name in self._free:
+            if (nearest := self._fit_alone(name, sizes)) is None:
+                return None
+            sizes[name] = nearest
+        for _ in range(_MAX_REPAIRS):
+            broken = next((rule for rule in self._rules if not rule.holds(sizes)), None)
+            if broken is None:
+                return sizes
+            self.obstacle = broken.text
+            kept = [rule for rule in self._rules if rule.holds(sizes)]
+            alone = [rule for rule in kept if len(rule.sizes) == 1]
+            # Rather break a rule that ties sizes together than give up: the next round may mend it.
+            attempts = ((name, rules) for rules in (kept, alone) for name in broken.sizes)
+            for name, rules in attempts:
+                if (value := self._move(name, sizes, [broken, *rules])) is not None:
+                    sizes[name] = value
+                    break
+            else:
+                if not self._scale(sizes, broken):
+                    return None
+        return None
+
+    def _scale(self, sizes: Sizes, broken: _Rule) -> bool:
+        """Move all of a rule's sizes at once, for when no single one can meet it."""
+        for value in itertools.chain((2**power for power in range(13)), self._constants):
+            trial = sizes | {name: value for name in broken.sizes if len(name) == 1}
+            trial |= {name: self._fit_alone(name, trial) or 1 for name in broken.sizes}
+            if broken.holds(trial):
+                sizes.update(trial)
+                return True
+        return False
+
+    def _fit_alone(self, name: str, sizes: Sizes) -> int | None:
+        """The nearest value that meets the rules on this size alone."""
+        wanted = sizes[name]
+        if (name, wanted) not in self._nearest:
+            rules = [rule for rule in self._rules if rule.sizes == (name,)]
+            value = self._move(name, sizes, rules)
+            tile = self._tile.get(name, 1)
+            if value is None:
+                self.obstacle = " and ".join(rule.text for rule in rules)
+            elif 1 < wanted < value and tile > 1 and value == self._fit_alone(name, sizes | {name: 1}):
+                # Below a floor such as m >= 40, keep the place within the tile instead of piling up on it.
+                raised = wanted + -(-(value - wanted) // tile) * tile
+                if value - wanted >= tile or self._move(name, sizes | {name: value + 1}, rules) == value + 1:
+                    value = self._move(name, sizes | {name: raised}, rules)
+            self._nearest[name, wanted] = value
+        return self._nearest[name, wanted]
+
+    def _move(self, name: str, sizes: Sizes, rules: list[_Rule]) -> int | None:
+        tests = [rule.holds for rule in rules if name in rule.sizes]
+        trial = dict(sizes)
+        for value in self._candidates(name, sizes):
+            trial[name] = value
+            if all(holds(trial) for holds in tests):
+                return value
+        return None
+
+    def _candidates(self, name: str, sizes: Sizes) -> Iterator[int]:
+        """A size just short of a boundary moves down first, so that it stays short of it; others move up."""
+        wanted, tile = sizes[name], self._tile.get(name, 1)
+        above = range(wanted, wanted + _NEAR)
+        below = range(wanted, max(wanted - _NEAR, 0), -1)
+        is_short = (wanted + 1) % 8 == 0 or (tile > 2 and (wanted + 1) % tile == 0)
+        yield from itertools.chain(*((below, above) if is_short else (above, below)))
+        anchors = {*self._constants, *sizes.values(), *(2**power for power in range(17))}
+        anchors |= {first * second for first in sizes.values() for second in self._constants}
+        likely = {-(-wanted // anchor) * anchor for anchor in anchors} | anchors
+        for constant in self._constants:
+            likely.update(range(max(constant - _NEAR, 1), constant + _NEAR))
+        yield from sorted(
+            (value for value in likely if value <= _LARGEST), key=lambda value: abs(value - wanted)
+        )
+
+
+def _constants(texts: Iterable[str]) -> set[int]:
+    """The whole numbers in expressions, and those that constant parts of them come to."""
+    found = set()
+    for node in (node for text in texts for node in ast.walk(expressions.parse(text))):
+        if isinstance(node, ast.Constant | ast.BinOp) and not expressions.names(part := ast.unparse(node)):
+            try:
+                (value,) = scope_of(()).compile(part)({})
+            except EVALUATION_ERRORS:
+                continue
+            if isinstance(value, int) and 1 < value <= _LARGEST:
+                found.add(value)
+    return found

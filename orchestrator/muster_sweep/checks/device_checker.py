@@ -1,0 +1,217 @@
+"""The device checker: fills, references and compares on the device, with no wait between launches."""
+
+import struct
+from collections import defaultdict
+from functools import cache, lru_cache
+from pathlib import Path
+
+import msgspec
+
+from muster import Backend, Context, Device, Launch, Signature, Source, epilogues, operations
+from muster.building import compile_cached
+from muster.dtypes import Format
+from muster.epilogues import Program
+from muster_sweep.cases.inputs import BY_ROW, Fill
+from muster_sweep.checks.checker import SLOTS, Flags, Repeat
+from muster_sweep.checks.memory import Arena, round_up
+from muster_sweep.checks.scene import Buffer, Scene, Workspace
+
+# These follow device/checker.cpp.
+_BLOCK = 256
+_PANEL = 16
+_MAX_DS = 8
+_MAX_INSTRUCTIONS = 80
+_MAX_STACK = 12
+_OPCODES = (
+    *("const", "acc", "d", "dup", "select", "add", "sub", "mul", "div", "min", "max"),
+    *("neg", "abs", "exp", "sigmoid", "tanh", "phi"),
+)
+_VALUES = struct.Struct("<12Qq3Q2d")
+_WINDOW = struct.Struct("<5Q")
+_BOUND = struct.Struct("<9d6q")
+_INSTRUCTION = struct.Struct("<iidd")
+_LAUNCH = struct.Struct("<3Q")
+_SLOT = struct.Struct("<8Q")
+_NO_WORKSPACE = bytes(40)
+_ONES = 2**64 - 1
+
+_BLOCKS_PER_SM = 8
+_STACK_CHANGE = {"const": 1, "load": 1, "dup": 1, "select": -3} | dict.fromkeys(_OPCODES[5:11], -1)
+
+
+def build_checker(backend: Backend, device: Device) -> str:
+    """The checker's binary for a device, from the cache. Raises Unavailable or BuildError."""
+    source = Source(str(Path(__file__).with_name("device") / "checker.cpp"))
+    return str(compile_cached(source, backend.compiler(device.target)))
+
+
+@lru_cache(maxsize=4096)
+def handles(signature: Signature) -> bool:
+    """Plugins' own operations, and very long epilogues, are left to the NumPy checker."""
+    program, depth, deepest = epilogues.program(signature.epilogue), 0, 0
+    for instruction, _ in program:
+        depth += _STACK_CHANGE.get(instruction, 0)
+        deepest = max(depth, deepest)
+    is_built_in = signature.operation.formula in [known.formula for known in operations.BUILT_IN.values()]
+    return is_built_in and len(program) <= _MAX_INSTRUCTIONS and deepest <= _MAX_STACK
+
+
+def _words(*words: int) -> bytes:
+    return struct.pack(f"<{len(words)}Q", *words)
+
+
+@cache
+def _format(number: Format) -> bytes:
+    specials = 0 if number.is_integer else 1 + ("ieee", "fn", "fnuz").index(number.specials)
+    sizes = (number.width, number.fraction_bits, number.precision, number.min_exponent)
+    return struct.pack("<5q2d", *sizes, specials, number.min, number.max)
+
+
+def _values(buffer: Buffer) -> bytes:
+    fill, number = buffer.fill or Fill(0, 0), buffer.dtype.number
+    return _VALUES.pack(
+        *(fill.seed, fill.low, fill.mask, fill.jitter, fill.spread, fill.spread_by == BY_ROW, fill.signed),
+        *(fill.period, fill.phase, *fill.weights, fill.exponent),
+        *(buffer.rows, buffer.columns, buffer.dtype.parts, number.min, number.max),
+    )
+
+
+def _layout(buffer: Buffer) -> bytes:
+    shape = (buffer.planes, buffer.lines, buffer.length, min(buffer.ld, 2**32 - 1), buffer.stride)
+    return _words(buffer.lead, buffer.dtype.parts, *shape, buffer.row_major)
+
+
+@lru_cache(maxsize=1024)
+def _program(program: Program, alpha: complex, beta: complex) -> bytes:
+    code = []
+    for instruction, operand in program:
+        index, value = 0, {"alpha": alpha, "beta": beta}.get(str(operand), 0)
+        if isinstance(operand, float):
+            value = operand
+        elif operand in ("alpha", "beta"):
+            instruction = "const"
+        elif operand:
+            instruction, index = ("acc", 0) if operand == "acc" else ("d", int(operand[1:]))
+        code.append(_INSTRUCTION.pack(_OPCODES.index(instruction), index, value.real, value.imag))
+    return _words(len(code)) + b"".join(code).ljust(_MAX_INSTRUCTIONS * _INSTRUCTION.size, b"\0")
+
+
+def _workspace(workspace: Workspace) -> bytes:
+    window = workspace.window
+    return _words(window.address, window.size // 8, window.lead, window.lead + workspace.size, workspace.byte)
+
+
+class DeviceChecker:
+    def __init__(self, context: Context, device: Device, binary: str, stream: int, progress: int) -> None:
+        """`progress` is the device's address for the serial number of the last finished launch."""
+        self._context, self._device, self._stream, self._progress = context, device, stream, progress
+        self._kernels = {
+            name: context.load(binary, f"muster_{name}")
+            for name in ("fill", "product", "expect", "soil", "check")
+        }
+        self._arenas: dict[str, Arena] = defaultdict(lambda: Arena(context))
+        self._slots = self._arenas["slots"].hold((SLOTS + 1) * _SLOT.size)
+        self._judged = self._slots + SLOTS * _SLOT.size
+        context.write(self._slots, bytes((SLOTS + 1) * _SLOT.size))
+        self._scenes = 0
+
+    def _grid(self, items: int) -> tuple[Launch, bytes]:
+        """A launch for a loop over items, and the packed number of its threads."""
+        if self._device.target == "host":
+            return Launch((1, 1, 1), (1, 1, 1)), _words(1)
+        blocks = min(-(-items // _BLOCK), self._device.sm_count * _BLOCKS_PER_SM)
+        return Launch((blocks, 1, 1), (_BLOCK, 1, 1)), _words(blocks * _BLOCK)
+
+    def _run(self, kernel: str, items: int, *parameters: bytes) -> None:
+        launch, threads = self._grid(items)
+        self._kernels[kernel].launch(launch, b"".join((threads, *parameters)), self._stream)
+
+    def prepare(self, scene: Scene) -> None:
+        signature, out = scene.contract.signature, scene.buffers["out"]
+        is_real_gemm = signature.b is not None and signature.acc.parts == 1
+        panels = {name: self._panels(scene, name) for name in ("a", "b") if is_real_gemm}
+        windows = [self._fill(name, scene.buffers[name], panels.get(name, 0)) for name in scene.guarded]
+        sums = self._multiply(scene, panels["a"], panels["b"]) if is_real_gemm else 0
+        self._scenes += 1
+        limits = self._arenas["limits"].hold(out.numbers * 16)
+        depth = scene.case.size(signature.operation.summed)
+        names = ("a", "b", *(f"d{index}" for index in range(_MAX_DS)))
+        self._run(
+            "expect",
+            out.numbers,
+            _words(out.numbers, out.rows, out.columns, depth, bool(signature.b), sums, limits),
+            _words(self._judged, self._scenes) + _format(out.dtype.number) + _layout(out),
+            _BOUND.pack(*msgspec.structs.astuple(scene.bound)),
+            *(
+                _values(scene.buffers[name]) if name in scene.buffers else bytes(_VALUES.size)
+                for name in names
+            ),
+            _program(scene.program, scene.case.alpha, scene.case.beta),
+        )
+        remembered = self._arenas["remembered"].hold(out.window.size) if scene.case.repeats > 1 else 0
+        self._check_launch, threads = self._grid(max(b.window.size for b in scene.buffers.values()) // 8)
+        self._check_parameters = b"".join(
+            (
+                threads + _words(self._progress, self._judged, self._scenes, limits, remembered),
+                _format(out.dtype.number) + _words(len(windows)),
+                b"".join(windows).ljust((3 + _MAX_DS) * _WINDOW.size, b"\0"),
+            )
+        )
+
+    def _panels(self, scene: Scene, name: str) -> int:
+        case = scene.case
+        lines = round_up(case.m if name == "a" else case.n, _PANEL)
+        return self._arenas[f"panels of {name}"].hold(case.batch * lines * case.k * 8)
+
+    def _fill(self, name: str, buffer: Buffer, panels: int) -> bytes:
+        window = buffer.window
+        image = self._arenas[f"image of {name}"].hold(window.size)
+        packed = _WINDOW.pack(window.address, image, window.size // 8, window.span // 8, window.gap // 8)
+        rest = _words(buffer.fill is not None, buffer.constant, buffer.padding, panels, name == "a")
+        self._run(
+            "fill",
+            window.size // 8,
+            _format(buffer.dtype.number),
+            _values(buffer),
+            _layout(buffer),
+            packed,
+            rest,
+        )
+        return packed
+
+    def _multiply(self, scene: Scene, a: int, b: int) -> int:
+        case = scene.case
+        sums = self._arenas["sums"].hold(case.batch * case.m * case.n * 16)
+        items = case.batch * round_up(case.m, 64) * round_up(case.n, 64) // 16
+        self._run("product", items, _words(case.batch, case.m, case.n, case.k, a, b, sums))
+        return sums
+
+    def soil(self, workspace: Workspace) -> None:
+        self._run("soil", workspace.window.size // 8, _workspace(workspace))
+
+    def check(self, slot: int, serial: int, repeat: Repeat, workspace: Workspace | None) -> None:
+        head = _LAUNCH.pack(self._slots + slot * _SLOT.size, serial, repeat)
+        parameters = head + (_workspace(workspace) if workspace else _NO_WORKSPACE) + self._check_parameters
+        self._kernels["check"].launch(self._check_launch, parameters, self._stream)
+
+    def collect(self, count: int) -> dict[int, Flags]:
+        clean = bytes(count * _SLOT.size)
+        data = self._context.read(self._slots, len(clean))
+        if data == clean:
+            return {}
+        self._context.write(self._slots, clean)
+        return {index: _flags(*slot[:7]) for index, slot in enumerate(_SLOT.iter_unpack(data)) if any(slot)}
+
+
+def _flags(
+    unjudged: int, count: int, high: int, low: int, unwritten: int, changed: int, differs: int
+) -> Flags:
+    return Flags(
+        judged=not unjudged,
+        count=count,
+        wrong=(high ^ _ONES) >> 32 if count else None,
+        actual=((high ^ _ONES) << 32 | (low ^ _ONES) % 2**32) & _ONES if count else 0,
+        unwritten=unwritten ^ _ONES if unwritten else None,
+        changed=divmod(changed ^ _ONES, 1 << 48) if changed else None,
+        differs=differs ^ _ONES if differs else None,
+    )

@@ -1,0 +1,87 @@
+"""The definition of a right answer: the least and greatest value that each output number may hold."""
+
+import numpy as np
+from msgspec import Struct
+
+from muster import DType
+from muster_sweep.cases.bounds import Bound
+from muster_sweep.checks.balls import Machine, norm
+from muster_sweep.checks.scene import Scene
+from muster_sweep.checks.values import Array, generate, joined
+
+#: Casts of floats beyond this to integers differ between processors.
+_LARGEST_CAST = 2.0**31 - 1
+
+
+class Expectation(Struct, frozen=True):
+    """Arrays with the axes batch, row, column and part. `low` is NaN where any result is allowed."""
+
+    dtype: DType
+    value: Array
+    low: Array
+    high: Array
+
+    def rejects(self, actual: Array) -> Array:
+        number = self.dtype.number
+        with np.errstate(invalid="ignore"):
+            if number.is_integer:
+                accepted = (actual - self.low) % 2.0**number.width <= self.high - self.low
+            else:
+                accepted = (self.low <= actual) & (actual <= self.high)
+                if number.specials != "ieee":  # With no infinity, overflow gives NaN.
+                    accepted |= np.isnan(actual) & (np.isinf(self.low) | np.isinf(self.high))
+        return np.asarray(~accepted & ~np.isnan(self.low))
+
+
+def expect(scene: Scene) -> Expectation:
+    contract, case, bound = scene.contract, scene.case, scene.bound
+    signature = contract.signature
+    operands = {name: joined(generate(b)) for name, b in scene.buffers.items() if b.fill and name != "out"}
+    out = scene.buffers["out"]
+    shape = (out.planes, out.rows, out.columns)
+    factors = [
+        operands[name].reshape(case.batch, *map(case.size, axes))
+        for name, axes in zip("ab", signature.operation.inputs, strict=False)
+    ]
+    formula = ",".join(f"z{axes}" for axes in signature.operation.inputs) + f"->z{signature.operation.output}"
+    with np.errstate(all="ignore"):
+        acc = np.einsum(formula, *factors, optimize=True).reshape(shape)
+        total = np.einsum(formula, *map(norm, factors), optimize=True).reshape(shape)
+        radius = bound.relative * total + bound.floor
+        variables = {name: (d, bound.d_relative * norm(d)) for name, d in operands.items() if name[0] == "d"}
+        variables |= {
+            name: (np.asarray(getattr(case, name) * 1.0), np.zeros(())) for name in ("alpha", "beta")
+        }
+        machine = Machine(bound, signature.acc.parts == 2, ~(total + radius <= bound.sum_max))
+        ball = machine.run(scene.program, variables | {"acc": (acc, radius)})
+        value = np.broadcast_to(ball.value, shape)
+        value = np.stack([value.real, value.imag][: out.dtype.parts], axis=-1)
+        radius = np.broadcast_to(ball.radius, shape)[..., None]
+        low, high = (
+            _least_stored(value - radius, out.dtype, bound),
+            -_least_stored(-value - radius, out.dtype, bound),
+        )
+        unknown = machine.unknown[..., None] | np.isnan(low) | np.isnan(high)
+        number = out.dtype.number
+        if bound.saturates:
+            low, high = np.clip(low, number.min, number.max), np.clip(high, number.min, number.max)
+        elif number.is_integer:
+            unknown |= (low < -_LARGEST_CAST) | (high > _LARGEST_CAST)
+    return Expectation(out.dtype, value, np.where(unknown, np.nan, low), high)
+
+
+def _least_stored(x: Array, dtype: DType, bound: Bound) -> Array:
+    """The least that the output can hold after a kernel has computed `x` or more. Ties go either way."""
+    number = dtype.number
+    if number.is_integer:
+        return np.where(bound.may_truncate & (x > 0), np.floor(x), np.ceil(x - 0.5))
+    if bound.may_flush:
+        x = np.where((x > 0) & (x < 2.0**number.min_exponent), 0.0, x)
+    if dtype is DType.f64:
+        return x
+    spacing = np.ldexp(1.0, np.maximum(np.frexp(x)[1] - 1, number.min_exponent) - number.precision)
+    # tf32 is stored as f32, so it need not be rounded at all.
+    down = (bound.may_truncate & (x > 0)) | (dtype is DType.tf32)
+    x = np.where(down, np.floor(x / spacing), np.ceil(x / spacing - 0.5)) * spacing
+    above = number.max if bound.may_truncate or dtype is DType.tf32 else np.inf
+    return np.where(x > number.max, above, np.where(x < -number.max, -np.inf, x))

@@ -1,0 +1,112 @@
+"""Operands' values as NumPy arrays, and their bits."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from muster import DType
+from muster_sweep.cases.inputs import BY_ROW
+from muster_sweep.checks.scene import Buffer
+
+Array = NDArray[Any]
+
+_GOLDEN = 0x9E3779B97F4A7C15
+_STORAGE: dict[DType, Any] = {
+    DType.f64: np.float64,
+    DType.f32: np.float32,
+    DType.tf32: np.float32,
+    DType.cf32: np.float32,
+    DType.f16: np.float16,
+    DType.bf16: ml_dtypes.bfloat16,
+    DType.e4m3: ml_dtypes.float8_e4m3fn,
+    DType.e5m2: ml_dtypes.float8_e5m2,
+    DType.e4m3fnuz: ml_dtypes.float8_e4m3fnuz,
+    DType.e5m2fnuz: ml_dtypes.float8_e5m2fnuz,
+    DType.i32: np.int32,
+    DType.i8: np.int8,
+}
+
+
+def _mix(seed: int, index: Array) -> Array:
+    """SplitMix64's output for each index of the stream that `seed` names."""
+    z = (index.astype(np.uint64) + np.uint64(seed * _GOLDEN % 2**64)) * np.uint64(_GOLDEN)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(z ^ (z >> np.uint64(31)))
+
+
+def generate(buffer: Buffer) -> Array:
+    """A filled buffer's values as float64, with the axes plane, row, column and part."""
+    fill, number = buffer.fill, buffer.dtype.number
+    assert fill
+    shape = (buffer.planes, buffer.rows, buffer.columns, buffer.dtype.parts)
+    plane, row, column, _ = np.indices(shape, sparse=True)
+    random = _mix(fill.seed, np.arange(np.prod(shape))).reshape(shape)
+    exponent = fill.exponent + ((random >> np.uint64(56)) & np.uint64(fill.jitter)).astype(np.int64)
+    if fill.spread:  # The first line takes the top of the range, and the second its bottom.
+        line = row if fill.spread_by == BY_ROW else column
+        drawn = ((_mix(fill.seed + 1, line) >> np.uint64(32)) * np.uint64(fill.spread)) >> np.uint64(32)
+        exponent = exponent + np.where(
+            line == 0, fill.spread - 1, np.where(line == 1, 0, drawn.astype(np.int64))
+        )
+    with np.errstate(over="ignore"):
+        values = np.ldexp(
+            (np.uint64(fill.low) + (random & np.uint64(fill.mask))).astype(np.float64), exponent
+        )
+    if fill.signed:
+        values = np.where(random >> np.uint64(63), -values, values)
+    if fill.period > 1:
+        key = fill.weights[0] * plane + fill.weights[1] * row + fill.weights[2] * column + fill.phase
+        values = np.where(key % fill.period == 0, values, 0.0)
+    return np.asarray(np.clip(values, number.min, number.max))
+
+
+def unsigned(dtype: DType) -> Any:
+    """The type that holds one number's bits."""
+    return np.dtype(f"u{max(dtype.number.width // 8, 1)}")
+
+
+def to_bits(dtype: DType, values: Array) -> Array:
+    if dtype is DType.i4:
+        return np.asarray(values.astype(np.int8).view(np.uint8) & 0xF)
+    return np.asarray(values.astype(_STORAGE[dtype]).view(unsigned(dtype)))
+
+
+def from_bits(dtype: DType, bits: Array) -> Array:
+    if dtype is DType.i4:
+        return (bits ^ 8).astype(np.float64) - 8
+    with np.errstate(invalid="ignore"):
+        return np.asarray(bits.view(_STORAGE[dtype]), np.float64)
+
+
+def to_bytes(dtype: DType, bits: Array) -> bytes:
+    return (bits[0::2] | bits[1::2] << 4 if dtype is DType.i4 else bits).tobytes()
+
+
+def from_bytes(dtype: DType, data: bytes) -> Array:
+    bits = np.frombuffer(data, unsigned(dtype))
+    return np.stack([bits & 0xF, bits >> 4], axis=1).ravel() if dtype is DType.i4 else bits
+
+
+def positions(buffer: Buffer) -> Array:
+    """Where in its window each of a buffer's numbers lies, with the axes plane, row, column and part."""
+    parts = buffer.dtype.parts
+    plane, row, column, part = np.indices((buffer.planes, buffer.rows, buffer.columns, parts), sparse=True)
+    line, offset = (row, column) if buffer.row_major else (column, row)
+    return np.asarray(buffer.lead + (plane * buffer.stride + line * buffer.ld + offset) * parts + part)
+
+
+def image(buffer: Buffer) -> Array:
+    """The bits of every number in a buffer's window, before a launch."""
+    bits = np.full(buffer.numbers, buffer.padding, unsigned(buffer.dtype))
+    bits[positions(buffer)] = to_bits(buffer.dtype, generate(buffer)) if buffer.fill else buffer.constant
+    return bits
+
+
+def joined(values: Array) -> Array:
+    """Values with their last axis, of one or two parts, made into real or complex numbers."""
+    return (
+        values[..., 0] if values.shape[-1] == 1 else np.ascontiguousarray(values).view(np.complex128)[..., 0]
+    )

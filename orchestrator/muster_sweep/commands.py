@@ -1,0 +1,80 @@
+"""`muster sweep`, `muster repro` and `muster report`."""
+
+import argparse
+
+from muster import Manifest, MusterError, Unavailable, building
+from muster.cli import options
+from muster.cli.main import EXIT_FAILURE, EXIT_NOTHING_RAN
+from muster.errors import unknown
+from muster.plugins import Plugins
+from muster.suites import find_suite
+from muster.terminal import one_line, printable, warn
+from muster_sweep.cases.case import parse_case
+from muster_sweep.runs import reports
+from muster_sweep.runs.plan import HOST_WORK_LIMIT, Settings, make_site
+from muster_sweep.runs.results import open_run
+from muster_sweep.runs.sweeping import run_sweep
+from muster_sweep.verdicts import Verdict
+
+_FAILURES_SHOWN = 50
+
+
+def sweep(arguments: argparse.Namespace) -> int:
+    problems, query = options.problems_of(arguments), options.query_of(arguments)
+    suites = [find_suite(name, Plugins()) for name in arguments.suite]
+    packs, plugins = arguments.pack, arguments.plugin
+    if not packs and not plugins and all(suite.packs or suite.plugins for suite in suites):
+        packs = [pack for suite in suites for pack in suite.packs]
+        plugins = [plugin for suite in suites for plugin in suite.plugins]
+    elif not packs and not plugins and (packs := [pack for suite in suites for pack in suite.packs]):
+        plugins = [plugin.name for plugin in Plugins().all]
+    manifest = Manifest.load(packs, plugins)
+    settings = Settings(
+        level=arguments.level,
+        seed=arguments.seed,
+        timeout=arguments.timeout,
+        workers=arguments.jobs,
+        checker=arguments.checker,
+        work_limit=arguments.work_limit or HOST_WORK_LIMIT,
+    )
+    selected = options.selected(manifest, query)
+    run = run_sweep(manifest, selected, problems, suites, query.targets(), arguments.run, settings)
+    print(reports.as_text(run, _FAILURES_SHOWN))
+    return run.exit_status
+
+
+def report(arguments: argparse.Namespace) -> int:
+    run = open_run(arguments.run)
+    print(reports.as_json(run) if arguments.format == "json" else reports.as_text(run, with_table=True))
+    return 0
+
+
+def repro(arguments: argparse.Namespace) -> int:
+    from muster_sweep.execution.foreground import run_in_foreground
+
+    case, manifest = parse_case(arguments.case), options.load_manifest(arguments)
+    instance = manifest.get(arguments.instance)
+    try:
+        devices = {str(device): device for device in manifest.devices.running(instance)}
+    except Unavailable as reason:
+        warn(f"{instance.name}: {reason}")
+        return EXIT_NOTHING_RAN
+    if arguments.device not in (None, *devices):
+        raise MusterError(unknown("device for this instance", arguments.device, devices))
+    device = devices[arguments.device or next(iter(devices))]
+    (built,) = building.build_all([instance], manifest.devices)
+    if isinstance(built, MusterError):
+        raise built
+    checker = arguments.checker or ("numpy" if case.repeats == 1 else None)
+    site = make_site(manifest, device, checker, sharing=1, note=warn)
+    print(one_line(f"Running {instance.name} on {device} with {case}"), flush=True)
+    found = run_in_foreground(built, site, case, arguments.save)
+    pattern = found.pattern and f"Pattern: {found.pattern}."
+    print(
+        printable(
+            "\n".join(filter(None, (f"{found.verdict}: {found.fact}".rstrip(": "), pattern, found.cause)))
+        )
+    )
+    return (
+        EXIT_FAILURE if found.verdict.failed else 0 if found.verdict is Verdict.passed else EXIT_NOTHING_RAN
+    )

@@ -1,0 +1,1 @@
+"""Running cases in disposable processes, and finding out what a failure was."""

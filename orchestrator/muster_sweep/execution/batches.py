@@ -1,0 +1,233 @@
+"""Checking a batch: instances that share a data contract, and so each case's buffers and reference."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from muster import Instance, Problem, Unsupported
+from muster.binding import tellable
+from muster.instance import COUNTS
+from muster_sweep.cases.case import Case
+from muster_sweep.cases.contract import data_contract
+from muster_sweep.cases.derive import Deriver, cases_for_problem
+from muster_sweep.cases.inputs import shape_of_inputs
+from muster_sweep.checks.checker import SLOTS
+from muster_sweep.execution.investigate import Investigation
+from muster_sweep.execution.learning import learn_requirements
+from muster_sweep.execution.outcomes import Outcome
+from muster_sweep.execution.reproduce import repro_command
+from muster_sweep.execution.supervisor import Supervisor
+from muster_sweep.execution.trials import Task, Trials
+from muster_sweep.verdicts import Finding, Verdict, gravest
+
+#: Multiply-adds sent to an executor at once. They are run again if one of their tasks kills it.
+_CHUNK_WORK = {"host": 100_000_000, "device": 2_000_000_000_000}
+#: An instance stops after it has cost this many executors. A GPU's takes far longer to replace.
+CRASH_LIMIT = {"host": 16, "device": 3}
+
+
+class Batch(Struct, frozen=True):
+    #: Each instance's job in the run.
+    jobs: tuple[int, ...]
+    instances: tuple[Instance, ...]
+    #: With sizes left out of a problem, cases are derived around those that it gives.
+    problems: tuple[Problem, ...]
+    level: str
+    seed: int
+    timeout: float | None
+    #: Multiply-adds above which a problem is not run.
+    work_limit: int | None = None
+
+
+class Update(Struct, array_like=True):
+    """Results since the last update."""
+
+    #: For each case, its text, its launches, and the jobs that passed it.
+    passed: list[tuple[str, int, list[int]]] = field(default_factory=list)
+    #: Every other result: job, case, launches, verdict and detail.
+    others: list[tuple[int, str, int, Verdict, str]] = field(default_factory=list)
+    findings: list[tuple[int, Finding]] = field(default_factory=list)
+    #: Each finished job, its verdict and the reason, if that needs one.
+    finished: list[tuple[int, Verdict, str]] = field(default_factory=list)
+
+    @property
+    def cases(self) -> int:
+        """How many cases ran."""
+        return sum(len(jobs) for _, _, jobs in self.passed) + sum(other[2] > 0 for other in self.others)
+
+
+class _Member(Struct):
+    verdicts: set[Verdict] = field(default_factory=set)
+    #: The verdict that an investigation gave each first sign, so that it is made only once.
+    known: dict[tuple[Verdict, bool], Verdict] = field(default_factory=dict)
+    reported: set[Verdict] = field(default_factory=set)
+    deaths: int = 0
+    is_stopped: bool = False
+    reason: str = ""
+
+
+class BatchCheck:
+    def __init__(self, batch: Batch, supervisor: Supervisor) -> None:
+        self._batch, self._device = batch, supervisor.site.device
+        self._contract = data_contract(batch.instances[0])
+        self._trials = Trials(supervisor, self._contract.signature, batch.timeout)
+        self._kind = "host" if self._trials.is_host else "device"
+        self._members = [_Member() for _ in batch.instances]
+        self._update = Update()
+        supervisor.load(batch.instances)
+
+    def updates(self) -> Iterator[Update]:
+        for chunk in self._chunks():
+            yield from self._run([task for task in chunk if not self._members[task[1]].is_stopped])
+        self._update.finished = [
+            (job, *self._verdict(m)) for job, m in zip(self._batch.jobs, self._members, strict=True)
+        ]
+        yield self._take_update()
+
+    def _run(self, tasks: list[Task]) -> Iterator[Update]:
+        while tasks:
+            outcomes = self._trials.run(tasks)
+            fatal = next((index for index, outcome in outcomes.items() if outcome.is_fatal), None)
+            if fatal is None:
+                self._record(tasks, outcomes)
+                tasks = []
+            else:
+                yield from self._run(tasks[:fatal])  # Their results were lost with the executor.
+                self._record([tasks[fatal]], {0: outcomes[fatal]})
+                tasks = [task for task in tasks[fatal + 1 :] if not self._members[task[1]].is_stopped]
+            yield self._take_update()
+
+    def _take_update(self) -> Update:
+        update, self._update = self._update, Update()
+        return update
+
+    def _verdict(self, member: _Member) -> tuple[Verdict, str]:
+        verdict = gravest([Verdict.unsupported, *member.verdicts])
+        if verdict is Verdict.unsupported and self._batch.problems == (Problem(),):
+            return Verdict.untested, f"no derived case could run: {member.reason}"
+        return verdict, member.reason if member.is_stopped or verdict is Verdict.unsupported else ""
+
+    def _chunks(self) -> Iterator[list[Task]]:
+        chunk: list[Task] = []
+        work = 0
+        for case, members in self._rounds():
+            if chunk and (len(chunk) + len(members) > SLOTS or work > _CHUNK_WORK[self._kind]):
+                yield chunk
+                chunk, work = [], 0
+                if all(member.is_stopped for member in self._members):
+                    return
+            chunk += [(case, member) for member in members]
+            work += case.work(self._contract.signature) * case.repeats * len(members)
+        yield chunk
+
+    def _rounds(self) -> Iterator[tuple[Case, list[int]]]:
+        batch, contract = self._batch, self._contract
+        everyone = list(range(len(batch.instances)))
+        seen: set[tuple[Any, ...]] = set()
+        for problem in batch.problems:
+            try:
+                pinned = tellable(batch.instances[0], contract.told, problem.given())
+                is_whole = all(size in pinned for size in contract.signature.operation.sizes)
+                if (
+                    is_whole
+                    and batch.work_limit
+                    and Case(**pinned).work(contract.signature) > batch.work_limit
+                ):
+                    raise Unsupported(
+                        f"not run: past the host's work limit of {batch.work_limit:,} multiply-adds"
+                    )
+            except Unsupported as reason:
+                self._decline(problem, everyone, str(reason))
+                continue
+            if (key := tuple(pinned.items())) not in seen:
+                seen.add(key)
+                if is_whole:
+                    yield from (
+                        (case, everyone)
+                        for case in cases_for_problem(contract, pinned, batch.level, batch.seed)
+                    )
+                else:
+                    yield from self._derived(problem, pinned).items()
+
+    def _derived(self, problem: Problem, pinned: Mapping[str, Any]) -> dict[Case, list[int]]:
+        rounds: dict[Case, list[int]] = {}
+        for member, instance in enumerate(self._batch.instances):
+            learnt = []
+            if instance.decides_at_run_time:
+                learnt = learn_requirements(
+                    self._contract, pinned, partial(self._trials.supports, member=member)
+                )
+            derived = Deriver(instance, self._contract, self._device, pinned, learnt).derive(
+                self._batch.level, self._batch.seed
+            )
+            if not derived.cases:
+                self._decline(problem, [member], derived.obstacle)
+            for case in derived.cases:
+                rounds.setdefault(case, []).append(member)
+        return rounds
+
+    def _decline(self, problem: Problem, members: list[int], reason: str) -> None:
+        for member in members:
+            self._members[member].reason = self._members[member].reason or reason
+            self._update.others.append(
+                (self._batch.jobs[member], str(problem).replace(" ", ","), 0, Verdict.unsupported, reason)
+            )
+
+    def _record(self, tasks: list[Task], outcomes: dict[int, Outcome]) -> None:
+        jobs, current, text = self._batch.jobs, None, ""
+        passed: list[int] = []
+        for index, (case, member) in enumerate(tasks):
+            if case is not current:
+                current, text, passed = case, str(case), []
+                self._update.passed.append((text, case.repeats, passed))
+            verdict = self._judge(case, member, outcomes[index]) if index in outcomes else Verdict.passed
+            self._members[member].verdicts.add(verdict)
+            if verdict is Verdict.passed:
+                passed.append(jobs[member])
+            else:
+                launches = 0 if verdict in (Verdict.unsupported, Verdict.load_error) else case.repeats
+                self._update.others.append((jobs[member], text, launches, verdict, outcomes[index].detail))
+
+    def _judge(self, case: Case, index: int, outcome: Outcome) -> Verdict:
+        member = self._members[index]
+        if not outcome.verdict.failed:
+            member.reason = member.reason or outcome.detail
+            return outcome.verdict
+        sign = outcome.verdict, outcome.is_fatal
+        if sign not in member.known:
+            instance = self._batch.instances[index]
+            deriver = Deriver(instance, self._contract, self._device, {})
+            conclusion = Investigation(
+                self._trials, self._contract, index, partial(self._fit, deriver)
+            ).conclude(case, outcome)
+            if conclusion is None:
+                return Verdict.passed
+            verdict = conclusion.verdict
+            if verdict not in member.reported:
+                member.reported.add(verdict)
+                repro = repro_command(instance, self._device, conclusion.case)
+                finding = Finding(verdict, conclusion.message, str(conclusion.case), repro)
+                self._update.findings.append((self._batch.jobs[index], finding))
+            if conclusion.is_confirmed:
+                member.known[sign] = verdict
+        else:
+            verdict = member.known[sign]
+        member.deaths += outcome.is_fatal
+        if verdict is Verdict.load_error:
+            member.is_stopped, member.reason = True, ""
+        elif verdict is Verdict.hung and sign in member.known:
+            member.is_stopped, member.reason = True, "stopped at its first confirmed hang"
+        elif member.deaths >= CRASH_LIMIT[self._kind]:
+            member.is_stopped, member.reason = True, f"stopped after {member.deaths} faults"
+        return verdict
+
+    def _fit(self, deriver: Deriver, case: Case) -> Case | None:
+        sizes = deriver.fitter(case.padding).fit({name: getattr(case, name) for name in COUNTS})
+        return (
+            replace(case, **sizes)
+            if sizes and shape_of_inputs(self._contract, replace(case, **sizes))
+            else None
+        )

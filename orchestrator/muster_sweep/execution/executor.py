@@ -1,0 +1,101 @@
+"""The executor: a disposable process in which kernels run.
+
+`python -m` starts a parent that imports what executors need and opens no device. It forks one executor at a
+time, so replacing a dead one costs only the opening of the device.
+"""
+
+import os
+import resource
+import socket
+import sys
+import traceback
+from collections.abc import Sequence
+from multiprocessing.connection import Connection
+from typing import Any
+
+from msgspec.structs import replace
+
+from muster import DeviceFault, Instance, Manifest, MusterError
+from muster.steps import CallStep, InstanceStep, Step
+from muster_sweep.execution.lifetime import die_with_parent
+from muster_sweep.execution.progress import Phase, Progress
+from muster_sweep.execution.runner import Runner
+
+
+def with_functions(instance: Instance, manifests: dict[str, Manifest]) -> Instance:
+    """Functions cannot travel between processes, so fetch them from the plugin that registered them."""
+
+    def restored(index: int, step: Step) -> Step:
+        if isinstance(step, InstanceStep) and step.callee:
+            return replace(step, callee=with_functions(step.callee, manifests))
+        if not isinstance(step, CallStep):
+            return step
+        if instance.plugin not in manifests:
+            manifests[instance.plugin] = Manifest.load(plugins=[instance.plugin])
+        return manifests[instance.plugin].get(f"{instance.pack}/{instance.name}").launch[index]
+
+    return replace(instance, launch=tuple(restored(*pair) for pair in enumerate(instance.launch)))
+
+
+class _Service:
+    """The requests that a supervisor makes."""
+
+    def __init__(self, page: Progress) -> None:
+        self._page = page
+        self._manifests: dict[str, Manifest] = {}
+
+    def open(self, site: Any) -> None:
+        self._runner = Runner(site, self._page)
+        self.run, self.supports = self._runner.run, self._runner.supports
+
+    def load(self, instances: Sequence[Instance]) -> None:
+        self._runner.load([with_functions(instance, self._manifests) for instance in instances])
+
+    def explain(self, *arguments: Any) -> Any:
+        from muster_sweep.execution.explain import explain
+
+        self._page.begin_task(0)
+        return explain(self._runner, *arguments)
+
+
+def _serve(connection: Connection, page: Progress) -> None:
+    service = _Service(page)
+    while True:
+        try:
+            request, arguments = connection.recv()
+        except EOFError:
+            return
+        try:
+            connection.send(("result", getattr(service, request)(*arguments)))
+        except DeviceFault as fault:
+            connection.send(("fault", str(fault)))
+            return
+        except Exception as error:
+            page.enter(Phase.own)
+            connection.send(
+                ("error", str(error) if isinstance(error, MusterError) else traceback.format_exc())
+            )
+            return
+
+
+def main(parent: int, control_descriptor: int, page_descriptor: int) -> None:
+    die_with_parent(parent)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    control = socket.socket(fileno=control_descriptor)
+    own = os.getpid()
+    while descriptors := socket.recv_fds(control, 1, 1)[1]:
+        if not (child := os.fork()):
+            try:
+                die_with_parent(own)
+                control.close()
+                _serve(Connection(descriptors[0]), Progress(page_descriptor))
+            finally:
+                os._exit(0)  # Vendors' exit handlers may hang on a dead device.
+        os.close(descriptors[0])
+        control.send(child.to_bytes(8, signed=True))
+        control.send(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]).to_bytes(8, signed=True))
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

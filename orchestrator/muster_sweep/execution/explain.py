@@ -1,0 +1,222 @@
+"""Rerunning a flagged case on fresh buffers under the NumPy checker, to confirm and describe it."""
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from muster_sweep.cases.bounds import bound_of
+from muster_sweep.cases.case import Case
+from muster_sweep.cases.contract import DataContract
+from muster_sweep.cases.inputs import shape_of_inputs
+from muster_sweep.checks import values
+from muster_sweep.checks.checker import Flags
+from muster_sweep.checks.numpy_checker import NumpyChecker, Observation
+from muster_sweep.checks.reference import Expectation, expect
+from muster_sweep.checks.scene import Scene, Workspace
+from muster_sweep.checks.values import Array
+from muster_sweep.execution.outcomes import Explanation, coordinate, describe_change, outcome_of
+from muster_sweep.execution.patterns import pattern
+from muster_sweep.execution.runner import CASE_ERRORS, Runner, outcome_of_error
+from muster_sweep.execution.weaker import weaker_contracts
+from muster_sweep.verdicts import Verdict, gravest
+
+#: Launches that tell a steady failure from a passing one, for a small problem.
+_RERUNS = (12, 200)
+_RERUN_WORK = 50_000_000
+_ON_OTHER_VALUES = {
+    "heavy": "large whole numbers",
+    "real": "values that use every bit of their dtype",
+    "range": "values near the ends of their dtype's range",
+    "subnormal": "subnormal values; declare `numerics: {flush: true}` if it flushes them",
+}
+
+
+class Rerun(Struct):
+    """A case's launches under the NumPy checker."""
+
+    scene: Scene
+    expectation: Expectation
+    workspace: Workspace | None = None
+    #: The first launch that failed, or else the first.
+    shown: Observation | None = None
+    launches: int = 0
+    failures: int = 0
+    #: Where the launches' outputs were not all the same.
+    varied: Array | None = None
+
+    @property
+    def actual(self) -> Array:
+        assert self.shown
+        return values.from_bits(self.expectation.dtype, self.shown.bits)
+
+
+def rerun(runner: Runner, member: int, case: Case, contract: DataContract | None = None) -> Rerun:
+    bench = runner.bench(use_numpy=True)
+    checker = bench.checker
+    assert isinstance(checker, NumpyChecker)
+    result = Rerun(bench.set(contract or runner.contract, case), checker.expectation)
+
+    def observe() -> None:
+        seen = checker.last
+        failed = bool(seen.changes) or seen.flags.count > 0
+        if result.shown and (differs := seen.bits != result.shown.bits).any():
+            result.varied = differs if result.varied is None else result.varied | differs
+        if result.shown is None or (failed and not result.failures):
+            result.shown = seen
+        result.launches += 1
+        result.failures += failed
+
+    try:
+        result.workspace = runner.launch(bench, result.scene, member, 0, observe)
+    finally:
+        checker.collect(1)
+    runner.settle()
+    return result
+
+
+def explain(runner: Runner, member: int, case: Case, flags: Flags, seek_cause: bool) -> Explanation | None:
+    """None means that the kernel was right, and that its reference had been damaged."""
+    affordable = max(_RERUN_WORK // case.work(runner.contract.signature), 2)
+    repeats = min(max(case.repeats, _RERUNS[0]), _RERUNS[1], affordable)
+    try:
+        run = rerun(runner, member, replace(case, repeats=repeats))
+        return describe(runner, member, run, seek_cause) or _unrepeated(run, flags)
+    except CASE_ERRORS as error:
+        verdict = gravest([outcome_of_error(error).verdict, Verdict.nondeterministic])
+        return Explanation(verdict, f"it failed a check, and then on a rerun: {error}")
+
+
+def describe(runner: Runner, member: int, run: Rerun, seek_cause: bool) -> Explanation | None:
+    """What went wrong in a rerun, if anything did."""
+    seen, scene, instance = run.shown, run.scene, runner.instances[member]
+    assert seen
+    if seen.changes:
+        changes = [describe_change(scene, run.workspace, *change) for change in seen.changes.items()]
+        return Explanation(*max(changes, key=lambda change: change[0].gravity))
+    varies = run.varied is not None and instance.deterministic
+    if not run.failures:
+        if run.varied is None or not varies:
+            return None
+        place = coordinate(scene, "out", *np.argwhere(run.varied)[0][:3])
+        fact = f"{place} differs between launches on the same inputs, though within its bound"
+        advice = "If the order of its sums is meant to vary, declare `deterministic: false`."
+        return Explanation(Verdict.nondeterministic, fact, pattern(run.varied, instance.tile), advice)
+    fact, where = _first_bad(run, seen.rejected), pattern(seen.rejected, instance.tile)
+    if run.failures < run.launches:
+        cause = f"{run.failures} of {run.launches} launches on the same inputs were wrong."
+        return Explanation(Verdict.nondeterministic, fact, where, cause)
+    if varies:
+        return Explanation(
+            Verdict.nondeterministic, fact, where, "The result also differs from launch to launch."
+        )
+    left, cause = _left_unwritten(runner, member, run)
+    if left.any():
+        place = coordinate(scene, "out", *np.argwhere(left)[0][:3])
+        fact = f"{place} was never written; expected {_expected(run, tuple(np.argwhere(left)[0]))}"
+        return Explanation(Verdict.unwritten, fact, pattern(left, instance.tile))
+    return Explanation(
+        Verdict.wrong, fact, where, cause or (_cause(runner, member, run) if seek_cause else "")
+    )
+
+
+def _expected(run: Rerun, index: tuple[int, ...]) -> str:
+    expectation = run.expectation
+    low, high = expectation.low[index], expectation.high[index]
+    digits = 17 if expectation.dtype.number.width == 64 else 10 if expectation.dtype.number.is_integer else 9
+    allowed = (
+        f"exactly {low + 0:.{digits}g}" if low == high else f"{low + 0:.{digits}g} to {high + 0:.{digits}g}"
+    )
+    wraps = expectation.dtype.number.is_integer and abs(low) > expectation.dtype.number.max
+    return f"{expectation.value[index] + 0:.{digits}g} (bound: {allowed}{', wrapped' * bool(wraps)})"
+
+
+def _stated(run: Rerun, index: tuple[int, ...], actual: float) -> str:
+    part = (".real", ".imag")[index[3]] if run.expectation.dtype.parts == 2 else ""
+    shown = repr(actual) if run.expectation.dtype.number.width == 64 else f"{actual:.10g}"
+    return f"{coordinate(run.scene, 'out', *index[:3])}{part} is {shown}; expected {_expected(run, index)}"
+
+
+def _first_bad(run: Rerun, bad: Array) -> str:
+    index = tuple(np.argwhere(bad)[0])
+    return _stated(run, index, float(run.actual[index]))
+
+
+def _unrepeated(run: Rerun, flags: Flags) -> Explanation | None:
+    """A failure that does not recur is still reported, unless the definition accepts what was seen."""
+    out = run.scene.buffers["out"]
+    cause = f"It did not recur in {run.launches} more launches."
+    if flags.wrong is not None and not flags.changed:
+        index = tuple(np.argwhere(values.positions(out) == flags.wrong)[0])
+        actual = values.from_bits(out.dtype, np.array([flags.actual], values.unsigned(out.dtype)))
+        if run.expectation.rejects(actual)[index]:
+            return Explanation(Verdict.nondeterministic, _stated(run, index, float(actual[0])), cause=cause)
+        if flags.differs is None:
+            return None
+    first = outcome_of(run.scene, run.workspace, flags)
+    return Explanation(
+        first.verdict if flags.changed else Verdict.nondeterministic, first.detail, cause=cause
+    )
+
+
+def _left_unwritten(runner: Runner, member: int, run: Rerun) -> tuple[Array, str]:
+    """The elements that keep whatever the output held, or else a cause if that is why they are wrong."""
+    seen, contract, case = run.shown, run.scene.contract, run.scene.case
+    assert seen
+    nothing = np.zeros_like(seen.untouched)
+    if contract.alias:
+        return (seen.untouched if (seen.untouched == seen.rejected).all() else nothing), ""
+    if "out" in contract.zeroed:
+        return nothing, "The bad elements are still zero." if (seen.untouched == seen.rejected).all() else ""
+    # NaN or a huge number swallows what is added to it, so ask again with a small one.
+    other = rerun(runner, member, replace(case, poison="mild" if case.poison != "mild" else "nan", repeats=1))
+    assert other.shown
+    left = seen.untouched & (other.shown.bits == other.scene.buffers["out"].constant)
+    if left.any() and not (seen.untouched & ~left).sum() > left.sum():
+        return left, ""
+    if seen.untouched.any() and (other.shown.bits != seen.bits).any():
+        return (
+            nothing,
+            "The result depends on what `out` held before the launch; if need be, declare `zeroed: [out]`.",
+        )
+    if (other.shown.bits != seen.bits).any() and runner.instances[member].deterministic:
+        memory = (
+            "`out`, in the workspace or outside an input" if run.workspace else "`out` or outside an input"
+        )
+        return nothing, f"The result depends on the poison in {memory}."
+    return nothing, ""
+
+
+def _cause(runner: Runner, member: int, run: Rerun) -> str:
+    scene = run.scene
+    if scene.inputs.fills.get("d0", True) is None and np.isnan(run.actual).any():
+        return "At beta = 0, d0 must have no effect, even if it is NaN."
+    for weaker, meaning in weaker_contracts(scene.contract):
+        bound = bound_of(weaker, scene.case, scene.inputs)
+        expectation = expect(replace(scene, contract=weaker, bound=bound))
+        assert run.shown
+        is_judged = not np.isnan(expectation.low[run.shown.rejected]).all()
+        if (
+            is_judged
+            and not expectation.rejects(run.actual).any()
+            and _is_exact(runner, member, scene.case, weaker)
+        ):
+            return meaning
+    kind = scene.case.probe.partition("_")[0]
+    if kind != "exact" and _is_exact(runner, member, scene.case, scene.contract):
+        return f"The same problem is right on small whole numbers, and wrong on {_ON_OTHER_VALUES[kind]}."
+    return ""
+
+
+def _is_exact(runner: Runner, member: int, case: Case, contract: DataContract) -> bool:
+    """Whether the instance passes the exact probe that a contract would give it for the same problem."""
+    exact = replace(case, probe="exact", part=0, repeats=1)
+    if case.probe != "exact":  # Its scalars may have been chosen to be inexact.
+        exact = replace(exact, alpha=1, beta=1)
+    inputs = shape_of_inputs(contract, exact)
+    assert inputs
+    try:
+        return not any(
+            rerun(runner, member, replace(exact, part=p), contract).failures for p in range(inputs.parts)
+        )
+    except CASE_ERRORS:
+        return False

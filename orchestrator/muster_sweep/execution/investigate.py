@@ -1,0 +1,165 @@
+"""From a first sign of failure to a finding: confirm it, name it, and shrink it."""
+
+import time
+from collections.abc import Callable, Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from muster_sweep.cases.case import Case
+from muster_sweep.cases.contract import DataContract
+from muster_sweep.execution.outcomes import Explanation, Outcome
+from muster_sweep.execution.trials import Trials
+from muster_sweep.verdicts import Verdict
+
+SHRINK_SECONDS = 1.0
+#: The launches that a repro of a passing failure asks for.
+_REPRO_REPEATS = 2000
+#: A case this small is cheap to describe with NumPy.
+_SMALL_WORK = 1 << 28
+_SMALL_OUTPUT = 1 << 21
+
+#: Moves a case to the nearest one that an instance's contract allows, if there is one.
+Fit = Callable[[Case], Case | None]
+
+
+class Conclusion(Struct, frozen=True):
+    verdict: Verdict
+    message: str
+    case: Case
+    is_confirmed: bool = True
+
+
+class Investigation:
+    """One instance's failure on one case."""
+
+    def __init__(self, trials: Trials, contract: DataContract, member: int, fit: Fit) -> None:
+        self._trials, self._contract, self._member, self._fit = trials, contract, member, fit
+
+    def conclude(self, case: Case, outcome: Outcome) -> Conclusion | None:
+        """None means that the instance is cleared."""
+        if outcome.flags:
+            return self._bad_result(case, outcome)
+        if outcome.verdict is Verdict.hung:
+            if self._try(case).verdict is Verdict.hung:
+                return Conclusion(Verdict.hung, f"{outcome.detail}, twice", case)
+            return Conclusion(Verdict.hung, f"{outcome.detail}. A rerun finished.", case, is_confirmed=False)
+        if outcome.verdict is Verdict.crashed and outcome.is_fatal:
+            return self._crash(case, outcome)
+        return Conclusion(outcome.verdict, outcome.detail, case)
+
+    def _try(self, case: Case) -> Outcome:
+        return self._trials.one(case, self._member)
+
+    def _bad_result(self, case: Case, outcome: Outcome) -> Conclusion | None:
+        if case.mode == "streams" and not self._try(replace(case, mode="plain", repeats=2)).verdict.failed:
+            message = (
+                f"{outcome.detail}, but only beside another launch of the same kernel on a second stream."
+            )
+            return Conclusion(Verdict.nondeterministic, f"{message} Launches share some state.", case)
+        small, small_outcome = self._shrink(case, outcome)
+        is_cheap = (
+            case.work(self._contract.signature) <= _SMALL_WORK
+            and case.batch * case.m * case.n <= _SMALL_OUTPUT
+        )
+        first, first_outcome = (case, outcome) if is_cheap else (small, small_outcome)
+        assert first_outcome.flags and small_outcome.flags
+        if not (whole := self._trials.explain(first, self._member, first_outcome.flags, seek_cause=True)):
+            return None
+        if whole.verdict is Verdict.nondeterministic:
+            return Conclusion(
+                whole.verdict,
+                _message(whole, whole),
+                replace(first, repeats=max(first.repeats, _REPRO_REPEATS)),
+            )
+        least = small != first and self._trials.explain(
+            small, self._member, small_outcome.flags, seek_cause=False
+        )
+        if not least or least.verdict is not whole.verdict:
+            return Conclusion(whole.verdict, _message(whole, whole), first)
+        return Conclusion(whole.verdict, _message(least, whole, f" (at {sizes_of(first)})"), small)
+
+    def _crash(self, case: Case, outcome: Outcome) -> Conclusion:
+        """A crash that ends when the buffers get mapped memory around them was a stray access."""
+        roomy = self._try(replace(case, fenced="none"))
+        if roomy.is_fatal:
+            return Conclusion(Verdict.crashed, outcome.detail, self._shrink(case, outcome)[0])
+        for name in (*self._contract.signature.operands, "workspace", "all"):
+            if (fenced := self._try(replace(case, fenced=name))).is_fatal:
+                side = "past the end of" if case.place == "end" else "before the start of"
+                fact = f"reads {side} {'a buffer' if name == 'all' else name}"
+                if roomy.verdict is Verdict.out_of_bounds:
+                    fact = roomy.detail
+                small = self._shrink(replace(case, fenced=name), fenced)[0]
+                if small != replace(case, fenced=name):
+                    fact += f" (at {sizes_of(case)})"
+                return Conclusion(
+                    Verdict.out_of_bounds, f"{fact}, and faults on an unmapped page: {outcome.detail}", small
+                )
+        repeated = replace(case, repeats=max(case.repeats, _REPRO_REPEATS))
+        return Conclusion(
+            Verdict.crashed, f"{outcome.detail}. It did not recur on a rerun.", repeated, is_confirmed=False
+        )
+
+    def _shrink(self, case: Case, outcome: Outcome) -> tuple[Case, Outcome]:
+        """Take simpler cases for as long as they fail in the same way, within a time budget."""
+        deadline = time.monotonic() + SHRINK_SECONDS
+        tried = {case}
+        is_shrinking = True
+        while is_shrinking:
+            is_shrinking = False
+            for candidate in filter(None, map(self._fit, self._simpler(case))):
+                if time.monotonic() > deadline:
+                    return case, outcome
+                if candidate in tried or _bulk(candidate) > _bulk(case):
+                    continue
+                tried.add(candidate)
+                result = self._try(candidate)
+                if result.verdict is Verdict.hung:
+                    return case, outcome
+                if (result.verdict, result.is_fatal, bool(result.flags)) == (
+                    outcome.verdict,
+                    outcome.is_fatal,
+                    bool(outcome.flags),
+                ):
+                    case, outcome, is_shrinking = candidate, result, True
+                    break
+        return case, outcome
+
+    def _simpler(self, case: Case) -> Iterator[Case]:
+        plain = Case()
+        if case.repeats > 1:
+            yield replace(case, repeats=1 + (case.mode == "graph"))
+        yield replace(case, m=1, n=1, k=1, batch=1, split_k=1)
+        for name in ("batch", "split_k", "padding", "alpha", "beta"):
+            yield replace(case, **{name: getattr(plain, name)})
+        for name in (*self._contract.signature.operation.sizes, "split_k", "batch"):
+            size = getattr(case, name)
+            # Dropping a power of two keeps a size's place within any tile.
+            lower = (
+                1,
+                2,
+                size % 256,
+                size - (1 << size.bit_length() >> 1),
+                size // 2,
+                size - 32,
+                size - 8,
+                size - 1,
+            )
+            yield from (replace(case, **{name: value}) for value in sorted(set(lower)) if 0 < value < size)
+
+
+def _bulk(case: Case) -> int:
+    return case.m * case.n * case.k * case.batch * case.split_k
+
+
+def sizes_of(case: Case) -> str:
+    return " ".join(
+        f"{name}={value}" for name, value in case.problem().items() if len(name) == 1 or value != 1
+    )
+
+
+def _message(least: Explanation, whole: Explanation, place: str = "") -> str:
+    return "\n".join(
+        filter(None, (least.fact, whole.pattern and f"Pattern{place}: {whole.pattern}.", whole.cause))
+    )

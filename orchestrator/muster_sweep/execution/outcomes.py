@@ -1,0 +1,81 @@
+"""What one case did, as first seen and before any investigation."""
+
+from msgspec import Struct
+
+from muster_sweep.cases.case import Case
+from muster_sweep.checks.checker import Flags
+from muster_sweep.checks.scene import Scene, Workspace
+from muster_sweep.verdicts import Verdict
+
+#: A case, and the instances to run on it, by their places in a batch.
+Round = tuple[Case, tuple[int, ...]]
+
+
+class Outcome(Struct, frozen=True):
+    verdict: Verdict
+    detail: str = ""
+    #: What the checker saw, if the verdict is the checker's.
+    flags: Flags | None = None
+    #: Whether the case cost an executor.
+    is_fatal: bool = False
+
+
+PASSED = Outcome(Verdict.passed)
+
+
+class Explanation(Struct, frozen=True):
+    """A confirmed failure: the first bad fact, where else it shows, and what seems to lie behind it."""
+
+    verdict: Verdict
+    fact: str
+    pattern: str = ""
+    cause: str = ""
+
+
+def coordinate(scene: Scene, name: str, plane: int, row: int, column: int) -> str:
+    index = (plane, row, column) if scene.buffers[name].planes > 1 else (row, column)
+    return f"{name}[{', '.join(map(str, index))}]"
+
+
+def describe_change(
+    scene: Scene, workspace: Workspace | None, index: int, half_byte: int
+) -> tuple[Verdict, str]:
+    """Name a write to something other than the output's elements."""
+    if index == len(scene.guarded):
+        assert workspace
+        offset = half_byte // 2 - workspace.window.lead
+        return Verdict.out_of_bounds, f"writes byte {offset:,} of a workspace of {workspace.size:,} bytes"
+    name = scene.guarded[index]
+    buffer = scene.buffers[name]
+    position = half_byte * 4 // buffer.dtype.number.width
+    if element := buffer.element_at(position):
+        return Verdict.input_modified, f"modifies its input {coordinate(scene, name, *element)}"
+    offset = (position - buffer.lead) // buffer.dtype.parts
+    last = (buffer.planes - 1) * buffer.stride + (buffer.lines - 1) * buffer.ld + buffer.length - 1
+    if offset < 0:
+        place = f"{-offset} element(s) before the start of {name}"
+    elif offset > last:
+        place = f"{offset - last} element(s) past the end of {name}"
+    elif (line := offset % buffer.stride // buffer.ld) < buffer.lines:
+        place = f"into the padding after {'row' if buffer.row_major else 'column'} {line} of {name}"
+    else:
+        place = f"into the padding after batch {offset // buffer.stride} of {name}"
+    return Verdict.out_of_bounds, f"writes {place}"
+
+
+def outcome_of(scene: Scene, workspace: Workspace | None, flags: Flags) -> Outcome:
+    def at(position: int) -> str:
+        element = scene.buffers["out"].element_at(position)
+        return coordinate(scene, "out", *element) if element else "out"
+
+    if flags.changed:
+        return Outcome(*describe_change(scene, workspace, *flags.changed), flags)
+    if flags.differs is not None:
+        return Outcome(Verdict.nondeterministic, f"{at(flags.differs)} differs between launches", flags)
+    if flags.unwritten is not None and "out" not in scene.contract.zeroed:
+        return Outcome(
+            Verdict.unwritten, f"{at(flags.unwritten)} holds what it held before the launch", flags
+        )
+    if flags.wrong is not None:
+        return Outcome(Verdict.wrong, f"{at(flags.wrong)} is outside its bound", flags)
+    return Outcome(Verdict.unsupported, "every element may overflow or divide by zero, so none can be judged")

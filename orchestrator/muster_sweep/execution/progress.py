@@ -1,0 +1,90 @@
+"""Memory that an executor, its device and its supervisor share, so that a dead executor can be read."""
+
+import bisect
+import ctypes
+import mmap
+import os
+from enum import IntEnum
+
+from muster_sweep.checks.checker import SLOTS
+
+_FINISHED, _STARTED, _TASK, _PHASE, _HEADER = range(5)
+_SCALARS = (_HEADER + SLOTS + 4) * 8 // 16 * 16
+_SCALAR_SIZE = 16
+SIZE = 1 << 20
+
+
+class Phase(IntEnum):
+    """Whose code the executor's own thread is in."""
+
+    own = 0
+    loading = 1
+    #: An instance's first call, in which a vendor's library may take long to start.
+    warming = 2
+    launching = 3
+
+
+def create_file() -> int:
+    descriptor = os.memfd_create("muster-progress")
+    os.ftruncate(descriptor, SIZE)
+    return descriptor
+
+
+class Progress:
+    """Launches are numbered from 1. The device publishes the last that finished; the executor, the rest."""
+
+    def __init__(self, descriptor: int = -1) -> None:
+        self._memory = mmap.mmap(descriptor, SIZE)
+        self._words = memoryview(self._memory).cast("Q")
+        self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+        self._scalars: dict[bytes, int] = {}
+
+    def reset(self) -> None:
+        self._memory[: _HEADER * 8] = bytes(_HEADER * 8)
+
+    def begin_task(self, task: int) -> None:
+        self._words[_HEADER + task] = self._words[_STARTED] + 1
+        self._words[_TASK] = task
+
+    def enter(self, phase: Phase) -> None:
+        self._words[_PHASE] = phase
+
+    def begin_launch(self, phase: Phase) -> int:
+        self._words[_STARTED] = serial = self._words[_STARTED] + 1
+        self._words[_PHASE] = phase
+        return serial
+
+    def publish(self, serial: int) -> None:
+        self._words[_FINISHED] = serial
+
+    def settle(self) -> None:
+        """Note that the device is idle."""
+        self._words[_FINISHED] = self._words[_STARTED]
+        self._scalars.clear()
+
+    def scalar_offset(self, data: bytes) -> int:
+        """Where a copy of a scalar lies, until `settle`. Host code and kernels can both read it there."""
+        if data not in self._scalars:
+            self._scalars[data] = offset = _SCALARS + len(self._scalars) * _SCALAR_SIZE
+            self._memory[offset : offset + len(data)] = data
+        return self._scalars[data]
+
+    @property
+    def phase(self) -> Phase:
+        return Phase(self._words[_PHASE])
+
+    @property
+    def task(self) -> int:
+        """The task that the executor's thread is at."""
+        return self._words[_TASK]
+
+    @property
+    def finished(self) -> int:
+        return self._words[_FINISHED]
+
+    @property
+    def unfinished_task(self) -> int | None:
+        """The task of the first launch that has started but not finished."""
+        if (finished := self.finished) >= self._words[_STARTED]:
+            return None
+        return max(bisect.bisect_right(self._words[_HEADER : _HEADER + self.task + 1], finished + 1) - 1, 0)

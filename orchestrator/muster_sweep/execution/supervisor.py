@@ -1,0 +1,226 @@
+"""Starting executors, watching them, and telling from a dead one which launch was at fault."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+from muster import Instance, MusterError
+from muster_sweep.execution import progress
+from muster_sweep.execution.progress import Phase, Progress
+from muster_sweep.execution.runner import Site
+from muster_sweep.verdicts import Verdict
+
+#: Seconds for loading a module, or for a library's first call on a GPU. Either may compile code.
+START_UP_SECONDS = 120.0
+_TICK = 0.05
+_FROM_OUTSIDE = {-signal.SIGKILL, -signal.SIGTERM, -signal.SIGHUP, -signal.SIGINT}
+_ATTEMPTS = 4
+_OUTPUT_SHOWN = 600
+
+
+class ExecutorError(MusterError):
+    """An executor failed in a way that is no kernel's fault."""
+
+
+class Death(Exception):
+    """An executor ended during a request."""
+
+    def __init__(self, verdict: Verdict, cause: str, suspects: list[int], is_certain: bool = True) -> None:
+        super().__init__(cause)
+        self.verdict = verdict
+        #: The tasks that may have done it, the likeliest first.
+        self.suspects = suspects
+        #: False if it was killed from outside, or died while no kernel was running.
+        self.is_certain = is_certain
+
+
+class Supervisor:
+    """Owns one executor at a time for one device. A new one is given the current batch before any request."""
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self._page_file = progress.create_file()
+        self._page = Progress(self._page_file)
+        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        self._parent: subprocess.Popen[bytes] | None = None
+        self._connection: Connection | None = None
+        self._instances: Sequence[Instance] = ()
+        self._is_loaded = False
+
+    def load(self, instances: Sequence[Instance]) -> None:
+        self._instances, self._is_loaded = instances, False
+
+    def request(self, name: str, *arguments: Any, seconds: Callable[[int], float]) -> Any:
+        """Raises Death. `seconds` gives the time that each launch of a task may take.
+
+        An executor that dies with no kernel to blame is replaced, and asked again.
+        """
+        for attempt in range(1, _ATTEMPTS + 1):
+            try:
+                self._get_ready()
+                return self._exchange(name, arguments, seconds)
+            except Death as death:
+                if death.is_certain or (attempt == _ATTEMPTS and death.suspects):
+                    raise
+                cause = death
+        raise ExecutorError(f"executors on {self.site.device} keep dying while no kernel runs: {cause}")
+
+    def _get_ready(self) -> None:
+        try:
+            if not self._connection:
+                self._start()
+                self._exchange("open", (self.site,), lambda _: START_UP_SECONDS)
+            if not self._is_loaded:
+                self._exchange("load", (self._instances,), lambda _: START_UP_SECONDS)
+                self._is_loaded = True
+        except Death as death:
+            raise Death(death.verdict, str(death), [], is_certain=False) from None
+
+    def _start(self) -> None:
+        if not self._parent:
+            self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            descriptors = (theirs.fileno(), self._page_file)
+            with theirs:
+                self._parent = subprocess.Popen(
+                    [
+                        sys.executable,
+                        "-P",
+                        "-m",
+                        "muster_sweep.execution.executor",
+                        *map(str, (os.getpid(), *descriptors)),
+                    ],
+                    stdin=subprocess.DEVNULL,
+                    stdout=self._output,
+                    stderr=self._output,
+                    pass_fds=descriptors,
+                    start_new_session=True,
+                    env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+                )
+        self._page.reset()
+        self._is_loaded = False
+        ours, theirs = socket.socketpair()
+        self._connection = Connection(ours.detach())
+        with theirs, contextlib.suppress(OSError):
+            socket.send_fds(self._control, [b"!"], [theirs.fileno()])
+        if (child := self._hear()) is None:
+            self._stop()
+            raise Death(
+                Verdict.crashed, f"the executor did not start{self._last_output()}", [], is_certain=False
+            )
+        self._child = child
+
+    def _hear(self) -> int | None:
+        """The next number from the executors' parent, or None if that is gone."""
+        with contextlib.suppress(OSError):
+            if data := self._control.recv(8):
+                return int.from_bytes(data, signed=True)
+        self._stop_parent()
+        return None
+
+    def _exchange(self, name: str, arguments: tuple[Any, ...], seconds: Callable[[int], float]) -> Any:
+        connection = self._connection
+        assert connection
+        self._output.truncate(0)
+        kind, value = "silence", ""
+        with contextlib.suppress(EOFError, OSError):
+            connection.send((name, arguments))
+            if connection in self._watch(connection, seconds):
+                kind, value = connection.recv()
+        if kind == "result":
+            return value
+        if kind == "silence":
+            wait([self._control], 1.0)  # Let it finish dying, so that the cause is its own.
+        status = self._stop()
+        if kind == "error":
+            raise ExecutorError(f"the executor on {self.site.device} failed: {value}")
+        raise self._autopsy(value if kind == "fault" else None, status)
+
+    def _watch(self, connection: Connection, seconds: Callable[[int], float]) -> list[Any]:
+        """Wait for an answer or a death. Time is added up tick by tick, so a suspended sweep sees no hang."""
+        page, waited, state = self._page, 0.0, None
+        while True:
+            before = time.monotonic()
+            if ready := wait([connection, self._control], _TICK):
+                return ready
+            phase, unfinished = page.phase, page.unfinished_task
+            task = page.task if unfinished is None else unfinished
+            if state != (state := (page.finished, task)) or (unfinished is None and phase is Phase.own):
+                waited = 0.0
+                continue
+            waited += min(time.monotonic() - before, 4 * _TICK)
+            limit = seconds(task)
+            is_starting = phase is Phase.loading or (
+                phase is Phase.warming and self.site.device.target != "host"
+            )
+            if task == page.task and is_starting:
+                limit = max(limit, START_UP_SECONDS)
+            if waited > limit:
+                self._stop()
+                verdict = (
+                    Verdict.load_error if phase is Phase.loading and unfinished is None else Verdict.hung
+                )
+                raise Death(verdict, f"it did not finish within {limit:g} s", [task])
+
+    def _autopsy(self, fault: str | None, status: int | None) -> Death:
+        page = self._page
+        in_call = None if page.phase is Phase.own else page.task
+        # A device's fault reaches the host late, as an error or an abort. Other signals come from host code.
+        is_late = fault is not None or status == -signal.SIGABRT
+        order = (page.unfinished_task, in_call) if is_late else (in_call, page.unfinished_task)
+        suspects = list(dict.fromkeys(task for task in order if task is not None))
+        if fault is not None:
+            cause = fault
+        elif status is not None and status >= 0:
+            cause = f"it ended the process with status {status}"
+        else:
+            number = -(status or -signal.SIGKILL)
+            name = next((known.name for known in signal.Signals if known == number), f"signal {number}")
+            cause = f"{name} ({signal.strsignal(number)})"
+        is_loading = page.phase is Phase.loading and suspects[0] == in_call
+        is_certain = bool(suspects) and (
+            fault is not None or (status is not None and status not in _FROM_OUTSIDE)
+        )
+        verdict = Verdict.load_error if is_loading else Verdict.crashed
+        return Death(verdict, cause + self._last_output(), suspects, is_certain)
+
+    def _last_output(self) -> str:
+        size = self._output.seek(0, os.SEEK_END)
+        self._output.seek(max(size - _OUTPUT_SHOWN, 0))
+        text = self._output.read().decode(errors="replace").strip()
+        return f"; its last output was: {text}" if text else ""
+
+    def _stop(self) -> int | None:
+        """End the executor, and return its exit status if that is known."""
+        if not self._connection:
+            return None
+        status = None
+        if self._parent:
+            if not wait([self._control], 0):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(self._child, signal.SIGKILL)
+            status = self._hear()
+        self._connection.close()
+        self._connection = None
+        return status
+
+    def _stop_parent(self) -> None:
+        if self._parent:
+            self._control.close()
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._parent.pid, signal.SIGKILL)  # With whatever a kernel's host code started.
+            self._parent.wait()
+            self._parent = None
+
+    def close(self) -> None:
+        self._stop_parent()
+        self._stop()
+        self._output.close()
+        os.close(self._page_file)
