@@ -1,5 +1,7 @@
 """The HIP backend: code objects and offload bundles on AMD GPUs, through hip-python."""
 
+from importlib.util import find_spec
+
 import muster
 from muster_hip import targets
 
@@ -11,10 +13,19 @@ class HipBackend(muster.Backend):
         return targets.parse(target) is not None
 
     def devices(self) -> list[muster.Device]:
-        raise muster.Unavailable("the HIP backend only compiles")
+        if not find_spec("hip"):
+            raise muster.Unavailable("hip-python is not installed; install Muster's `hip` extra")
+        from muster_hip.runtime import find_devices
+
+        return find_devices(self.name)
+
+    def runs(self, instance: muster.Instance, device: muster.Device) -> bool:
+        return targets.runs(instance.target, device.target)
 
     def open(self, device: muster.Device) -> muster.Context:
-        raise muster.Unavailable("the HIP backend only compiles")
+        from muster_hip.context import HipContext
+
+        return HipContext(device)
 
     def compiler(self, target: str) -> muster.Compiler:
         from muster_hip.compiler import ClangCompiler

@@ -9,8 +9,6 @@ from pathlib import Path
 import muster
 
 _FLAGS = ("-x", "hip", "--cuda-device-only", "-nogpulib", "-nogpuinc", "-std=c++17", "-O3")
-#: Every ROCm from 5.3 loads this version.
-_CODE_OBJECT = "-mcode-object-version=5"
 
 
 class ClangCompiler(muster.Compiler):
@@ -24,11 +22,13 @@ class ClangCompiler(muster.Compiler):
             raise muster.Unavailable("ziglang is not installed; install Muster's `hip` extra")
         self._zig = Path(package.origin).with_name("zig")
         self._target = target
-        self.identity = repr(("ziglang", version("ziglang"), target, _FLAGS, _CODE_OBJECT))
+        # The oldest version that will do, so that older releases of ROCm load it.
+        self._format = f"-mcode-object-version={6 if 'generic' in target else 5}"
+        self.identity = repr(("ziglang", version("ziglang"), target, _FLAGS, self._format))
 
     def compile(self, source: muster.Source, output: Path) -> None:
-        flags = [*_FLAGS, _CODE_OBJECT, *(f"-D{name}={value}" for name, value in source.defines)]
-        machine = ["-target", "amdgcn-amd-amdhsa", f"-mcpu={self._target}", _CODE_OBJECT]
+        flags = [*_FLAGS, self._format, *(f"-D{name}={value}" for name, value in source.defines)]
+        machine = ["-target", "amdgcn-amd-amdhsa", f"-mcpu={self._target}", self._format]
         with tempfile.TemporaryDirectory(prefix="muster-hip-") as folder:
             assembly, code = Path(folder, "kernel.s"), Path(folder, "kernel.o")
             # Three steps, because this Clang cannot start a linker itself.

@@ -18,7 +18,11 @@ _READERS = {"EM_CUDA": cubin.read, "EM_AMDGPU": hsaco.read}
 
 def read_metadata(path: Path) -> Metadata:
     """The target and kernels of a cubin or an hsaco."""
-    data = path.read_bytes()
+    return parse_metadata(path.read_bytes(), str(path))
+
+
+def parse_metadata(data: bytes, path: str) -> Metadata:
+    """The same, from a file's bytes or from a member of its bundle."""
     if not data.startswith(b"\x7fELF"):
         raise MusterError(f"{path} is not a cubin or an hsaco: it is not an ELF file")
     try:

@@ -28,6 +28,9 @@ _MACHINES = {
     0x48: "gfx1200",
     0x4E: "gfx1201",
 }
+#: Where `e_flags` has each feature's two bits, from code object version 4, which is ABI version 2.
+_FEATURE_SHIFTS = {"sramecc": 10, "xnack": 8}
+_FEATURE_SETTINGS = {2: "-", 3: "+"}
 
 
 class _Argument(Struct):
@@ -56,8 +59,7 @@ def read(elf: ELFFile) -> Metadata:
     ]
     if not notes:
         raise ValueError("it has no AMDGPU metadata note")
-    machine = elf["e_flags"] & 0xFF
-    target = notes[0].target.partition("--")[2] or _MACHINES.get(machine, f"gfx-unknown-{machine:#x}")
+    target = notes[0].target.partition("--")[2] or _target_in_header(elf)
     kernels = {
         kernel.symbol.removesuffix(".kd"): tuple(
             Parameter(a.offset, a.size) for a in kernel.arguments if not a.kind.startswith("hidden_")
@@ -66,3 +68,13 @@ def read(elf: ELFFile) -> Metadata:
         for kernel in note.kernels
     }
     return Metadata(target, kernels)
+
+
+def _target_in_header(elf: ELFFile) -> str:
+    flags = elf["e_flags"]
+    target = _MACHINES.get(flags & 0xFF, f"gfx-unknown-{flags & 0xFF:#x}")
+    if elf["e_ident"]["EI_ABIVERSION"] >= 2:
+        for feature, shift in _FEATURE_SHIFTS.items():
+            if setting := _FEATURE_SETTINGS.get(flags >> shift & 3):
+                target += f":{feature}{setting}"
+    return target

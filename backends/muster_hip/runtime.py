@@ -1,0 +1,54 @@
+"""Calling the HIP runtime, and finding its devices."""
+
+import os
+from typing import Any
+
+import muster
+from hip import hip
+
+#: After these errors a device stays dead. Most releases of ROCm abort the process instead of returning one.
+_FATAL = {"hipErrorECCNotCorrectable", "hipErrorIllegalAddress", "hipErrorLaunchTimeOut", "hipErrorAssert"}
+_DRIVER_NODE = "/dev/kfd"
+
+
+def failure(status: Any, otherwise: type[muster.MusterError]) -> muster.MusterError:
+    hip.hipGetLastError()  # Or a library step that asks for the last error would take this one for its own.
+    message = f"{status.name} ({hip.hipGetErrorString(status)[1]})"
+    return muster.DeviceFault(message) if status.name in _FATAL else otherwise(message)
+
+
+def check(result: tuple[Any, ...], otherwise: type[muster.MusterError] = muster.DeviceFault) -> Any:
+    """What a runtime call returns after its status."""
+    if result[0]:
+        raise failure(result[0], otherwise)
+    return result[1] if len(result) == 2 else result[1:]
+
+
+def find_devices(backend: str) -> list[muster.Device]:
+    try:
+        status, count = hip.hipGetDeviceCount()
+    except RuntimeError as error:
+        raise muster.Unavailable(f"ROCm is not installed, or not where ROCM_PATH says: {error}") from None
+    if status:
+        raise muster.Unavailable(f"ROCm is installed, but finds no AMD GPU: {_why_no_gpu(status)}")
+    return [_describe(backend, index) for index in range(count)]
+
+
+def _why_no_gpu(status: Any) -> str:
+    if not os.access(_DRIVER_NODE, os.F_OK):
+        return f"there is no {_DRIVER_NODE}, which the amdgpu driver provides"
+    if not os.access(_DRIVER_NODE, os.R_OK | os.W_OK):
+        return f"this user may not open {_DRIVER_NODE}; join the group that owns it"
+    return str(status.name)
+
+
+def _describe(backend: str, index: int) -> muster.Device:
+    properties = check(hip.hipGetDeviceProperties(index))
+    return muster.Device(
+        backend,
+        index,
+        name=properties.name,
+        target=properties.gcnArchName,
+        sm_count=properties.multiProcessorCount,
+        memory=properties.totalGlobalMem,
+    )

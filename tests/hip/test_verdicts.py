@@ -1,0 +1,75 @@
+"""Whole sweeps of one small GEMM: correct, by other routes, and with mistakes."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import amd_rig
+
+ARGUMENTS = ["ptr a", "ptr b", "ptr out", "i32 m", "i32 n", "i32 k"]
+VERDICTS = {
+    "none": "passed",
+    "lane_layout": "wrong",
+    "write_overrun": "out_of_bounds",
+    "read_overrun": "out_of_bounds",
+    "unwritten_corner": "unwritten",
+    "modified_input": "input_modified",
+}
+
+pytestmark = pytest.mark.parametrize("target", amd_rig.TARGETS)
+
+
+def instance(name, target, step):
+    signature = {"op": "gemm", "a": "f16:row", "b": "f16:col", "out": "f32:row", "acc": "f32"}
+    return {"name": name, "target": target, **signature, "tile": [16, 16, 16], "align": 4, "launch": [step]}
+
+
+def kernel(target, path):
+    geometry = {"grid": "cdiv(n, 16), cdiv(m, 16)", "block": amd_rig.LANES[target]}
+    return {"module": path, "symbol": "gemm", **geometry, "args": ARGUMENTS}
+
+
+def verdicts(reports):
+    return {name: report["verdict"] for name, report in reports.items()}
+
+
+@pytest.mark.parametrize("checker", ["device", "numpy"])
+def test_each_mistake_gets_its_verdict(sweep, compile_for, target, checker):
+    instances = [
+        instance(f, target, kernel(target, compile_for(target, "gemm.hip", FAULT=f))) for f in VERDICTS
+    ]
+    status, reports, _ = sweep(target, "--level", "quick", "--checker", checker, instances=instances)
+    assert verdicts(reports) == VERDICTS
+    assert status == 1
+
+
+def test_code_for_another_architecture_is_a_load_error_unless_the_pack_says_so(sweep, compile_for, target):
+    (other,) = set(amd_rig.TARGETS) - {target}
+    step = kernel(other, compile_for(other, "gemm.hip", FAULT="none"))
+    instances = [instance("mislabelled", target, step), instance("labelled", other, step)]
+    status, reports, _ = sweep(target, "--level", "quick", instances=instances)
+    assert verdicts(reports) == {"mislabelled": "load_error", "labelled": "no_device"}
+    assert f"holds {other} code, does not load on {target}" in str(reports["mislabelled"])
+    assert status == 1
+
+
+def test_a_bundle_and_a_library_pass_every_default_case(
+    sweep, compile_for, make_bundle, rocm, tmp_path, target
+):
+    code = {name: compile_for(name, "gemm.hip", FAULT="none") for name in amd_rig.TARGETS}
+    bundle = make_bundle({name: Path(path).read_bytes() for name, path in code.items()}, version=3)
+    source, library = Path(__file__).with_name("kernels") / "library.cpp", tmp_path / "library.so"
+    linking = [f"-L{rocm}/lib", "-lamdhip64", "-o", library]
+    subprocess.run(
+        ["g++", "-shared", "-fPIC", f'-DCODE_OBJECT="{code[target]}"', source, *linking], check=True
+    )
+    call = {
+        "library": str(library),
+        "symbol": "run",
+        "args": [*ARGUMENTS, f"i32 {amd_rig.LANES[target]}", "ptr stream"],
+    }
+    instances = [instance("bundle", target, kernel(target, str(bundle))), instance("library", target, call)]
+    status, reports, _ = sweep(target, instances=instances)
+    assert verdicts(reports) == {"bundle": "passed", "library": "passed"}
+    assert status == 0
