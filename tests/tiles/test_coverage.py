@@ -68,11 +68,13 @@ def test_every_instance_supports_its_suites_sizes(matches):
 
 
 @pytest.mark.parametrize("target", K_STEPS)
-def test_amd_has_exactly_the_blocks_that_rocwmma_allows(suites, matches, target):
+def test_amd_has_every_block_that_rocwmma_allows_in_one_layout_and_one_in_all(suites, matches, target):
     steps = {dtype: pair for dtypes, pair in K_STEPS[target].items() for dtype in dtypes.split()}
     for test in suites["rocwmma_gemm"]:
         step = dict(zip((16, 32), steps.get(test.signature.a.dtype, (None, None)), strict=True))
         allowed = [(m, n, k) for m, n, k in BLOCKS if step[m] and k % step[m] == 0]
+        if test.types[-4:] != ["row", "col", "row", "row"]:
+            allowed = [block for block in allowed if block == (16, 16, 32)]
         assert sorted(instance.tile for instance in matches[test][target]) == allowed, str(test)
 
 

@@ -38,13 +38,12 @@ instances:
     tiles:
     - {target: host, isa: host, lanes: 1, flush: false,
        tile_m: 8, tile_n: 12, tile_k: 8, waves_m: 1, waves_n: 1}
-    - &large {target: sm_80, isa: mma, lanes: 32, flush: false,
+    - &large {target: sm_90, isa: mma, lanes: 32, flush: false,
               tile_m: 128, tile_n: 128, tile_k: 32, waves_m: 2, waves_n: 4}
     - &medium {<<: *large, tile_m: 64, tile_n: 64, waves_n: 2}
     - &small {<<: *large, tile_m: 32, tile_n: 32, tile_k: 64, waves_n: 2}
-    - {<<: *large, target: sm_90}
-    - {<<: *medium, target: sm_90}
-    - {<<: *small, target: sm_90}
+    - {<<: *medium, target: sm_80}
+    - {<<: *small, target: sm_80}
     - {<<: *medium, target: sm_100}
     - {<<: *medium, target: sm_120}
     - &cdna {<<: *medium, target: gfx942, isa: xdl, lanes: 64}
@@ -261,13 +260,35 @@ instances:
   ds: *d0
   launch: *one_d
 
-- matrix:
+# On AMD a block is one wave's work, so the tile is the block. One block has all eight layouts.
+- &on_amd
+  matrix: &one_block
     <<: *rocwmma
-    # A block is one wave's work, so the tile is the block.
+    tiles: {tile_m: 16, tile_n: 16, tile_k: 32}
+    waves: {waves_m: 1, waves_n: 1}
+    architectures:
+    - {target: gfx90a, lanes: 64, flush: true}
+    - {target: gfx942, lanes: 64, flush: false}
+    - {target: gfx950, lanes: 64, flush: false}
+    - {target: gfx1100, lanes: 32, flush: false}
+    - {target: gfx1201, lanes: 32, flush: false}
+  exclude: &no_instruction
+    lanes == 32 and A in ("f32", "f64")
+    or A in ("tf32", "e4m3fnuz", "e5m2fnuz") and target != "gfx942"
+    or A in ("e4m3", "e5m2") and target not in ("gfx950", "gfx1201")
+  ds: *d0
+  launch: *one_d
+
+# The other eleven have one. Without the three lines of layouts they have all eight, and the pack doubles.
+- <<: *on_amd
+  matrix:
+    <<: *one_block
+    a_layout: row
+    b_layout: col
+    outputs: *by_rows
     tiles:
     - {tile_m: 16, tile_n: 16, tile_k: 4}
     - {tile_m: 16, tile_n: 16, tile_k: 16}
-    - {tile_m: 16, tile_n: 16, tile_k: 32}
     - {tile_m: 16, tile_n: 16, tile_k: 64}
     - {tile_m: 16, tile_n: 16, tile_k: 128}
     - {tile_m: 16, tile_n: 16, tile_k: 256}
@@ -277,26 +298,12 @@ instances:
     - {tile_m: 32, tile_n: 32, tile_k: 32}
     - {tile_m: 32, tile_n: 32, tile_k: 64}
     - {tile_m: 32, tile_n: 32, tile_k: 128}
-    waves: {waves_m: 1, waves_n: 1}
-    a_layout: row
-    outputs: *by_rows
-    architectures:
-    - {target: gfx90a, lanes: 64, flush: true}
-    - {target: gfx942, lanes: 64, flush: false}
-    - {target: gfx950, lanes: 64, flush: false}
-    - {target: gfx1100, lanes: 32, flush: false}
-    - {target: gfx1201, lanes: 32, flush: false}
   exclude:
-  # What an architecture has no instruction for.
-  - lanes == 32 and (tile_m == 32 or A in ("f32", "f64"))
-  - A in ("tf32", "e4m3fnuz", "e5m2fnuz") and target != "gfx942"
-  - A in ("e4m3", "e5m2") and target not in ("gfx950", "gfx1201")
-  - A == "f64" and tile_m == 32
+  - tile_m == 32 and (lanes == 32 or A == "f64")
+  - *no_instruction
   # A block's k is a multiple of a step: these for 16x16, and half of them for 32x32.
   - tile_k * tile_m // 16 % (4 if A in ("f32", "f64") else 8 if A == "tf32" else 16)
   - target in ("gfx942", "gfx950") and A in ("i8", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz")
     and tile_k * tile_m // 16 % 32
   # rocWMMA asks more of gfx950's 32x32 blocks.
   - target == "gfx950" and tile_m == 32 and tile_k % (8 if A == "f32" else 16)
-  ds: *d0
-  launch: *one_d
