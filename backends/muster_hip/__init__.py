@@ -13,7 +13,8 @@ class HipBackend(muster.Backend):
         return targets.parse(target) is not None
 
     def devices(self) -> list[muster.Device]:
-        if not find_spec("hip"):
+        package = find_spec("hip")
+        if not (package and package.origin):  # Any folder called hip has a spec, but no origin.
             raise muster.Unavailable("hip-python is not installed; install Muster's `hip` extra")
         from muster_hip.runtime import find_devices
 

@@ -28,7 +28,8 @@ def find_devices(backend: str) -> list[muster.Device]:
     try:
         status, count = hip.hipGetDeviceCount()
     except RuntimeError as error:
-        raise muster.Unavailable(f"ROCm is not installed, or not where ROCM_PATH says: {error}") from None
+        cause = str(error).rpartition(": b")[2].strip("'\"")  # hip-python quotes the loader's words as bytes.
+        raise muster.Unavailable(f"ROCm is not installed, or ROCM_PATH is wrong ({cause})") from None
     if status:
         raise muster.Unavailable(f"ROCm is installed, but finds no AMD GPU: {_why_no_gpu(status)}")
     return [_describe(backend, index) for index in range(count)]

@@ -57,6 +57,9 @@ def environment(target: str) -> dict[str, str]:
         "ROCM_PATH": str(ROCM),
         # conda-forge's runtime needs its own C++ library, which must get in before NumPy brings the system's.
         "LD_PRELOAD": f"{ROCM}/lib/libstdc++.so.6:{library}",
+        "HIP_VISIBLE_DEVICES": "0",
+        "ROCR_VISIBLE_DEVICES": "0",
+        # The device has no copy engines and no textures.
         "HSA_ENABLE_SDMA": "0",
         "HSA_DISABLE_IMAGE": "1",
     }

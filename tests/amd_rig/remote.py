@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import resource
 import runpy
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -34,6 +35,7 @@ class SimulatedDevice:
 
 @cache
 def _context():
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Some tests end in an abort.
     backend = HipBackend()
     (device,) = backend.devices()
     return backend.open(device)

@@ -52,6 +52,20 @@ def copy(context, data):
     return context.read(fenced(context, data), len(data))
 
 
+def copy_across_commits(context, data):
+    start = context.reserve(3 * context.page_size)
+    for page in (2, 0, 1):
+        context.commit(start + page * context.page_size, context.page_size)
+    context.write(start + 5, data)
+    return context.read(start + 5, len(data))
+
+
+@pytest.mark.parametrize("size", [0, 10_000])
+def test_a_copy_may_be_empty_or_span_several_commits(device, size):
+    data = np.random.default_rng(size).bytes(size)
+    assert device.run(copy_across_commits, data) == data
+
+
 @pytest.mark.parametrize("size", [1, 4099, 300_001])
 def test_what_is_written_is_read_back(device, size):
     data = np.random.default_rng(size).bytes(size)

@@ -57,27 +57,6 @@ template <class T> T bit_field(T value, u32 offset, u32 width) {
   return type_of<T>.is_signed ? sign_extended(value >> offset, width) : value >> offset & low_bits(width);
 }
 
-inline f32 from_bf16(u32 bits) { return from_bits<f32>(bits << 16); }
-
-inline u32 to_bf16(f32 value) {
-  u32 bits = to_bits(value);
-  return value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-}
-
-// An 8-bit float with 3 bits of fraction ("fp8") or 2 ("bf8"). gfx942 has the FNUZ formats, and gfx1201
-// OCP's.
-inline f32 from_float8(u32 bits, int fraction_bits) {
-  int magnitude = bits & 0x7f, exponent = magnitude >> fraction_bits,
-      fraction = bits & low_bits(fraction_bits);
-  f32 sign = bits & 0x80 ? -1 : 1;
-  if (!is_rdna() && (bits & 0xff) == 0x80) return NAN;
-  if (is_rdna() && fraction_bits == 3 && magnitude == 0x7f) return NAN;
-  if (is_rdna() && fraction_bits == 2 && exponent == 31) return fraction ? NAN : sign * INFINITY;
-  int bias = (1 << (6 - fraction_bits)) - is_rdna();
-  return sign *
-         ldexpf(fraction | (exponent > 0) << fraction_bits, std::max(exponent, 1) - bias - fraction_bits);
-}
-
 // Calls `enter(name, comparison)` for each comparison of T, such as "lt".
 template <class T> void for_each_comparison(auto enter) {
   enter("lt", [](T a, T b) { return a < b; });

@@ -144,16 +144,11 @@ int parse_modifier(const string& word, Instruction& i) {
   if (name == "offset") return i.offset = number, Offsets;
   if (name == "offset0") return i.offset0 = number, Offsets;
   if (name == "offset1") return i.offset1 = number, Offsets;
-  if (name == "offen") return i.offen = true, Buffer;
-  if (name == "lds") return i.to_lds = true, Buffer;
   if (name == "op_sel") return i.op_sel = parse_flags(value), OpSel;
   if (name == "op_sel_hi") return i.op_sel_hi = parse_flags(value), Packing;
   if (name == "neg_lo") return i.neg_lo = parse_flags(value), Packing;
   if (name == "neg_hi") return i.neg_hi = parse_flags(value), Packing;
   if (name == "clamp") return Clamp;
-  if (name == "mul") return i.output_scale = number, OutputScale;
-  if (name == "div") return i.output_scale = 1.0 / number, OutputScale;
-  if (name == "byte_sel") return i.source_fields[0] = {8 * int(number), 8}, ByteSel;
   if (name == "src0_sel") return i.source_fields[0] = parse_field(value), Sdwa;
   if (name == "src1_sel") return i.source_fields[1] = parse_field(value), Sdwa;
   if (name == "dst_sel") return i.result_field = parse_field(value), Sdwa;

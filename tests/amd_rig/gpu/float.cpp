@@ -88,11 +88,6 @@ template <class A, class B> void conversions_between() {
   conversion<B, A>();
 }
 
-u32 toward_zero_f16(f32 value) {
-  f16 nearest = value;
-  return to_bits(nearest) - (fabsf(nearest) > fabsf(value));
-}
-
 void conversions() {
   conversions_between<f16, f32>();
   conversions_between<f16, i16>();
@@ -105,14 +100,6 @@ void conversions() {
   for (int byte = 0; byte < 4; byte++)
     op("v_cvt_f32_ubyte" + std::to_string(byte), [=](u32 a) { return f32(a >> 8 * byte & 0xff); });
   op("v_pack_b32_f16", [](f16 a, f16 b) { return u32(to_bits(a) | to_bits(b) << 16); });
-  op("v_cvt_pkrtz_f16_f32 v_cvt_pk_rtz_f16_f32",
-     [](f32 a, f32 b) { return toward_zero_f16(a) | toward_zero_f16(b) << 16; });
-  for (int bits : {2, 3}) {
-    const string format = bits == 3 ? "fp8" : "bf8";
-    op("v_cvt_f32_" + format, [=](u32 a) { return from_float8(a, bits); }, ByteSel);
-    op("v_cvt_pk_f32_" + format,
-       [=](u16 a) { return to_bits(from_float8(a, bits)) | to_bits(from_float8(a >> 8, bits)) << 32; });
-  }
 }
 
 }  // namespace

@@ -35,9 +35,6 @@ enum Modifiers {
   OpSel = 8,
   Packing = 16,
   Clamp = 32,
-  OutputScale = 64,
-  ByteSel = 128,
-  Buffer = 256,
 };
 
 using Meaning = std::function<void(Wave&, const Instruction&)>;
@@ -56,8 +53,7 @@ struct Instruction {
   // Bit i is for source i. Without op_sel_hi, each opcode has its own default.
   int op_sel = 0, op_sel_hi = -1, neg_lo = 0, neg_hi = 0;
   Field source_fields[3], result_field;
-  bool preserve_unused = false, sign_extend_result = false, offen = false, to_lds = false;
-  double output_scale = 1;
+  bool preserve_unused = false, sign_extend_result = false;
 };
 
 // Enters opcodes in the table. `names` are separated by spaces, as gfx942 and gfx1201 often spell one

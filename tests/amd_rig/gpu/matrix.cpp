@@ -5,6 +5,19 @@ using std::string;
 
 namespace {
 
+// An 8-bit float with 3 bits of fraction ("fp8") or 2 ("bf8"). gfx942 has the FNUZ formats, gfx1201 OCP's.
+f64 from_float8(u8 bits, int fraction_bits) {
+  int magnitude = bits & 0x7f, exponent = magnitude >> fraction_bits,
+      fraction = bits & low_bits(fraction_bits);
+  f64 sign = bits & 0x80 ? -1 : 1;
+  if (!is_rdna() && bits == 0x80) return NAN;
+  if (is_rdna() && fraction_bits == 3 && magnitude == 0x7f) return NAN;
+  if (is_rdna() && fraction_bits == 2 && exponent == 31) return fraction ? NAN : sign * INFINITY;
+  int bias = (1 << (6 - fraction_bits)) - is_rdna();
+  return sign *
+         ldexp(fraction | (exponent > 0) << fraction_bits, std::max(exponent, 1) - bias - fraction_bits);
+}
+
 struct Format {
   int bits;
   f64 (*decode)(u64);
@@ -16,7 +29,7 @@ constexpr Format F32 = {32, [](u64 bits) -> f64 { return from_bits<f32>(bits); }
                         [](f64 x) { return to_bits(f32(x)); }};
 constexpr Format XF32 = {32, [](u64 bits) -> f64 { return from_bits<f32>(bits & ~low_bits(13)); }};
 constexpr Format F16 = {16, [](u64 bits) -> f64 { return from_bits<f16>(bits); }};
-constexpr Format BF16 = {16, [](u64 bits) -> f64 { return from_bf16(bits); }};
+constexpr Format BF16 = {16, [](u64 bits) -> f64 { return from_bits<f32>(bits << 16); }};
 constexpr Format FP8 = {8, [](u64 bits) -> f64 { return from_float8(bits, 3); }};
 constexpr Format BF8 = {8, [](u64 bits) -> f64 { return from_float8(bits, 2); }};
 constexpr Format I32 = {32, [](u64 bits) -> f64 { return i32(bits); },

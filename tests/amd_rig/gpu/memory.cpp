@@ -229,10 +229,6 @@ void float_atomics() {
     };
     return sum(0) | sum(16) << 16;
   });
-  atomic<u32>("pk_add_bf16", [](u32 old, const u32* data) {
-    auto sum = [&](int shift) { return to_bf16(from_bf16(old >> shift) + from_bf16(*data >> shift)); };
-    return sum(0) | sum(16) << 16;
-  });
 }
 
 // RESULT, BASE, OFFSET.

@@ -89,8 +89,6 @@ void define_packed_opcodes() {
   packed("v_pk_add_u16 v_pk_add_i16", [](u16 a, u16 b) { return u16(a + b); });
   packed("v_pk_sub_u16 v_pk_sub_i16", [](u16 a, u16 b) { return u16(a - b); });
   packed("v_pk_mul_lo_u16", [](u16 a, u16 b) { return u16(u32(a) * b); });
-  packed("v_pk_min_i16", [](i16 a, i16 b) { return std::min(a, b); });
-  packed("v_pk_max_i16", [](i16 a, i16 b) { return std::max(a, b); });
   packed("v_pk_lshlrev_b16", [](u16 n, u16 a) { return u16(a << (n & 15)); });
   packed("v_pk_lshrrev_b16", [](u16 n, u16 a) { return u16(a >> (n & 15)); });
   packed("v_pk_ashrrev_i16", [](i16 n, i16 a) { return i16(a >> (n & 15)); });

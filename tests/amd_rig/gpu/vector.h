@@ -23,11 +23,11 @@ template <class R, class... A> Meaning meaning_of(auto function, R (*signature)(
 }
 
 template <class R, class... A> constexpr int modifiers_of(R (*)(A...)) {
-  return Sdwa | OpSel | (type_of<R>.is_real ? Clamp | OutputScale : 0);
+  return Sdwa | OpSel | (type_of<R>.is_real ? Clamp : 0);
 }
 
-template <class F> void op(const std::string& names, F function, int more_modifiers = 0) {
-  define(names, modifiers_of(signature_of<F>) | more_modifiers, meaning_of(function, signature_of<F>));
+template <class F> void op(const std::string& names, F function) {
+  define(names, modifiers_of(signature_of<F>), meaning_of(function, signature_of<F>));
 }
 
 // An integer opcode that wraps around, or saturates if it has `clamp`.

@@ -71,18 +71,17 @@ void write_register(Wave& wave, int index, const Register& values) {
     wave.for_active_lanes([&](int lane) { wave.v[index][lane] = values[lane]; });
 }
 
-template <class T> static void scale_and_clamp(const Instruction& instruction, Lanes& result) {
-  for (int lane = 0; lane < MAX_LANES; lane++) {
-    f64 value = from_bits<T>(result.low[lane] | u64(result.high[lane]) << 32) * instruction.output_scale;
-    result.set(lane, T(instruction.modifiers & Clamp ? fmin(fmax(value, 0), 1) : value));
-  }
+template <class T> static void clamp_to_unit(Lanes& result) {
+  for (int lane = 0; lane < MAX_LANES; lane++)
+    result.set(lane, T(fmin(fmax(f64(from_bits<T>(result.low[lane] | u64(result.high[lane]) << 32)), 0), 1)));
 }
 
 void write_result(Wave& wave, const Instruction& instruction, Type type, Lanes& result, int sources) {
-  if (type.is_real && instruction.modifiers & (Clamp | OutputScale))
-    (type.bits == 64   ? scale_and_clamp<f64>
-     : type.bits == 32 ? scale_and_clamp<f32>
-                       : scale_and_clamp<f16>)(instruction, result);
+  if (type.is_real && instruction.modifiers & Clamp) {
+    if (type.bits == 16) clamp_to_unit<f16>(result);
+    if (type.bits == 32) clamp_to_unit<f32>(result);
+    if (type.bits == 64) clamp_to_unit<f64>(result);
+  }
   const Operand& target = instruction.operands[0];
   if (target.kind != Operand::Vector)
     return wave.set_scalar(target, result.low[0], 32);  // RDNA's v_s_ opcodes.
