@@ -1,8 +1,11 @@
 import functools
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 import muster
+
+pytest.register_assert_rewrite("support")
 
 
 @functools.cache
@@ -20,3 +23,9 @@ def pytest_runtest_setup(item):
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail GPU tests that would otherwise skip")
+
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")

@@ -12,7 +12,7 @@ _FATAL = {214, 220, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 721, 999}
 
 def failure(status: Any, otherwise: type[muster.MusterError]) -> muster.MusterError:
     message = f"{status.name} ({(cu.cuGetErrorString(status)[1] or b'').decode()})"
-    return muster.DeviceFault(message) if status in _FATAL else otherwise(message)
+    return muster.DeviceFault(message) if int(status) in _FATAL else otherwise(message)
 
 
 def check(result: tuple[Any, ...], otherwise: type[muster.MusterError] = muster.DeviceFault) -> Any:
@@ -39,7 +39,9 @@ def _describe(backend: str, index: int) -> muster.Device:
 
     def attribute(name: str) -> int:
         return int(
-            check(cu.cuDeviceGetAttribute(cu.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], device))
+            check(
+                cu.cuDeviceGetAttribute(getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device)
+            )
         )
 
     return muster.Device(

@@ -87,7 +87,7 @@ def bound_of(contract: DataContract, case: Case, inputs: Inputs) -> Bound:
     return Bound(
         relative=relative,
         floor=floor,
-        sum_max=probes.sum_max(contract),
+        sum_max=probes.sum_max(contract) / (1 if bits is None else max(abs(case.alpha), 1)),
         value_max=epilogue.max if partial.is_integer else min(epilogue.max, partial.max),
         d_relative=d_relative,
         step=2.0**-epilogue.precision + REFERENCE_STEP,

@@ -25,8 +25,9 @@ _ARRANGEMENTS = (
 )
 #: Never a zero alpha, which would hide the sums. There are five, so as not to fall in step with the above.
 _ROTATION: tuple[Scalars, ...] = ((2, -1), (1, 1), (-1, 2), (1, -2), (-2, 0))
-#: Multiply-adds that one case's repeats may come to, for each multiprocessor and level.
+#: Multiply-adds that one case's repeats may come to, for each multiprocessor.
 _REPEAT_WORK = {"host": 4_000_000, "device": 400_000_000}
+_DEEP_WORK_FACTOR = 20
 _FEWEST_REPEATS = {"quick": 2, "default": 4, "deep": 50}
 _FEWEST_LAUNCHES = 200
 
@@ -132,14 +133,15 @@ class Deriver:
             self._obstacle = f"no size was found that meets `{fitter.obstacle}`"
             return None
         case = replace(case, **sizes, probe=wish.probe)
+        is_host, work = self._device.target == "host", case.work(self._contract.signature)
+        budget = _REPEAT_WORK["host" if is_host else "device"] * self._device.sm_count
+        budget *= _DEEP_WORK_FACTOR if level == "deep" else 1
+        if wish.is_optional and work > budget:
+            return None
         if wish.repeats > 1:
             if not shape_of_inputs(self._contract, case):
                 case = replace(case, probe="exact")
-            budget = (
-                _REPEAT_WORK["host" if self._device.target == "host" else "device"] * self._device.sm_count
-            )
-            affordable = budget * (40 if level == "deep" else 1) // case.work(self._contract.signature)
-            case = replace(case, repeats=min(wish.repeats, max(affordable, _FEWEST_REPEATS[level])))
+            case = replace(case, repeats=min(wish.repeats, max(budget // work, _FEWEST_REPEATS[level])))
         pinned = {name: value for name, value in self._pinned.items() if name in SCALARS}
         for scalars in dict.fromkeys([wish.scalars or rotation, (2, -1), (1, 1), (1, 0), (2, 0)]):
             case = replace(case, **(_held(self._contract, scalars) | pinned))
@@ -170,5 +172,8 @@ def cases_for_problem(
     yield real
     if level == "deep":
         yield from _parts(contract, replace(opposite, place="skew"))
-        for probe in ("heavy", "range_a", "range_b"):
-            yield from _parts(contract, replace(exact, probe=probe))
+        yield from _parts(contract, replace(exact, probe="heavy"))
+        # A larger alpha would overflow in a kernel that applies it to an input.
+        if abs(alpha := pinned.get("alpha", 1)) <= 1:
+            for probe in ("range_a", "range_b"):
+                yield from _parts(contract, replace(exact, probe=probe, alpha=alpha))

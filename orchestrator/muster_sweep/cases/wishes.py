@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from muster import Signature
 
@@ -50,6 +51,8 @@ class Wish(Struct, frozen=True):
     place: str | None = None
     repeats: int = 1
     mode: str = "plain"
+    #: Whether to drop it if `requires` makes it very large.
+    is_optional: bool = False
 
 
 class Wishes:
@@ -84,7 +87,7 @@ class Wishes:
         )
         yield from itertools.chain(self._scalars(), self._precision(), self._races())
         if level == "deep":
-            yield from self._deep()
+            yield from (replace(wish, is_optional=True) for wish in self._deep())
 
     def _quick(self) -> Iterator[Wish]:
         m, n, tk = self._m, self._n, self.tk
@@ -169,7 +172,7 @@ class Wishes:
             yield Wish(m, n, k, probe="real", scalars=(1, 1) if k < 16 else (0.7, -1.3))
         yield Wish(m, n, 2 * tk + 1, split_k=3, probe="real", scalars=(-1.1, 0.3))
         for probe, k in itertools.product(("range_a", "range_b"), (1, 8)):
-            yield Wish(47, 45, k, probe=probe, scalars=(1, 1) if k == 1 else (2, -1))
+            yield Wish(47, 45, k, probe=probe, scalars=(1, 1) if k == 1 else (-1, -1))
         for k, split_k in ((8, 1), (3 * tk, 1), (4 * tk, 2), (512, 1), (_LONG_K + tk, 1)):
             yield Wish(17 if k < _LONG_K else 9, 19, k, split_k=split_k, probe="heavy", scalars=(1, 1))
 

@@ -114,6 +114,8 @@ class DeviceChecker:
         self._judged = self._slots + SLOTS * _SLOT.size
         context.write(self._slots, bytes((SLOTS + 1) * _SLOT.size))
         self._scenes = 0
+        #: The address of the low and high limit of each number in the output's window.
+        self.limits = 0
 
     def _grid(self, items: int) -> tuple[Launch, bytes]:
         """A launch for a loop over items, and the packed number of its threads."""
@@ -133,7 +135,7 @@ class DeviceChecker:
         windows = [self._fill(name, scene.buffers[name], panels.get(name, 0)) for name in scene.guarded]
         sums = self._multiply(scene, panels["a"], panels["b"]) if is_real_gemm else 0
         self._scenes += 1
-        limits = self._arenas["limits"].hold(out.numbers * 16)
+        self.limits = limits = self._arenas["limits"].hold(out.numbers * 16)
         depth = scene.case.size(signature.operation.summed)
         names = ("a", "b", *(f"d{index}" for index in range(_MAX_DS)))
         self._run(

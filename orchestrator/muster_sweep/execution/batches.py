@@ -201,7 +201,7 @@ class BatchCheck:
             instance = self._batch.instances[index]
             deriver = Deriver(instance, self._contract, self._device, {})
             conclusion = Investigation(
-                self._trials, self._contract, index, partial(self._fit, deriver)
+                self._trials, self._contract, index, instance.tile, partial(self._fit, deriver)
             ).conclude(case, outcome)
             if conclusion is None:
                 return Verdict.passed

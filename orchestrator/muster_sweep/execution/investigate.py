@@ -18,6 +18,10 @@ _REPRO_REPEATS = 2000
 #: A case this small is cheap to describe with NumPy.
 _SMALL_WORK = 1 << 28
 _SMALL_OUTPUT = 1 << 21
+_MODES = {
+    "streams": "beside another launch of it on a second stream. Its launches share some state.",
+    "graph": "when it is replayed from a graph. Some of its work is done on the host, or off its stream.",
+}
 
 #: Moves a case to the nearest one that an instance's contract allows, if there is one.
 Fit = Callable[[Case], Case | None]
@@ -33,7 +37,10 @@ class Conclusion(Struct, frozen=True):
 class Investigation:
     """One instance's failure on one case."""
 
-    def __init__(self, trials: Trials, contract: DataContract, member: int, fit: Fit) -> None:
+    def __init__(
+        self, trials: Trials, contract: DataContract, member: int, tile: tuple[int, ...] | None, fit: Fit
+    ) -> None:
+        self._tile = tile
         self._trials, self._contract, self._member, self._fit = trials, contract, member, fit
 
     def conclude(self, case: Case, outcome: Outcome) -> Conclusion | None:
@@ -52,17 +59,12 @@ class Investigation:
         return self._trials.one(case, self._member)
 
     def _bad_result(self, case: Case, outcome: Outcome) -> Conclusion | None:
-        if case.mode == "streams" and not self._try(replace(case, mode="plain", repeats=2)).verdict.failed:
-            message = (
-                f"{outcome.detail}, but only beside another launch of the same kernel on a second stream."
+        if case.mode != "plain" and not self._try(replace(case, mode="plain", repeats=4)).verdict.failed:
+            return Conclusion(
+                Verdict.nondeterministic, f"{outcome.detail}, but only {_MODES[case.mode]}", case
             )
-            return Conclusion(Verdict.nondeterministic, f"{message} Launches share some state.", case)
         small, small_outcome = self._shrink(case, outcome)
-        is_cheap = (
-            case.work(self._contract.signature) <= _SMALL_WORK
-            and case.batch * case.m * case.n <= _SMALL_OUTPUT
-        )
-        first, first_outcome = (case, outcome) if is_cheap else (small, small_outcome)
+        first, first_outcome = self._showcase(case, outcome) or (small, small_outcome)
         assert first_outcome.flags and small_outcome.flags
         if not (whole := self._trials.explain(first, self._member, first_outcome.flags, seek_cause=True)):
             return None
@@ -78,6 +80,18 @@ class Investigation:
         if not least or least.verdict is not whole.verdict:
             return Conclusion(whole.verdict, _message(whole, whole), first)
         return Conclusion(whole.verdict, _message(least, whole, f" (at {sizes_of(first)})"), small)
+
+    def _showcase(self, case: Case, outcome: Outcome) -> tuple[Case, Outcome] | None:
+        """A failing case with enough tiles to show a pattern, and small enough to describe with NumPy."""
+        tile_m, tile_n = (max(size, 8) for size in (self._tile or (16, 16))[:2])
+        m, n = (size + 2 * tile * (size <= 2 * tile) for size, tile in ((case.m, tile_m), (case.n, tile_n)))
+        for candidate in filter(None, (self._fit(replace(case, m=m, n=n)), case)):
+            elements = candidate.batch * candidate.m * candidate.n
+            if candidate.work(self._contract.signature) <= _SMALL_WORK and elements <= _SMALL_OUTPUT:
+                result = outcome if candidate == case else self._try(candidate)
+                if _is_alike(result, outcome):
+                    return candidate, result
+        return None
 
     def _crash(self, case: Case, outcome: Outcome) -> Conclusion:
         """A crash that ends when the buffers get mapped memory around them was a stray access."""
@@ -117,11 +131,7 @@ class Investigation:
                 result = self._try(candidate)
                 if result.verdict is Verdict.hung:
                     return case, outcome
-                if (result.verdict, result.is_fatal, bool(result.flags)) == (
-                    outcome.verdict,
-                    outcome.is_fatal,
-                    bool(outcome.flags),
-                ):
+                if _is_alike(result, outcome):
                     case, outcome, is_shrinking = candidate, result, True
                     break
         return case, outcome
@@ -147,6 +157,14 @@ class Investigation:
                 size - 1,
             )
             yield from (replace(case, **{name: value}) for value in sorted(set(lower)) if 0 < value < size)
+
+
+def _is_alike(one: Outcome, other: Outcome) -> bool:
+    return (
+        one.verdict is other.verdict
+        and one.is_fatal == other.is_fatal
+        and bool(one.flags) == bool(other.flags)
+    )
 
 
 def _bulk(case: Case) -> int:

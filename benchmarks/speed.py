@@ -1,0 +1,69 @@
+"""How fast sweeps are, as whole processes with a warm build cache and every result stored.
+
+python benchmarks/speed.py host|sm_90 [-j N]
+"""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import muster_sweep
+
+NAIVE = ["--pack", str(Path(__file__).with_name("naive") / "pack.yaml")]
+SMALL_CASES = ["--level", "quick", "--m", "8:136:8", "--n", "8:136:8", "--k", "8:264:8"]
+RUNS = 3
+
+SWEEPS = {
+    "host": {
+        f"default level, naive kernel ({name})": [*NAIVE, "--name", name]
+        for name in ("untiled", "tile_32", "tile_128")
+    },
+    "sm_90": {
+        "small cases, 40 naive kernels": [*NAIVE, *SMALL_CASES],
+        "default level, 40 naive kernels": NAIVE,
+        "default level, muster_tiles' f16 GEMMs": ["--plugin", "tiles", "--op", "gemm", "--a", "f16"],
+    },
+}
+
+
+def timed_sweep(arguments: list[str]) -> tuple[float, muster_sweep.Run]:
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        result = subprocess.run(
+            [sys.executable, "-m", "muster", "sweep", "--run", folder, *arguments],
+            capture_output=True,
+            text=True,
+        )
+        seconds = time.perf_counter() - start
+        if result.returncode:
+            sys.exit(result.stdout + result.stderr)
+        return seconds, muster_sweep.open_run(folder)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("target", choices=SWEEPS)
+    parser.add_argument("-j", help="workers")
+    arguments = parser.parse_args()
+    common = ["--target", arguments.target, *(["-j", arguments.j] if arguments.j else [])]
+    print("| Sweep | Instances | Cases | Launches | Seconds (range) | Cases/s | Seconds an instance |")
+    print("|---|---|---|---|---|---|---|")
+    for title, selection in SWEEPS[arguments.target].items():
+        timed_sweep([*selection, *common, "--level", "quick", "--m", "8"])  # Fills the build cache.
+        times, runs = zip(*(timed_sweep([*selection, *common]) for _ in range(RUNS)), strict=True)
+        seconds, run = statistics.median(times), runs[0]
+        count, launches = len(run.instances), sum(result.launches for result in run.instances)
+        print(
+            f"| {title} | {count} | {run.cases:,} | {launches:,} | {seconds:.2f} ({min(times):.2f} to {max(times):.2f}) "
+            f"| {run.cases / seconds:,.0f} | {seconds / count:.3f} |",
+            flush=True,
+        )
+    print(f"\nMedian of {RUNS} runs on {run.devices[0]}.")
+
+
+if __name__ == "__main__":
+    main()

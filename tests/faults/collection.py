@@ -1,0 +1,229 @@
+"""Faulty kernels of every class, beside correct but unusual ones. specimen.cpp holds their code."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+SOURCE = Path(__file__).with_name("specimen.cpp")
+EPILOGUES = {
+    "blas": "linear_combination",
+    **{name: f"{name}(alpha * acc + d0)" for name in ("relu", "silu", "gelu", "gelu_tanh")},
+}
+
+
+@dataclass(frozen=True)
+class Specimen:
+    name: str
+    #: The verdicts that are right for it. A fault with two symptoms may show either first.
+    verdicts: str = "passed"
+    inputs: str = "f32"
+    out: str = "f32"
+    split: str = "none"
+    epilogue: str = "blas"
+    level: str = "default"
+    #: Words that its finding must hold.
+    says: str = ""
+    gpu_only: bool = False
+    keys: dict = field(default_factory=dict)
+
+    def accepts(self, verdict):
+        return verdict in self.verdicts.split()
+
+
+S = Specimen
+WORSE = "precision is worse than it declares"
+
+FAULTY = {
+    "Edge": [
+        S("partial_rows_skipped", "unwritten", says="of each partial tile"),
+        S("last_partial_column_unstored", "unwritten", says="the last column of each partial tile"),
+        S("row_overrun", "out_of_bounds"),
+        S("vector_tail_repeats", "wrong", "f16", "f16"),
+    ],
+    "K loop": [
+        S("k_tail_dropped", "wrong"),
+        S("short_pipeline", "wrong", "f16", "f16"),
+        S("uneven_split_loses_rest", "wrong", split="workspace"),
+        S("empty_slice_repeats", "wrong", split="atomic"),
+        S("k_wraps_at_4096", "wrong"),
+        S("last_product_of_long_k", "wrong", "bf16", "bf16"),
+    ],
+    "Schedule": [
+        S("last_group_missed", "unwritten"),
+        S("last_wave_missed", "unwritten"),
+        S("two_waves_at_most", "unwritten"),
+        S("third_batch_rereads_first", "wrong"),
+    ],
+    "Layout": [
+        S("ld_b_ignored", "wrong"),
+        S("stride_a_ignored", "wrong"),
+        S("ld_d_rounded_up", "wrong out_of_bounds"),
+        S("assumes_32_byte_alignment", "wrong"),
+    ],
+    "Stray access": [
+        S("prefetch_past_a", "out_of_bounds", says="reads past the end of a"),
+        S("read_before_b", "out_of_bounds", says="reads before the start of b"),
+        S("bias_read_past_end", "out_of_bounds", epilogue="relu", says="reads past the end of d0"),
+        S("write_before_out", "out_of_bounds", says="before the start of out"),
+        S("workspace_overrun", "out_of_bounds", split="workspace", says="of a workspace"),
+        S("d_overwritten", "input_modified", says="modifies its input d0"),
+    ],
+    "Epilogue": [
+        S("beta_in_every_slice", "wrong", split="atomic"),
+        S("alpha_only_in_first_tiles", "wrong"),
+        S("alpha_loses_sign", "wrong"),
+        S("zero_alpha_skips_store", "unwritten"),
+        S("reads_d_at_zero_beta", "wrong", says="d0 must have no effect"),
+        S("bias_by_row", "wrong", epilogue="relu"),
+        S("relu_threshold", "wrong", epilogue="relu"),
+        S("tanh_gelu_for_erf", "wrong", "f16", "f16", epilogue="gelu"),
+        S("tanh_overflows", "wrong", epilogue="gelu_tanh"),
+    ],
+    "State": [
+        S("adds_to_output", "wrong", says="depends on what `out` held"),
+        S("atomics_without_zeroed", "wrong", split="atomic", keys={"zeroed": []}, says="zeroed"),
+        S("workspace_assumed_clean", "wrong", split="workspace", says="workspace"),
+        S("counter_left_dirty", "unwritten"),
+        S("scratch_shared_by_streams", "nondeterministic", level="deep", says="second stream"),
+    ],
+    "Precision": [
+        S("f16_accumulator", "wrong", "f16", "f16", says=WORSE),
+        S("f16_between_k_tiles", "wrong", "f16", "f16", says=WORSE),
+        S("tf32_for_f32", "wrong", says="tf32 inputs"),
+        S("output_truncated", "wrong", "bf16", "bf16", says="toward_zero"),
+        S("epilogue_in_f16", "wrong", "f16", "f16", says=WORSE),
+        S("alpha_in_f16", "wrong", says=WORSE),
+        S("bf16_workspace", "wrong", "bf16", split="workspace", says=WORSE),
+        S("coarse_tanh", "wrong", epilogue="gelu_tanh", says="function_error"),
+        S("undeclared_13_bit_sums", "wrong", "e4m3", says=WORSE),
+        S("unsigned_bytes", "wrong", "i8"),
+        S("negated_minimum", "wrong", "i8"),
+        S("i16_accumulator", "wrong", "i8"),
+        S("wraps_for_saturate", "wrong", "i8", "i8", keys={"numerics": {"overflow": "saturate"}}),
+        S("fp8_top_is_infinite", "wrong", "e4m3", says="ends of their dtype's range"),
+        S("bf16_through_f16", "wrong", "bf16"),
+        S("undeclared_flush", "wrong", "f16", level="deep", says="subnormal"),
+    ],
+    "Race": [
+        S("wrong_once_in_50", "nondeterministic"),
+        S("store_lost_once_in_50", "nondeterministic"),
+        S("last_bit_once_in_20", "nondeterministic"),
+        S("wrong_once_in_2000", "nondeterministic", level="deep"),
+        S("lost_update", "nondeterministic wrong", split="atomic", gpu_only=True),
+        S("missing_barrier", "nondeterministic wrong", gpu_only=True),
+    ],
+    "Hang, crash": [
+        S("null_store", "crashed"),
+        S("traps_on_one_row", "crashed"),
+        S("wild_pointer_at_long_k", "crashed"),
+        S("empty_slice_waits", "hung", split="atomic"),
+        S("waits_on_partial_tile", "hung"),
+        S("waits_on_three_batches", "hung"),
+    ],
+    "Index width": [
+        S("row_offset_in_32_bits", "wrong crashed", level="deep"),
+        S("batch_offset_in_32_bits", "wrong crashed", level="deep"),
+        S("carry_lost_at_4_gib", "wrong crashed out_of_bounds", level="deep"),
+        S("split_in_8_bits", "wrong", split="workspace", level="deep"),
+        S("batch_in_16_bits", "unwritten", level="deep"),
+    ],
+    "Never run": [
+        S("impossible_k", "untested", keys={"requires": ["k % 2 == 2"]}),
+        S("contradictory_sizes", "untested", keys={"requires": ["m > n", "n > m"]}),
+        S("impossible_alpha", "untested", keys={"requires": ["alpha != alpha"]}),
+    ],
+}
+
+CORRECT = [
+    S("plain"),
+    S("reverse_order"),
+    S("four_partial_sums", inputs="f16", out="f16"),
+    S("truncating_sums"),
+    S("alpha_on_each_product"),
+    S(
+        "bias_starts_the_sum",
+        epilogue="relu",
+        keys={"epilogue": "relu(acc + d0)", "requires": ["alpha == 1"]},
+    ),
+    S("f32_atomics", split="atomic"),
+    S("f16_atomics", inputs="f16", out="f16", split="atomic", keys={"numerics": {"partial": "f16"}}),
+    S("bf16_atomics", inputs="bf16", out="bf16", split="atomic", keys={"numerics": {"partial": "bf16"}}),
+    S("f32_workspace", inputs="f16", out="f16", split="workspace", epilogue="relu"),
+    S("declared_bf16_workspace", inputs="bf16", split="workspace", keys={"numerics": {"partial": "bf16"}}),
+    S("declared_f16_accumulator", inputs="f16", out="f16", keys={"acc": "f16"}),
+    S("declared_bf16_accumulator", inputs="bf16", out="bf16", keys={"acc": "bf16"}),
+    S("declared_13_bit_sums", inputs="e4m3", keys={"numerics": {"acc_bits": 13}}),
+    S("declared_f16_epilogue", inputs="f16", out="f16", keys={"numerics": {"epilogue_dtype": "f16"}}),
+    S("declared_truncation", inputs="bf16", out="bf16", keys={"numerics": {"rounding": "toward_zero"}}),
+    S("declared_saturation", inputs="i8", out="i8", keys={"numerics": {"overflow": "saturate"}}),
+    S("declared_flush", inputs="f16", keys={"numerics": {"flush": True}}),
+    S("declared_coarse_tanh", epilogue="gelu_tanh", keys={"numerics": {"function_error": 5e-4}}),
+    S("wrapping_bytes", inputs="i8", out="i8"),
+    S("tf32_truncated", keys={"a": "tf32:row", "b": "tf32:col"}),
+    S("tf32_rounded", keys={"a": "tf32:row", "b": "tf32:col"}),
+    S("gelu_by_erf", epilogue="gelu"),
+    S("gelu_by_fast_exp", epilogue="gelu_tanh"),
+    S("silu_by_fast_exp", inputs="bf16", out="bf16", epilogue="silu"),
+    S("in_place", keys={"alias": {"out": "d0"}}),
+    S("narrow_contract", keys={"requires": ["k % 24 == 0", "m >= 40", "n % 8 == 0"]}),
+    S("no_tile", inputs="f16", keys={"tile": None, "stages": None}),
+]
+
+
+def faulty(target):
+    return [s for group in FAULTY.values() for s in group if target != "host" or not s.gpu_only]
+
+
+def entry(specimen, target):
+    s = specimen
+    defines = {"SPECIMEN": s.name, "IN": s.inputs, "OUT": s.out, "SPLIT": s.split, "EPILOGUE": s.epilogue}
+    pointers = ["ptr a", "ptr b", "ptr d0", "ptr out", "ptr workspace"]
+    strides = [f"i64 {kind}_{name}" for kind in ("ld", "stride") for name in ("a", "b", "d0", "out")]
+    sizes = ["i32 m", "i32 n", "i32 k", "i32 batch", "i32 1" if s.split == "none" else "i32 split_k"]
+    step = {
+        "module": {"source": str(SOURCE), "defines": defines | {"ATOMIC": s.split == "atomic"}},
+        "grid": "sm_count",
+        "block": 256,
+        "args": [*pointers, *strides, *sizes, "f32 alpha", "f32 beta" if s.epilogue == "blas" else "f32 1"],
+    }
+    return {
+        "name": s.name,
+        "op": "gemm",
+        "target": target,
+        "a": f"{s.inputs}:row",
+        "b": f"{s.inputs}:col",
+        "ds": [f"{s.out}:{'row' if s.epilogue == 'blas' else 'per_col'}"],
+        "out": f"{s.out}:row",
+        "acc": "f32",
+        "epilogue": EPILOGUES[s.epilogue],
+        "tile": [16, 16, 8],
+        "stages": 3,
+        "split": s.split,
+        "zeroed": ["out"] if s.split == "atomic" else [],
+        "workspace": "4 * batch * split_k * m * n" if s.split == "workspace" else 0,
+        "launch": [step | {"symbol": name} for name in ("gemm", "reduce")[: 1 + (s.split == "workspace")]],
+        **s.keys,
+    }
+
+
+def write_pack(path, specimens, target):
+    path.write_text(
+        json.dumps({"muster": 1, "name": "specimens", "instances": [entry(s, target) for s in specimens]})
+    )
+    return path
+
+
+def misjudged(specimens, run):
+    """A line for each specimen whose verdict, or whose explanation, is not the right one."""
+    results = {result.name: result for result in run.instances}
+    lines = list(run.errors)
+    for specimen in specimens:
+        result = results[specimen.name]
+        text = " | ".join(
+            f"{finding.verdict} at {finding.case}: {finding.message}" for finding in result.findings
+        )
+        if not specimen.accepts(result.verdict) or specimen.says not in text:
+            lines.append(
+                f"{specimen.name} is {result.verdict}, for {specimen.verdicts} {specimen.says!r}: {text}{result.reason}"
+            )
+    return lines

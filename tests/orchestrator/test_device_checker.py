@@ -1,0 +1,41 @@
+import functools
+
+import pytest
+from hypothesis import given, settings
+from msgspec.structs import replace
+
+import muster
+from muster_sweep.cases.case import Case
+from muster_sweep.cases.contract import data_contract
+from support.agreement import Checkers
+from support.commands import gemm, kernel
+from support.strategies import scenarios
+
+checkers = functools.cache(Checkers)
+BACKENDS = ["host", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@settings(max_examples=500)
+@given(scenario=scenarios(largest_k=300))
+def test_it_agrees_with_the_numpy_checker(backend, scenario):
+    checkers(backend).assert_agreement(*scenario)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case(5, 6, 7, padding="huge_ld"),
+        Case(5, 6, 7, batch=4, padding="huge_stride"),
+        Case(33, 17, 9, place="straddle"),
+        Case(3, 4, 5, fenced="none"),
+        Case(130, 67, 4100, batch=2),
+    ],
+    ids=str,
+)
+def test_it_agrees_in_unusual_memory_and_on_many_blocks(backend, case):
+    told = [f"i64 {kind}_{name}" for kind in ("ld", "stride") for name in ("a", "b", "out")]
+    instance = muster.define(**gemm(a="i4:row", out="bf16:col", launch=[kernel(args=[*told, "i32 batch"])]))
+    for seed in range(2):
+        checkers(backend).assert_agreement(data_contract(instance), replace(case, seed=seed))

@@ -1,0 +1,110 @@
+"""Holding the device checker against the NumPy one, on any backend."""
+
+import numpy as np
+from msgspec.structs import replace
+
+import muster
+from muster_sweep.checks import values
+from muster_sweep.checks.checker import Repeat
+from muster_sweep.checks.device_checker import DeviceChecker, build_checker
+from muster_sweep.checks.numpy_checker import NumpyChecker
+from muster_sweep.checks.scene import Stage
+from muster_sweep.execution import progress
+
+
+class Checkers:
+    """Both checkers, on a backend's first device, which this process opens."""
+
+    def __init__(self, backend_name):
+        backend = muster.Manifest().plugins.backends[backend_name]
+        device = backend.devices()[0]
+        self.context = backend.open(device)
+        self.page = progress.Progress()
+        stream, shared = self.context.create_stream(), self.context.share(self.page.address, progress.SIZE)
+        self.stage = Stage(self.context, device, stream, 1 << 32)
+        self.device = DeviceChecker(self.context, device, build_checker(backend, device), stream, shared)
+        self.numpy = NumpyChecker(self.context, self.page.publish)
+
+    def read(self, window):
+        return b"".join(self.context.read(address, window.span) for address, _ in window.segments())
+
+    def write(self, window, data):
+        for address, offset in window.segments():
+            self.context.write(address, bytes(data[offset : offset + window.span]))
+
+    def assert_agreement(self, contract, case):
+        """They fill alike, bound alike, flag the same damage, and both undo it."""
+        scene = self.stage.set(contract, replace(case, repeats=2))
+        windows = [scene.buffers[name].window for name in scene.guarded]
+        self.device.prepare(scene)
+        filled = list(map(self.read, windows))
+        self.numpy.prepare(scene)
+        assert filled == list(map(self.read, windows))
+        agreed = self._assert_same_limits(scene)
+
+        rng = np.random.default_rng(case.seed)
+        workspace = self.stage.workspace(scene, int(rng.integers(1, 40)))
+        launches = [self._damage(scene, filled, rng) for _ in range(2)]
+        stray = rng.integers(workspace.window.size)
+        found = []
+        for checker in (self.device, self.numpy):
+            for serial, (repeat, contents) in enumerate(
+                zip((Repeat.remember, Repeat.compare), launches, strict=True), 1
+            ):
+                checker.soil(workspace)
+                for window, data in zip(windows, contents, strict=True):
+                    self.write(window, data)
+                if case.seed % 3 == 0:
+                    self.context.write(workspace.window.address + int(stray), b"\x11")
+                checker.check(1, serial, repeat, workspace)
+                assert filled == list(map(self.read, windows))
+                assert self.page.finished == serial
+            found.append(checker.collect(2))
+        on_device, by_numpy = found
+        if agreed.all():
+            assert on_device == by_numpy
+        else:  # Float64 sums in another order move a limit by a hair, so only the rest can be compared.
+            for key in ("changed", "differs"):
+                assert getattr(on_device.get(1), key, None) == getattr(by_numpy.get(1), key, None)
+
+    def _assert_same_limits(self, scene):
+        out, expected = scene.buffers["out"], self.numpy.expectation
+        raw = self.context.read(self.device.limits, out.numbers * 16)
+        low, high = np.moveaxis(np.frombuffer(raw).reshape(-1, 2)[values.positions(out)], -1, 0)
+        unknown = np.isnan(expected.low)
+        assert (np.isnan(low) == unknown).all()
+        agreed = unknown | ((low == expected.low) & (high == expected.high))
+        with np.errstate(invalid="ignore", over="ignore"):
+            width = expected.high - expected.low
+            is_close = (abs(low - expected.low) <= width / 2) & (abs(high - expected.high) <= width / 2)
+        assert (agreed | is_close).all()
+        if out.dtype is not muster.DType.f64:
+            assert (~agreed).sum() <= 1 + agreed.size // 100
+        return agreed
+
+    def _damage(self, scene, filled, rng):
+        """What a kernel might leave: a right output with, by chance, wrong, unwritten and stray parts."""
+        out, expected = scene.buffers["out"], self.numpy.expectation
+        at = values.positions(out)
+        bits = values.from_bytes(out.dtype, filled[0]).copy()
+        with np.errstate(all="ignore"):
+            chosen = np.nan_to_num(
+                np.where(rng.random(at.shape) < 0.5, expected.low, expected.high),
+                nan=1,
+                posinf=np.inf,
+                neginf=-np.inf,
+            )
+            right = values.to_bits(
+                out.dtype, chosen.astype(np.int64) if out.dtype.number.is_integer else chosen
+            )
+        noise = rng.integers(0, 2 ** min(out.dtype.number.width, 63), at.shape).astype(bits.dtype)
+        rate = rng.choice([0, 0.02, 0.3])
+        luck = rng.random(at.shape)
+        bits[at] = np.select(
+            [luck < rate / 3, luck < rate * 2 / 3, luck < rate], [noise, right ^ 1, bits[at]], right
+        )
+        contents = [bytearray(values.to_bytes(out.dtype, bits)), *map(bytearray, filled[1:])]
+        if rng.random() < 0.4:
+            victim = contents[rng.integers(len(contents))]
+            victim[rng.integers(len(victim))] ^= 1 << int(rng.integers(8))
+        return contents

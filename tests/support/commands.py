@@ -1,0 +1,72 @@
+"""Running `muster` as a user does, on packs that a test writes."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import yaml
+
+ROOT = Path(__file__).parents[2]
+KERNELS = Path(__file__).with_name("kernels.cpp")
+ACME = ROOT / "examples" / "acme"
+
+
+def muster(*arguments, env=None, cwd=None):
+    command = [sys.executable, "-m", "muster", *map(str, arguments)]
+    result = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | (env or {}), cwd=cwd, timeout=900
+    )
+    assert "Traceback" not in result.stderr, result.stderr
+    return result
+
+
+class Swept:
+    """A sweep's process and its JSON report."""
+
+    def __init__(self, folder, *arguments, env=None):
+        self.folder = folder / f"run-{len(list(folder.glob('run-*')))}"
+        self.process = muster("sweep", "--run", self.folder, *arguments, env=env)
+        self.status, self.text = self.process.returncode, self.process.stdout
+        assert self.status != 2, self.process.stderr
+        self.report = json.loads(muster("report", self.folder, "--format", "json").stdout)
+        self.results = {result["name"]: result for result in self.report["instances"]}
+        self.verdicts = {name: result["verdict"] for name, result in self.results.items()}
+
+
+def kernel(symbol="gemm", **keys):
+    """A step for one of the kernels in kernels.cpp."""
+    args = ["ptr a", "ptr b", "ptr out", "i32 m", "i32 n", "i32 k"]
+    return {"module": {"source": str(KERNELS)}, "symbol": symbol, "args": args, **keys}
+
+
+def gemm(name="gemm", symbol="gemm", **keys):
+    """A pack's entry for an f32 GEMM on the host."""
+    types = {"a": "f32:row", "b": "f32:col", "out": "f32:row", "acc": "f32"}
+    return {"name": name, "op": "gemm", "target": "host", **types, "launch": [kernel(symbol)], **keys}
+
+
+def write_pack(folder, *entries, name="test"):
+    path = folder / f"{name}.yaml"
+    path.write_text(yaml.safe_dump({"muster": 1, "name": name, "instances": list(entries)}, sort_keys=False))
+    return path
+
+
+def write_plugin(folder, source, name="stranger"):
+    """The environment in which a module is a plugin."""
+    (folder / f"{name}.py").write_text(source)
+    path = os.pathsep.join(filter(None, (str(folder), os.environ.get("PYTHONPATH"))))
+    return {"PYTHONPATH": path, "MUSTER_PLUGINS": name}
+
+
+def build_acme(folder, with_cubin):
+    """The example's pack, unchanged, beside binaries that are built as its own comment says."""
+    for name in ("pack.yaml", "acme.c", "acme.cu"):
+        (folder / name).write_bytes((ACME / "acme_kernels" / name).read_bytes())
+    subprocess.run(["cc", "-O2", "-shared", "-fPIC", "acme.c", "-o", "acme.so"], cwd=folder, check=True)
+    if with_cubin:
+        subprocess.run(
+            ["nvcc", "-cubin", "-arch=sm_90", "acme.cu", "-o", "acme.cubin"], cwd=folder, check=True
+        )
+    return folder / "pack.yaml"
