@@ -1,11 +1,16 @@
 """An open HIP device: virtual memory, copies, streams, events and graphs."""
 
 from collections.abc import Callable
+from time import sleep
 
 import muster
 from hip import hip
 from muster_hip.kernel import HipModule
 from muster_hip.runtime import check
+
+#: On gfx1201, kernels are reported to read zeros from a new mapping, and to lose their stores, for up to 2 ms
+#: after HIP returns. Only waiting helps: github.com/ROCm/rocm-systems/issues/11693.
+_SECONDS_TO_MAP = 0.005
 
 
 class HipContext(muster.Context):
@@ -29,7 +34,12 @@ class HipContext(muster.Context):
         self._start, self._stop = (check(hip.hipEventCreate()) for _ in range(2))
 
     def reserve(self, size: int) -> int:
-        address = int(check(hip.hipMemAddressReserve(size, 0, None, 0), muster.OutOfMemory))
+        try:
+            address = int(check(hip.hipMemAddressReserve(size, 0, None, 0), muster.OutOfMemory))
+        except muster.OutOfMemory as error:
+            raise muster.OutOfMemory(
+                f"ROCm cannot reserve {size / 2**30:.0f} GiB of addresses: {error}"
+            ) from None
         self._reserved[address] = size
         return address
 
@@ -41,6 +51,7 @@ class HipContext(muster.Context):
             hip.hipMemRelease(handle)  # The mapping keeps the memory alive.
         self._committed[address] = size
         check(hip.hipMemSetAccess(address, size, self._access, 1), muster.OutOfMemory)
+        sleep(_SECONDS_TO_MAP)
 
     def release(self, address: int) -> None:
         self.synchronize()

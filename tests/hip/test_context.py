@@ -167,6 +167,8 @@ def commit(context, gibibytes):
 def test_memory_runs_out_and_comes_back_when_it_is_released(device):
     with pytest.raises(muster.OutOfMemory):
         device.run(commit, 9)
+    with pytest.raises(muster.OutOfMemory, match="cannot reserve 1000000 GiB"):
+        device.run(commit, 1_000_000)
     for _ in range(2):
         device.run(commit, 5)
 
