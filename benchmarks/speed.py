@@ -57,8 +57,9 @@ def main() -> None:
         times, runs = zip(*(timed_sweep([*selection, *common]) for _ in range(RUNS)), strict=True)
         seconds, run = statistics.median(times), runs[0]
         count, launches = len(run.instances), sum(result.launches for result in run.instances)
+        spread = f"({min(times):.2f} to {max(times):.2f})"
         print(
-            f"| {title} | {count} | {run.cases:,} | {launches:,} | {seconds:.2f} ({min(times):.2f} to {max(times):.2f}) "
+            f"| {title} | {count} | {run.cases:,} | {launches:,} | {seconds:.2f} {spread} "
             f"| {run.cases / seconds:,.0f} | {seconds / count:.3f} |",
             flush=True,
         )

@@ -1,5 +1,6 @@
 """Argument types, and packing arguments into a kernel's parameter block."""
 
+import itertools
 import math
 import struct
 from collections.abc import Sequence
@@ -90,6 +91,9 @@ def _offsets_in(parameters: Sequence[Parameter], arguments: Sequence[Argument]) 
     """Give each parameter one argument, or several if it is a struct."""
     offsets: list[int] = []
     end = 0
+    remaining = list(itertools.accumulate(int(argument.type != "pad") for argument in reversed(arguments)))[
+        ::-1
+    ]
 
     def mismatch(problem: str) -> MusterError:
         sizes = ", ".join(str(parameter.size) for parameter in parameters)
@@ -106,9 +110,9 @@ def _offsets_in(parameters: Sequence[Parameter], arguments: Sequence[Argument]) 
         members: list[Argument] = []
         for argument in arguments[len(offsets) :]:
             offset = parameter.offset + _aligned(end - parameter.offset, argument)
-            if offset + size_of(argument) > limit or (
-                members and _is_scalar(parameter, parameters, arguments)
-            ):
+            # Every later parameter needs an argument, so this one cannot take them for its tail padding.
+            spare = remaining[len(offsets)] > len(parameters) - number
+            if offset + size_of(argument) > limit or (members and argument.type != "pad" and not spare):
                 break
             members.append(argument)
             offsets.append(offset)
@@ -125,11 +129,6 @@ def _offsets_in(parameters: Sequence[Parameter], arguments: Sequence[Argument]) 
     if extra := [argument for argument in arguments[len(offsets) :] if argument.type != "pad"]:
         raise mismatch(f"no parameter is left for the argument `{extra[0]}`")
     return offsets + [end] * (len(arguments) - len(offsets))
-
-
-def _is_scalar(parameter: Parameter, parameters: Sequence[Parameter], arguments: Sequence[Argument]) -> bool:
-    """With as many arguments as parameters, two narrow ones never add up to a wide one."""
-    return parameter.size <= 8 and len(arguments) <= len(parameters)
 
 
 def members_of(argument_type: str, value: Any) -> tuple[Any, ...]:

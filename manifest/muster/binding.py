@@ -11,7 +11,7 @@ from muster.backend import Launch, LoadError
 from muster.dtypes import DType
 from muster.errors import Unsupported
 from muster.expressions import EVALUATION_ERRORS, Evaluator, Scope, Values, scope_of
-from muster.instance import COUNTS, SCALARS, Instance
+from muster.instance import SCALARS, Instance
 from muster.problems import NOMINAL_POINTER, Problem, nominal_values, packed_strides
 from muster.steps import Argument, CallStep, InstanceStep, KernelStep, LibraryStep, Step
 from muster.told import passed_on, told
@@ -207,21 +207,23 @@ def tellable(instance: Instance, variables: frozenset[str], given: Mapping[str, 
     return result
 
 
-def why_unsupported(instance: Instance, problem: Problem, *, sm_count: int = 1) -> str | None:
+def why_unsupported(instance: Instance, problem: Problem, *, sm_count: int | None = None) -> str | None:
     """Why an instance cannot run a problem with packed operands, or None. No code of the instance runs.
 
-    Requirements on sizes that the problem leaves out are passed over.
+    Requirements on what is left out, a size or `sm_count`, are passed over.
     """
     try:
         given = tellable(instance, told(instance), problem.given())
-        values = nominal_values(instance.signature, given, sm_count)
+        values = nominal_values(instance.signature, given, sm_count or 1)
         missing = set(instance.signature.operation.sizes).difference(given)
+        if sm_count is None:
+            missing |= instance.scope.mentions(*instance.requires) & {"sm_count"}
         if not missing:
             Binder(instance).bind(values)
             return None
         strides = scope_of(tuple(packed_strides(instance.signature).items()))
         for text in instance.requires:
-            if not strides.mentions(*instance.scope.mentions(text)) & missing.union(COUNTS).difference(given):
+            if not strides.mentions(*instance.scope.mentions(text)) & missing:
                 try:
                     if not instance.scope.compile(text)(values)[0]:
                         return f"requires {text}"

@@ -86,6 +86,16 @@ def _scalar(text: str) -> Any:
     return float(text) if _FLOAT.fullmatch(text) else text
 
 
+def _advice(line: str, text: str) -> str:
+    if "\t" in line:
+        return "; indent with spaces, not tabs"
+    if "\xa0" in text:
+        return "; the file has no-break spaces, which YAML does not take for spaces"
+    if re.search(r"{\w+}", line):
+        return "; a value that starts with {name} needs quotes"
+    return f", in {line.strip()[:80]!r}" if line.strip() else ""
+
+
 class _YamlReader:
     """Builds data from PyYAML's events, to refuse repeated keys and to bound nesting and aliases."""
 
@@ -106,14 +116,9 @@ class _YamlReader:
             starts = (event for event in self._events if isinstance(event, yaml.DocumentStartEvent))
             documents = [(start, self._node(next(self._events), 0)) for start in starts]
         except yaml.MarkedYAMLError as error:
-            mark = error.problem_mark
-            line = text.split("\n")[mark.line :][:1] if mark else []
-            advice = (
-                "; a value that starts with {name} needs quotes" if re.search(r"{\w+}", "".join(line)) else ""
-            )
-            advice = "; indent with spaces, not tabs" if "\t" in "".join(line) else advice
-            where = f"{self._path}:{mark.line + 1}" if mark else self._path
-            raise MusterError(f"{where}: not valid YAML: {error.problem}{advice}") from None
+            number = error.problem_mark.line if error.problem_mark else 0
+            advice = _advice("".join(text.split("\n")[number:][:1]), text)
+            raise MusterError(f"{self._path}:{number + 1}: not valid YAML: {error.problem}{advice}") from None
         except yaml.YAMLError as error:
             raise MusterError(f"{self._path}: not valid YAML: {str(error).splitlines()[0]}") from None
         documents = [(start, data) for start, data in documents if data is not None]

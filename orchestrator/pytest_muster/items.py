@@ -18,6 +18,10 @@ _CREW = pytest.StashKey[Crew]()
 
 
 class _Item(pytest.Item):
+    def __init__(self, *, name: str, parent: pytest.Collector, **keywords: Any) -> None:
+        # pytest 9.2 splits the brackets off an id that it reads from --lf's cache, but not off a name.
+        super().__init__(name=name, parent=parent, nodeid=f"{parent.nodeid}::{name}", **keywords)
+
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name
 

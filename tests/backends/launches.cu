@@ -22,13 +22,13 @@ GEMM(large_shared) {
   multiply(a, b, out, s, shared[25000]);
 }
 
-#if __CUDA_ARCH__ >= 900
 GEMM(in_pairs) {
-  unsigned blocks;
+  unsigned blocks = 1;
+#if __CUDA_ARCH__ >= 900
   asm("mov.u32 %0, %%cluster_nctarank;" : "=r"(blocks));
+#endif
   multiply(a, b, out, s, blocks / 2);
 }
-#endif
 
 #include <cooperative_groups.h>
 GEMM(cooperating) {

@@ -223,7 +223,6 @@ def misjudged(specimens, run):
             f"{finding.verdict} at {finding.case}: {finding.message}" for finding in result.findings
         )
         if not specimen.accepts(result.verdict) or specimen.says not in text:
-            lines.append(
-                f"{specimen.name} is {result.verdict}, for {specimen.verdicts} {specimen.says!r}: {text}{result.reason}"
-            )
+            wanted = f"{specimen.verdicts} {specimen.says!r}"
+            lines.append(f"{specimen.name} is {result.verdict}, for {wanted}: {text} {result.reason}")
     return lines

@@ -227,8 +227,8 @@ DEVICE void gemm_thread(const Params &p, u32 block, u32 blocks, u32 thread) {
     __shared__ volatile float relay;
     if (thread == 0) relay = 1;
     __syncthreads();
-    if (thread == 255) relay = slice_sum(p, 0, 0, 0, 0, 0) * 0;
-    if (thread == 0 && block == 0) *p.out = OUT::of(p.out->get() + slice_sum(p, 0, 0, 0, 0, 0) * 0 + relay);
+    if (thread == 255) relay = slice_sum(p, 0, 0, 0, 0, slice_sum(p, 0, p.m - 1, 0, 0, 0)) * 0;
+    if (thread == 0 && block == 0) *p.out = OUT::of(p.out->get() + relay);
   }
 #endif
 }

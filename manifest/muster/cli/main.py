@@ -1,6 +1,7 @@
 """The `muster` command. Every subcommand comes from a plugin."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -18,6 +19,8 @@ EXIT_BROKEN_PIPE = 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     plugins = Plugins()
     parser = argparse.ArgumentParser(
         prog="muster", description="Check precompiled GPU kernels against their own contracts."

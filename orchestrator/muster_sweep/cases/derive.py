@@ -170,9 +170,9 @@ def cases_for_problem(
     if not shape_of_inputs(contract, real):
         real = replace(real, probe="exact")
     yield real
+    yield from _parts(contract, replace(exact, probe="heavy", place="skew"))
     if level == "deep":
         yield from _parts(contract, replace(opposite, place="skew"))
-        yield from _parts(contract, replace(exact, probe="heavy"))
         # A larger alpha would overflow in a kernel that applies it to an input.
         if abs(alpha := pinned.get("alpha", 1)) <= 1:
             for probe in ("range_a", "range_b"):

@@ -124,6 +124,9 @@ class Wishes:
             yield Wish(self._m, self._n, count * tk, twice=count == 1)
             yield Wish(self._m, self._n, count * tk + (1, tk - 1, tk // 2)[count % 3], twice=count <= 3)
         longer = (48, 96, 160, 192, 320, 384, 513, 1025)
+        # If `requires` takes k in steps larger than a tile, only longer ones reach a full pipeline.
+        for count in (2, 3, 5):
+            yield Wish(9, 10, count * (self._stages + 1) * tk + count)
         for k in _AROUND_POWERS[:6] if self._knows_k_tile else (*_AROUND_POWERS, *longer):
             yield Wish(9, 10, k)
         yield Wish(9, 10, _LONG_K + tk + 1)

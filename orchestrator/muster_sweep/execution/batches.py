@@ -25,8 +25,8 @@ from muster_sweep.verdicts import Finding, Verdict, gravest
 
 #: Multiply-adds sent to an executor at once. They are run again if one of their tasks kills it.
 _CHUNK_WORK = {"host": 100_000_000, "device": 2_000_000_000_000}
-#: An instance stops after it has cost this many executors. A GPU's takes far longer to replace.
-CRASH_LIMIT = {"host": 16, "device": 3}
+#: An instance stops after it has cost this many executors.
+CRASH_LIMIT = 16
 
 
 class Batch(Struct, frozen=True):
@@ -76,6 +76,7 @@ class BatchCheck:
         self._trials = Trials(supervisor, self._contract.signature, batch.timeout)
         self._kind = "host" if self._trials.is_host else "device"
         self._members = [_Member() for _ in batch.instances]
+        self._is_derived = batch.problems == (Problem(),)
         self._update = Update()
         supervisor.load(batch.instances)
 
@@ -106,7 +107,7 @@ class BatchCheck:
 
     def _verdict(self, member: _Member) -> tuple[Verdict, str]:
         verdict = gravest([Verdict.unsupported, *member.verdicts])
-        if verdict is Verdict.unsupported and self._batch.problems == (Problem(),):
+        if verdict is Verdict.unsupported and self._is_derived:
             return Verdict.untested, f"no derived case could run: {member.reason}"
         return verdict, member.reason if member.is_stopped or verdict is Verdict.unsupported else ""
 
@@ -220,7 +221,10 @@ class BatchCheck:
             member.is_stopped, member.reason = True, ""
         elif verdict is Verdict.hung and sign in member.known:
             member.is_stopped, member.reason = True, "stopped at its first confirmed hang"
-        elif member.deaths >= CRASH_LIMIT[self._kind]:
+        elif outcome.is_fatal and sign in member.known and self._is_derived and not self._trials.is_host:
+            # Reopening a GPU takes longer than all of an instance's derived cases.
+            member.is_stopped, member.reason = True, "stopped at its first confirmed fault"
+        elif member.deaths >= CRASH_LIMIT:
             member.is_stopped, member.reason = True, f"stopped after {member.deaths} faults"
         return verdict
 

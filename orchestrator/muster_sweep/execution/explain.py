@@ -168,22 +168,32 @@ def _left_unwritten(runner: Runner, member: int, run: Rerun) -> tuple[Array, str
     if "out" in contract.zeroed:
         return nothing, "The bad elements are still zero." if (seen.untouched == seen.rejected).all() else ""
     # NaN or a huge number swallows what is added to it, so ask again with a small one.
-    other = rerun(runner, member, replace(case, poison="mild" if case.poison != "mild" else "nan", repeats=1))
-    assert other.shown
-    left = seen.untouched & (other.shown.bits == other.scene.buffers["out"].constant)
-    if left.any() and not (seen.untouched & ~left).sum() > left.sum():
+    mild, large = (rerun(runner, member, replace(case, poison=p, repeats=1)) for p in ("mild", "large"))
+    assert mild.shown and large.shown
+    left = seen.untouched & _keeps_poison(mild) & _keeps_poison(large)
+    if left.any() and left.sum() >= (seen.untouched & ~left).sum():
         return left, ""
-    if seen.untouched.any() and (other.shown.bits != seen.bits).any():
+    # Between those two only the output's poison differs. Rounding may differ too, if sums are not ordered.
+    with np.errstate(invalid="ignore"):
+        apart = abs(mild.actual - large.actual) > mild.expectation.high - mild.expectation.low
+    if (apart & ~left).any():
         return (
             nothing,
-            "The result depends on what `out` held before the launch; if need be, declare `zeroed: [out]`.",
+            "The result depends on what `out` held; if it must be cleared, declare `zeroed: [out]`.",
         )
-    if (other.shown.bits != seen.bits).any() and runner.instances[member].deterministic:
+    others = large if case.poison == "nan" else rerun(runner, member, replace(case, poison="nan", repeats=1))
+    assert others.shown
+    if runner.instances[member].deterministic and (others.shown.bits != seen.bits).any():
         memory = (
-            "`out`, in the workspace or outside an input" if run.workspace else "`out` or outside an input"
+            "the workspace, or in memory outside an input" if run.workspace else "memory outside an input"
         )
-        return nothing, f"The result depends on the poison in {memory}."
+        return nothing, f"The result depends on what lies in {memory}."
     return nothing, ""
+
+
+def _keeps_poison(run: Rerun) -> Array:
+    assert run.shown
+    return np.asarray(run.shown.bits == run.scene.buffers["out"].constant)
 
 
 def _cause(runner: Runner, member: int, run: Rerun) -> str:

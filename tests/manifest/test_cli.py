@@ -1,0 +1,150 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from muster.cli.main import main
+from muster.problems import parse_counts
+from support.commands import Swept, gemm, kernel, muster, write_pack
+
+
+@pytest.fixture
+def pack(tmp_path):
+    library = {"library": "none.so", "symbol": "run", "supports": "supports"}
+    return write_pack(
+        tmp_path,
+        gemm("half_{tm}", a="f16:row", matrix={"tm": [64, 128]}, tile="tm, 64, 32", requires=["m % tm == 0"]),
+        gemm(
+            "biased", b="f32:row", ds=["f32:per_col"], epilogue="add_relu", target="sm_90", launch=[library]
+        ),
+        gemm("sum", op="reduce", b=None, acc="f64", target="gfx942", launch=[kernel(args=[])]),
+    )
+
+
+@pytest.fixture
+def run(capsys, pack):
+    def run(*arguments):
+        status = main([*arguments, "--pack", str(pack)])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("filters", "names"),
+    [
+        ([], "half_64 half_128 biased sum"),
+        (["--name", "half_*8", "--name", "sum"], "half_128 sum"),
+        (["--op", "Reduce"], "sum"),
+        (["--target", "sm90,gfx*"], "biased sum"),
+        (["--a", "half:row"], "half_64 half_128"),
+        (["--b", "row", "--out", "f32"], "biased"),
+        (["--acc", "double"], "sum"),
+        (["--epilogue", "relu(acc + d0)"], "biased"),
+        (["--where", "tile_m > 64 or op == 'reduce'"], "half_128 sum"),
+        (["--where", "tm == 64"], "half_64"),
+    ],
+)
+def test_filters_select(run, filters, names):
+    assert [
+        item["name"] for item in json.loads(run("list", "--format", "json", *filters)[1])
+    ] == names.split()
+    assert run("list", "--count", *filters)[1] == f"{len(names.split())}\n"
+
+
+def test_given_sizes_list_says_who_supports_them_and_why_not(run):
+    lines = run("list", "--m", "64", "--n", "8", "--k", "8")[1].splitlines()
+    assert [line.split("  ")[-1].strip() for line in lines[1:]] == [
+        "yes",
+        "no: requires m % tm == 0",
+        "decided at run time",
+        "yes",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["list", "--op", "gem"], "did you mean 'gemm'"),
+        (["list", "--a", "f17"], "unknown dtype"),
+        (["list", "--where", "tile_mm > 1"], "did you mean 'tile_m'"),
+        (["list", "--m", "8:4"], "--m: '8:4'"),
+        (["list", "--m", "1:9999", "--n", "1:9999"], "past the limit"),
+        (["list", "--plugin", "tile"], "did you mean 'tiles'"),
+        (["list", "--pack", "absent.yaml"], "absent.yaml: No such file"),
+        (["show", "biassed"], "did you mean 'biased'"),
+        (["sweep", "--suite", "nonesuch"], "unknown suite"),
+        (["sweep", "--timeout", "nan"], "seconds above 0"),
+        (["repro", "sum", "--case", "m=1,probe=rael"], "did you mean 'real'"),
+    ],
+)
+def test_bad_usage_exits_with_2_and_its_cause(run, arguments, cause):
+    status, out, err = run(*arguments)
+    assert (status, out) == (2, "")
+    assert cause in err
+
+
+def test_sizes_take_cutlass_profilers_forms():
+    assert parse_counts("8,72") == [8, 72]
+    assert parse_counts("8:72:32, 3:4") == [8, 40, 72, 3, 4]
+
+
+def test_names_from_a_pack_cannot_drive_the_terminal(tmp_path):
+    listed = muster("list", "--pack", write_pack(tmp_path, gemm("a\x1b[2J\nb")))
+    assert "a\\x1b[2J\\nb" in listed.stdout
+
+
+def test_names_survive_a_terminal_that_cannot_show_them(tmp_path):
+    listed = muster("list", "--pack", write_pack(tmp_path, gemm("é")), env={"PYTHONIOENCODING": "ascii"})
+    assert "\\xe9" in listed.stdout
+
+
+def test_listing_needs_no_compiler_and_imports_nothing_heavy(pack):
+    code = "import sys; from muster.cli.main import main; main(sys.argv[1:]); print(*sys.modules)"
+    modules = subprocess.run(
+        [sys.executable, "-c", code, "list", "--pack", pack], capture_output=True, text=True, check=True
+    ).stdout.split()
+    assert "half_64" in modules
+    assert not {"numpy", "pytest", "cuda", "hip", "muster_host.compiler"}.intersection(modules)
+
+
+def test_devices_lists_the_host_and_gives_a_reason_for_each_backend_without_one():
+    found = json.loads(muster("devices", "--format", "json", env={"CUDA_VISIBLE_DEVICES": ""}).stdout)
+    assert "host" in [device["target"] for device in found["devices"]]
+    assert "NVIDIA driver" in found["unavailable"]["cuda"]
+
+
+def test_a_built_pack_runs_elsewhere_with_no_compiler(tmp_path):
+    assert muster("build", "--pack", write_pack(tmp_path, gemm()), "-o", tmp_path / "out").returncode == 0
+    (tmp_path / "out").rename(tmp_path / "moved")
+    env = {"CXX": "/no/compiler", "MUSTER_CACHE_DIR": str(tmp_path / "cache")}
+    run = Swept(tmp_path, "--pack", tmp_path / "moved" / "pack.json", "--level", "quick", env=env)
+    assert (run.status, run.verdicts) == (0, {"gemm": "passed"})
+
+
+def test_a_source_that_does_not_compile_fails_with_the_compilers_words(tmp_path):
+    (tmp_path / "bad.cpp").write_text("int x = undeclared_name;")
+    pack = write_pack(tmp_path, gemm("bad", launch=[kernel(module={"source": "bad.cpp"})]), gemm())
+    built = muster("build", "--pack", pack)
+    assert (built.returncode, "undeclared_name" in built.stderr) == (1, True)
+    run = Swept(tmp_path, "--pack", pack, "--level", "quick")
+    assert (run.verdicts, "undeclared_name" in run.text) == ({"bad": "load_error", "gemm": "passed"}, True)
+
+
+def test_the_build_cache_follows_included_files_and_is_shared_by_concurrent_builds(tmp_path):
+    (tmp_path / "k.cpp").write_text('#include "k.h"\nint x = VALUE;')
+    (tmp_path / "counting").write_text(
+        f'#!/bin/sh\n[ "$1" = --version ] || echo >> {tmp_path}/log\nexec c++ "$@"'
+    )
+    (tmp_path / "counting").chmod(0o755)
+    pack = write_pack(tmp_path, gemm(launch=[kernel(module={"source": "k.cpp"})]))
+    env = ["env", f"CXX={tmp_path}/counting", f"MUSTER_CACHE_DIR={tmp_path}/cache"]
+    for value, compiles in ((1, 1), (2, 2), (1, 2)):
+        (tmp_path / "k.h").write_text(f"#define VALUE {value}")
+        builds = [
+            subprocess.Popen([*env, sys.executable, "-m", "muster", "build", "--pack", pack])
+            for _ in range(2)
+        ]
+        assert [build.wait() for build in builds] == [0, 0]
+        assert len((tmp_path / "log").read_text()) == compiles
