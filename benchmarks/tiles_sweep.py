@@ -14,15 +14,14 @@ SWEEPS = {"first": [], "later": [], "quick": ["--level", "quick"]}
 
 
 def main() -> None:
-    print(f"{'sweep':6} {'seconds':>7} {'CPU seconds':>11}")
+    print(f"{'sweep':6} {'seconds':>7}")
     with tempfile.TemporaryDirectory() as folder:
         environment = os.environ | {"MUSTER_CACHE_DIR": str(Path(folder, "cache"))}
         for name, options in SWEEPS.items():
             command = [sys.executable, "-m", "muster", "sweep", "--run", str(Path(folder, name)), *options]
-            start, cpu_start = time.perf_counter(), sum(os.times()[:4])
+            start = time.perf_counter()
             subprocess.run([*command, *sys.argv[1:]], env=environment, check=True, stdout=sys.stderr)
-            seconds, cpu = time.perf_counter() - start, sum(os.times()[:4]) - cpu_start
-            print(f"{name:6} {seconds:7.1f} {cpu:11.1f}", flush=True)
+            print(f"{name:6} {time.perf_counter() - start:7.1f}", flush=True)
 
 
 if __name__ == "__main__":
