@@ -1,19 +1,15 @@
 """Reading GPU binaries' metadata, with no GPU and without running them."""
 
-import io
-import struct
+import re
+from functools import cache, partial
 from pathlib import Path
 
-from elftools.common.exceptions import ELFError
-from elftools.construct import ConstructError
-from elftools.elf.elffile import ELFFile
-from msgspec import DecodeError
-
-from muster.binaries import cubin, hsaco
-from muster.binaries.metadata import Metadata
+from muster.binaries import bundle, cubin, elf, fatbin, hsaco
+from muster.binaries.metadata import Foreign, Member, Metadata, reading
 from muster.errors import MusterError
 
-_READERS = {"EM_CUDA": cubin.read, "EM_AMDGPU": hsaco.read}
+_READERS = {elf.CUDA: cubin.read, elf.AMDGPU: hsaco.read}
+_PTX_TARGET = re.compile(rb"^[ \t]*\.version[ \t]+[\d.]+\s+\.target[ \t]+sm_(\d+[af]?)", re.MULTILINE)
 
 
 def read_metadata(path: Path) -> Metadata:
@@ -23,28 +19,45 @@ def read_metadata(path: Path) -> Metadata:
 
 def parse_metadata(data: bytes, path: str) -> Metadata:
     """The same, from a file's bytes or from a member of its bundle."""
-    if not data.startswith(b"\x7fELF"):
+    if not data.startswith(elf.MAGIC):
         raise MusterError(f"{path} is not a cubin or an hsaco: it is not an ELF file")
-    try:
-        elf = ELFFile(io.BytesIO(data))
-        if elf["e_machine"] not in _READERS:
-            raise MusterError(
-                f"{path} is not a cubin or an hsaco: it holds code for {elf.get_machine_arch()}"
+    with reading(path):
+        image = elf.Elf(data)
+        if image.machine not in _READERS:
+            raise MusterError(f"{path} is not a cubin or an hsaco: it holds code for a CPU")
+        return _READERS[image.machine](image)
+
+
+def read_members(path: Path) -> list[Member]:
+    """The code in a cubin, hsaco, fatbin, offload bundle or PTX file. Members are read when asked for."""
+    if not path.is_file():
+        raise MusterError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
+    data = path.read_bytes()
+    if data.startswith(elf.MAGIC):
+        metadata = parse_metadata(data, str(path))
+        return [
+            Member(
+                "cubin" if metadata.target.startswith("sm_") else "hsaco", metadata.target, lambda: metadata
             )
-        ends = [
-            elf["e_phoff"] + elf["e_phnum"] * elf["e_phentsize"],
-            elf["e_shoff"] + elf["e_shnum"] * elf["e_shentsize"],
         ]
-        if max(ends) > len(data):
-            raise MusterError(f"{path} is truncated: it has {len(data):,} of at least {max(ends):,} bytes")
-        return _READERS[elf["e_machine"]](elf)
-    except (
-        ELFError,
-        ConstructError,
-        DecodeError,
-        struct.error,
-        LookupError,
-        ValueError,
-        OverflowError,
-    ) as error:
-        raise MusterError(f"{path} is truncated or damaged: {error}") from None
+    if bundle.is_bundle(data):
+        return [
+            Member("hsaco", target, cache(partial(parse_metadata, code, f"the {target} member of {path}")))
+            for target, code in bundle.parse(data, str(path)).items()
+        ]
+    if data.startswith(fatbin.MAGIC):
+        with reading(path):
+            return [
+                Member(e.kind, e.target, cache(partial(_read_entry, e, path)) if e.kind == "cubin" else None)
+                for e in fatbin.entries(data)
+            ]
+    if found := _PTX_TARGET.search(data):
+        return [Member("PTX", f"compute_{found[1].decode()}", None)]
+    start = f"it starts with {data[:24]!r}" if data else "it is empty"
+    raise Foreign(f"{path} is not a cubin, fatbin, hsaco, offload bundle or PTX file: {start}")
+
+
+def _read_entry(entry: fatbin.Entry, path: Path) -> Metadata:
+    place = f"the {entry.target} member of {path}"
+    with reading(place):
+        return parse_metadata(entry.contents(), place)

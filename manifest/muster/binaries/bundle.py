@@ -2,18 +2,16 @@
 
 import re
 import struct
-import zlib
 from pathlib import Path
 
+from muster.binaries.compression import expand
 from muster.errors import MusterError
-
-MAX_BYTES = 1 << 31
 
 _PLAIN = b"__CLANG_OFFLOAD_BUNDLE__"
 _COMPRESSED = b"CCOB"
 #: What follows the method in each version: the file's size (from version 2), the plain size, and a hash.
 _HEADERS = {1: struct.Struct("<I8x"), 2: struct.Struct("<II8x"), 3: struct.Struct("<QQ8x")}
-_ZLIB, _ZSTD = 0, 1
+_METHODS = {0: "zlib", 1: "zstd"}
 _AMD_ENTRY = re.compile(r"hip(?:v4)?-amdgcn-amd-amdhsa-(?:unknown)?-?(gfx.+)")
 
 
@@ -23,10 +21,13 @@ def is_bundle(data: bytes) -> bool:
 
 def code_objects(path: Path) -> dict[str, bytes]:
     """A bundle's AMD code objects, by target id."""
-    data = path.read_bytes()
+    return parse(path.read_bytes(), str(path))
+
+
+def parse(data: bytes, path: str) -> dict[str, bytes]:
     try:
         return _entries(_decompressed(data) if data.startswith(_COMPRESSED) else data)
-    except (struct.error, zlib.error, ValueError, OverflowError) as error:
+    except (struct.error, ValueError, OverflowError) as error:
         raise MusterError(f"{path} is not a readable offload bundle: {error}") from None
 
 
@@ -47,22 +48,7 @@ def _entries(data: bytes) -> dict[str, bytes]:
 
 def _decompressed(data: bytes) -> bytes:
     version, method = struct.unpack_from("<HH", data, len(_COMPRESSED))
-    if version not in _HEADERS or method not in (_ZLIB, _ZSTD):
+    if version not in _HEADERS or method not in _METHODS:
         raise ValueError(f"its compression (version {version}, method {method}) is unknown")
     size = _HEADERS[version].unpack_from(data, 8)[-1]
-    if not 0 < size <= MAX_BYTES:
-        raise ValueError(f"it would expand to {size:,} bytes, and the limit is {MAX_BYTES:,}")
-    payload = data[8 + _HEADERS[version].size :]
-    plain = zlib.decompressobj().decompress(payload, size) if method == _ZLIB else _unzstd(payload, size)
-    if len(plain) != size:
-        raise ValueError("it is truncated or damaged")
-    return plain
-
-
-def _unzstd(payload: bytes, size: int) -> bytes:
-    import zstandard
-
-    try:
-        return zstandard.ZstdDecompressor().stream_reader(payload).read(size)
-    except zstandard.ZstdError as error:
-        raise ValueError(error) from None
+    return expand(_METHODS[method], data[8 + _HEADERS[version].size :], size)

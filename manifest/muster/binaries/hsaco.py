@@ -1,14 +1,13 @@
 """AMD's code objects. Their metadata is one MessagePack note."""
 
 import msgspec
-from elftools.elf.elffile import ELFFile
-from elftools.elf.sections import NoteSection
 from msgspec import Struct, field
 
 from muster.arguments import Parameter
-from muster.binaries.metadata import Metadata
+from muster.binaries.elf import Elf
+from muster.binaries.metadata import Label, Metadata, Resources
 
-_METADATA_NOTE = ("AMDGPU", "32")
+_METADATA_NOTE = (b"AMDGPU", 32)
 #: The low byte of `e_flags`, for the many files whose note names no target.
 _MACHINES = {
     0x2C: "gfx900",
@@ -27,6 +26,7 @@ _MACHINES = {
     0x4A: "gfx1151",
     0x48: "gfx1200",
     0x4E: "gfx1201",
+    0x49: "gfx1250",
 }
 #: Where `e_flags` has each feature's two bits, from code object version 4, which is ABI version 2.
 _FEATURE_SHIFTS = {"sramecc": 10, "xnack": 8}
@@ -37,11 +37,20 @@ class _Argument(Struct):
     offset: int = field(name=".offset")
     size: int = field(name=".size")
     kind: str = field(name=".value_kind")
+    name: str = field(name=".name", default="")
 
 
 class _Kernel(Struct):
     symbol: str = field(name=".symbol")
     arguments: list[_Argument] = field(name=".args", default_factory=list)
+    registers: int | None = field(name=".vgpr_count", default=None)
+    scalar_registers: int | None = field(name=".sgpr_count", default=None)
+    shared: int = field(name=".group_segment_fixed_size", default=0)
+    stack: int = field(name=".private_segment_fixed_size", default=0)
+    spills: int | None = field(name=".vgpr_spill_count", default=None)
+    scalar_spills: int = field(name=".sgpr_spill_count", default=0)
+    max_threads: int | None = field(name=".max_flat_workgroup_size", default=None)
+    block: tuple[int, ...] | None = field(name=".reqd_workgroup_size", default=None)
 
 
 class _Note(Struct):
@@ -49,31 +58,36 @@ class _Note(Struct):
     target: str = field(name="amdhsa.target", default="")
 
 
-def read(elf: ELFFile) -> Metadata:
-    sections = [section for section in elf.iter_sections() if isinstance(section, NoteSection)]
+def read(elf: Elf) -> Metadata:
     notes = [
-        msgspec.msgpack.decode(raw["n_descdata"], type=_Note)
-        for section in sections
-        for raw in section.iter_notes()
-        if (raw["n_name"], str(raw["n_type"])) == _METADATA_NOTE
+        msgspec.msgpack.decode(contents, type=_Note)
+        for owner, kind, contents in elf.notes()
+        if (owner, kind) == _METADATA_NOTE
     ]
     if not notes:
         raise ValueError("it has no AMDGPU metadata note")
-    target = notes[0].target.partition("--")[2] or _target_in_header(elf)
-    kernels = {
-        kernel.symbol.removesuffix(".kd"): tuple(
-            Parameter(a.offset, a.size) for a in kernel.arguments if not a.kind.startswith("hidden_")
+    metadata = Metadata(notes[0].target.partition("--")[2] or _target_in_header(elf), {}, {}, {})
+    for kernel in (kernel for note in notes for kernel in note.kernels):
+        symbol = kernel.symbol.removesuffix(".kd")
+        visible = [argument for argument in kernel.arguments if not argument.kind.startswith("hidden_")]
+        metadata.kernels[symbol] = tuple(Parameter(a.offset, a.size) for a in visible)
+        metadata.labels[symbol] = tuple(Label(a.name, a.kind == "global_buffer") for a in visible)
+        metadata.resources[symbol] = Resources(
+            registers=kernel.registers,
+            scalar_registers=kernel.scalar_registers,
+            shared=kernel.shared,
+            stack=kernel.stack,
+            spills=None if kernel.spills is None else kernel.spills + kernel.scalar_spills,
+            max_threads=kernel.max_threads or None,
+            block=kernel.block if kernel.block and all(kernel.block) else None,
         )
-        for note in notes
-        for kernel in note.kernels
-    }
-    return Metadata(target, kernels)
+    return metadata
 
 
-def _target_in_header(elf: ELFFile) -> str:
-    flags = elf["e_flags"]
+def _target_in_header(elf: Elf) -> str:
+    flags = elf.flags
     target = _MACHINES.get(flags & 0xFF, f"gfx-unknown-{flags & 0xFF:#x}")
-    if elf["e_ident"]["EI_ABIVERSION"] >= 2:
+    if elf.abi_version >= 2:
         for feature, shift in _FEATURE_SHIFTS.items():
             if setting := _FEATURE_SETTINGS.get(flags >> shift & 3):
                 target += f":{feature}{setting}"

@@ -1,11 +1,72 @@
 """What a binary says about itself."""
 
-from msgspec import Struct
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from msgspec import DecodeError, Struct
 
 from muster.arguments import Parameter
+from muster.errors import MusterError
+
+
+class Resources(Struct, frozen=True, kw_only=True):
+    """What a kernel needs. None stands for what its binary does not say."""
+
+    #: For each thread: vector registers on AMD.
+    registers: int | None = None
+    scalar_registers: int | None = None
+    #: Static bytes for each block.
+    shared: int = 0
+    #: Bytes for each thread, spills included.
+    stack: int = 0
+    #: NVIDIA counts the instructions that spill and refill, and AMD the registers.
+    spills: int | None = None
+    max_threads: int | None = None
+    #: The only shapes that the kernel may be launched with.
+    block: tuple[int, ...] | None = None
+    cluster: tuple[int, ...] | None = None
+
+
+class Label(Struct, frozen=True):
+    """What an hsaco, unlike a cubin, knows of a parameter besides its place."""
+
+    name: str = ""
+    is_pointer: bool | None = None
 
 
 class Metadata(Struct, frozen=True):
     target: str
     #: Each kernel's parameters by its symbol, less the hidden ones that the runtime fills.
     kernels: dict[str, tuple[Parameter, ...]]
+    resources: dict[str, Resources]
+    labels: dict[str, tuple[Label, ...]]
+
+    def labelled(self, symbol: str) -> list[tuple[Parameter, Label]]:
+        parameters = self.kernels[symbol]
+        return list(zip(parameters, self.labels.get(symbol, [Label()] * len(parameters)), strict=True))
+
+
+class Member(Struct, frozen=True):
+    """A file's code for one target."""
+
+    #: "cubin", "hsaco", "PTX", or "intermediate code".
+    kind: str
+    target: str
+    #: Raises MusterError. None for code that a driver has yet to compile.
+    read: Callable[[], Metadata] | None
+
+
+class Foreign(MusterError):
+    """A file is in no format that Muster knows."""
+
+
+@contextmanager
+def reading(path: object) -> Iterator[None]:
+    """Turn whatever a damaged file makes a reader raise into one clear error."""
+    try:
+        yield
+    except struct.error:
+        raise MusterError(f"{path} is truncated or damaged: a record is cut short") from None
+    except (DecodeError, LookupError, ValueError, OverflowError) as error:
+        raise MusterError(f"{path} is truncated or damaged: {error}") from None

@@ -1,6 +1,6 @@
 """Registers the manifest's own commands, as any plugin would."""
 
-from muster.cli import build, listing, status
+from muster.cli import build, inspect, lint, listing, status
 from muster.hooks import Command, hookimpl
 
 
@@ -13,5 +13,7 @@ def muster_commands() -> list[Command]:
         Command("show", "show one instance's whole contract", listing.configure_show, listing.run_show),
         Command("plugins", "list plugins, and why any is not usable", status.configure, status.run_plugins),
         Command("devices", "list devices, and why a backend has none", status.configure, status.run_devices),
+        Command("inspect", "show a binary's targets, kernels and arguments", inspect.configure, inspect.run),
+        Command("lint", "hold packs against their binaries, with no GPU", lint.configure, lint.run),
         Command("build", "compile sources into an ordinary pack", build.configure, build.run),
     ]

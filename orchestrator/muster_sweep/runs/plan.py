@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from muster import BuildError, Device, Instance, Manifest, MusterError, Problem, Unavailable, building
+from muster.linting import Linter
 from muster.matching import Matcher
 from muster.steps import CallStep, InstanceStep, Step
 from muster.suites import TypedTest
@@ -100,11 +101,13 @@ def make_plan(manifest: Manifest, jobs: list[Job], settings: Settings) -> Plan:
     )
     status.clear()
     groups: dict[object, list[tuple[int, Instance]]] = defaultdict(list)
+    linter = Linter(manifest.devices)
     for number, instance in zip(devices, built, strict=True):
         job = jobs[number]
         try:
             if isinstance(instance, MusterError):
                 raise instance
+            linter.check(job.instance, devices[number])
             groups[data_contract(instance), id(job.problems), devices[number]].append(
                 (number, _portable(instance))
             )

@@ -1,0 +1,93 @@
+"""The few tables of a 64-bit ELF file that Muster reads.
+
+A sweep reads every binary before it starts, and a general ELF library takes milliseconds for each.
+"""
+
+import mmap
+import struct
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+MAGIC = b"\x7fELF"
+CUDA, AMDGPU = 190, 224
+
+_LITTLE_ENDIAN_64 = b"\x02\x01"
+_HEADER = struct.Struct("<8xB7xHH12xQQI2xHHHHH")
+_SECTION = struct.Struct("<II16xQQI20x")
+_SYMBOL = struct.Struct("<IxBH16x")
+_NOTE, _DYNAMIC = 7, 6
+_NEEDED = 1
+_IN_FIRST_SECTION = 0xFFFF
+
+Bytes = bytes | mmap.mmap
+
+
+class Section(Struct, frozen=True):
+    name_offset: int
+    kind: int
+    offset: int
+    size: int
+    link: int
+
+
+class Symbol(Struct, frozen=True):
+    name: str
+    other: int
+    #: 0 if another file defines the symbol.
+    section: int
+
+
+class Elf:
+    """Raises ValueError, LookupError or struct.error where the file is damaged."""
+
+    def __init__(self, data: Bytes) -> None:
+        self._data = data
+        header: tuple[int, ...] = _HEADER.unpack_from(data)
+        self.abi_version, self.kind, self.machine, segments_at, sections_at, self.flags = header[:6]
+        segment_size, segment_count, _, count, names = header[6:]
+        if data[4:6] != _LITTLE_ENDIAN_64:
+            raise ValueError("it is not a 64-bit, little-endian ELF file")
+        self._bytes(segments_at, segment_size * segment_count)
+        if sections_at:  # The first section holds the numbers that are too large for the header.
+            first = Section(*_SECTION.unpack(self._bytes(sections_at, _SECTION.size)))
+            count, names = count or first.size, first.link if names == _IN_FIRST_SECTION else names
+        table = self._bytes(sections_at, count * _SECTION.size)
+        self._table = [Section(*entry) for entry in _SECTION.iter_unpack(table)]
+        strings = self.read(self._table[names]) if self._table else b""
+        self.sections = {_string(strings, section.name_offset): section for section in self._table}
+
+    def _bytes(self, offset: int, size: int) -> bytes:
+        if offset + size > len(self._data):
+            raise ValueError(f"it has {len(self._data):,} of at least {offset + size:,} bytes")
+        return self._data[offset : offset + size]
+
+    def read(self, section: Section | None) -> bytes:
+        return self._bytes(section.offset, section.size) if section else b""
+
+    def symbols(self, table: str) -> list[Symbol]:
+        if not (section := self.sections.get(table)):
+            return []
+        strings, entries = self.read(self._table[section.link]), _SYMBOL.iter_unpack(self.read(section))
+        return [Symbol(_string(strings, name), other, place) for name, other, place in entries]
+
+    def dependencies(self) -> Iterator[str]:
+        for section in self._table:
+            if section.kind == _DYNAMIC:
+                strings = self.read(self._table[section.link])
+                entries = struct.iter_unpack("<QQ", self.read(section))
+                yield from (_string(strings, value) for tag, value in entries if tag == _NEEDED)
+
+    def notes(self) -> Iterator[tuple[bytes, int, bytes]]:
+        """Each note's owner, type and contents."""
+        for section in self._table:
+            data, position = self.read(section) if section.kind == _NOTE else b"", 0
+            while position + 12 <= len(data):
+                owner_size, size, kind = struct.unpack_from("<III", data, position)
+                start = position + 12 + owner_size + -owner_size % 4
+                yield data[position + 12 : start].rstrip(b"\0"), kind, data[start : start + size]
+                position = start + size + -size % 4
+
+
+def _string(strings: bytes, offset: int) -> str:
+    return strings[offset : strings.index(0, offset)].decode(errors="replace")

@@ -1,0 +1,50 @@
+"""NVIDIA's fatbins, which hold cubins and PTX for several targets."""
+
+import struct
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from muster.binaries.compression import expand
+
+MAGIC = b"\x50\xed\x55\xba"
+
+_HEADER = struct.Struct("<6xHQ")
+_ENTRY = struct.Struct("<H2xIQI8xI8xQ8xQ")
+_KINDS = {1: "PTX", 2: "cubin"}
+# An entry's flags.
+_METHODS = {0x2000: "lz4", 0x8000: "zstd"}
+_SUFFIXES = {0x100000: "a", 0x200000: "f"}
+
+
+class Entry(Struct, frozen=True):
+    kind: str
+    target: str
+    payload: memoryview
+    method: str
+    plain_size: int
+
+    def contents(self) -> bytes:
+        """Raises ValueError."""
+        payload = bytes(self.payload)
+        return expand(self.method, payload, self.plain_size) if self.method else payload
+
+
+def entries(data: bytes) -> Iterator[Entry]:
+    """Raises ValueError or struct.error."""
+    position, size = _HEADER.unpack_from(data)
+    if (end := position + size) > len(data):
+        raise ValueError(f"it has {len(data):,} of {end:,} bytes")
+    while position < end:
+        code, header_size, size, packed_size, architecture, flags, plain_size = _ENTRY.unpack_from(
+            data, position
+        )
+        start = position + header_size
+        if header_size < _ENTRY.size or (position := start + size) > end:
+            raise ValueError("a member's size is impossible")
+        kind = _KINDS.get(code, "intermediate code")
+        method = next((name for flag, name in _METHODS.items() if flags & flag), "")
+        suffix = next((letter for flag, letter in _SUFFIXES.items() if flags & flag), "")
+        target = f"{'sm' if kind == 'cubin' else 'compute'}_{architecture}{suffix}"
+        payload = memoryview(data)[start : start + packed_size if method else position]
+        yield Entry(kind, target, payload, method, plain_size)

@@ -1,0 +1,23 @@
+"""What one block may use on each target, from the CUDA programming guide and LLVM's AMDGPUUsage."""
+
+import re
+
+MAX_THREADS = 1024
+#: On NVIDIA.
+MAX_REGISTERS = 65536
+
+_SHARED_KIB = {
+    "7[02]": 96,
+    "75": 64,
+    "8[07]": 163,
+    "8[69]|12[01]": 99,
+    "90|10[03]|110": 227,
+    "gfx950": 160,
+    "gfx9[04].|gfx1[01]..|gfx120.": 64,
+}
+
+
+def max_shared(target: str) -> int | None:
+    """Bytes of shared memory, static and dynamic together. None for a target that is not listed."""
+    processor = re.sub(r"^sm_(\d+)[af]?$", r"\1", target.partition(":")[0])
+    return next((kib * 1024 for names, kib in _SHARED_KIB.items() if re.fullmatch(names, processor)), None)

@@ -1,0 +1,188 @@
+"""An instance for each of a Triton kernel's configurations."""
+
+import math
+import os
+import warnings
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+import muster
+from muster.binaries import limits, read_metadata
+from muster.errors import unknown
+from muster.instance import COUNTS, SCALARS, variables_of
+from muster.steps import KernelStep
+from muster_triton.parameters import bind
+
+#: What stands for each option in an instance's name, and the value that goes without saying.
+_OPTIONS = {"num_warps": ("w", None), "num_stages": ("s", None), "num_ctas": ("c", 1)}
+
+
+class _Kernel(Struct):
+    """A `triton.jit` function, and what its decorators add."""
+
+    function: Any
+    configs: Sequence[Any]
+    heuristics: dict[str, Callable[[dict[str, Any]], Any]]
+
+
+def define(
+    kernel: Any,
+    *,
+    grid: str | Sequence[str | int],
+    args: Mapping[str, Any] | None = None,
+    divisible: Collection[str] = (),
+    configs: Sequence[Any] | None = None,
+    **keys: Any,
+) -> list[muster.Instance]:
+    """Compile each configuration of a kernel, for `muster.build` or `Manifest.add`.
+
+    `args` gives parameters an expression or a constant, `divisible` names the integer ones to compile as
+    multiples of 16, and `configs` replaces the autotuner's. `keys` are a pack's, `target` among them.
+    """
+    if not find_spec("triton"):
+        raise muster.Unavailable("Triton is not installed; install Muster's `triton` extra")
+    source = _unwrapped(kernel)
+    for key in sorted(keys.keys() & {"launch", "matrix", "exclude"}):
+        raise muster.MusterError(f"`{key}` cannot be given: the kernel and its configurations decide it")
+    divisible = [divisible] if isinstance(divisible, str) else divisible
+    for name in sorted(set(divisible).difference(source.function.arg_names)):
+        raise muster.MusterError("divisible: " + unknown("parameter", name, source.function.arg_names))
+    prefix = keys.pop("name", source.function.__name__)
+    named = {
+        _name(prefix, keys.get("target"), config): config
+        for config in (source.configs if configs is None else configs)
+    }
+
+    def define_one(name: str) -> muster.Instance | str:
+        try:
+            return _instance(source, named[name], grid, args or {}, divisible, {**keys, "name": name})
+        except muster.MusterError as error:
+            if name not in str(error):
+                error.args = (f"{name}: {error}",)
+            raise
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        results = list(pool.map(define_one, named))
+    reasons = [result for result in results if isinstance(result, str)]
+    if len(reasons) == len(results):
+        raise muster.MusterError("\n".join([f"{prefix} has no configuration that can run", *reasons]))
+    for reason in reasons:
+        warnings.warn(reason, stacklevel=2)
+    return [replace(result, pack=prefix) for result in results if not isinstance(result, str)]
+
+
+def _unwrapped(kernel: Any) -> _Kernel:
+    from triton import Config
+    from triton.runtime import Autotuner, Heuristics, JITFunction
+
+    source = _Kernel(kernel, [Config({})], {})
+    while isinstance(source.function, Autotuner | Heuristics):
+        if isinstance(source.function, Autotuner):
+            source.configs = source.function.configs
+        else:
+            source.heuristics |= source.function.values
+        source.function = source.function.fn
+    if not isinstance(source.function, JITFunction):
+        raise muster.MusterError(
+            f"expected a `triton.jit` function, without TRITON_INTERPRET, not {kernel!r}"
+        )
+    return source
+
+
+def _name(prefix: str, target: object, config: Any) -> str:
+    words = [prefix, str(target)]
+    for key, value in config.all_kwargs().items():
+        letter, usual = _OPTIONS.get(key, (key, None))
+        if value != usual:
+            words.append(f"{letter}{value}")
+    return "_".join(words)
+
+
+def _values(source: _Kernel, config: Any, args: Mapping[str, Any]) -> dict[str, Any]:
+    """Parameters and options by name. `args` has the last word, so that it can settle a heuristic."""
+    for name in sorted(args.keys() & config.kwargs.keys()):
+        raise muster.MusterError(f"both `args` and the configuration set {name}")
+    values: dict[str, Any] = config.all_kwargs() | dict(args)
+    constants = {p.name for p in source.function.params if p.is_constexpr}
+    for name, heuristic in source.heuristics.items():
+        if name not in args:
+            known = {key: v for key, v in values.items() if key in constants or not isinstance(v, str)}
+            try:
+                values[name] = heuristic(known)
+            except KeyError as missing:
+                raise muster.MusterError(
+                    f"the heuristic for {name} reads {missing}, which is known only at launch; "
+                    f"give {name} a value in `args`, and say in `requires` when that value holds"
+                ) from None
+    return values
+
+
+def _instance(
+    source: _Kernel,
+    config: Any,
+    grid: str | Sequence[str | int],
+    args: Mapping[str, Any],
+    divisible: Collection[str],
+    keys: dict[str, Any],
+) -> muster.Instance | str:
+    """The instance, or why it is left out."""
+    from muster_triton.compiling import compile_kernel
+
+    if config.pre_hook and "zeroed" not in keys:
+        raise muster.MusterError("a pack cannot run a `pre_hook`; if it only clears out, pass zeroed=['out']")
+    values = _values(source, config, args)
+    function = source.function
+    defaults = {p.name: p.default for p in function.params if p.is_constexpr and p.has_default}
+    numbers = {
+        key: value
+        for key, value in (defaults | values).items()
+        if isinstance(value, int | float) and math.isfinite(value)
+    }
+    keys = {"stages": values.get("num_stages"), **keys, "let": numbers | dict(keys.get("let") or {})}
+    # The contract comes first, because it gives the pointers their types.
+    contract = muster.define(**keys, launch=[{"module": "none", "symbol": "none", "grid": grid}])
+    for name in sorted(numbers.keys() & variables_of(contract.signature)):
+        del keys["let"][name]
+        if name in (*COUNTS, *SCALARS):  # A size that is compiled in restricts the problem.
+            contract = replace(contract, requires=(*contract.requires, f"{name} == {numbers[name]}"))
+    binding = bind(function.params, values, divisible, contract)
+    options = {key: value for key, value in values.items() if key not in function.arg_names}
+    path, compiled = compile_kernel(function, binding, options, contract.target)
+    if compiled.shared > (room := limits.max_shared(contract.target) or compiled.shared):
+        return (
+            f"{contract.name} is left out, as Triton's autotuner would leave it: it needs "
+            f"{compiled.shared:,} bytes of shared memory, and {contract.target} has {room:,}"
+        )
+    (outline,) = contract.launch
+    assert isinstance(outline, KernelStep)
+    x, y, z = outline.grid
+    x = x if compiled.num_ctas == 1 else f"({x}) * {compiled.num_ctas}"
+    align, workspace, scratch = dict(contract.align), contract.workspace, "0"
+    if size := getattr(compiled, "global_scratch_size", 0):  # For tensor descriptors that the kernel makes.
+        start = f"round_up({workspace}, {compiled.global_scratch_align})"
+        workspace, scratch = f"{start} + ({x}) * ({y}) * ({z}) * {size}", f"workspace + {start}"
+        align["workspace"] = max(align["workspace"], compiled.global_scratch_align)
+    step = {
+        "module": path,
+        "symbol": compiled.name,
+        "grid": [x, y, z],
+        "block": compiled.num_warps * compiled.warp_size,
+        "shared": compiled.shared,
+        "cluster": compiled.num_ctas if compiled.num_ctas > 1 else None,
+        "cooperative": compiled.launch_cooperative_grid,
+        # Triton appends pointers to scratch memory, for the kernel and for its profiler.
+        "args": [*binding.args, f"ptr {scratch}", "ptr 0"],
+    }
+    settled: dict[str, Any] = {
+        "target": read_metadata(path).target,
+        "requires": [*contract.requires, *binding.requires],
+        "align": align,
+        "workspace": workspace,
+        "launch": [step],
+    }
+    return muster.define(**keys | settled)
