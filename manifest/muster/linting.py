@@ -162,7 +162,8 @@ def _kernel(instance: Instance, step: KernelStep, metadata: Metadata, target: st
     if step.symbol not in metadata.kernels:
         likeliest = sorted(metadata.kernels, key=lambda symbol: step.symbol not in symbol)
         others = ", ".join(likeliest[:_SYMBOLS_SHOWN]) + ", …" * (len(likeliest) > _SYMBOLS_SHOWN)
-        yield Finding(f"{step.binary} has no kernel {step.symbol!r}; it has {others or 'none'}")
+        level = Level.error if others else Level.doubt  # None at all may be the reader's failing.
+        yield Finding(f"{step.binary} has no kernel {step.symbol!r}; it has {others or 'none'}", level)
         return
     place = f"{step.symbol} in {step.binary}"
     try:

@@ -104,12 +104,14 @@ def test_containers_are_judged_by_the_members_that_load(lint, compiled, tmp_path
 def test_a_sweep_leaves_to_the_driver_what_the_reader_cannot_judge(lint, compiled, tmp_path):
     (tmp_path / "new").write_bytes(b"a format of the future")
     (tmp_path / "packed").write_bytes(fatbin({"sm_80": b"compressed in some new way"}))
+    (tmp_path / "renamed").write_bytes(compiled("sm_80").read_bytes().replace(b".nv.info.", b".nv.news."))
     doubtful = [
+        entry("sm_80", tmp_path / "renamed"),
         entry("sm_80", tmp_path / "new"),
         entry("sm_80", tmp_path / "packed"),
         entry("sm_80", compiled("sm_80"), block=512, when="m > 1 << 40"),
     ]
-    assert [(lint(keys)[0], refusal(keys, "sm_80")) for keys in doubtful] == [(1, None)] * 3
+    assert [(lint(keys)[0], refusal(keys, "sm_80")) for keys in doubtful] == [(1, None)] * 4
     assert refusal(entry("sm_80", compiled("compute_80"), symbol="unknowable"), "sm_90") is None
     assert refusal(entry("sm_80", compiled("sm_80"), block="min(m, 256)"), "sm_80") is None
 
