@@ -1,4 +1,4 @@
-"""What one block may use on each target, from the CUDA programming guide and LLVM's AMDGPUUsage."""
+"""What one block may use on each target."""
 
 import re
 
