@@ -1,6 +1,7 @@
 """Compiling sources into the cache, and writing built instances out as an ordinary pack."""
 
 import fcntl
+import glob
 import hashlib
 import json
 import os
@@ -38,6 +39,8 @@ def compile_cached(source: Source, compiler: Compiler) -> Path:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not path.exists():
                 # A killed build's compiler may still be writing, so no two builds share a name.
+                for abandoned in path.parent.glob(f"{glob.escape(path.stem)}.*.partial"):
+                    abandoned.unlink(missing_ok=True)
                 partial = path.with_suffix(f".{os.getpid()}.partial")
                 try:
                     compiler.compile(source, partial)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support.commands import ROOT, Swept, build_acme, gemm, muster, write_pack
+from support.commands import ACME, ROOT, Swept, build_acme, gemm, muster, write_pack
 
 pytestmark = pytest.mark.gpu
 HERE = Path(__file__).parent
@@ -154,3 +154,10 @@ def test_cublas_passes_in_every_type(tmp_path):
     print(muster("report", run.folder).stdout)
     assert (run.status, list(run.verdicts.values())) == (0, ["passed"] * 8)
     assert all(result["cases"] > 150 for result in run.results.values())
+
+
+def test_typed_tuples_run_under_plain_pytest(pytester):
+    build_acme(pytester.path, with_cubin=True)
+    suite = (ACME / "acme_kernels" / "acme_layers.muster.yaml").read_text()
+    (pytester.path / "acme.muster.yaml").write_text(suite.replace("plugins: [acme]", "packs: [pack.yaml]"))
+    pytester.runpytest_subprocess("-n", "2").assert_outcomes(passed=5)

@@ -87,11 +87,11 @@ FAULTY = {
         S("scratch_shared_by_streams", "nondeterministic", level="deep", says="second stream"),
     ],
     "Precision": [
-        S("f16_accumulator", "wrong", "f16", "f16", says=WORSE),
+        S("f16_accumulator", "wrong", "f16", "f16", says="partial: f16"),
         S("f16_between_k_tiles", "wrong", "f16", "f16", says=WORSE),
         S("tf32_for_f32", "wrong", says="tf32 inputs"),
         S("output_truncated", "wrong", "bf16", "bf16", says="toward_zero"),
-        S("epilogue_in_f16", "wrong", "f16", "f16", says=WORSE),
+        S("epilogue_in_f16", "wrong", "f16", "f16", says="epilogue_dtype: f16"),
         S("alpha_in_f16", "wrong", says=WORSE),
         S("bf16_workspace", "wrong", "bf16", split="workspace", says=WORSE),
         S("coarse_tanh", "wrong", epilogue="gelu_tanh", says="function_error"),

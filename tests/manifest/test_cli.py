@@ -148,3 +148,20 @@ def test_the_build_cache_follows_included_files_and_is_shared_by_concurrent_buil
         ]
         assert [build.wait() for build in builds] == [0, 0]
         assert len((tmp_path / "log").read_text()) == compiles
+
+
+def test_a_killed_build_leaves_nothing_that_a_later_one_takes_for_finished(tmp_path):
+    # While the marker exists, this compiler writes half a file and kills the build that started it.
+    script = (
+        f'for out; do :; done\nrm {tmp_path}/marker 2>/dev/null && echo half > "$out" && exec kill -9 $PPID'
+    )
+    (tmp_path / "dying").write_text(
+        f'#!/bin/sh\n[ "$1" = --version ] && exec c++ "$@"\n{script}\nexec c++ "$@"'
+    )
+    (tmp_path / "dying").chmod(0o755)
+    (tmp_path / "marker").touch()
+    pack = write_pack(tmp_path, gemm())
+    env = {"CXX": str(tmp_path / "dying"), "MUSTER_CACHE_DIR": str(tmp_path / "cache")}
+    assert muster("build", "--pack", pack, env=env).returncode == -9
+    assert Swept(tmp_path, "--pack", pack, "--level", "quick", "--checker", "numpy", env=env).status == 0
+    assert not list((tmp_path / "cache").rglob("*.partial"))

@@ -23,6 +23,7 @@ from muster_sweep.verdicts import Verdict, gravest
 #: Launches that tell a steady failure from a passing one, for a small problem.
 _RERUNS = (12, 200)
 _RERUN_WORK = 50_000_000
+_LONGER_SUM = 24
 _ON_OTHER_VALUES = {
     "heavy": "large whole numbers",
     "real": "values that use every bit of their dtype",
@@ -200,21 +201,37 @@ def _cause(runner: Runner, member: int, run: Rerun) -> str:
     scene = run.scene
     if scene.inputs.fills.get("d0", True) is None and np.isnan(run.actual).any():
         return "At beta = 0, d0 must have no effect, even if it is NaN."
+    meanings = []
     for weaker, meaning in weaker_contracts(scene.contract):
-        bound = bound_of(weaker, scene.case, scene.inputs)
-        expectation = expect(replace(scene, contract=weaker, bound=bound))
-        assert run.shown
-        is_judged = not np.isnan(expectation.low[run.shown.rejected]).all()
-        if (
-            is_judged
-            and not expectation.rejects(run.actual).any()
-            and _is_exact(runner, member, scene.case, weaker)
-        ):
-            return meaning
+        if _would_pass(run, weaker) and _is_exact(runner, member, scene.case, weaker):
+            if _passes_longer_sums(runner, member, scene.case, weaker):
+                return meaning
+            meanings.append(meaning)
+    if meanings:
+        return meanings[0]
     kind = scene.case.probe.partition("_")[0]
     if kind != "exact" and _is_exact(runner, member, scene.case, scene.contract):
         return f"The same problem is right on small whole numbers, and wrong on {_ON_OTHER_VALUES[kind]}."
     return ""
+
+
+def _would_pass(run: Rerun, weaker: DataContract) -> bool:
+    scene = run.scene
+    expectation = expect(replace(scene, contract=weaker, bound=bound_of(weaker, scene.case, scene.inputs)))
+    assert run.shown
+    return not (np.isnan(expectation.low[run.shown.rejected]).all() or expectation.rejects(run.actual).any())
+
+
+def _passes_longer_sums(runner: Runner, member: int, case: Case, weaker: DataContract) -> bool:
+    """At k = 1 a narrow accumulator looks like a narrow epilogue. More terms tell them apart."""
+    summed = weaker.signature.operation.summed
+    if not summed or case.size(summed) >= _LONGER_SUM:
+        return True
+    depth = -(-_LONGER_SUM // case.size(summed)) * case.size(summed)
+    try:
+        return not rerun(runner, member, replace(case, **{summed: depth}, repeats=1), weaker).failures
+    except CASE_ERRORS:
+        return True
 
 
 def _is_exact(runner: Runner, member: int, case: Case, contract: DataContract) -> bool:

@@ -125,7 +125,7 @@ def _execute(plan: Plan, stored: store.Store) -> list[str]:
         cases += update.cases
         finished.update(job for job, _, _ in update.finished)
         failing.update(job for job, _ in update.findings)
-        done = f"{len(finished):,} of {counted(total, 'instance')} done"
+        done = f"{len(finished):,} of {total:,} done"
         seconds = time.monotonic() - started
         status.show(f"{done}, {len(failing):,} failing; {counted(cases, 'case')} in {seconds:.0f} s")
 
