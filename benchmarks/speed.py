@@ -19,8 +19,9 @@ RUNS = 3
 
 SWEEPS = {
     "host": {
-        f"default level, naive kernel ({name})": [*NAIVE, "--name", name]
-        for name in ("untiled", "tile_32", "tile_128")
+        "start-up alone": [*NAIVE, "--name=untiled", "--level=quick", "--m=1", "--n=1", "--k=1"],
+        "default level, naive kernel, no tile": [*NAIVE, "--name=untiled"],
+        "default level, naive kernel, 128×128×32 tile": [*NAIVE, "--name=tile_128"],
     },
     "sm_90": {
         "small cases, 40 naive kernels": [*NAIVE, *SMALL_CASES],

@@ -20,11 +20,10 @@ instances:
   - name: untiled
     target: host
     let: {tm: 1, tn: 1}
-  - name: tile_{tm}
-    matrix: {tm: [32, 128]}
-    let: {tn: tm}
+  - name: tile_128
+    let: {tm: 128, tn: 128}
     target: host
-    tile: tm, tm, 32
+    tile: tm, tn, 32
     stages: 3
   - name: block_{tm}x{tn}
     matrix: {tm: [4, 8, 12, 16, 20, 24, 28, 32], tn: [2, 4, 6, 8, 16]}

@@ -72,8 +72,9 @@ def test_every_kind_of_module_and_launch(tmp_path, built):
             on_gpu("older_fatbin", built / "80-only.fatbin", target="sm_80"),
         ],
         "wrong": [on_gpu("no_cluster", cubin, "in_pairs")],
-        "crashed": [on_gpu("huge_block", cubin, step={"block": 2048})],
+        "crashed": [on_gpu("refused_launch", cubin, step={"block": "2048 + m"})],
         "load_error": [
+            on_gpu("huge_block", cubin, step={"block": 2048}),
             on_gpu("mislabelled", built / "80.cubin"),
             on_gpu("misspelt", cubin, "plane"),
             on_gpu("truncated", tmp_path / "cut.cubin"),
