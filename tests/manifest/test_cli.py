@@ -123,6 +123,13 @@ def test_a_built_pack_runs_elsewhere_with_no_compiler(tmp_path):
     assert (run.status, run.verdicts) == (0, {"gemm": "passed"})
 
 
+def test_a_precompiled_pack_is_swept_where_the_cache_cannot_be_written(tmp_path):
+    assert muster("build", "--pack", write_pack(tmp_path, gemm()), "-o", tmp_path / "out").returncode == 0
+    env = {"MUSTER_CACHE_DIR": str(tmp_path / "test.yaml" / "cache")}
+    run = Swept(tmp_path, "--pack", tmp_path / "out" / "pack.json", "--level", "quick", env=env)
+    assert (run.status, "slower NumPy checker" in run.text) == (0, True)
+
+
 def test_a_source_that_does_not_compile_fails_with_the_compilers_words(tmp_path):
     (tmp_path / "bad.cpp").write_text("int x = undeclared_name;")
     pack = write_pack(tmp_path, gemm("bad", launch=[kernel(module={"source": "bad.cpp"})]), gemm())

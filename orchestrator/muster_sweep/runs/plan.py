@@ -156,7 +156,7 @@ def make_site(
     if checker != "numpy":
         try:
             binary = build_checker(backend, device)
-        except (Unavailable, BuildError) as error:
+        except (Unavailable, BuildError, OSError) as error:
             if checker == "device":
                 raise MusterError(f"the device checker cannot be built for {device}: {error}") from None
             note(f"{device} used the slower NumPy checker: {error}")
