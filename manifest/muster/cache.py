@@ -1,7 +1,6 @@
 """The cache folder, and the instances of large packs that it keeps. Any of it is safe to delete."""
 
 import contextlib
-import gc
 import hashlib
 import os
 import pickle
@@ -9,6 +8,7 @@ import zlib
 from functools import cache
 from pathlib import Path
 
+from muster import garbage
 from muster.instance import Instance
 
 #: A smaller pack is read again in no time.
@@ -48,14 +48,9 @@ class PackEntry:
             return None
         if header != self._header(body):
             return None
-        was_enabled = gc.isenabled()
-        gc.disable()  # Collecting would take longer than loading.
-        try:
+        with garbage.uncollected():  # Collecting would take longer than loading.
             instances: list[Instance] = pickle.loads(body)
-            return instances
-        finally:
-            if was_enabled:
-                gc.enable()
+        return instances
 
     def store(self, instances: list[Instance]) -> None:
         if len(instances) >= _WORTH_KEEPING:

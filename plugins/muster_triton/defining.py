@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 import muster
+from muster import garbage
 from muster.binaries import limits, read_metadata
 from muster.errors import unknown
 from muster.instance import COUNTS, SCALARS, variables_of
@@ -66,7 +67,8 @@ def define(
                 error.args = (f"{name}: {error}",)
             raise
 
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    # On Python 3.11, `ast.parse` fails if a collection lets another thread parse in the middle of it.
+    with garbage.uncollected(), ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         results = list(pool.map(define_one, named))
     reasons = [result for result in results if isinstance(result, str)]
     if len(reasons) == len(results):

@@ -118,7 +118,12 @@ def test_an_ended_sweep_leaves_no_executor_and_does_not_read_as_passed(tmp_path,
         "60",
     ]
     with subprocess.Popen(
-        command, env=os.environ | {"PID_FILE": str(pid_file)}, start_new_session=True
+        command,
+        env=os.environ | {"PID_FILE": str(pid_file)},
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(
+            signal.SIGINT, signal.SIG_DFL
+        ),  # A background job inherits "ignore".
     ) as process:
         wait_for(lambda: pid_file.exists() and pid_file.read_text().endswith("\n"))
         wait_for(lambda: muster_sweep.open_run(tmp_path / "run").instances[0].verdict == "passed")

@@ -1,5 +1,7 @@
+import gc
 import os
 import shutil
+import threading
 
 import pytest
 import triton
@@ -119,3 +121,19 @@ def test_a_configuration_that_no_device_has_room_for_is_left_out_with_a_warning(
 def test_bad_input_is_named(keys, cause):
     with pytest.raises(muster.MusterError, match=cause):
         define_fill(**keys)
+
+
+def test_no_collection_runs_in_a_compiling_thread_where_it_would_break_the_parser():
+    collecting = set()
+
+    def note_thread(phase, info):
+        collecting.add(threading.current_thread())
+
+    gc.callbacks.append(note_thread)
+    try:
+        define_matmul("sm_90")
+        gc.collect()
+    finally:
+        gc.callbacks.remove(note_thread)
+    assert collecting == {threading.current_thread()}
+    assert gc.isenabled()
