@@ -38,9 +38,9 @@ def compile_cached(source: Source, compiler: Compiler) -> Path:
         with path.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not path.exists():
-                # A killed build's compiler may still be writing, so no two builds share a name.
                 for abandoned in path.parent.glob(f"{glob.escape(path.stem)}.*.partial"):
                     abandoned.unlink(missing_ok=True)
+                # A killed build's compiler may still be writing, so no two builds share a name.
                 partial = path.with_suffix(f".{os.getpid()}.partial")
                 try:
                     compiler.compile(source, partial)

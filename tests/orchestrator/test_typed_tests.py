@@ -3,9 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from muster import MusterError, Problem
+from muster import Manifest, MusterError, Problem
 from muster.operations import BUILT_IN
 from muster.suites import read_suite
+from muster_sweep.runs.plan import Settings, make_plan, suite_jobs
 from support.commands import Swept, gemm, write_pack
 
 TUPLE = "(f32, f32, f32, f32, row, col, row)"
@@ -82,6 +83,15 @@ def test_the_hosts_work_limit_reports_large_sizes_as_not_run(project):
     )
     assert (run.verdicts, run.results["faulty"]["not_run"]) == ({"faulty": "passed"}, 1)
     assert "1 case not run: past the host's work limit of 1,000" in run.text
+
+
+def test_sizes_that_replace_a_suites_own_still_let_its_instances_share_a_batch(tmp_path):
+    manifest = Manifest.load([write_pack(tmp_path, *(gemm(f"g{index}") for index in range(8)))])
+    (tmp_path / "s.yaml").write_text(SUITE)
+    tests, instances = read_suite(tmp_path / "s.yaml", BUILT_IN).tests, list(manifest)
+    jobs, _ = suite_jobs(tests, instances, instances, [Problem(3, 4, 5)])
+    batches = [assignment.batch for assignment in make_plan(manifest, jobs, Settings(workers=1)).assignments]
+    assert {(len(batch.instances), batch.problems) for batch in batches} == {(2, (Problem(3, 4, 5),))}
 
 
 def test_other_pytest_runs_load_nothing_of_musters_but_its_hooks(pytester):

@@ -74,6 +74,7 @@ def suite_jobs(
     Problems, if any are given, replace the tuples' own.
     """
     matcher, chosen = Matcher(registered), set(map(id, selected))
+    shared = tuple(problems)  # Jobs are batched together only if they hold the very same tuple.
     jobs, errors = [], []
     for test in tests:
         try:
@@ -81,7 +82,7 @@ def suite_jobs(
         except MusterError as error:
             errors.append(str(error))
             continue
-        jobs += [Job(i, tuple(problems) or test.problems, str(test)) for i in matches if id(i) in chosen]
+        jobs += [Job(i, shared or test.problems, str(test)) for i in matches if id(i) in chosen]
     return jobs, errors
 
 
