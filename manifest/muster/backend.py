@@ -39,6 +39,8 @@ class Device(Struct, frozen=True):
     sm_count: int
     #: Bytes.
     memory: int
+    #: The version of what runs the kernels.
+    driver: str = ""
 
     def __str__(self) -> str:
         return f"{self.backend}:{self.index}"

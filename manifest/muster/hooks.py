@@ -34,6 +34,11 @@ def muster_register(manifest: Manifest) -> None:
 
 
 @hookspec
+def muster_catalogue(manifest: Manifest) -> None:
+    """As `muster_register`, for instances that are selected only when `--plugin` names the plugin."""
+
+
+@hookspec
 def muster_backends() -> Iterable[Backend]:
     """Hand over kinds of device."""
     return ()

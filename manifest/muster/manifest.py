@@ -42,7 +42,7 @@ class Manifest:
         chosen = [manifest.plugins.named(name) for name in plugins]
         manifest.plugins.gather_all()
         for plugin in manifest.plugins.all:
-            manifest._register(plugin, selected=plugin in chosen or not (files or chosen))
+            manifest._register(plugin, plugin in chosen, selected=plugin in chosen or not (files or chosen))
         loaded = {instance.file for instance in manifest._instances.values()}
         for path in files.values():
             if str(path.absolute()) not in loaded:
@@ -90,11 +90,13 @@ class Manifest:
     def devices(self) -> Devices:
         return Devices(self.plugins.backends.values())
 
-    def _register(self, plugin: Plugin, selected: bool) -> None:
+    def _register(self, plugin: Plugin, is_named: bool, selected: bool) -> None:
         with self.plugins.blaming(plugin):
             self._registering, self._registered = plugin, []
             try:
                 self.plugins.call(plugin, "muster_register", manifest=self)
+                if is_named:
+                    self.plugins.call(plugin, "muster_catalogue", manifest=self)
             finally:
                 self._registering = None
             if not selected:

@@ -1,18 +1,17 @@
-"""`muster sweep`, `muster repro` and `muster report`."""
+"""`muster sweep` and `muster repro`."""
 
 import argparse
 
 from muster import Manifest, MusterError, Unavailable, building
-from muster.cli import options
+from muster.cli import options, sizes
 from muster.cli.main import EXIT_FAILURE, EXIT_NOTHING_RAN
 from muster.errors import unknown
 from muster.plugins import Plugins
 from muster.suites import find_suite
 from muster.terminal import one_line, printable, warn
 from muster_sweep.cases.case import parse_case
-from muster_sweep.runs import reports
+from muster_sweep.reporting import text
 from muster_sweep.runs.plan import HOST_WORK_LIMIT, Settings, make_site
-from muster_sweep.runs.results import open_run
 from muster_sweep.runs.sweeping import run_sweep
 from muster_sweep.verdicts import Verdict
 
@@ -20,7 +19,7 @@ _FAILURES_SHOWN = 50
 
 
 def sweep(arguments: argparse.Namespace) -> int:
-    problems, query = options.problems_of(arguments), options.query_of(arguments)
+    problems, query = sizes.problems_of(arguments), options.query_of(arguments)
     suites = [find_suite(name, Plugins()) for name in arguments.suite]
     packs, plugins = arguments.pack, arguments.plugin
     if not packs and not plugins and all(suite.packs or suite.plugins for suite in suites):
@@ -39,14 +38,8 @@ def sweep(arguments: argparse.Namespace) -> int:
     )
     selected = options.selected(manifest, query)
     run = run_sweep(manifest, selected, problems, suites, query.targets(), arguments.run, settings)
-    print(reports.as_text(run, _FAILURES_SHOWN))
+    print(text.as_text(run, _FAILURES_SHOWN))
     return run.exit_status
-
-
-def report(arguments: argparse.Namespace) -> int:
-    run = open_run(arguments.run)
-    print(reports.as_json(run) if arguments.format == "json" else reports.as_text(run, with_table=True))
-    return 0
 
 
 def repro(arguments: argparse.Namespace) -> int:

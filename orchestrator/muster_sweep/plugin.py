@@ -1,11 +1,11 @@
-"""Registers `sweep`, `repro` and `report`. What they need is imported only when they run."""
+"""Registers `sweep` and `repro`. What they need is imported only when they run."""
 
 import argparse
 from importlib import import_module
 from pathlib import Path
 
 from muster import Command, hookimpl
-from muster.cli import options
+from muster.cli import options, sizes
 
 
 def _configure_sweep(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +35,7 @@ def _configure_sweep(parser: argparse.ArgumentParser) -> None:
         help="the most multiply-adds of a suite's problem on the host",
     )
     options.add_filters(parser)
-    options.add_sizes(parser)
+    sizes.add_sizes(parser)
 
 
 def _configure_repro(parser: argparse.ArgumentParser) -> None:
@@ -52,11 +52,6 @@ def _configure_repro(parser: argparse.ArgumentParser) -> None:
     options.add_sources(parser)
 
 
-def _configure_report(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", type=Path, metavar="DIR", help="a sweep's folder")
-    parser.add_argument("--format", choices=("text", "json"), default="text")
-
-
 def _run(arguments: argparse.Namespace) -> int:
     return int(getattr(import_module("muster_sweep.commands"), arguments.command)(arguments))
 
@@ -66,5 +61,4 @@ def muster_commands() -> list[Command]:
     return [
         Command("sweep", "check instances against their contracts", _configure_sweep, _run),
         Command("repro", "rerun one case in the foreground", _configure_repro, _run),
-        Command("report", "render a stored run", _configure_report, _run),
     ]

@@ -39,6 +39,13 @@ def gravest(verdicts: Iterable[Verdict]) -> Verdict:
     return max(verdicts, key=_GRAVITY.__getitem__)
 
 
+class FailureMap(Struct, frozen=True):
+    """Where in the output a failure lies."""
+
+    rows: int
+    columns: int
+
+
 class Finding(Struct, frozen=True):
     """An explained failure. `case` is the smallest case that was found to show it."""
 
@@ -47,3 +54,4 @@ class Finding(Struct, frozen=True):
     case: str = ""
     #: The command that reruns that case in the foreground.
     repro: str = ""
+    map: FailureMap | None = None

@@ -8,9 +8,9 @@ import pytest
 from muster import Instance, Manifest, MusterError
 from muster.suites import TypedTest
 from muster.terminal import one_line, printable
+from muster_sweep.reporting.text import finding_text
 from muster_sweep.runs.crew import Crew
 from muster_sweep.runs.plan import Job, Settings, make_plan
-from muster_sweep.runs.reports import finding_text
 from muster_sweep.runs.sweeping import check_settings
 from pytest_muster.plugin import CASES_PROPERTY
 

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from muster.binding import why_unsupported
-from muster.cli import options
+from muster.cli import options, sizes
 from muster.instance import Instance
 from muster.manifest import only
 from muster.problems import Problem
@@ -49,11 +49,11 @@ def configure_list(parser: argparse.ArgumentParser) -> None:
         "--count", action="store_true", help="print only how many; with sizes, how many support them"
     )
     options.add_filters(parser)
-    options.add_sizes(parser)
+    sizes.add_sizes(parser)
 
 
 def run_list(arguments: argparse.Namespace) -> int:
-    problems = options.problems_of(arguments)
+    problems = sizes.problems_of(arguments)
     instances = options.selected(options.load_manifest(arguments), options.query_of(arguments))
     if arguments.count:
         print(
@@ -82,13 +82,13 @@ def configure_show(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("instance", metavar="NAME", help="an instance's name, or pack/name")
     parser.add_argument("--format", choices=("text", "json"), default="text")
     options.add_filters(parser)
-    options.add_sizes(parser)
+    sizes.add_sizes(parser)
 
 
 def run_show(arguments: argparse.Namespace) -> int:
     import yaml
 
-    problems = options.problems_of(arguments)
+    problems = sizes.problems_of(arguments)
     manifest = options.load_manifest(arguments)
     instance = only(arguments.instance, options.selected(manifest, options.query_of(arguments)))
     details: dict[str, Any] = _record(instance, problems) | {

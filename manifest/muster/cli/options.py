@@ -1,12 +1,10 @@
-"""The options that every command shares: sources, filters and sizes."""
+"""The options that every command shares: sources and filters."""
 
 import argparse
 
-from muster import problems
-from muster.errors import Invalid, MusterError, unknown
-from muster.instance import COUNTS, SCALARS, Instance
+from muster.errors import MusterError, unknown
+from muster.instance import Instance
 from muster.manifest import Manifest
-from muster.problems import Problem
 from muster.query import Query
 from muster.terminal import warn
 
@@ -36,13 +34,6 @@ def add_filters(parser: argparse.ArgumentParser) -> None:
         group.add_argument(f"--{name}", action="append", default=[], metavar=metavar, help=text)
 
 
-def add_sizes(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("problems (lists such as 8,72; sizes also as 8:520:32, inclusive)")
-    for name in (*COUNTS, *SCALARS):
-        spellings = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
-        group.add_argument(*spellings, action="append", metavar="VALUES" if name in SCALARS else "SIZES")
-
-
 def load_manifest(arguments: argparse.Namespace) -> Manifest:
     manifest = Manifest.load(arguments.pack, arguments.plugin)
     for error in manifest.errors:
@@ -60,18 +51,6 @@ def selected(manifest: Manifest, query: Query) -> list[Instance]:
         if op not in operations:
             raise MusterError(unknown("op", op, operations))
     return query.select(manifest)
-
-
-def problems_of(arguments: argparse.Namespace) -> list[Problem]:
-    """The problems that the size options name; none if no such option is given."""
-    axes = {}
-    for name in (*COUNTS, *SCALARS):
-        if given := getattr(arguments, name):
-            try:
-                axes[name] = problems.parse_axis(name, ",".join(given))
-            except Invalid as error:
-                raise MusterError(f"--{name.replace('_', '-')}: {error}") from None
-    return problems.grid(axes) if axes else []
 
 
 def positive_integer(text: str) -> int:

@@ -210,7 +210,7 @@ class BatchCheck:
             if verdict not in member.reported:
                 member.reported.add(verdict)
                 repro = repro_command(instance, self._device, conclusion.case)
-                finding = Finding(verdict, conclusion.message, str(conclusion.case), repro)
+                finding = Finding(verdict, conclusion.message, str(conclusion.case), repro, conclusion.map)
                 self._update.findings.append((self._batch.jobs[index], finding))
             if conclusion.is_confirmed:
                 member.known[sign] = verdict

@@ -9,7 +9,7 @@ import resource
 import socket
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -50,6 +50,9 @@ class _Service:
 
     def load(self, instances: Sequence[Instance]) -> None:
         self._runner.load([with_functions(instance, self._manifests) for instance in instances])
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return function(self._runner, *arguments)
 
     def explain(self, *arguments: Any) -> Any:
         from muster_sweep.execution.explain import explain

@@ -10,7 +10,7 @@ from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.execution.outcomes import Explanation, Outcome
 from muster_sweep.execution.trials import Trials
-from muster_sweep.verdicts import Verdict
+from muster_sweep.verdicts import FailureMap, Verdict
 
 SHRINK_SECONDS = 1.0
 #: The launches that a repro of a passing failure asks for.
@@ -32,6 +32,7 @@ class Conclusion(Struct, frozen=True):
     message: str
     case: Case
     is_confirmed: bool = True
+    map: FailureMap | None = None
 
 
 class Investigation:

@@ -4,10 +4,12 @@ import json
 import os
 import sqlite3
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from muster import MusterError
@@ -37,6 +39,8 @@ class Result(Struct, frozen=True, kw_only=True):
     reason: str
     #: The gravest first.
     findings: tuple[Finding, ...]
+    #: Whether `--since` took this result from an earlier run.
+    carried: bool = False
 
 
 class Run(Struct, frozen=True, kw_only=True):
@@ -106,6 +110,13 @@ def open_run(folder: str | os.PathLike[str]) -> Run:
         )
 
 
+def records(run: Run) -> Iterator[dict[str, Any]]:
+    """Each of `run.instances` as `muster list --format json` printed it at the time."""
+    address = (run.folder / store.FILE).absolute().as_uri() + "?mode=ro"
+    with store.explained(run.folder), closing(sqlite3.connect(address, uri=True)) as database:
+        yield from (json.loads(text) for (text,) in database.execute("SELECT record FROM instances"))
+
+
 def _results(database: sqlite3.Connection) -> list[Result]:
     counts: dict[int, Counter[str]] = defaultdict(Counter)
     verdicts: dict[int, dict[Verdict, str]] = defaultdict(dict)
@@ -122,8 +133,8 @@ def _results(database: sqlite3.Connection) -> list[Result]:
             counts[owners[job]].update(cases=cases, failed=cases * verdict.failed, launches=launches)
         elif verdict is Verdict.unsupported:
             counts[owners[job]].update(not_run=cases)
-    for job, word, *rest in database.execute("SELECT * FROM findings"):
-        findings[owners[job]].setdefault(Verdict(word), Finding(Verdict(word), *rest))
+    for job, word, text in database.execute("SELECT * FROM findings"):
+        findings[owners[job]].setdefault(Verdict(word), msgspec.json.decode(text, type=Finding))
     results = []
     for number, pack, name, identity, target in database.execute(
         "SELECT number, pack, name, id, target FROM instances"

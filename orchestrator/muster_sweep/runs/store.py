@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from muster import MusterError
 from muster.records import record
 from muster_sweep.execution.batches import Update
@@ -38,8 +40,8 @@ CREATE TABLE cases (
     job INTEGER NOT NULL, spec INTEGER NOT NULL, launches INTEGER NOT NULL, verdict TEXT NOT NULL,
     detail TEXT NOT NULL, PRIMARY KEY (job, spec)) WITHOUT ROWID;
 CREATE TABLE findings (
-    job INTEGER NOT NULL, verdict TEXT NOT NULL, message TEXT NOT NULL, spec TEXT NOT NULL,
-    repro TEXT NOT NULL, PRIMARY KEY (job, verdict)) WITHOUT ROWID;
+    job INTEGER NOT NULL, verdict TEXT NOT NULL, finding TEXT NOT NULL,
+    PRIMARY KEY (job, verdict)) WITHOUT ROWID;
 """
 
 
@@ -112,8 +114,8 @@ class Store:
                 ((job, specs[text], *rest) for job, text, *rest in update.others),
             )
             database.executemany(
-                "INSERT OR IGNORE INTO findings VALUES (?, ?, ?, ?, ?)",
-                ((job, f.verdict, f.message, f.case, f.repro) for job, f in update.findings),
+                "INSERT OR IGNORE INTO findings VALUES (?, ?, ?)",
+                ((job, f.verdict, msgspec.json.encode(f).decode()) for job, f in update.findings),
             )
             database.executemany(
                 "UPDATE jobs SET verdict = ?, reason = ? WHERE number = ?",

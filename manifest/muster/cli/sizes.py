@@ -1,0 +1,27 @@
+"""The options that name problems."""
+
+import argparse
+
+from muster import problems
+from muster.errors import Invalid, MusterError
+from muster.instance import COUNTS, SCALARS
+from muster.problems import Problem
+
+
+def add_sizes(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("problems (lists such as 8,72; sizes also as 8:520:32, inclusive)")
+    for name in (*COUNTS, *SCALARS):
+        spellings = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
+        group.add_argument(*spellings, action="append", metavar="VALUES" if name in SCALARS else "SIZES")
+
+
+def problems_of(arguments: argparse.Namespace) -> list[Problem]:
+    """The problems that the size options name; none if no such option is given."""
+    axes = {}
+    for name in (*COUNTS, *SCALARS):
+        if given := getattr(arguments, name):
+            try:
+                axes[name] = problems.parse_axis(name, ",".join(given))
+            except Invalid as error:
+                raise MusterError(f"--{name.replace('_', '-')}: {error}") from None
+    return problems.grid(axes) if axes else []

@@ -1,0 +1,1 @@
+"""Stored runs, for people and programs to read."""

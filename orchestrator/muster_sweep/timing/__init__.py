@@ -1,0 +1,1 @@
+"""Timing verified instances."""

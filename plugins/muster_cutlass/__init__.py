@@ -1,0 +1,8 @@
+"""CUTLASS's kernels, selected only by `--plugin cutlass`."""
+
+import muster
+
+
+@muster.hookimpl
+def muster_catalogue(manifest: muster.Manifest) -> None:
+    raise muster.Unavailable("it has no instances")
