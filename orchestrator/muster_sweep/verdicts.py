@@ -1,9 +1,11 @@
-"""Verdicts, and their order of gravity."""
+"""Verdicts, their order of gravity, and the findings that explain them."""
 
 from collections.abc import Iterable
 from enum import StrEnum
 
 from msgspec import Struct
+
+from muster_sweep.cases.case import Case
 
 
 class Verdict(StrEnum):
@@ -40,10 +42,20 @@ def gravest(verdicts: Iterable[Verdict]) -> Verdict:
 
 
 class FailureMap(Struct, frozen=True):
-    """Where in the output a failure lies."""
+    """Where in the output a failure lies: a small grid of cells, which need not be of one size.
 
-    rows: int
-    columns: int
+    Batches are laid over each other.
+    """
+
+    #: The case that is mapped. It is often larger than the finding's, so as to span several tiles.
+    case: str
+    #: Where each band of cells starts, and then the output's size.
+    row_edges: tuple[int, ...]
+    column_edges: tuple[int, ...]
+    #: A digit for each cell of each band of rows: 0 if no element is bad, 9 if all are, else their share.
+    cells: tuple[str, ...]
+    #: The rows and columns of the instance's tile, if it states one.
+    tile: tuple[int, ...] | None = None
 
 
 class Finding(Struct, frozen=True):
@@ -55,3 +67,10 @@ class Finding(Struct, frozen=True):
     #: The command that reruns that case in the foreground.
     repro: str = ""
     map: FailureMap | None = None
+
+
+def sizes_of(case: Case) -> str:
+    """A case's problem as findings state it."""
+    return " ".join(
+        f"{name}={value}" for name, value in case.problem().items() if len(name) == 1 or value != 1
+    )

@@ -15,7 +15,7 @@ from muster_sweep.checks.reference import Expectation, expect
 from muster_sweep.checks.scene import Scene, Workspace
 from muster_sweep.checks.values import Array
 from muster_sweep.execution.outcomes import Explanation, coordinate, describe_change, outcome_of
-from muster_sweep.execution.patterns import pattern
+from muster_sweep.execution.patterns import failure_map, pattern
 from muster_sweep.execution.runner import CASE_ERRORS, Runner, outcome_of_error
 from muster_sweep.execution.weaker import weaker_contracts
 from muster_sweep.verdicts import Verdict, gravest
@@ -81,7 +81,9 @@ def explain(runner: Runner, member: int, case: Case, flags: Flags, seek_cause: b
     repeats = min(max(case.repeats, _RERUNS[0]), _RERUNS[1], affordable)
     try:
         run = rerun(runner, member, replace(case, repeats=repeats))
-        return describe(runner, member, run, seek_cause) or _unrepeated(run, flags)
+        return describe(runner, member, run, seek_cause) or _unrepeated(
+            run, flags, runner.instances[member].tile
+        )
     except CASE_ERRORS as error:
         verdict = gravest([outcome_of_error(error).verdict, Verdict.nondeterministic])
         return Explanation(verdict, f"it failed a check, and then on a rerun: {error}")
@@ -91,6 +93,11 @@ def describe(runner: Runner, member: int, run: Rerun, seek_cause: bool) -> Expla
     """What went wrong in a rerun, if anything did."""
     seen, scene, instance = run.shown, run.scene, runner.instances[member]
     assert seen
+
+    def at(mask: Array, verdict: Verdict, fact: str, cause: str = "") -> Explanation:
+        where = failure_map(mask, instance.tile, str(scene.case))
+        return Explanation(verdict, fact, pattern(mask, instance.tile), cause, where)
+
     if seen.changes:
         changes = [describe_change(scene, run.workspace, *change) for change in seen.changes.items()]
         return Explanation(*max(changes, key=lambda change: change[0].gravity))
@@ -101,22 +108,22 @@ def describe(runner: Runner, member: int, run: Rerun, seek_cause: bool) -> Expla
         place = coordinate(scene, "out", *np.argwhere(run.varied)[0][:3])
         fact = f"{place} differs between launches on the same inputs, though within its bound"
         advice = "If the order of its sums is meant to vary, declare `deterministic: false`."
-        return Explanation(Verdict.nondeterministic, fact, pattern(run.varied, instance.tile), advice)
-    fact, where = _first_bad(run, seen.rejected), pattern(seen.rejected, instance.tile)
+        return at(run.varied, Verdict.nondeterministic, fact, advice)
+    fact = _first_bad(run, seen.rejected)
     if run.failures < run.launches:
         cause = f"{run.failures} of {run.launches} launches on the same inputs were wrong."
-        return Explanation(Verdict.nondeterministic, fact, where, cause)
+        return at(seen.rejected, Verdict.nondeterministic, fact, cause)
     if varies:
-        return Explanation(
-            Verdict.nondeterministic, fact, where, "The result also differs from launch to launch."
+        return at(
+            seen.rejected, Verdict.nondeterministic, fact, "The result also differs from launch to launch."
         )
     left, cause = _left_unwritten(runner, member, run)
     if left.any():
         place = coordinate(scene, "out", *np.argwhere(left)[0][:3])
         fact = f"{place} was never written; expected {_expected(run, tuple(np.argwhere(left)[0]))}"
-        return Explanation(Verdict.unwritten, fact, pattern(left, instance.tile))
-    return Explanation(
-        Verdict.wrong, fact, where, cause or (_cause(runner, member, run) if seek_cause else "")
+        return at(left, Verdict.unwritten, fact)
+    return at(
+        seen.rejected, Verdict.wrong, fact, cause or (_cause(runner, member, run) if seek_cause else "")
     )
 
 
@@ -142,15 +149,17 @@ def _first_bad(run: Rerun, bad: Array) -> str:
     return _stated(run, index, float(run.actual[index]))
 
 
-def _unrepeated(run: Rerun, flags: Flags) -> Explanation | None:
+def _unrepeated(run: Rerun, flags: Flags, tile: tuple[int, ...] | None) -> Explanation | None:
     """A failure that does not recur is still reported, unless the definition accepts what was seen."""
     out = run.scene.buffers["out"]
     cause = f"It did not recur in {run.launches} more launches."
     if flags.wrong is not None and not flags.changed:
-        index = tuple(np.argwhere(values.positions(out) == flags.wrong)[0])
+        mask = values.positions(out) == flags.wrong
+        index = tuple(np.argwhere(mask)[0])
         actual = values.from_bits(out.dtype, np.array([flags.actual], values.unsigned(out.dtype)))
         if run.expectation.rejects(actual)[index]:
-            return Explanation(Verdict.nondeterministic, _stated(run, index, float(actual[0])), cause=cause)
+            fact, where = _stated(run, index, float(actual[0])), failure_map(mask, tile, str(run.scene.case))
+            return Explanation(Verdict.nondeterministic, fact, cause=cause, map=where)
         if flags.differs is None:
             return None
     first = outcome_of(run.scene, run.workspace, flags)

@@ -10,7 +10,7 @@ from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.execution.outcomes import Explanation, Outcome
 from muster_sweep.execution.trials import Trials
-from muster_sweep.verdicts import FailureMap, Verdict
+from muster_sweep.verdicts import FailureMap, Verdict, sizes_of
 
 SHRINK_SECONDS = 1.0
 #: The launches that a repro of a passing failure asks for.
@@ -74,13 +74,15 @@ class Investigation:
                 whole.verdict,
                 _message(whole, whole),
                 replace(first, repeats=max(first.repeats, _REPRO_REPEATS)),
+                map=whole.map,
             )
         least = small != first and self._trials.explain(
             small, self._member, small_outcome.flags, seek_cause=False
         )
         if not least or least.verdict is not whole.verdict:
-            return Conclusion(whole.verdict, _message(whole, whole), first)
-        return Conclusion(whole.verdict, _message(least, whole, f" (at {sizes_of(first)})"), small)
+            return Conclusion(whole.verdict, _message(whole, whole), first, map=whole.map)
+        message = _message(least, whole, f" (at {sizes_of(first)})")
+        return Conclusion(whole.verdict, message, small, map=whole.map)
 
     def _showcase(self, case: Case, outcome: Outcome) -> tuple[Case, Outcome] | None:
         """A failing case with enough tiles to show a pattern, and small enough to describe with NumPy."""
@@ -170,12 +172,6 @@ def _is_alike(one: Outcome, other: Outcome) -> bool:
 
 def _bulk(case: Case) -> int:
     return case.m * case.n * case.k * case.batch * case.split_k
-
-
-def sizes_of(case: Case) -> str:
-    return " ".join(
-        f"{name}={value}" for name, value in case.problem().items() if len(name) == 1 or value != 1
-    )
 
 
 def _message(least: Explanation, whole: Explanation, place: str = "") -> str:

@@ -5,7 +5,7 @@ from msgspec import Struct
 from muster_sweep.cases.case import Case
 from muster_sweep.checks.checker import Flags
 from muster_sweep.checks.scene import Scene, Workspace
-from muster_sweep.verdicts import Verdict
+from muster_sweep.verdicts import FailureMap, Verdict
 
 #: A case, and the instances to run on it, by their places in a batch.
 Round = tuple[Case, tuple[int, ...]]
@@ -30,6 +30,7 @@ class Explanation(Struct, frozen=True):
     fact: str
     pattern: str = ""
     cause: str = ""
+    map: FailureMap | None = None
 
 
 def coordinate(scene: Scene, name: str, plane: int, row: int, column: int) -> str:

@@ -1,10 +1,32 @@
-"""Putting into words where in an output the bad elements lie."""
+"""Where in an output the bad elements lie, in words and as a map."""
 
 import numpy as np
 
 from muster_sweep.checks.values import Array
+from muster_sweep.verdicts import FailureMap
 
 _MAX_LISTED = 6
+#: A map has at most this many cells along each axis.
+MAX_BANDS = 48
+
+
+def failure_map(mask: Array, tile: tuple[int, ...] | None, case: str) -> FailureMap:
+    """Map a mask with the axes batch, row, column and part."""
+    bad = np.asarray(mask.any(axis=(0, -1)))
+    rows, columns = _edges(bad), _edges(bad.T)
+    counts = np.add.reduceat(np.add.reduceat(bad, rows[:-1], axis=0, dtype=np.int64), columns[:-1], axis=1)
+    sizes = np.outer(np.diff(rows), np.diff(columns))
+    digits = np.where(counts, 1 + 8 * counts // sizes, 0)
+    cells = tuple("".join(map(str, band)) for band in digits.tolist())
+    return FailureMap(case, tuple(rows.tolist()), tuple(columns.tolist()), cells, tile and tile[:2])
+
+
+def _edges(bad: Array) -> Array:
+    """Like rows share a band, which keeps a regular pattern exact. Failing that, the bands are even."""
+    changes = np.flatnonzero((bad[1:] != bad[:-1]).any(axis=1)) + 1
+    if len(changes) < MAX_BANDS:
+        return np.concatenate([[0], changes, [len(bad)]])
+    return np.arange(MAX_BANDS + 1) * len(bad) // MAX_BANDS
 
 
 def pattern(mask: Array, tile: tuple[int, ...] | None) -> str:

@@ -9,9 +9,8 @@ import msgspec
 
 from muster.terminal import counted, one_line, printable, table
 from muster_sweep.cases.case import parse_case
-from muster_sweep.execution.investigate import sizes_of
 from muster_sweep.runs.results import Result, Run
-from muster_sweep.verdicts import Finding, Verdict
+from muster_sweep.verdicts import Finding, Verdict, sizes_of
 
 JSON_VERSION = 1
 _REASONS_SHOWN = 5
