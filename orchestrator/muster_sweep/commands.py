@@ -2,16 +2,16 @@
 
 import argparse
 
-from muster import Manifest, MusterError, Unavailable, building
+from muster import MusterError, Unavailable, building
 from muster.cli import options, sizes
 from muster.cli.main import EXIT_FAILURE, EXIT_NOTHING_RAN
 from muster.errors import unknown
-from muster.plugins import Plugins
-from muster.suites import find_suite
 from muster.terminal import one_line, printable, warn
 from muster_sweep.cases.case import parse_case
 from muster_sweep.reporting import text
-from muster_sweep.runs.plan import HOST_WORK_LIMIT, Settings, make_site
+from muster_sweep.runs.plan import HOST_WORK_LIMIT, Settings
+from muster_sweep.runs.sites import make_site
+from muster_sweep.runs.sources import load_sources
 from muster_sweep.runs.sweeping import run_sweep
 from muster_sweep.verdicts import Verdict
 
@@ -20,14 +20,7 @@ _FAILURES_SHOWN = 50
 
 def sweep(arguments: argparse.Namespace) -> int:
     problems, query = sizes.problems_of(arguments), options.query_of(arguments)
-    suites = [find_suite(name, Plugins()) for name in arguments.suite]
-    packs, plugins = arguments.pack, arguments.plugin
-    if not packs and not plugins and all(suite.packs or suite.plugins for suite in suites):
-        packs = [pack for suite in suites for pack in suite.packs]
-        plugins = [plugin for suite in suites for plugin in suite.plugins]
-    elif not packs and not plugins and (packs := [pack for suite in suites for pack in suite.packs]):
-        plugins = [plugin.name for plugin in Plugins().all]
-    manifest = Manifest.load(packs, plugins)
+    manifest, suites = load_sources(arguments)
     settings = Settings(
         level=arguments.level,
         seed=arguments.seed,

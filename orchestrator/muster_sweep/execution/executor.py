@@ -13,28 +13,11 @@ from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
-from msgspec.structs import replace
-
 from muster import DeviceFault, Instance, Manifest, MusterError
-from muster.steps import CallStep, InstanceStep, Step
 from muster_sweep.execution.lifetime import die_with_parent
+from muster_sweep.execution.portable import with_functions
 from muster_sweep.execution.progress import Phase, Progress
 from muster_sweep.execution.runner import Runner
-
-
-def with_functions(instance: Instance, manifests: dict[str, Manifest]) -> Instance:
-    """Functions cannot travel between processes, so fetch them from the plugin that registered them."""
-
-    def restored(index: int, step: Step) -> Step:
-        if isinstance(step, InstanceStep) and step.callee:
-            return replace(step, callee=with_functions(step.callee, manifests))
-        if not isinstance(step, CallStep):
-            return step
-        if instance.plugin not in manifests:
-            manifests[instance.plugin] = Manifest.load(plugins=[instance.plugin])
-        return manifests[instance.plugin].get(f"{instance.pack}/{instance.name}").launch[index]
-
-    return replace(instance, launch=tuple(restored(*pair) for pair in enumerate(instance.launch)))
 
 
 class _Service:

@@ -3,29 +3,26 @@
 import math
 import os
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from msgspec import Struct, field
-from msgspec.structs import replace
 
-from muster import BuildError, Device, Instance, Manifest, MusterError, Problem, Unavailable, building
+from muster import Device, Instance, Manifest, MusterError, Problem, Unavailable, building
 from muster.linting import Linter
 from muster.matching import Matcher
-from muster.steps import CallStep, InstanceStep, Step
 from muster.suites import TypedTest
 from muster.terminal import Status
 from muster_sweep.cases.contract import data_contract
-from muster_sweep.checks.device_checker import build_checker
 from muster_sweep.execution.batches import Batch
+from muster_sweep.execution.portable import portable
 from muster_sweep.execution.runner import Site
+from muster_sweep.runs.sites import make_site
 from muster_sweep.verdicts import Verdict
 
 #: On the host, a suite's problems with more multiply-adds than this are reported as not run.
 HOST_WORK_LIMIT = 1 << 30
 _BATCH_SIZE = 48
 _WORKERS_PER_GPU = 4
-#: The share of a device's memory that the executors may use together.
-_MEMORY_SHARE = 0.8
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -110,7 +107,7 @@ def make_plan(manifest: Manifest, jobs: list[Job], settings: Settings) -> Plan:
                 raise instance
             linter.check(job.instance, devices[number])
             groups[data_contract(instance), id(job.problems), devices[number]].append(
-                (number, _portable(instance))
+                (number, portable(instance))
             )
         except MusterError as error:
             job.verdict, job.reason = Verdict.load_error, str(error)
@@ -147,31 +144,3 @@ def make_plan(manifest: Manifest, jobs: list[Job], settings: Settings) -> Plan:
 def _default_workers(devices: Sequence[Device]) -> int:
     cores = len(os.sched_getaffinity(0))
     return min(sum(cores if device.target == "host" else _WORKERS_PER_GPU for device in devices) or 1, cores)
-
-
-def make_site(
-    manifest: Manifest, device: Device, checker: str | None, sharing: int, note: Callable[[str], None]
-) -> Site:
-    """`sharing` is the number of executors that divide the device's memory."""
-    backend, binary = manifest.plugins.backends[device.backend], None
-    if checker != "numpy":
-        try:
-            binary = build_checker(backend, device)
-        except (Unavailable, BuildError, OSError) as error:
-            if checker == "device":
-                raise MusterError(f"the device checker cannot be built for {device}: {error}") from None
-            note(f"{device} used the slower NumPy checker: {error}")
-    return Site(backend, device, binary, int(device.memory * _MEMORY_SHARE / sharing))
-
-
-def _portable(instance: Instance) -> Instance:
-    """The instance without its Python functions, which executors fetch from its plugin."""
-
-    def stripped(step: Step) -> Step:
-        if isinstance(step, InstanceStep) and step.callee:
-            return replace(step, callee=_portable(step.callee))
-        if isinstance(step, CallStep) and not instance.plugin:
-            raise MusterError("a Python step must be registered by a plugin, so that executors can import it")
-        return replace(step, function=None) if isinstance(step, CallStep) else step
-
-    return replace(instance, launch=tuple(map(stripped, instance.launch)))

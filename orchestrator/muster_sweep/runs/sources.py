@@ -1,0 +1,22 @@
+"""Loading what a command line names: its suites, and the manifest that it or they ask for."""
+
+import argparse
+
+from muster import Manifest
+from muster.plugins import Plugins
+from muster.suites import Suite, find_suite
+
+
+def load_sources(arguments: argparse.Namespace) -> tuple[Manifest, list[Suite]]:
+    """Without --pack or --plugin, each suite's own sources count; one with none takes every plugin."""
+    packs, names = arguments.pack, arguments.plugin
+    if not arguments.suite:
+        return Manifest.load(packs, names), []
+    plugins = Plugins()
+    suites = [find_suite(name, plugins) for name in arguments.suite]
+    if not packs and not names:
+        packs = [pack for suite in suites for pack in suite.packs]
+        names = [name for suite in suites for name in suite.plugins]
+        if (packs or names) and not all(suite.packs or suite.plugins for suite in suites):
+            names += [plugin.name for plugin in plugins.all]
+    return Manifest.load(packs, names), suites
