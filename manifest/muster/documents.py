@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,10 +19,10 @@ _HEXADECIMAL = re.compile(r"0x[0-9a-fA-F]{1,32}")
 _FLOAT = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit: int = MAX_BYTES) -> str:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise MusterError(f"{path}: the file is past the limit of {MAX_BYTES >> 20} MiB")
+        if path.stat().st_size > limit:
+            raise MusterError(f"{path}: the file is past the limit of {limit >> 20} MiB")
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise MusterError(f"{path}: {error.strerror}") from None
@@ -37,25 +37,31 @@ def parsed(path: Path, text: str) -> Iterator[Any]:
     try:
         yield _read_json(path, text) if is_json else _YamlReader(path).read(text)
     except Invalid as error:
-        line = _line_of(path, text.replace("\t", " ") if is_json else text, error.path)
+        line = line_finder(path, text)(error.path)
         key = next((f"{key}: " for key in reversed(error.path) if isinstance(key, str)), "")
         raise MusterError(f"{path}:{line}: {key}{error}") from None
 
 
-def _line_of(path: Path, text: str, keys: Sequence[Key]) -> int:
+def line_finder(path: Path, text: str) -> Callable[[Sequence[Key]], int]:
+    """A function from the keys that lead to a value to the line on which it stands."""
     lines: dict[tuple[int, Key], int] = {}
-    node, line = _YamlReader(path, lines).read(text), 1
-    for key in keys:
-        if isinstance(node, dict):
-            key = next((own for own in node if own == key or normal_key(own) == key), key)
-        if (id(node), key) not in lines:
-            break
-        node, line = node[key], lines[id(node), key]
-    return line
+    root = _YamlReader(path, lines).read(text.replace("\t", " ") if path.suffix.lower() == ".json" else text)
+
+    def line_of(keys: Sequence[Key]) -> int:
+        node, line = root, 1
+        for key in keys:
+            if isinstance(node, dict):
+                key = next((own for own in node if own == key or normal_key(own) == key), key)
+            if (id(node), key) not in lines:
+                break
+            node, line = node[key], lines[id(node), key]
+        return line
+
+    return line_of
 
 
 def normal_key(key: object) -> str:
-    return str(key).strip().lower().replace("-", "_")
+    return str(key).strip().lower().replace("-", "_").replace(" ", "_")
 
 
 def _read_json(path: Path, text: str) -> Any:

@@ -1,5 +1,6 @@
 """Typed access to the values in a document, with errors that know their place."""
 
+import os
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
@@ -59,6 +60,13 @@ def text(value: Any) -> str:
     return str(value).strip()
 
 
+def path(value: Any) -> str:
+    name = text(os.fspath(value) if isinstance(value, os.PathLike) else value)
+    if "\0" in name:
+        raise Invalid("a path cannot hold a null character")
+    return name
+
+
 def expression(value: Any) -> str:
     return str(value) if isinstance(value, bool) else text(value)
 
@@ -94,6 +102,17 @@ def each(read: Reader[T]) -> Reader[tuple[T, ...]]:
                 error.path = (index, *error.path)
                 raise
         return tuple(results)
+
+    return read_all
+
+
+def some(read: Reader[T]) -> Reader[tuple[T, ...]]:
+    """As `each`, for a list that may not be empty."""
+
+    def read_all(value: Any) -> tuple[T, ...]:
+        if not (results := each(read)(value)):
+            raise Invalid("the list is empty")
+        return results
 
     return read_all
 

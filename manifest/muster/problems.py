@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from muster.dtypes import Layout
 from muster.errors import Invalid
@@ -62,7 +63,9 @@ def parse_counts(spec: object) -> Sequence[int]:
 def parse_scalar(text: object) -> complex:
     """A finite number, as the plainest of int, float and complex that holds it."""
     try:
-        value = complex(str(text).replace(" ", ""))
+        # CUTLASS writes 1+2j as 1+i2.
+        plain = re.sub(r"\+i(-?)([\d.].*)", lambda at: f"{at[1] or '+'}{at[2]}j", str(text).replace(" ", ""))
+        value = complex(plain.replace("−", "-"))
     except ValueError:
         value = complex("nan")
     if not cmath.isfinite(value):
@@ -89,6 +92,18 @@ def grid(axes: Mapping[str, Sequence[Any]]) -> list[Problem]:
         raise Invalid(f"{count:,} problems are past the limit of {MAX_PROBLEMS:,}")
     columns = [axes.get(name, [None]) for name in (*COUNTS, *SCALARS)]
     return list(itertools.starmap(Problem, itertools.product(*columns)))
+
+
+def crossed(listed: Sequence[Problem], axes: Mapping[str, Sequence[Any]]) -> list[Problem]:
+    """Each problem with every combination of the axes' values, which take the place of its own."""
+    if not axes:
+        return list(dict.fromkeys(listed))
+    distinct = dict.fromkeys(replace(problem, **dict.fromkeys(axes)) for problem in listed)
+    if (count := len(distinct) * math.prod(map(len, axes.values()))) > MAX_PROBLEMS:
+        raise Invalid(f"{count:,} problems are past the limit of {MAX_PROBLEMS:,}")
+    return [
+        one for problem in distinct for one in grid({k: [v] for k, v in problem.given().items()} | dict(axes))
+    ]
 
 
 class Extent(Struct, frozen=True):

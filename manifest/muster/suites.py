@@ -19,11 +19,12 @@ from muster.instance_reader import read_operation
 from muster.operations import Operation
 from muster.plugins import Plugins
 from muster.problems import Problem
+from muster.shapes import read_shapes
 
 VERSION = 1
 
 _AXES = (*COUNTS, *SCALARS)
-TEST_KEYS = ("name", "op", "epilogue", "types", "sizes", "split", "instances", *_AXES)
+TEST_KEYS = ("name", "op", "epilogue", "types", "sizes", "problems", "split", "instances", *_AXES)
 
 
 class TypedTest(Struct, frozen=True):
@@ -67,7 +68,7 @@ def find_suite(name: str | os.PathLike[str], plugins: Plugins) -> Suite:
 
 def read_suite(path: Path, operations: Mapping[str, Operation]) -> Suite:
     def beside(value: Any) -> Path:
-        return path.absolute().parent / fields.text(value)
+        return path.absolute().parent / fields.path(value)
 
     with documents.parsed(path, documents.read_text(path)) as data:
         fields.check_version(data, "suite", VERSION)
@@ -78,7 +79,7 @@ def read_suite(path: Path, operations: Mapping[str, Operation]) -> Suite:
         def entry(value: Any) -> list[TypedTest]:
             own = Fields(value, TEST_KEYS).values
             try:
-                return read_tests(shared | own, operations)
+                return read_tests(shared | own, operations, path.parent)
             except Invalid as error:
                 if error.path and error.path[0] in shared.keys() - own.keys():
                     raise _Shared(error) from None
@@ -102,20 +103,31 @@ class _Shared(Exception):
     """Carries an error in a key that all of a suite's tests share past the test that met it."""
 
 
-def read_tests(keys: Mapping[str, Any], operations: Mapping[str, Operation]) -> list[TypedTest]:
+def read_tests(
+    keys: Mapping[str, Any], operations: Mapping[str, Operation], folder: Path = Path()
+) -> list[TypedTest]:
     entry = Fields(keys, TEST_KEYS)
     operation = entry.get("op", lambda value: read_operation(value, operations), operations["gemm"])
     epilogue = entry.get("epilogue", lambda value: epilogues.canonical(fields.text(value)), "identity")
     axes = {key: entry.need(key, partial(problems.parse_axis, key)) for key in _AXES if key in entry}
-    sizes = entry.get("sizes", lambda value: _sizes(value, operation), ({},))
+    sizes = entry.get("sizes", lambda value: _sizes(value, operation), () if "problems" in entry else ({},))
     if len(sizes) * len(crossed := problems.grid(axes)) > problems.MAX_PROBLEMS:
         raise Invalid(f"the test is past the limit of {problems.MAX_PROBLEMS:,} problems")
     cases = tuple(dict.fromkeys(replace(problem, **size) for size in sizes for problem in crossed))
+    if files := entry.get("problems", fields.some(lambda value: _shapes(value, folder)), ()):
+        cases = tuple(dict.fromkeys([*cases, *problems.crossed([p for file in files for p in file], axes)]))
     split = entry.get("split", fields.one_of("split", ("none", "atomic", "workspace")), None)
     globs = entry.get("instances", fields.each(fields.text), ())
     signatures = entry.need("types", lambda value: _signatures(value, operation, epilogue))
     name = entry.need("name", fields.text)
     return [TypedTest(name, signature, cases, split, globs) for signature in dict.fromkeys(signatures)]
+
+
+def _shapes(value: Any, folder: Path) -> list[Problem]:
+    try:
+        return read_shapes(folder / fields.path(value))
+    except MusterError as error:
+        raise Invalid(str(error)) from None
 
 
 def _rows(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """The options that name problems."""
 
 import argparse
+from pathlib import Path
 
 from muster import problems
 from muster.errors import Invalid, MusterError
@@ -13,6 +14,13 @@ def add_sizes(parser: argparse.ArgumentParser) -> None:
     for name in (*COUNTS, *SCALARS):
         spellings = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
         group.add_argument(*spellings, action="append", metavar="VALUES" if name in SCALARS else "SIZES")
+    group.add_argument(
+        "--problems",
+        action="append",
+        type=Path,
+        metavar="FILE",
+        help="a CSV with columns m, n, k, … (repeatable); the options above replace its columns",
+    )
 
 
 def problems_of(arguments: argparse.Namespace) -> list[Problem]:
@@ -24,4 +32,8 @@ def problems_of(arguments: argparse.Namespace) -> list[Problem]:
                 axes[name] = problems.parse_axis(name, ",".join(given))
             except Invalid as error:
                 raise MusterError(f"--{name.replace('_', '-')}: {error}") from None
-    return problems.grid(axes) if axes else []
+    if not arguments.problems:
+        return problems.grid(axes) if axes else []
+    from muster.shapes import read_shapes
+
+    return problems.crossed([problem for path in arguments.problems for problem in read_shapes(path)], axes)
