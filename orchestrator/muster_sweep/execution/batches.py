@@ -29,6 +29,26 @@ _CHUNK_WORK = {"host": 100_000_000, "device": 2_000_000_000_000}
 CRASH_LIMIT = 16
 
 
+class Standing(Struct, omit_defaults=True):
+    """What an instance's results so far mean for its other cases."""
+
+    verdicts: set[Verdict] = field(default_factory=set)
+    #: The verdict that an investigation gave each first sign, so that it is made only once.
+    known: dict[str, Verdict] = field(default_factory=dict)
+    reported: set[Verdict] = field(default_factory=set)
+    deaths: int = 0
+    is_stopped: bool = False
+    reason: str = ""
+
+
+class Progress(Struct, frozen=True):
+    """How far a job had come when its worker, its host or its sweep ended."""
+
+    standing: Standing
+    #: The texts of the cases whose results are stored.
+    done: frozenset[str]
+
+
 class Batch(Struct, frozen=True):
     #: Each instance's job in the run.
     jobs: tuple[int, ...]
@@ -40,6 +60,10 @@ class Batch(Struct, frozen=True):
     timeout: float | None
     #: Multiply-adds above which a problem is not run.
     work_limit: int | None = None
+    #: If any are given, exactly these are run, in place of the problems' cases.
+    cases: tuple[Case, ...] = ()
+    #: By job.
+    progress: Mapping[int, Progress] = field(default_factory=dict)
 
 
 class Update(Struct, array_like=True):
@@ -50,6 +74,8 @@ class Update(Struct, array_like=True):
     #: Every other result: job, case, launches, verdict and detail.
     others: list[tuple[int, str, int, Verdict, str]] = field(default_factory=list)
     findings: list[tuple[int, Finding]] = field(default_factory=list)
+    #: The jobs whose standing has changed by more than a pass.
+    standings: dict[int, Standing] = field(default_factory=dict)
     #: Each finished job, its verdict and the reason, if that needs one.
     finished: list[tuple[int, Verdict, str]] = field(default_factory=list)
 
@@ -58,15 +84,9 @@ class Update(Struct, array_like=True):
         """How many cases ran."""
         return sum(len(jobs) for _, _, jobs in self.passed) + sum(other[2] > 0 for other in self.others)
 
-
-class _Member(Struct):
-    verdicts: set[Verdict] = field(default_factory=set)
-    #: The verdict that an investigation gave each first sign, so that it is made only once.
-    known: dict[tuple[Verdict, bool], Verdict] = field(default_factory=dict)
-    reported: set[Verdict] = field(default_factory=set)
-    deaths: int = 0
-    is_stopped: bool = False
-    reason: str = ""
+    @property
+    def has_failure(self) -> bool:
+        return any(other[3].failed for other in self.others)
 
 
 class BatchCheck:
@@ -75,8 +95,10 @@ class BatchCheck:
         self._contract = data_contract(batch.instances[0])
         self._trials = Trials(supervisor, self._contract.signature, batch.timeout)
         self._kind = "host" if self._trials.is_host else "device"
-        self._members = [_Member() for _ in batch.instances]
-        self._is_derived = batch.problems == (Problem(),)
+        earlier = [batch.progress.get(job) for job in batch.jobs]
+        self._members = [progress.standing if progress else Standing() for progress in earlier]
+        self._done = [progress.done if progress else frozenset() for progress in earlier]
+        self._is_derived = batch.problems == (Problem(),) and not batch.cases
         self._update = Update()
         supervisor.load(batch.instances)
 
@@ -105,7 +127,7 @@ class BatchCheck:
         update, self._update = self._update, Update()
         return update
 
-    def _verdict(self, member: _Member) -> tuple[Verdict, str]:
+    def _verdict(self, member: Standing) -> tuple[Verdict, str]:
         verdict = gravest([Verdict.unsupported, *member.verdicts])
         if verdict is Verdict.unsupported and self._is_derived:
             return Verdict.untested, f"no derived case could run: {member.reason}"
@@ -115,6 +137,9 @@ class BatchCheck:
         chunk: list[Task] = []
         work = 0
         for case, members in self._rounds():
+            if self._batch.progress:
+                text = str(case)
+                members = [member for member in members if text not in self._done[member]]
             if chunk and (len(chunk) + len(members) > SLOTS or work > _CHUNK_WORK[self._kind]):
                 yield chunk
                 chunk, work = [], 0
@@ -127,6 +152,9 @@ class BatchCheck:
     def _rounds(self) -> Iterator[tuple[Case, list[int]]]:
         batch, contract = self._batch, self._contract
         everyone = list(range(len(batch.instances)))
+        if batch.cases:
+            yield from ((case, everyone) for case in batch.cases)
+            return
         seen: set[tuple[Any, ...]] = set()
         for problem in batch.problems:
             try:
@@ -173,6 +201,7 @@ class BatchCheck:
     def _decline(self, problem: Problem, members: list[int], reason: str) -> None:
         for member in members:
             self._members[member].reason = self._members[member].reason or reason
+            self._update.standings[self._batch.jobs[member]] = self._members[member]
             self._update.others.append(
                 (self._batch.jobs[member], str(problem).replace(" ", ","), 0, Verdict.unsupported, reason)
             )
@@ -186,6 +215,8 @@ class BatchCheck:
                 self._update.passed.append((text, case.repeats, passed))
             verdict = self._judge(case, member, outcomes[index]) if index in outcomes else Verdict.passed
             self._members[member].verdicts.add(verdict)
+            if index in outcomes:
+                self._update.standings[jobs[member]] = self._members[member]
             if verdict is Verdict.passed:
                 passed.append(jobs[member])
             else:
@@ -197,7 +228,7 @@ class BatchCheck:
         if not outcome.verdict.failed:
             member.reason = member.reason or outcome.detail
             return outcome.verdict
-        sign = outcome.verdict, outcome.is_fatal
+        sign = outcome.verdict + " fatal" * outcome.is_fatal
         if sign not in member.known:
             instance = self._batch.instances[index]
             deriver = Deriver(instance, self._contract, self._device, {})

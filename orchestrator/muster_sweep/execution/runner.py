@@ -59,9 +59,9 @@ def outcome_of_error(error: Exception) -> Outcome:
 
 class Runner:
     def __init__(self, site: Site, page: Progress) -> None:
-        self._site, self._page = site, page
-        self._context = site.backend.open(site.device)
-        self._shared = self._context.share(page.address, progress.SIZE)
+        self.site, self.page = site, page
+        self.context = site.backend.open(site.device)
+        self._shared = self.context.share(page.address, progress.SIZE)
         self._benches: dict[tuple[bool, int], Bench] = {}
         self._launchers: dict[int, Launcher | LoadError] = {}
         self._warm: set[int] = set()
@@ -73,21 +73,21 @@ class Runner:
         self.instances, self.contract = instances, data_contract(instances[0])
         self._launchers, self._warm = {}, set()
 
-    def bench(self, use_numpy: bool = False, lane: int = 0) -> Bench:
-        site = self._site
-        use_numpy = use_numpy or not site.checker or not device_checker.handles(self.contract.signature)
+    def bench(self, use_numpy: bool = False, lane: int = 0, contract: DataContract | None = None) -> Bench:
+        site, signature = self.site, (contract or self.contract).signature
+        use_numpy = use_numpy or not site.checker or not device_checker.handles(signature)
         if (use_numpy, lane) not in self._benches:
-            stream = self._context.create_stream()
+            stream = self.context.create_stream()
             checker: Checker
             if use_numpy or not site.checker:
                 from muster_sweep.checks.numpy_checker import NumpyChecker
 
-                checker = NumpyChecker(self._context, self._page.publish)
+                checker = NumpyChecker(self.context, self.page.publish)
             else:
                 checker = device_checker.DeviceChecker(
-                    self._context, site.device, site.checker, stream, self._shared
+                    self.context, site.device, site.checker, stream, self._shared
                 )
-            stage = Stage(self._context, site.device, stream, site.memory)
+            stage = Stage(self.context, site.device, stream, site.memory)
             self._benches[use_numpy, lane] = Bench(stage, checker, stream)
         return self._benches[use_numpy, lane]
 
@@ -98,19 +98,19 @@ class Runner:
         ran: dict[int, tuple[Scene, Workspace | None]] = {}
         task = 0
         for case, members in rounds:
-            self._page.begin_task(task)
+            self.page.begin_task(task)
             try:
                 scene = bench.set(self.contract, case)
             except (Unsupported, OutOfMemory) as error:
                 for _ in members:
-                    self._page.begin_task(task)
+                    self.page.begin_task(task)
                     outcomes[task] = outcome_of_error(error)
                     task += 1
                 continue
             if case.work(self.contract.signature) > 1e9:
-                self._context.synchronize()  # The reference's time is not the kernel's.
+                self.context.synchronize()  # The reference's time is not the kernel's.
             for member in members:
-                self._page.begin_task(task)
+                self.page.begin_task(task)
                 try:
                     if case.mode != "streams":
                         ran[task] = scene, self.launch(bench, scene, member, task)
@@ -122,7 +122,7 @@ class Runner:
         for slot, flags in bench.checker.collect(task).items():
             if slot in ran:
                 outcomes[slot] = outcome_of(*ran[slot], flags)
-        self._page.settle()
+        self.page.settle()
         return outcomes
 
     def launch(
@@ -130,7 +130,7 @@ class Runner:
     ) -> Workspace | None:
         """Launch and check a case as often as it asks. Raises one of CASE_ERRORS."""
         run, workspace = self._prepare(bench, scene, member)
-        case, checker, page = scene.case, bench.checker, self._page
+        case, checker, page = scene.case, bench.checker, self.page
         is_compared = case.repeats > 1 and self.instances[member].deterministic
         for count in range(case.repeats):
             if case.mode == "graph" and count == 1:
@@ -154,16 +154,16 @@ class Runner:
 
     def _launcher(self, member: int) -> Launcher:
         if member not in self._launchers:
-            self._page.enter(Phase.loading)
+            self.page.enter(Phase.loading)
             try:
                 self._launchers[member] = Launcher(
                     self.instances[member],
-                    self._context,
-                    lambda data: self._shared + self._page.scalar_offset(data),
+                    self.context,
+                    lambda data: self._shared + self.page.scalar_offset(data),
                 )
             except LoadError as error:
                 self._launchers[member] = error
-            self._page.enter(Phase.own)
+            self.page.enter(Phase.own)
         if isinstance(launcher := self._launchers[member], LoadError):
             raise LoadError(str(launcher))
         return launcher
@@ -176,18 +176,18 @@ class Runner:
         return launcher.prepare({**scene.values, "workspace": workspace.window.pointer}), workspace
 
     def _workspace_size(self, launcher: Launcher, scene: Scene, member: int) -> int:
-        self._page.enter(Phase.launching if member in self._warm else Phase.warming)
+        self.page.enter(Phase.launching if member in self._warm else Phase.warming)
         try:
             size = launcher.workspace_size(scene.values)
         except CASE_ERRORS:
-            self._page.enter(Phase.own)
+            self.page.enter(Phase.own)
             raise
-        self._page.enter(Phase.own)
+        self.page.enter(Phase.own)
         return size
 
     def supports(self, member: int, case: Case) -> bool:
         """Ask an instance's own library about a case, without launching it."""
-        self._page.begin_task(0)
+        self.page.begin_task(0)
         try:
             self._prepare(self.bench(), self.bench().stage.set(self.contract, case), member)
         except CASE_ERRORS:
@@ -195,7 +195,7 @@ class Runner:
         return True
 
     def _captured(self, bench: Bench, run: Run, member: int) -> Run:
-        if self._launcher(member).keeps_to_stream and (replay := self._context.capture(bench.stream, run)):
+        if self._launcher(member).keeps_to_stream and (replay := self.context.capture(bench.stream, run)):
             return replay
         raise Unsupported("its launch cannot be captured in a graph")
 
@@ -208,7 +208,7 @@ class Runner:
         ran: dict[int, tuple[Scene, Workspace | None]],
     ) -> Outcome | None:
         """Run a case beside a twin with other data. Return the twin's failure; its own goes to its slot."""
-        if not self._launcher(member).keeps_to_stream and self._site.device.target != "host":
+        if not self._launcher(member).keeps_to_stream and self.site.device.target != "host":
             raise Unsupported("it cannot be told a stream")
         other = self.bench(lane=1)
         twin = other.set(self.contract, replace(scene.case, seed=scene.case.seed + 1))
@@ -219,21 +219,21 @@ class Runner:
                 if workspace and twin_workspace:
                     bench.checker.soil(workspace)
                     other.checker.soil(twin_workspace)
-                serial = self._page.begin_launch(Phase.launching)
-                self._context.overlap(first, second)
-                self._page.enter(Phase.own)
+                serial = self.page.begin_launch(Phase.launching)
+                self.context.overlap(first, second)
+                self.page.enter(Phase.own)
                 bench.checker.check(slot, serial, Repeat.ignore, workspace)
                 other.checker.check(0, serial, Repeat.ignore, twin_workspace)
         except CASE_ERRORS:
-            self._page.enter(Phase.own)
+            self.page.enter(Phase.own)
             bench.checker.prepare(scene)
             raise
         finally:
             flags = other.checker.collect(1).get(0)
-            self._page.settle()
+            self.page.settle()
         ran[slot] = scene, workspace
         return outcome_of(twin, twin_workspace, flags) if flags else None
 
     def settle(self) -> None:
-        self._context.synchronize()
-        self._page.settle()
+        self.context.synchronize()
+        self.page.settle()

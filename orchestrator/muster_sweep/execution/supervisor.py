@@ -54,6 +54,7 @@ class Supervisor:
         self._connection: Connection | None = None
         self._instances: Sequence[Instance] = ()
         self._is_loaded = False
+        self._child: int | None = None
 
     def load(self, instances: Sequence[Instance]) -> None:
         self._instances, self._is_loaded = instances, False
@@ -75,16 +76,19 @@ class Supervisor:
 
     def _get_ready(self) -> None:
         try:
-            if not self._connection:
-                self._start()
-                self._exchange("open", (self.site,), lambda _: START_UP_SECONDS)
-            if not self._is_loaded:
+            self.start()
+            if self._child is None:
+                self._await_opening()
+            if self._instances and not self._is_loaded:
                 self._exchange("load", (self._instances,), lambda _: START_UP_SECONDS)
                 self._is_loaded = True
         except Death as death:
             raise Death(death.verdict, str(death), [], is_certain=False) from None
 
-    def _start(self) -> None:
+    def start(self) -> None:
+        """Have an executor open the device, unless there is one. This does not wait for it."""
+        if self._connection:
+            return
         if not self._parent:
             self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
             descriptors = (theirs.fileno(), self._page_file)
@@ -110,12 +114,20 @@ class Supervisor:
         self._connection = Connection(ours.detach())
         with theirs, contextlib.suppress(OSError):
             socket.send_fds(self._control, [b"!"], [theirs.fileno()])
-        if (child := self._hear()) is None:
+            self._connection.send(("open", (self.site,)))
+
+    def _await_opening(self) -> None:
+        self._child = self._hear()
+        if self._child is None:
             self._stop()
             raise Death(
                 Verdict.crashed, f"the executor did not start{self._last_output()}", [], is_certain=False
             )
-        self._child = child
+        self._answer(lambda _: START_UP_SECONDS)
+
+    def replace_executor(self) -> None:
+        """Have the next request go to a new executor."""
+        self._stop()
 
     def _hear(self) -> int | None:
         """The next number from the executors' parent, or None if that is gone."""
@@ -126,12 +138,17 @@ class Supervisor:
         return None
 
     def _exchange(self, name: str, arguments: tuple[Any, ...], seconds: Callable[[int], float]) -> Any:
+        assert self._connection
+        self._output.truncate(0)
+        with contextlib.suppress(OSError):
+            self._connection.send((name, arguments))
+        return self._answer(seconds)
+
+    def _answer(self, seconds: Callable[[int], float]) -> Any:
         connection = self._connection
         assert connection
-        self._output.truncate(0)
         kind, value = "silence", ""
         with contextlib.suppress(EOFError, OSError):
-            connection.send((name, arguments))
             if connection in self._watch(connection, seconds):
                 kind, value = connection.recv()
         if kind == "result":
@@ -202,13 +219,15 @@ class Supervisor:
         if not self._connection:
             return None
         status = None
-        if self._parent:
+        if self._child is None:
+            self._stop_parent()
+        elif self._parent:
             if not wait([self._control], 0):
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(self._child, signal.SIGKILL)
             status = self._hear()
         self._connection.close()
-        self._connection = None
+        self._connection = self._child = None
         return status
 
     def _stop_parent(self) -> None:
