@@ -19,7 +19,7 @@ class CudaBackend(muster.Backend):
 
     def devices(self) -> list[muster.Device]:
         _need_bindings()
-        from muster_cuda.driver import find_devices
+        from muster_cuda.discovery import find_devices
 
         return find_devices(self.name)
 
@@ -27,9 +27,19 @@ class CudaBackend(muster.Backend):
         return targets.runs(instance, device.target)
 
     def open(self, device: muster.Device) -> muster.Context:
+        from muster_cuda.discovery import warm_up
+
+        warming = warm_up(device.index)
         from muster_cuda.context import CudaContext
 
+        warming.join()
         return CudaContext(device.index)
+
+    def busy(self, device: muster.Device) -> str | None:
+        from muster_cuda.discovery import count_processes
+
+        count = count_processes(device.index)
+        return f"{count} other process{'es use' if count > 1 else ' uses'} {device}" if count else None
 
     def compiler(self, target: str) -> muster.Compiler:
         _need_bindings()

@@ -8,7 +8,7 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 import muster
-from muster_cuda.driver import failure
+from muster_cuda.driver import check, failure
 
 _Attribute = cu.CUfunction_attribute
 _LaunchAttribute = cu.CUlaunchAttributeID
@@ -36,13 +36,17 @@ class CudaModule:
             error = failure(status, muster.LoadError)
             raise type(error)(f"{path}{built_for} does not load: {error}")
 
-    def kernel(self, symbol: str) -> "CudaKernel":
+    def find(self, symbol: str) -> "CudaKernel":
         status, function = cu.cuModuleGetFunction(self._handle, symbol.encode())
         if status:
             error = failure(status, muster.LoadError)
             others = f"; it has {', '.join(list(self._known)[:8])}" if self._known else ""
             raise type(error)(f"{self._path} has no kernel {symbol!r} ({status.name}){others}")
         return CudaKernel(function, self._known[symbol] if symbol in self._known else _ask_driver(function))
+
+    def unload(self) -> None:
+        check(cu.cuCtxSynchronize())
+        check(cu.cuModuleUnload(self._handle))
 
 
 def _ask_driver(function: Any) -> tuple[muster.Parameter, ...]:

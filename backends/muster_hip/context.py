@@ -1,10 +1,11 @@
 """An open HIP device: virtual memory, copies, streams, events and graphs."""
 
-from collections.abc import Callable
 from time import sleep
+from typing import Any
 
 import muster
 from hip import hip
+from muster.gpu import GpuContext
 from muster_hip.kernel import HipModule
 from muster_hip.runtime import check
 
@@ -13,12 +14,12 @@ from muster_hip.runtime import check
 _SECONDS_TO_MAP = 0.005
 
 
-class HipContext(muster.Context):
+class HipContext(GpuContext):
     """Makes its device the current one, which vendors' libraries then use too."""
 
     def __init__(self, device: muster.Device) -> None:
+        super().__init__(lambda path: HipModule(path, device.target))
         check(hip.hipSetDevice(device.index))
-        self._target = device.target
         self._memory = hip.hipMemAllocationProp()
         self._memory.type = hip.hipMemAllocationType.hipMemAllocationTypePinned
         self._access = hip.hipMemAccessDesc()
@@ -27,38 +28,31 @@ class HipContext(muster.Context):
             location.type, location.id = hip.hipMemLocationType.hipMemLocationTypeDevice, device.index
         minimum = hip.hipMemAllocationGranularity_flags.hipMemAllocationGranularityMinimum
         self.page_size = int(check(hip.hipMemGetAllocationGranularity(self._memory, minimum)))
-        self._reserved: dict[int, int] = {}
-        self._committed: dict[int, int] = {}
-        self._modules: dict[str, HipModule] = {}
-        self._graph: object = None
-        self._start, self._stop = (check(hip.hipEventCreate()) for _ in range(2))
 
-    def reserve(self, size: int) -> int:
+    def _reserve_addresses(self, size: int) -> int:
         try:
-            address = int(check(hip.hipMemAddressReserve(size, 0, None, 0), muster.OutOfMemory))
+            return int(check(hip.hipMemAddressReserve(size, 0, None, 0), muster.OutOfMemory))
         except muster.OutOfMemory as error:
             raise muster.OutOfMemory(
                 f"ROCm cannot reserve {size / 2**30:.0f} GiB of addresses: {error}"
             ) from None
-        self._reserved[address] = size
-        return address
 
-    def commit(self, address: int, size: int) -> None:
+    def _free_addresses(self, address: int, size: int) -> None:
+        check(hip.hipMemAddressFree(address, size))
+
+    def _map(self, address: int, size: int) -> None:
         handle = check(hip.hipMemCreate(size, self._memory, 0), muster.OutOfMemory)
         try:
             check(hip.hipMemMap(address, size, 0, handle, 0), muster.OutOfMemory)
         finally:
             hip.hipMemRelease(handle)  # The mapping keeps the memory alive.
-        self._committed[address] = size
+
+    def _allow_access(self, address: int, size: int) -> None:
         check(hip.hipMemSetAccess(address, size, self._access, 1), muster.OutOfMemory)
         sleep(_SECONDS_TO_MAP)
 
-    def release(self, address: int) -> None:
-        self.synchronize()
-        size = self._reserved.pop(address)
-        for start in [start for start in self._committed if address <= start < address + size]:
-            check(hip.hipMemUnmap(start, self._committed.pop(start)))
-        check(hip.hipMemAddressFree(address, size))
+    def _unmap(self, address: int, size: int) -> None:
+        check(hip.hipMemUnmap(address, size))
 
     def share(self, address: int, size: int) -> int:
         check(hip.hipHostRegister(address, size, hip.hipHostRegisterMapped))
@@ -75,43 +69,39 @@ class HipContext(muster.Context):
         check(hip.hipMemcpyDtoH(data, address, size))
         return bytes(data)
 
-    def load(self, path: str, symbol: str) -> muster.Kernel:
-        if path not in self._modules:
-            self._modules[path] = HipModule(path, self._target)
-        return self._modules[path].kernel(symbol)
-
     def create_stream(self) -> int:
         return int(check(hip.hipStreamCreate()))
 
     def synchronize(self) -> None:
         check(hip.hipDeviceSynchronize())
 
-    def time(self, stream: int, launch: Callable[[], None]) -> float:
-        """The seconds, by the device's clock, that it spends on what `launch` queues on a stream."""
-        check(hip.hipEventRecord(self._start, stream))
-        launch()
-        check(hip.hipEventRecord(self._stop, stream))
-        check(hip.hipEventSynchronize(self._stop))
-        return float(check(hip.hipEventElapsedTime(self._start, self._stop))) / 1000
+    def clear(self, address: int, size: int, stream: int) -> None:
+        check(hip.hipMemsetAsync(address, 0, size, stream), muster.LaunchError)
 
-    def capture(self, stream: int, launch: Callable[[], None]) -> Callable[[], None] | None:
-        self.synchronize()
-        if self._graph is not None:
-            check(hip.hipGraphExecDestroy(self._graph))
-            self._graph = None
+    def _create_event(self) -> Any:
+        return check(hip.hipEventCreate())
+
+    def _record(self, event: Any, stream: int) -> None:
+        check(hip.hipEventRecord(event, stream))
+
+    def _milliseconds(self, start: Any, stop: Any) -> float:
+        return float(check(hip.hipEventElapsedTime(start, stop)))
+
+    def _begin_capture(self, stream: int) -> None:
         check(hip.hipStreamBeginCapture(stream, hip.hipStreamCaptureMode.hipStreamCaptureModeRelaxed))
-        try:
-            launch()
-            refused = False
-        except muster.LaunchError:
-            refused = True
-        finally:
-            status, recording = hip.hipStreamEndCapture(stream)
+
+    def _end_capture(self, stream: int, keep: bool) -> Any:
+        status, recording = hip.hipStreamEndCapture(stream)
         if status:
             hip.hipGetLastError()
             return None
-        if not refused:
-            self._graph = check(hip.hipGraphInstantiateWithFlags(recording, 0), muster.LaunchError)
-        check(hip.hipGraphDestroy(recording))
-        graph = self._graph
-        return None if refused else lambda: check(hip.hipGraphLaunch(graph, stream), muster.LaunchError)
+        try:
+            return check(hip.hipGraphInstantiateWithFlags(recording, 0), muster.LaunchError) if keep else None
+        finally:
+            hip.hipGraphDestroy(recording)
+
+    def _launch_graph(self, graph: Any, stream: int) -> None:
+        check(hip.hipGraphLaunch(graph, stream), muster.LaunchError)
+
+    def _destroy_graph(self, graph: Any) -> None:
+        check(hip.hipGraphExecDestroy(graph))

@@ -9,7 +9,7 @@ import muster
 from hip import hip
 from muster.binaries import bundle, parse_metadata
 from muster_hip import targets
-from muster_hip.runtime import failure
+from muster_hip.runtime import check, failure
 
 
 def _code_object(path: Path, device_target: str) -> bytes:
@@ -41,7 +41,7 @@ class HipModule:
                 f"{path}, which holds {metadata.target} code, does not load on {device_target}: {error}"
             )
 
-    def kernel(self, symbol: str) -> "HipKernel":
+    def find(self, symbol: str) -> "HipKernel":
         if symbol not in self._known:
             others = ", ".join(list(self._known)[:8]) or "none"
             raise muster.LoadError(f"{self._path} has no kernel {symbol!r}; it has {others}")
@@ -50,6 +50,10 @@ class HipModule:
             error = failure(status, muster.LoadError)
             raise type(error)(f"{symbol!r} in {self._path} does not load: {error}")
         return HipKernel(function, self._known[symbol])
+
+    def unload(self) -> None:
+        check(hip.hipDeviceSynchronize())
+        check(hip.hipModuleUnload(self._handle))
 
 
 class HipKernel(muster.Kernel):

@@ -1,10 +1,12 @@
 """Calling the HIP runtime, and finding its devices."""
 
 import os
+from functools import partial
 from typing import Any
 
 import muster
 from hip import hip
+from muster.gpu import checked
 
 #: After these errors a device stays dead. Most releases of ROCm abort the process instead of returning one.
 _FATAL = {"hipErrorECCNotCorrectable", "hipErrorIllegalAddress", "hipErrorLaunchTimeOut", "hipErrorAssert"}
@@ -17,14 +19,11 @@ def failure(status: Any, otherwise: type[muster.MusterError]) -> muster.MusterEr
     return muster.DeviceFault(message) if status.name in _FATAL else otherwise(message)
 
 
-def check(result: tuple[Any, ...], otherwise: type[muster.MusterError] = muster.DeviceFault) -> Any:
-    """What a runtime call returns after its status."""
-    if result[0]:
-        raise failure(result[0], otherwise)
-    return result[1] if len(result) == 2 else result[1:]
+check = partial(checked, failure)
 
 
 def find_devices(backend: str) -> list[muster.Device]:
+    """The runtime itself applies HIP_VISIBLE_DEVICES and ROCR_VISIBLE_DEVICES."""
     try:
         status, count = hip.hipGetDeviceCount()
     except RuntimeError as error:
@@ -45,6 +44,7 @@ def _why_no_gpu(status: Any) -> str:
 
 def _describe(backend: str, index: int) -> muster.Device:
     properties = check(hip.hipGetDeviceProperties(index))
+    version = check(hip.hipRuntimeGetVersion())
     return muster.Device(
         backend,
         index,
@@ -52,4 +52,6 @@ def _describe(backend: str, index: int) -> muster.Device:
         target=properties.gcnArchName,
         sm_count=properties.multiProcessorCount,
         memory=properties.totalGlobalMem,
+        driver=f"HIP {version // 10**7}.{version // 10**5 % 100}.{version % 10**5}",
+        l2_size=properties.l2CacheSize,
     )

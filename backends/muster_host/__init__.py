@@ -7,6 +7,8 @@ import muster
 
 #: What `sm_count` is on the host. It is fixed, so that every machine derives the same cases.
 SM_COUNT = 4
+#: _SC_LEVEL2_CACHE_SIZE, for which Python has no name.
+_L2_SIZE = 191
 
 
 class HostBackend(muster.Backend):
@@ -17,7 +19,9 @@ class HostBackend(muster.Backend):
 
     def devices(self) -> list[muster.Device]:
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        return [muster.Device(self.name, 0, f"{platform.machine()} CPU", "host", SM_COUNT, memory)]
+        name, driver = f"{platform.machine()} CPU", " ".join(platform.libc_ver())
+        l2_size = max(os.sysconf(_L2_SIZE), 0)
+        return [muster.Device(self.name, 0, name, "host", SM_COUNT, memory, driver, l2_size)]
 
     def open(self, device: muster.Device) -> muster.Context:
         from muster_host.context import HostContext

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 
 import muster
-from muster.launching import open_function
+from muster.modules import Modules, SharedObject
 
 _PROT_NONE = 0
 _MAP_NORESERVE = 0x4000
@@ -28,6 +28,7 @@ _libc.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _libm = ctypes.CDLL("libm.so.6")
 _pack_dimensions = struct.Struct("3I").pack
+_Function = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_char_p)
 
 
 class HostKernel(muster.Kernel):
@@ -49,6 +50,7 @@ class HostContext(muster.Context):
 
     def __init__(self) -> None:
         self._reserved: dict[int, int] = {}
+        self._modules = Modules(SharedObject)
         self._float_environment = ctypes.create_string_buffer(256)
         _libm.fegetenv(self._float_environment)
 
@@ -80,10 +82,16 @@ class HostContext(muster.Context):
     def read(self, address: int, size: int) -> bytes:
         return (ctypes.c_char * size).from_address(address).raw
 
+    def clear(self, address: int, size: int, stream: int) -> None:
+        ctypes.memset(address, 0, size)
+
     def load(self, path: str, symbol: str) -> muster.Kernel:
-        function = open_function(path, symbol, None, [ctypes.c_char_p] * 3)
+        function = _Function(self._modules.load(path, symbol))
         self._reset_float_environment()
         return HostKernel(function, self._reset_float_environment)
+
+    def unload(self, path: str) -> None:
+        self._modules.unload(path)
 
     def create_stream(self) -> int:
         return 0

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from time import perf_counter
 
 from msgspec import Struct
 
@@ -41,6 +42,8 @@ class Device(Struct, frozen=True):
     memory: int
     #: The version of what runs the kernels.
     driver: str = ""
+    #: Bytes of level 2 cache, or 0 if that is not known.
+    l2_size: int = 0
 
     def __str__(self) -> str:
         return f"{self.backend}:{self.index}"
@@ -104,12 +107,31 @@ class Context(ABC):
     def load(self, path: str, symbol: str) -> Kernel:
         """Raises LoadError."""
 
+    def unload(self, path: str) -> None:
+        """Undo one `load`. After the last one, wait for the file's queued kernels and let it go."""
+        return
+
     @abstractmethod
     def create_stream(self) -> int: ...
 
     @abstractmethod
     def synchronize(self) -> None:
         """Wait for all queued work, on every stream."""
+
+    def clear(self, address: int, size: int, stream: int) -> None:
+        """Zero memory, in a stream's order. A backend that captures graphs must queue this."""
+        self.write(address, bytes(size))
+
+    def time(self, stream: int, launches: Sequence[Callable[[], None]]) -> list[float]:
+        """Call functions that queue work on a stream, wait, and return the device's seconds for each."""
+        seconds = []
+        self.synchronize()
+        for launch in launches:
+            start = perf_counter()
+            launch()
+            self.synchronize()
+            seconds.append(perf_counter() - start)
+        return seconds
 
     def overlap(self, first: Callable[[], None], second: Callable[[], None]) -> None:
         """Call two functions that launch on a stream each, so that their kernels can run at once."""
@@ -152,6 +174,10 @@ class Backend(ABC):
 
     @abstractmethod
     def open(self, device: Device) -> Context: ...
+
+    def busy(self, device: Device) -> str | None:
+        """What else is using a device that this process has not opened, if anything is known to."""
+        return None
 
     def compiler(self, target: str) -> Compiler:
         """Raises Unavailable, with the reason, if there is none."""

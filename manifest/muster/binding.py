@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
@@ -10,7 +11,7 @@ from muster import arguments, epilogues
 from muster.backend import Launch, LoadError
 from muster.dtypes import DType
 from muster.errors import Unsupported
-from muster.expressions import EVALUATION_ERRORS, Evaluator, Scope, Values, scope_of
+from muster.expressions import EVALUATION_ERRORS, Definitions, Evaluator, Scope, Values, names, scope_of
 from muster.instance import SCALARS, Instance
 from muster.problems import NOMINAL_POINTER, Problem, nominal_values, packed_strides
 from muster.steps import Argument, CallStep, InstanceStep, KernelStep, LibraryStep, Step
@@ -18,6 +19,8 @@ from muster.told import passed_on, told
 
 #: Gives the address of a copy of a scalar's bytes, for `ptr alpha`.
 ScalarAddress = Callable[[bytes], int]
+
+_PACK_SIZES = {count: struct.Struct(f"<{count}I").pack for count in (7, 10)}
 
 
 class Bound(Struct):
@@ -28,15 +31,40 @@ class Bound(Struct):
     launch: Launch | None = None
 
 
+@lru_cache(maxsize=16384)
+def _names(texts: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple({name: None for text in texts for name in names(text)})
+
+
+def narrowed(let: Mapping[str, str], texts: tuple[str, ...]) -> Definitions:
+    """The definitions that expressions read. Instances that agree on them share what is compiled."""
+    used = {}
+    pending = list(_names(texts))
+    for name in pending:
+        if name in let and name not in used:
+            used[name] = let[name]
+            pending += names(let[name])
+    return tuple(used.items())
+
+
+@lru_cache(maxsize=16384)
+def _compile(definitions: Definitions, texts: tuple[str, ...]) -> Evaluator:
+    return scope_of(definitions).compile(*texts)
+
+
+def _compiled(let: Mapping[str, str], *texts: str) -> Evaluator:
+    return _compile(narrowed(let, texts), texts)
+
+
 class Binder:
     """An instance's expressions, compiled once for many problems."""
 
     def __init__(self, instance: Instance, scalar_address: ScalarAddress = lambda _: NOMINAL_POINTER) -> None:
-        scope = instance.scope
-        self._requires = [(text, scope.compile(text)) for text in instance.requires]
-        self._workspace = scope.compile(instance.workspace)
+        let = dict(instance.let)
+        self._requires = [(text, _compiled(let, text)) for text in instance.requires]
+        self._workspace = _compiled(let, instance.workspace)
         self._steps = [
-            (step.when and scope.compile(step.when), _step_binder(instance, step, scalar_address))
+            (step.when and _compiled(let, step.when), _step_binder(instance, let, step, scalar_address))
             for step in instance.launch
         ]
 
@@ -68,19 +96,20 @@ class Binder:
         return bound
 
 
-def _step_binder(instance: Instance, step: Step, address: ScalarAddress) -> Callable[[Values], list[Bound]]:
-    scope = instance.scope
+def _step_binder(
+    instance: Instance, let: Mapping[str, str], step: Step, address: ScalarAddress
+) -> Callable[[Values], list[Bound]]:
     if isinstance(step, InstanceStep):
-        return _callee_binder(instance, step, address)
+        return _callee_binder(instance, let, step, address)
     if isinstance(step, CallStep):
-        uses = scope.compile(*step.uses)
+        uses = _compiled(let, *step.uses)
         return lambda values: [Bound(step, uses(values))]
-    convert = _Converter(step.args, scope, instance.scalars, address)
+    convert = _converter(step.args, narrowed(let, tuple([a.value for a in step.args])), instance.scalars)
     if isinstance(step, LibraryStep):
-        return lambda values: [Bound(step, convert(values))]
+        return lambda values: [Bound(step, convert(values, address))]
     texts = (*step.grid, *step.block, step.shared, *(step.cluster or ()))
-    geometry = scope.compile(*texts)
-    pack = struct.Struct(f"<{len(texts)}I").pack
+    geometry = _compiled(let, *texts)
+    pack = _PACK_SIZES[len(texts)]
 
     def bind(values: Values) -> list[Bound]:
         sizes = geometry(values)
@@ -91,7 +120,7 @@ def _step_binder(instance: Instance, step: Step, address: ScalarAddress) -> Call
         if 0 in sizes[:3]:
             return []  # An empty grid computes nothing.
         launch = Launch(sizes[:3], sizes[3:6], sizes[6], sizes[7:] or None, step.cooperative)
-        return [Bound(step, convert(values), launch)]
+        return [Bound(step, convert(values, address), launch)]
 
     return bind
 
@@ -106,21 +135,19 @@ def _members(argument: Argument, value: Any) -> tuple[Any, ...]:
 class _Converter:
     """Evaluates a step's arguments, and refuses a value that its type cannot hold."""
 
-    def __init__(
-        self, args: tuple[Argument, ...], scope: Scope, scalars: DType, address: ScalarAddress
-    ) -> None:
+    def __init__(self, args: tuple[Argument, ...], definitions: Definitions, scalars: DType) -> None:
+        scope = scope_of(definitions)
         self._args = [argument for argument in args if argument.type != "pad"]
         self._evaluate = scope.compile(*(argument.value for argument in self._args))
         self._pack = arguments.layout(args).pack
         self._scalars = scalars
-        self._address = address
         self._is_scalar = [_is_scalar(argument, scope) for argument in self._args]
         self._is_plain = all(
             argument.type not in ("cf32", "f16", "bf16", "bool") and (not scalar or argument.type == scalars)
             for argument, scalar in zip(self._args, self._is_scalar, strict=True)
         )
 
-    def __call__(self, values: Values) -> tuple[Any, ...]:
+    def __call__(self, values: Values, address: ScalarAddress) -> tuple[Any, ...]:
         results = self._evaluate(values)
         if self._is_plain:
             try:
@@ -131,13 +158,16 @@ class _Converter:
         members: list[Any] = []
         for argument, is_scalar, value in zip(self._args, self._is_scalar, results, strict=True):
             if is_scalar and argument.type == "ptr":
-                value = self._address(arguments.scalar_bytes(self._scalars, value))
+                value = address(arguments.scalar_bytes(self._scalars, value))
             elif is_scalar and argument.type in DType.__members__:
                 nearest = DType(argument.type).number.nearest
                 if complex(nearest(value.real), nearest(value.imag)) != value:
                     raise Unsupported(f"{argument.value} = {value} does not fit {argument.type}")
             members += _members(argument, value)
         return tuple(members)
+
+
+_converter = lru_cache(maxsize=16384)(_Converter)
 
 
 def _is_scalar(argument: Argument, scope: Scope) -> bool:
@@ -151,26 +181,26 @@ def _is_scalar(argument: Argument, scope: Scope) -> bool:
 
 
 def _callee_binder(
-    caller: Instance, step: InstanceStep, address: ScalarAddress
+    caller: Instance, let: Mapping[str, str], step: InstanceStep, address: ScalarAddress
 ) -> Callable[[Values], list[Bound]]:
     """What `with` leaves out is the caller's value, except that a pointer to other memory is packed."""
     callee = step.callee
     if callee is None:
         raise LoadError(f"the instance {step.name!r} is not registered")
     binder = Binder(callee, address)
-    names = [name for name, _ in step.bindings]
-    evaluate = caller.scope.compile(*step.expressions())
+    bound = [name for name, _ in step.bindings]
+    evaluate = _compiled(let, *step.expressions())
     kept = {
         prefix + name: prefix + source
         for name, source in passed_on(caller, step).items()
         for prefix in ("ld_", "stride_")
     }
-    rules = {k: v for k, v in packed_strides(callee.signature).items() if k not in names and k not in kept}
-    packed: Evaluator = scope_of(tuple(rules.items())).compile(*rules)
+    rules = {k: v for k, v in packed_strides(callee.signature).items() if k not in bound and k not in kept}
+    packed = _compile(tuple(rules.items()), tuple(rules))
 
     def bind(values: Values) -> list[Bound]:
         inner = {**values, **{name: values[source] for name, source in kept.items()}}
-        inner.update(zip(names, evaluate(values), strict=True))
+        inner.update(zip(bound, evaluate(values), strict=True))
         inner.update(zip(rules, packed(inner), strict=True))
         try:
             return binder.bind(inner)

@@ -2,17 +2,18 @@
 
 import ctypes
 from collections.abc import Callable
-from functools import partial
-from pathlib import Path
+from functools import lru_cache, partial
 from typing import Any
 
 from muster import arguments
+from muster.arguments import Parameter
 from muster.backend import Context, DeviceFault, Kernel, LaunchError, LoadError
-from muster.binding import Binder, Bound, ScalarAddress
+from muster.binding import Binder, Bound, ScalarAddress, narrowed
 from muster.errors import MusterError, Unsupported
-from muster.expressions import Values
+from muster.expressions import Scope, Values, scope_of
 from muster.instance import Instance
-from muster.steps import CallStep, KernelStep, LibraryStep
+from muster.modules import Modules, SharedObject
+from muster.steps import Argument, CallStep, KernelStep, LibraryStep
 
 Run = Callable[[], None]
 
@@ -32,25 +33,40 @@ _C_TYPES: dict[str, Any] = {
 }
 
 
-def open_function(path: str, symbol: str, result: Any, parameters: list[Any]) -> Any:
-    """A function of a shared object. Raises LoadError."""
-    try:
-        function = ctypes.CDLL(path)[symbol]
-    except OSError as error:
-        raise LoadError(str(error)) from None
-    except AttributeError:
-        raise LoadError(f'{path} has no symbol {symbol!r}; a C++ function needs extern "C"') from None
-    function.restype, function.argtypes = result, parameters
-    return function
+class _VendorLibrary(SharedObject):
+    def unload(self) -> None:
+        """A GPU runtime leaves callbacks with the driver, so closing it could crash a later instance."""
+        if self._path not in _VENDORS_KEPT:
+            _VENDORS_KEPT.add(self._path)
+            SharedObject.kept += 1
+
+
+_VENDORS_KEPT: set[str] = set()
+_HOST_LIBRARIES, _VENDOR_LIBRARIES = Modules(SharedObject), Modules(_VendorLibrary)
+
+
+@lru_cache(maxsize=4096)
+def _prototypes(args: tuple[Argument, ...]) -> list[Any]:
+    """The types of a library's function, of its `supports` and of its `workspace_size`."""
+    types = [_C_TYPES[argument.type] for argument in args]
+    return [ctypes.CFUNCTYPE(result, *types) for result in (ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t)]
+
+
+@lru_cache(maxsize=4096)
+def _packer(args: tuple[Argument, ...], parameters: tuple[Parameter, ...] | None) -> Callable[..., bytes]:
+    return arguments.layout(args, parameters).pack
+
+
+_mentions = lru_cache(maxsize=4096)(Scope.mentions)
 
 
 class _Library:
-    def __init__(self, step: LibraryStep, path: str) -> None:
-        types = [_C_TYPES[argument.type] for argument in step.args]
+    def __init__(self, step: LibraryStep, find: Callable[[str], int]) -> None:
+        run, supports, size = _prototypes(step.args)
         self._step = step
-        self._run = open_function(path, step.symbol, ctypes.c_int, types)
-        self._supports = step.supports and open_function(path, step.supports, ctypes.c_char_p, types)
-        self._size = step.workspace_size and open_function(path, step.workspace_size, ctypes.c_size_t, types)
+        self._run = run(find(step.symbol))
+        self._supports = step.supports and supports(find(step.supports))
+        self._size = step.workspace_size and size(find(step.workspace_size))
 
     def _arguments(self, members: tuple[Any, ...]) -> list[Any]:
         rest = iter(members)
@@ -78,21 +94,40 @@ class Launcher:
         self._libraries: dict[int, _Library] = {}
         #: Whether all work goes to the stream that is given, so that it can be overlapped or captured.
         self.keeps_to_stream = True
-        for step in instance.all_steps():
-            if isinstance(step, KernelStep):
-                self._kernels[id(step)] = self._load(step)
-            elif isinstance(step, LibraryStep):
-                self._libraries[id(step)] = _Library(step, _file(step))
-            if isinstance(step, LibraryStep | CallStep):
-                self.keeps_to_stream &= "stream" in instance.scope.mentions(*step.expressions())
         self._has_workspace = instance.workspace != "0"
-
-    def _load(self, step: KernelStep) -> tuple[Kernel, Callable[..., bytes]]:
-        kernel = self._context.load(_file(step), step.symbol)
+        self._unloads: list[Run] = []
+        shared_objects = _HOST_LIBRARIES if instance.target == "host" else _VENDOR_LIBRARIES
         try:
-            return kernel, arguments.layout(step.args, kernel.parameters).pack
+            for step in instance.all_steps():
+                if isinstance(step, KernelStep):
+                    self._kernels[id(step)] = self._load_kernel(step)
+                elif isinstance(step, LibraryStep):
+                    self._libraries[id(step)] = _Library(step, partial(self._load, shared_objects, step))
+                if isinstance(step, LibraryStep | CallStep):
+                    scope = scope_of(narrowed(dict(instance.let), texts := step.expressions()))
+                    self.keeps_to_stream &= "stream" in _mentions(scope, *texts)
+        except LoadError:
+            self.close()
+            raise
+
+    def _load(self, source: Context | Modules[int], step: KernelStep | LibraryStep, symbol: str) -> Any:
+        assert isinstance(step.binary, str)
+        loaded = source.load(step.binary, symbol)
+        self._unloads.append(partial(source.unload, step.binary))
+        return loaded
+
+    def _load_kernel(self, step: KernelStep) -> tuple[Kernel, Callable[..., bytes]]:
+        kernel = self._load(self._context, step, step.symbol)
+        try:
+            return kernel, _packer(step.args, None if kernel.parameters is None else tuple(kernel.parameters))
         except MusterError as error:
             raise LoadError(f"{step.symbol} in {step.binary}: {error}") from None
+
+    def close(self) -> None:
+        """Unload the files that no other launcher uses. Nothing that it prepared may run afterwards."""
+        self._kernels, self._libraries = {}, {}
+        while self._unloads:
+            self._unloads.pop()()
 
     def workspace_size(self, values: Values) -> int:
         """The bytes that a problem needs. Raises Unsupported. Call it before `prepare`."""
@@ -128,13 +163,6 @@ class Launcher:
         if isinstance(bound.step, CallStep):
             return partial(_call, bound.step, dict(zip(bound.step.uses, bound.values, strict=True)))
         return partial(self._libraries[id(bound.step)].run, bound.values)
-
-
-def _file(step: KernelStep | LibraryStep) -> str:
-    assert isinstance(step.binary, str)
-    if not Path(step.binary).is_file():
-        raise LoadError(f"{step.binary} does not exist")
-    return step.binary
 
 
 def _call(step: CallStep, values: dict[str, Any]) -> None:

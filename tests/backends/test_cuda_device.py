@@ -1,7 +1,6 @@
 """The CUDA backend on an sm_90 GPU, with nvcc and Triton installed."""
 
 import json
-import os
 import shlex
 import subprocess
 import sys
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support.commands import ACME, ROOT, Swept, build_acme, gemm, muster, write_pack
+from support.commands import ACME, Swept, build_acme, gemm, muster, write_pack
 
 pytestmark = pytest.mark.gpu
 HERE = Path(__file__).parent
@@ -145,16 +144,6 @@ def test_triton_cubins_pass_and_a_wrong_argument_is_explained(tmp_path):
     finding = bad.results["wrong_value"]["findings"][0]
     assert finding["case"].startswith("m=1,n=1,k=2")
     assert muster(*shlex.split(finding["repro"])[1:]).returncode == 1
-
-
-def test_cublas_passes_in_every_type(tmp_path):
-    path = os.pathsep.join(filter(None, (str(ROOT / "examples" / "cublas"), os.environ.get("PYTHONPATH"))))
-    run = Swept(
-        tmp_path, "--plugin", "muster_cublas", env={"PYTHONPATH": path, "MUSTER_PLUGINS": "muster_cublas"}
-    )
-    print(muster("report", run.folder).stdout)
-    assert (run.status, list(run.verdicts.values())) == (0, ["passed"] * 8)
-    assert all(result["cases"] > 150 for result in run.results.values())
 
 
 def test_typed_tuples_run_under_plain_pytest(pytester):

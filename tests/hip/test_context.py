@@ -147,13 +147,13 @@ def test_a_refused_launch_gives_no_graph(device, small):
 def time_a_launch(context, path):
     stream = context.create_stream()
     run, read = tripler(context, path, 100, stream)
-    return context.time(stream, run), read()[1]
+    return context.time(stream, [run, run]), read()[1]
 
 
 def test_events_time_a_launch(device, small):
     seconds, value = device.run(time_a_launch, small)
-    assert seconds > 0
-    assert value == 3
+    assert [each > 0 for each in seconds] == [True, True]
+    assert value == 9
 
 
 def commit(context, gibibytes):

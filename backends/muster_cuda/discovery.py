@@ -1,0 +1,85 @@
+"""Finding CUDA devices. This calls the driver directly, since cuda-python is slow to import."""
+
+import ctypes
+import re
+import threading
+from pathlib import Path
+from typing import Any
+
+import muster
+
+_LIBRARY = "libcuda.so.1"
+# From CUdevice_attribute, in cuda.h.
+_SM_COUNT, _L2_SIZE, _MAJOR, _MINOR = 16, 38, 75, 76
+
+
+def find_devices(backend: str) -> list[muster.Device]:
+    """The driver itself applies CUDA_VISIBLE_DEVICES. No context is made."""
+    try:
+        driver = ctypes.CDLL(_LIBRARY)
+    except OSError:
+        raise muster.Unavailable(f"no NVIDIA driver is installed ({_LIBRARY} was not found)") from None
+
+    def call(function: str, *arguments: Any) -> None:
+        if status := driver[function](*arguments):
+            name, text = ctypes.c_char_p(b"error %d" % status), ctypes.c_char_p(b"")
+            driver.cuGetErrorName(status, ctypes.byref(name))
+            driver.cuGetErrorString(status, ctypes.byref(text))
+            cause = b"%s (%s)" % (name.value or b"%d" % status, text.value or b"")
+            raise muster.Unavailable(f"the NVIDIA driver has no usable GPU: {cause.decode()}")
+
+    def ask(function: str, *arguments: Any, kind: Any = ctypes.c_int) -> int:
+        call(function, ctypes.byref(answer := kind()), *arguments)
+        return int(answer.value)
+
+    def describe(index: int) -> muster.Device:
+        device = ask("cuDeviceGet", index)
+        call("cuDeviceGetName", name := ctypes.create_string_buffer(256), len(name), device)
+        major, minor, sm_count, l2_size = (
+            ask("cuDeviceGetAttribute", number, device) for number in (_MAJOR, _MINOR, _SM_COUNT, _L2_SIZE)
+        )
+        memory = ask("cuDeviceTotalMem_v2", device, kind=ctypes.c_size_t)
+        return muster.Device(
+            backend, index, name.value.decode(), f"sm_{major}{minor}", sm_count, memory, version, l2_size
+        )
+
+    call("cuInit", 0)
+    version = _version(ask("cuDriverGetVersion"))
+    return [describe(index) for index in range(ask("cuDeviceGetCount"))]
+
+
+def _version(api: int) -> str:
+    """The driver's release, which is in its library's real name, and the CUDA version that it offers."""
+    release = re.search(rb"/libcuda\.so\.(\d+\.[\d.]+)", Path("/proc/self/maps").read_bytes())
+    return (f"{release[1].decode()}, " if release else "") + f"CUDA {api // 1000}.{api % 1000 // 10}"
+
+
+def count_processes(index: int) -> int:
+    """How many processes compute on a device, or 0 if NVML cannot tell."""
+    try:
+        driver, nvml = ctypes.CDLL(_LIBRARY), ctypes.CDLL("libnvidia-ml.so.1")
+    except OSError:
+        return 0
+    device, handle, count = ctypes.c_int(), ctypes.c_void_p(), ctypes.c_uint()
+    bus = ctypes.create_string_buffer(32)  # NVML numbers devices in its own way.
+    if driver.cuInit(0) or driver.cuDeviceGet(ctypes.byref(device), index) or nvml.nvmlInit_v2():
+        return 0
+    driver.cuDeviceGetPCIBusId(bus, len(bus), device)
+    if not nvml.nvmlDeviceGetHandleByPciBusId_v2(bus, ctypes.byref(handle)):
+        nvml.nvmlDeviceGetComputeRunningProcesses_v3(handle, ctypes.byref(count), None)
+    nvml.nvmlShutdown()
+    return count.value
+
+
+def warm_up(index: int) -> threading.Thread:
+    """Start making a device's primary context, which takes longer than importing cuda-python does."""
+
+    def make_context() -> None:  # Whoever opens the device repeats these calls, and reports what fails.
+        device = ctypes.c_int()
+        if not driver.cuInit(0) and not driver.cuDeviceGet(ctypes.byref(device), index):
+            driver.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), device)
+
+    driver = ctypes.CDLL(_LIBRARY)
+    thread = threading.Thread(target=make_context)
+    thread.start()
+    return thread
