@@ -3,9 +3,13 @@
 from pathlib import Path
 
 import muster
-from muster_tiles.reductions import initialize_all_reduction_op
 
 _FOLDER = Path(__file__).parent
+
+
+def initialize_all_reduction_op(manifest: muster.Manifest) -> None:
+    """CUTLASS's six reductions. As a pack, they are read only by a command that selects them."""
+    manifest.add_pack(_FOLDER / "packs" / "cutlass_reductions.yaml")
 
 
 @muster.hookimpl

@@ -1,4 +1,4 @@
-// One reduce or epilogue kernel. The macros come from packs/reduce.yaml and reductions.py.
+// One reduce or epilogue kernel. The macros come from packs/reduce.yaml and cutlass_reductions.yaml.
 #include "reduce.h"
 
 namespace tiles {

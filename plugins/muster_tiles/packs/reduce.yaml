@@ -1,5 +1,5 @@
 # The second step of split-K through a workspace, and every named epilogue on its own.
-# A, Acc, D and Out are dtypes, and `fused` is the epilogue. CUTLASS's six reductions are in reductions.py.
+# A, Acc, D and Out are dtypes, and `fused` is the epilogue.
 muster: 1
 name: tiles
 
