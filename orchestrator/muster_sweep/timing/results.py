@@ -129,8 +129,9 @@ class Member(Struct, frozen=True, kw_only=True, tag="instance"):
     """An instance as `muster list --format json` prints it, and where it came from."""
 
     record: dict[str, Any]
-    plugin: str = ""
-    file: str = ""
+    #: What `Manifest.load` needs to find it, and all that it launches.
+    plugins: tuple[str, ...] = ()
+    packs: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not all(isinstance(self.record.get(key), str) for key in ("pack", "name", "id", "target")):

@@ -1,0 +1,191 @@
+"""A bench run, from its selection to its stored results."""
+
+import fcntl
+import secrets
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+from muster import Device, Instance, Manifest, MusterError, Problem, Unavailable, building
+from muster.cache import cache_folder
+from muster.linting import Linter
+from muster.records import record
+from muster.steps import InstanceStep
+from muster.terminal import Status, warn
+from muster_sweep.cases.case import Case
+from muster_sweep.execution.portable import portable
+from muster_sweep.execution.supervisor import ExecutorError, Supervisor
+from muster_sweep.runs.plan import HOST_WORK_LIMIT
+from muster_sweep.runs.sites import make_site
+from muster_sweep.timing import results
+from muster_sweep.timing.contest import Referee, Settings, ranking_of, unranked
+from muster_sweep.timing.entrants import Contest, Entrant, contests
+from muster_sweep.timing.results import BenchRun, Member, Ranking
+from muster_sweep.verdicts import Verdict
+
+#: The baseline of CUDA devices, unless another is named.
+CUBLAS = "cublas"
+#: If the finalists' samples typically spread more than this, something disturbed them.
+_DISTURBED = 0.10
+
+#: An instance, its problems, and whether they are a suite's own.
+Wish = tuple[Instance, Sequence[Problem], bool]
+
+
+class Bench:
+    """`baseline` names a plugin; None means cuBLAS wherever it applies, and "" none."""
+
+    def __init__(self, manifest: Manifest, settings: Settings, device: str | None, baseline: str | None) -> None:
+        self._manifest, self._settings, self._device, self._baseline = manifest, settings, device, baseline
+        self._entrants: dict[tuple[str, str], Entrant] = {}
+        self.notes: list[str] = []
+        self.errors: list[str] = []
+
+    def run(self, wishes: Iterable[Wish], targets: Sequence[str], folder: Path | None) -> BenchRun:
+        started = time.monotonic()
+        folder = folder or cache_folder() / "runs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
+        results.refuse_existing(folder)
+        found = contests((self._entrant(instance), problems, in_suite) for instance, problems, in_suite in wishes)
+        self._add_baselines(found)
+        self._build(found)
+        devices = sorted({contest.device for contest in found if contest.device}, key=str)
+        start = results.Start(
+            muster=version("kernel-muster"),
+            started=time.strftime("%Y-%m-%dT%H:%M:%S%z"),
+            level=self._settings.level,
+            targets=tuple(targets),
+            devices=tuple(devices),
+        )
+        writer = results.Writer(folder, start)
+        writer.add(_member(entrant.instance) for entrant in self._entrants.values())
+        spreads = []
+        try:
+            for ranking in self._rank(found):
+                writer.add([ranking])
+                spreads += [entry.spread or 0 for entry in ranking.entries if entry.is_final]
+        except ExecutorError as error:
+            self.errors.append(str(error))
+        if spreads and (spread := statistics.median(spreads)) > _DISTURBED:
+            self.notes.append(f"samples typically spread by {spread:.0%}: something else may be using the device")
+        errors = (*self._manifest.errors, *self._manifest.devices.errors, *self.errors)
+        writer.add([results.End(seconds=round(time.monotonic() - started, 3), notes=tuple(self.notes), errors=errors)])
+        return results.open_bench(folder)
+
+    def _entrant(self, instance: Instance, role: results.Role = "candidate") -> Entrant:
+        if (key := (instance.pack, instance.name)) not in self._entrants:
+            self._entrants[key] = entrant = Entrant(instance, role, None)
+            try:
+                able = self._manifest.devices.running(instance)
+                entrant.device = next((device for device in able if self._device in (None, str(device))), None)
+                if not entrant.device:
+                    raise Unavailable(f"{instance.target} code does not run on {self._device}")
+            except Unavailable as reason:
+                entrant.retired = Verdict.no_device, str(reason)
+        return self._entrants[key]
+
+    def _add_baselines(self, found: Sequence[Contest]) -> None:
+        name = self._baseline
+        if name is None and any(contest.device and contest.device.backend == "cuda" for contest in found):
+            name = CUBLAS
+        if not name:
+            return
+        manifest = Manifest.load(plugins=[name])
+        if (plugin := manifest.plugins.named(name)).state != "ok":
+            self.notes.append(f"there is no baseline: {plugin}")
+        by_signature = defaultdict(list)
+        for instance in manifest:
+            by_signature[instance.signature].append(instance)
+        for contest in found:
+            for instance in by_signature[contest.signature] if contest.device else ():
+                entrant = self._entrant(instance, "baseline")
+                entrant.role = "both" if entrant.role == "candidate" else entrant.role
+                if entrant.device == contest.device:
+                    contest.entrants.setdefault(entrant, set())
+
+    def _build(self, found: Sequence[Contest]) -> None:
+        """Build only those that can run one of their problems."""
+        needed = list(dict.fromkeys(entrant for contest in found for entrant in _able(contest)[0]))
+        with _status() as show:
+            built = building.build_all(
+                (entrant.instance for entrant in needed),
+                self._manifest.devices,
+                lambda done, total: show(f"Building {done:,} of {total:,} modules"),
+            )
+        linter = Linter(self._manifest.devices)
+        for entrant, instance in zip(needed, built, strict=True):
+            try:
+                if isinstance(instance, MusterError):
+                    raise instance
+                assert entrant.device
+                linter.check(entrant.instance, [entrant.device])
+                entrant.built = portable(instance)
+            except MusterError as error:
+                entrant.retired = Verdict.load_error, str(error)
+
+    def _rank(self, found: Sequence[Contest]) -> Iterator[Ranking]:
+        referees: dict[Device, Referee] = {}
+        with ExitStack() as stack, _status() as show:
+            # Locks are taken in one order, so that two runs cannot wait for each other.
+            for device in sorted({c.device for c in found if c.device and _able(c)[0]}, key=str):
+                stack.enter_context(_alone_on(device))
+                site = make_site(self._manifest, device, None, 1, self.notes.append)
+                if remark := site.backend.busy(device):
+                    warn(remark)
+                    self.notes.append(remark)
+                referees[device] = Referee(stack.enter_context(closing(Supervisor(site))), self._settings)
+            for done, contest in enumerate(found):
+                show(f"Timing {done + 1:,} of {len(found):,}: {Problem(**contest.given)}")
+                factors, entries = _able(contest)
+                if factors and contest.device:
+                    entries += referees[contest.device].run(contest, factors)
+                yield ranking_of(contest, entries)
+
+
+def _able(contest: Contest) -> tuple[dict[Entrant, list[int]], list[results.Entry]]:
+    """As `unranked`, but a baseline does not run alone, and the host skips a suite's largest problems."""
+    factors, entries = unranked(contest)
+    if all(entrant.role == "baseline" for entrant in factors):
+        return {}, entries
+    is_limited = contest.is_from_suite and contest.device and contest.device.target == "host"
+    if is_limited and Case(**contest.given).work(contest.signature) > HOST_WORK_LIMIT:
+        reason = f"not run: past the host's work limit of {HOST_WORK_LIMIT:,} multiply-adds"
+        return {}, entries + [entrant.entry(Verdict.unsupported, reason=reason) for entrant in factors]
+    return factors, entries
+
+
+def _member(instance: Instance) -> Member:
+    used = [instance, *(s.callee for s in instance.all_steps() if isinstance(s, InstanceStep) and s.callee)]
+    return Member(
+        record=record(instance),
+        plugins=tuple(dict.fromkeys(i.plugin for i in used if i.plugin)),
+        packs=tuple(dict.fromkeys(i.file for i in used if i.file and not i.plugin)),
+    )
+
+
+@contextmanager
+def _status() -> Iterator[Callable[[str], None]]:
+    status = Status()
+    try:
+        yield status.show
+    finally:
+        status.clear()
+
+
+@contextmanager
+def _alone_on(device: Device) -> Iterator[None]:
+    """Wait until no other bench run that shares this cache is using a device."""
+    path = cache_folder() / "locks" / f"{device.backend}-{device.index}"
+    with ExitStack() as stack:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            fcntl.flock(lock := stack.enter_context(path.open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            warn(f"waiting for another `muster bench` to finish with {device}")
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        except OSError as error:
+            warn(f"other bench runs cannot be kept off {device}: {error}")
+        yield

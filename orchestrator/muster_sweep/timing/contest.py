@@ -1,0 +1,172 @@
+"""Ranking one signature's instances on one problem: verify, screen, search split_k, and race the best."""
+
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from muster import Unsupported
+from muster_sweep.cases.case import Case
+from muster_sweep.execution.batches import CRASH_LIMIT
+from muster_sweep.execution.outcomes import Outcome
+from muster_sweep.execution.supervisor import Death, Supervisor
+from muster_sweep.execution.trials import Trials
+from muster_sweep.timing import stopwatch
+from muster_sweep.timing.entrants import Contest, Entrant
+from muster_sweep.timing.operands import operand_bytes
+from muster_sweep.timing.results import Entry, Ranking, ranked, stored_problem
+from muster_sweep.timing.verifying import Attempt, Verifier
+from muster_sweep.verdicts import Verdict
+
+#: The screening's best go on to the race, if their time is within this factor of the leader's.
+FINALISTS = 6
+_MARGIN = 1.25
+_LANES_AT_ONCE = 256
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    level: str = "default"
+    timeout: float | None = None
+    #: Whether every instance goes on to the race.
+    keeps_losers: bool = False
+
+
+def finalists(attempts: Sequence[Attempt], keeps_losers: bool) -> list[Attempt]:
+    """The baselines, and the best of the rest. Samples are few, so each is judged by its fastest."""
+    timed = sorted((attempt for attempt in attempts if attempt.samples), key=lambda a: min(a.samples))
+    rivals = [attempt for attempt in timed if attempt.entrant.role == "candidate"]
+    firsts = {id(attempt) for attempt in {a.entrant: a for a in reversed(timed)}.values()}
+    close = [attempt for attempt in rivals if min(attempt.samples) <= _MARGIN * min(rivals[0].samples)]
+    kept = {id(attempt) for attempt in close[:FINALISTS]}
+    return [
+        attempt
+        for attempt in timed
+        if id(attempt) in kept or (id(attempt) in firsts and (keeps_losers or attempt.entrant.role != "candidate"))
+    ]
+
+
+def unranked(contest: Contest) -> tuple[dict[Entrant, list[int]], list[Entry]]:
+    """The factors of split_k for those that can take part, and an entry for each of the others."""
+    factors, entries = {}, []
+    for entrant, asked in contest.entrants.items():
+        try:
+            able = entrant.factors(contest.given, list(asked)) if entrant.device else []
+            if entrant.retired:
+                entries.append(entrant.entry(entrant.retired[0], reason=entrant.retired[1]))
+            else:
+                factors[entrant] = able
+        except Unsupported as reason:
+            entries.append(entrant.entry(Verdict.unsupported, reason=str(reason)))
+    return factors, entries
+
+
+def ranking_of(contest: Contest, entries: Sequence[Entry]) -> Ranking:
+    signature, given = contest.signature, dict.fromkeys("mnk", 0) | contest.given
+    sizes = operand_bytes(signature, given)
+    if signature.epilogue == "linear_combination" and given["beta"] == 0:
+        del sizes["d0"]
+    each = 2 * signature.acc.parts**2 if signature.b else signature.acc.parts
+    return Ranking(
+        device=str(contest.device or "no device"),
+        signature=str(signature),
+        given=stored_problem(contest.given),
+        flops=each * Case(**given).work(signature),
+        bytes=sum(sizes.values()),
+        entries=ranked(entries),
+    )
+
+
+class Referee:
+    """Runs contests on one device."""
+
+    def __init__(self, supervisor: Supervisor, settings: Settings) -> None:
+        self._supervisor, self._settings = supervisor, settings
+        self._verifier = Verifier(supervisor, settings.level, settings.timeout)
+
+    def run(self, contest: Contest, factors: dict[Entrant, list[int]]) -> list[Entry]:
+        attempts = self._search(contest, factors)
+        racing = finalists(attempts, self._settings.keeps_losers)
+        self._time(racing, stopwatch.race)
+        for attempt in racing:
+            attempt.is_final = bool(attempt.samples)
+        for attempt in attempts:
+            _retire_if_costly(attempt, contest)
+        return [
+            attempt.entrant.entry(
+                attempt.verdict,
+                split_k=attempt.pinned["split_k"],
+                **{key: getattr(attempt, key) for key in ("reason", "repro", "samples", "method", "is_final")},
+            )
+            for attempt in attempts
+        ]
+
+    def _search(self, contest: Contest, factors: dict[Entrant, list[int]]) -> list[Attempt]:
+        """Each entrant climbs its factors until it fails, or the device is full and a step does not help."""
+        attempts: list[Attempt] = []
+        bests: dict[Entrant, float] = {}
+        while factors:
+            least = min(ladder[0] for ladder in factors.values())
+            wave = [
+                Attempt(entrant, entrant.pinned(contest.given, ladder.pop(0)))
+                for entrant, ladder in factors.items()
+                if ladder[0] == least
+            ]
+            self._verifier.verify(wave, contest.free)
+            passed = [attempt for attempt in wave if attempt.verdict is Verdict.passed]
+            self._time(passed, stopwatch.screen, min(bests.values(), default=math.inf))
+            for attempt in wave:
+                entrant, seconds = attempt.entrant, min(attempt.samples, default=math.inf)
+                has_helped = entrant not in bests or seconds < bests[entrant]
+                if attempt.samples and has_helped:
+                    bests[entrant] = seconds
+                is_futile = not (has_helped or contest.entrants[entrant]) and entrant.fills_device(contest.given, least)
+                if attempt.verdict.failed or is_futile or not factors[entrant]:
+                    del factors[entrant]
+            attempts += wave
+        return attempts
+
+    def _time(self, attempts: Sequence[Attempt], function: Callable[..., Any], *arguments: Any) -> None:
+        """Give each attempt its samples. One that kills the executor gets a verdict, and the rest start again."""
+        for start in range(0, len(attempts), _LANES_AT_ONCE):
+            left = list(attempts[start : start + _LANES_AT_ONCE])
+            while left:
+                try:
+                    results = self._request(left, function, arguments)
+                except Death as death:
+                    _record(left.pop(death.suspects[0]), Outcome(death.verdict, str(death)))
+                    continue
+                for attempt, result in zip(left, results, strict=True):
+                    _record(attempt, result)
+                break
+
+    def _request(self, attempts: list[Attempt], function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        instances = [attempt.entrant.built for attempt in attempts]
+        lanes = [
+            stopwatch.Lane(member, a.pinned, a.in_graph, statistics.median(a.samples or [math.inf]))
+            for member, a in enumerate(attempts)
+        ]
+        trials = Trials(self._supervisor, instances[0].signature, self._settings.timeout)
+        limit = trials._seconds(Case(**attempts[0].pinned))
+        self._supervisor.load(instances)
+        return self._supervisor.request("call", function, lanes, *arguments, seconds=lambda _: limit)
+
+
+def _record(attempt: Attempt, result: stopwatch.Timing | Outcome) -> None:
+    if isinstance(result, Outcome):
+        attempt.verdict, attempt.samples, attempt.method = result.verdict, (), ""
+        attempt.reason = f"it passed its check, but as it was timed: {result.detail}"
+    else:
+        attempt.samples, attempt.method = tuple(float(f"{s:.5g}") for s in result.samples), result.method
+
+
+def _retire_if_costly(attempt: Attempt, contest: Contest) -> None:
+    """As in a sweep, an instance stops at its first hang, or once it has cost many executors."""
+    entrant, verdict = attempt.entrant, attempt.verdict
+    entrant.deaths += verdict in (Verdict.crashed, Verdict.out_of_bounds)
+    if verdict is Verdict.load_error:
+        entrant.retired = verdict, attempt.reason
+    elif verdict is Verdict.hung or (verdict.failed and entrant.deaths >= CRASH_LIMIT):
+        sizes = " ".join(f"{name}={value}" for name, value in contest.given.items())
+        entrant.retired = verdict, f"not run: it was stopped at {sizes}"

@@ -1,0 +1,86 @@
+"""The operands of timed launches: normal random numbers, in enough copies to overflow the L2 cache."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from muster import Context, Device, DType, Signature
+from muster.expressions import scope_of
+from muster.problems import extent
+from muster_sweep.checks.memory import Arena, round_up
+
+#: Numbers are drawn once, and repeated at a period that no matrix's lines are likely to share.
+_PERIOD = 16 * 65_539
+_ALIGNMENT = 4096
+#: What a device that does not state its cache is taken to have.
+_USUAL_L2_SIZE = 4 << 20
+#: The copies of a problem's operands come to this many caches.
+_CACHES_FILLED = 3
+
+
+def operand_bytes(signature: Signature, given: Mapping[str, Any]) -> dict[str, int]:
+    sizes = {}
+    for name, operand in signature.operands.items():
+        shape = extent(signature, name)
+        planes, lines, length = scope_of(()).compile(shape.planes, shape.lines, shape.length)({"batch": 1, **given})
+        sizes[name] = -(-planes * lines * length * operand.dtype.bits // 8)
+    return sizes
+
+
+@cache
+def normal_numbers(dtype: DType) -> bytes:
+    """Standard normal values. Integers are scaled so that four deviations span a byte, or a narrower type."""
+    import numpy as np
+
+    from muster_sweep.checks import values
+
+    number = dtype.number
+    drawn = np.random.default_rng(0).standard_normal(_PERIOD)
+    if number.is_integer:
+        drawn = np.rint(drawn * min(number.max, 127) / 4)
+    return values.to_bytes(dtype, values.to_bits(dtype, drawn.clip(number.min, number.max)))
+
+
+class Operands:
+    """Inputs are only read, so one pool for each dtype serves every problem."""
+
+    def __init__(self, context: Context, device: Device) -> None:
+        self._context = context
+        self._l2_size = device.l2_size or _USUAL_L2_SIZE
+        self._arenas: dict[str, Arena] = defaultdict(lambda: Arena(context))
+        self._filled: dict[DType, tuple[int, int]] = {}
+
+    def copies(self, signature: Signature, given: Mapping[str, Any], most: int) -> list[dict[str, int]]:
+        """The pointers of each copy of a problem's operands. Raises OutOfMemory."""
+        sizes = {name: round_up(size, _ALIGNMENT) for name, size in operand_bytes(signature, given).items()}
+        count = min(-(-_CACHES_FILLED * self._l2_size // sum(sizes.values())), most)
+        inputs = {name: operand.dtype for name, operand in signature.operands.items() if name != "out"}
+        starts = {"out": self._arenas["out"].hold(count * sizes["out"])}
+        for dtype in set(inputs.values()):
+            names = [name for name in inputs if inputs[name] is dtype]
+            address = self._pool(dtype, count * sum(sizes[name] for name in names))
+            for name in names:
+                starts[name], address = address, address + count * sizes[name]
+        return [{name: starts[name] + copy * sizes[name] for name in sizes} for copy in range(count)]
+
+    def _pool(self, dtype: DType, size: int) -> int:
+        address, filled = self._filled.pop(dtype, (0, 0))
+        if size > filled:
+            address, filled = self._arenas[dtype].hold(size), size
+            self.fill(address, size, dtype)
+        self._filled[dtype] = address, filled
+        return address
+
+    def fill(self, address: int, size: int, dtype: DType) -> None:
+        numbers = normal_numbers(dtype)
+        for offset in range(0, size, len(numbers)):
+            self._context.write(address + offset, numbers[: size - offset])
+
+    def workspace(self, size: int) -> int:
+        """Its address changes if it has to grow. Raises OutOfMemory."""
+        return self._arenas["workspace"].hold(size)
+
+    def scratch(self) -> tuple[int, int]:
+        """The address and size of memory whose clearing drives all else out of the cache."""
+        return self._arenas["scratch"].hold(2 * self._l2_size), 2 * self._l2_size
