@@ -17,8 +17,8 @@ _TYPES = (
 
 
 def instances() -> Iterator[muster.Instance]:
-    layouts = [[Layout.row, Layout.col]] * 3
-    for types, a, b, out, has_d0 in itertools.product(_TYPES, *layouts, (False, True)):
+    layouts = Layout.row, Layout.col
+    for types, a, b, out, has_d0 in itertools.product(_TYPES, layouts, layouts, layouts, (False, True)):
         inputs, acc, output = map(DType, types.split())
         if inputs.bits == 8 and (a, b) != (Layout.row, Layout.col):
             continue
@@ -38,6 +38,7 @@ def _instance(name: str, signature: Signature, fast: bool) -> muster.Instance:
     uses += ["m", "n", "k", "batch", "workspace", "stream", "fast", *["alpha", "beta"] * len(signature.ds)]
     line = "n" if signature.out.layout is Layout.row else "m"
     keys: dict[str, Any] = {"target": "sm_80"}
+    keys |= {key: str(getattr(signature, key)) for key in ("a", "b", "out", "acc", "epilogue")}
     if signature.a.dtype is DType.i8:
         keys["requires"] = ["k % 4 == 0", f"{line} % 4 == 0"]
     elif signature.a.dtype is DType.e4m3:
@@ -47,7 +48,6 @@ def _instance(name: str, signature: Signature, fast: bool) -> muster.Instance:
     return muster.define(
         name=name,
         op="gemm",
-        **{role: str(getattr(signature, role)) for role in ("a", "b", "out", "acc", "epilogue")},
         ds=list(map(str, signature.ds)),
         scalars=str(signature.acc),
         align=dict.fromkeys(signature.operands, ALIGN) | {"workspace": 256},

@@ -39,7 +39,9 @@ Wish = tuple[Instance, Sequence[Problem], bool]
 class Bench:
     """`baseline` names a plugin; None means cuBLAS wherever it applies, and "" none."""
 
-    def __init__(self, manifest: Manifest, settings: Settings, device: str | None, baseline: str | None) -> None:
+    def __init__(
+        self, manifest: Manifest, settings: Settings, device: str | None, baseline: str | None
+    ) -> None:
         self._manifest, self._settings, self._device, self._baseline = manifest, settings, device, baseline
         self._entrants: dict[tuple[str, str], Entrant] = {}
         self.notes: list[str] = []
@@ -47,9 +49,13 @@ class Bench:
 
     def run(self, wishes: Iterable[Wish], targets: Sequence[str], folder: Path | None) -> BenchRun:
         started = time.monotonic()
-        folder = folder or cache_folder() / "runs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
+        folder = (
+            folder or cache_folder() / "runs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
+        )
         results.refuse_existing(folder)
-        found = contests((self._entrant(instance), problems, in_suite) for instance, problems, in_suite in wishes)
+        found = contests(
+            (self._entrant(instance), problems, in_suite) for instance, problems, in_suite in wishes
+        )
         self._add_baselines(found)
         self._build(found)
         devices = sorted({contest.device for contest in found if contest.device}, key=str)
@@ -70,9 +76,17 @@ class Bench:
         except ExecutorError as error:
             self.errors.append(str(error))
         if spreads and (spread := statistics.median(spreads)) > _DISTURBED:
-            self.notes.append(f"samples typically spread by {spread:.0%}: something else may be using the device")
+            self.notes.append(
+                f"samples typically spread by {spread:.0%}: something else may be using the device"
+            )
         errors = (*self._manifest.errors, *self._manifest.devices.errors, *self.errors)
-        writer.add([results.End(seconds=round(time.monotonic() - started, 3), notes=tuple(self.notes), errors=errors)])
+        writer.add(
+            [
+                results.End(
+                    seconds=round(time.monotonic() - started, 3), notes=tuple(self.notes), errors=errors
+                )
+            ]
+        )
         return results.open_bench(folder)
 
     def _entrant(self, instance: Instance, role: results.Role = "candidate") -> Entrant:
@@ -80,7 +94,9 @@ class Bench:
             self._entrants[key] = entrant = Entrant(instance, role, None)
             try:
                 able = self._manifest.devices.running(instance)
-                entrant.device = next((device for device in able if self._device in (None, str(device))), None)
+                entrant.device = next(
+                    (device for device in able if self._device in (None, str(device))), None
+                )
                 if not entrant.device:
                     raise Unavailable(f"{instance.target} code does not run on {self._device}")
             except Unavailable as reason:

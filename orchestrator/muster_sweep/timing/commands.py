@@ -41,7 +41,9 @@ def bench(arguments: argparse.Namespace) -> int:
         wishes = [(instance, problems, False) for instance in selected]
     if not selected:
         run.notes.append("no instance matches")
-        run.notes += [str(p) for p in map(manifest.plugins.named, arguments.plugin) if p.state == "unavailable"]
+        run.notes += [
+            str(p) for p in map(manifest.plugins.named, arguments.plugin) if p.state == "unavailable"
+        ]
     stored = run.run(wishes, query.targets(), arguments.run)
     print(text.as_text(stored, _SHOWN))
     return stored.exit_status

@@ -98,7 +98,7 @@ def compare(old: BenchRun, new: BenchRun, threshold: float = THRESHOLD) -> Compa
     changes, compared = [], 0
     for key, (device, _) in (before | after).items():
         first, second = (side[key][1] if key in side else None for side in (before, after))
-        times = first and first.seconds, second and second.seconds
+        times = [entry.seconds if entry else None for entry in (first, second)]
         compared += all(times)
         if found := _judge(first, second, threshold):
             changes.append(

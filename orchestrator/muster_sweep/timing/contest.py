@@ -43,7 +43,8 @@ def finalists(attempts: Sequence[Attempt], keeps_losers: bool) -> list[Attempt]:
     return [
         attempt
         for attempt in timed
-        if id(attempt) in kept or (id(attempt) in firsts and (keeps_losers or attempt.entrant.role != "candidate"))
+        if id(attempt) in kept
+        or (id(attempt) in firsts and (keeps_losers or attempt.entrant.role != "candidate"))
     ]
 
 
@@ -63,7 +64,8 @@ def unranked(contest: Contest) -> tuple[dict[Entrant, list[int]], list[Entry]]:
 
 
 def ranking_of(contest: Contest, entries: Sequence[Entry]) -> Ranking:
-    signature, given = contest.signature, dict.fromkeys("mnk", 0) | contest.given
+    signature = contest.signature
+    given: dict[str, Any] = {"m": 0, "n": 0, "k": 0, **contest.given}
     sizes = operand_bytes(signature, given)
     if signature.epilogue == "linear_combination" and given["beta"] == 0:
         del sizes["d0"]
@@ -97,7 +99,9 @@ class Referee:
             attempt.entrant.entry(
                 attempt.verdict,
                 split_k=attempt.pinned["split_k"],
-                **{key: getattr(attempt, key) for key in ("reason", "repro", "samples", "method", "is_final")},
+                **{
+                    key: getattr(attempt, key) for key in ("reason", "repro", "samples", "method", "is_final")
+                },
             )
             for attempt in attempts
         ]
@@ -121,14 +125,16 @@ class Referee:
                 has_helped = entrant not in bests or seconds < bests[entrant]
                 if attempt.samples and has_helped:
                     bests[entrant] = seconds
-                is_futile = not (has_helped or contest.entrants[entrant]) and entrant.fills_device(contest.given, least)
+                is_futile = not (has_helped or contest.entrants[entrant]) and entrant.fills_device(
+                    contest.given, least
+                )
                 if attempt.verdict.failed or is_futile or not factors[entrant]:
                     del factors[entrant]
             attempts += wave
         return attempts
 
     def _time(self, attempts: Sequence[Attempt], function: Callable[..., Any], *arguments: Any) -> None:
-        """Give each attempt its samples. One that kills the executor gets a verdict, and the rest start again."""
+        """Give each attempt its samples. If one kills the executor, the rest start again without it."""
         for start in range(0, len(attempts), _LANES_AT_ONCE):
             left = list(attempts[start : start + _LANES_AT_ONCE])
             while left:
@@ -141,7 +147,9 @@ class Referee:
                     _record(attempt, result)
                 break
 
-    def _request(self, attempts: list[Attempt], function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    def _request(
+        self, attempts: list[Attempt], function: Callable[..., Any], arguments: tuple[Any, ...]
+    ) -> Any:
         instances = [attempt.entrant.built for attempt in attempts]
         lanes = [
             stopwatch.Lane(member, a.pinned, a.in_graph, statistics.median(a.samples or [math.inf]))

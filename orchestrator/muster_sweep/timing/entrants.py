@@ -2,13 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from msgspec import Struct
 
-from muster import Device, Instance, LoadError, MusterError, Problem, Signature, Unsupported, epilogues
+from muster import Device, Instance, LoadError, Problem, Signature, Unsupported, epilogues
 from muster.binding import Binder, tellable
 from muster.instance import SCALARS
 from muster.problems import nominal_values
@@ -49,7 +50,9 @@ class Entrant:
 
     def entry(self, verdict: Verdict, **rest: Any) -> Entry:
         instance = self.instance
-        return Entry(name=instance.name, pack=instance.pack, id=instance.id, role=self.role, verdict=verdict, **rest)
+        return Entry(
+            name=instance.name, pack=instance.pack, id=instance.id, role=self.role, verdict=verdict, **rest
+        )
 
     def pinned(self, given: Mapping[str, Any], split_k: int) -> dict[str, Any]:
         """The values that it is told, if it can run them on packed operands. Raises Unsupported."""
@@ -58,10 +61,8 @@ class Entrant:
         if missing := [size for size in signature.operation.sizes if size not in given]:
             raise Unsupported(f"the problem gives no {' and no '.join(missing)}")
         pinned = tellable(self.instance, self.told, {**given, "split_k": split_k})
-        try:
+        with suppress(LoadError):  # Running it reports this.
             self._binder.bind(nominal_values(signature, pinned, self.device.sm_count))
-        except LoadError:
-            pass  # Running it reports this.
         return pinned
 
     def _blocks(self, given: Mapping[str, Any]) -> int:

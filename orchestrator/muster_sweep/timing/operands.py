@@ -23,7 +23,9 @@ def operand_bytes(signature: Signature, given: Mapping[str, Any]) -> dict[str, i
     sizes = {}
     for name, operand in signature.operands.items():
         shape = extent(signature, name)
-        planes, lines, length = scope_of(()).compile(shape.planes, shape.lines, shape.length)({"batch": 1, **given})
+        planes, lines, length = scope_of(()).compile(shape.planes, shape.lines, shape.length)(
+            {"batch": 1, **given}
+        )
         sizes[name] = -(-planes * lines * length * operand.dtype.bits // 8)
     return sizes
 

@@ -11,7 +11,9 @@ from muster.cli import options, sizes
 def _configure_bench(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--run", type=Path, metavar="DIR", help="where to store the run (default: a new folder in the cache)")
-    add("--suite", action="append", default=[], metavar="NAME", help="take problems from a suite, or its file")
+    add(
+        "--suite", action="append", default=[], metavar="NAME", help="take problems from a suite, or its file"
+    )
     add(
         "--level",
         choices=("quick", "default", "deep"),

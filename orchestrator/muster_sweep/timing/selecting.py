@@ -35,7 +35,7 @@ class Present:
 def winners(runs: Sequence[BenchRun], note: Note) -> list[tuple[Winner, Member]]:
     """Each ranking's best instance that is still as it was timed.
 
-    One that failed anywhere in the runs is never chosen, since a winner also serves the shapes around its own.
+    One that failed anywhere in the runs is never chosen: a winner also serves the shapes around its own.
     """
     failed = {entry.id: entry.verdict for run in runs for entry in run.candidates() if entry.verdict.failed}
     present, obstacles = Present(), dict[tuple[str, str], str | None]()
@@ -59,7 +59,7 @@ def winners(runs: Sequence[BenchRun], note: Note) -> list[tuple[Winner, Member]]
             if entry := next((entry for entry in timed if is_fit(entry, run.instances[entry.label])), None):
                 winner = Winner(
                     signature=ranking.signature,
-                    **{name: int(ranking.given.get(name, 1)) for name in ("m", "n", "k", "batch")},
+                    **{name: getattr(ranking.problem, name) or 1 for name in ("m", "n", "k", "batch")},
                     **{name: getattr(entry, name) for name in ("id", "name", "pack", "split_k", "seconds")},
                     device=models.get(ranking.device, ranking.device),
                 )

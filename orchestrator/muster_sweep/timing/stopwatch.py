@@ -68,7 +68,9 @@ class _Scalars:
     def __init__(self, runner: Runner) -> None:
         self._context = runner.context
         self._page = mmap.mmap(-1, mmap.PAGESIZE)
-        self._shared = self._context.share(ctypes.addressof(ctypes.c_char.from_buffer(self._page)), len(self._page))
+        self._shared = self._context.share(
+            ctypes.addressof(ctypes.c_char.from_buffer(self._page)), len(self._page)
+        )
         self._on_device = Arena(self._context).hold(len(self._page))
         self._offsets: dict[bytes, int] = {}
 
@@ -95,6 +97,8 @@ class _Stopwatch:
         self._scalars = _Scalars(runner)
         self._launchers: dict[tuple[str, str], Launcher] = {}
         self._failures: dict[int, Outcome] = {}
+        #: The bytes that each lane needs.
+        self._workspaces: dict[int, int] = {}
 
     @contextmanager
     def blaming(self, task: int, phase: Phase = Phase.launching) -> Iterator[None]:
@@ -119,7 +123,9 @@ class _Stopwatch:
     def _launcher(self, instance: Instance) -> Launcher:
         if (key := (instance.pack, instance.name)) not in self._launchers:
             has_host_code = any(isinstance(step, LibraryStep | CallStep) for step in instance.all_steps())
-            self._launchers[key] = Launcher(instance, self._context, partial(self._scalars.address, has_host_code))
+            self._launchers[key] = Launcher(
+                instance, self._context, partial(self._scalars.address, has_host_code)
+            )
         return self._launchers[key]
 
     def set(self, lanes: Sequence[Lane], most_launches: int) -> dict[int, Outcome]:
@@ -148,7 +154,11 @@ class _Stopwatch:
     def _values(self, lane: Lane, copy: int) -> dict[str, Any]:
         instance, pointers = self._runner.instances[lane.member], self._copies[copy]
         values = nominal_values(instance.signature, lane.given, self._runner.site.device.sm_count) | pointers
-        return values | {"stream": self._stream, "workspace": self._workspace, instance.alias or "out": pointers["out"]}
+        return values | {
+            "stream": self._stream,
+            "workspace": self._workspace,
+            instance.alias or "out": pointers["out"],
+        }
 
     def sampler(self, task: int, lane: Lane, launches: int, in_graph: bool) -> _Sampler:
         """Each launch takes the next copy of the operands, and pays for clearing what it needs cleared."""
@@ -175,8 +185,8 @@ class _Stopwatch:
     def sample(self, sampler: _Sampler) -> float:
         """The flush also keeps a GPU busy while the launches are queued, so their latency is not counted."""
         seconds = self._context.time(self._stream, [self._flush, sampler.run])[1]
-        self._runner.page.begin_launch(Phase.launching)
-        self._runner.page.publish(self._runner.page.finished + 1)  # The timeout starts again.
+        page = self._runner.page
+        page.publish(page.begin_launch(Phase.launching) - 1)  # The timeout starts again.
         return max(seconds, 1e-9) / sampler.launches
 
 
@@ -229,4 +239,7 @@ def race(runner: Runner, lanes: Sequence[Lane]) -> list[Timing | Outcome]:
             with watch.blaming(task):
                 samples[task].append(watch.sample(samplers[task]))
                 spent += samples[task][-1] * samplers[task].launches
-    return [failures.get(task) or Timing(tuple(samples[task]), samplers[task].method) for task in range(len(lanes))]
+    return [
+        failures.get(task) or Timing(tuple(samples[task]), samplers[task].method)
+        for task in range(len(lanes))
+    ]

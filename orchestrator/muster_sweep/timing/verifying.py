@@ -13,7 +13,7 @@ from muster_sweep.cases.derive import cases_for_problem
 from muster_sweep.execution.batches import Batch, BatchCheck
 from muster_sweep.execution.supervisor import Supervisor
 from muster_sweep.timing.entrants import Entrant
-from muster_sweep.verdicts import Verdict
+from muster_sweep.verdicts import Finding, Verdict
 
 _BATCH_SIZE = 256
 
@@ -37,8 +37,8 @@ class Attempt(Struct):
 def cases_of(contract: DataContract, pinned: dict[str, Any], free: set[str], level: str) -> list[Case]:
     """A sweep's cases for the problem, all packed as the timed operands are. The first is the problem itself.
 
-    Where the user left a scalar open, the heavy probe takes a sweep's value for it, since a selection's winner
-    is called with any.
+    Where the user left a scalar open, the heavy probe takes a sweep's value for it, since a winner
+    may be called with any.
     """
     cases = [case for case in cases_for_problem(contract, pinned, level, 0) if case.probe != "heavy"]
     opened = {name: value for name, value in pinned.items() if name not in free}
@@ -69,9 +69,12 @@ class Verifier:
     def _check(self, attempts: list[Attempt], cases: list[Case]) -> dict[str, set[int]]:
         """The places of the attempts that passed each case. To pass, one must have run the first case."""
         instances = tuple(attempt.entrant.built for attempt in attempts)
-        batch = Batch(tuple(range(len(attempts))), instances, (), self._level, 0, self._timeout, cases=tuple(cases))
+        batch = Batch(
+            tuple(range(len(attempts))), instances, (), self._level, 0, self._timeout, cases=tuple(cases)
+        )
         passed: dict[str, set[int]] = defaultdict(set)
-        findings, refusals = {}, {}
+        findings: dict[tuple[int, Verdict], Finding] = {}
+        refusals: dict[int, str] = {}
         for update in BatchCheck(batch, self._supervisor).updates():
             for text, _, jobs in update.passed:
                 passed[text].update(jobs)
