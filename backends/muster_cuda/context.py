@@ -1,11 +1,14 @@
 """An open CUDA device: virtual memory, copies, streams, events and graphs."""
 
+from collections.abc import Callable
 from typing import Any
 
 from cuda.bindings import driver as cu
 
 import muster
 from muster.gpu import GpuContext
+from muster.tensor_maps import TensorMap
+from muster_cuda import tensor_maps
 from muster_cuda.driver import check
 from muster_cuda.kernel import CudaModule
 
@@ -59,6 +62,9 @@ class CudaContext(GpuContext):
         data = bytearray(size)
         check(cu.cuMemcpyDtoH(data, address, size))
         return bytes(data)
+
+    def tensor_map(self, described: TensorMap) -> Callable[[int], bytes]:
+        return tensor_maps.encoder(described)
 
     def create_stream(self) -> int:
         return int(check(cu.cuStreamCreate(0)))

@@ -3,6 +3,7 @@
 import ctypes
 import re
 import threading
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,17 @@ _LIBRARY = "libcuda.so.1"
 _SM_COUNT, _L2_SIZE, _MAJOR, _MINOR = 16, 38, 75, 76
 
 
-def find_devices(backend: str) -> list[muster.Device]:
-    """The driver itself applies CUDA_VISIBLE_DEVICES. No context is made."""
+@cache
+def library() -> ctypes.CDLL:
     try:
-        driver = ctypes.CDLL(_LIBRARY)
+        return ctypes.CDLL(_LIBRARY)
     except OSError:
         raise muster.Unavailable(f"no NVIDIA driver is installed ({_LIBRARY} was not found)") from None
+
+
+def find_devices(backend: str) -> list[muster.Device]:
+    """The driver itself applies CUDA_VISIBLE_DEVICES. No context is made."""
+    driver = library()
 
     def call(function: str, *arguments: Any) -> None:
         if status := driver[function](*arguments):
@@ -57,7 +63,7 @@ def _version(api: int) -> str:
 def count_processes(index: int) -> int:
     """How many processes compute on a device, or 0 if NVML cannot tell."""
     try:
-        driver, nvml = ctypes.CDLL(_LIBRARY), ctypes.CDLL("libnvidia-ml.so.1")
+        driver, nvml = library(), ctypes.CDLL("libnvidia-ml.so.1")
     except OSError:
         return 0
     device, handle, count = ctypes.c_int(), ctypes.c_void_p(), ctypes.c_uint()
@@ -79,7 +85,7 @@ def warm_up(index: int) -> threading.Thread:
         if not driver.cuInit(0) and not driver.cuDeviceGet(ctypes.byref(device), index):
             driver.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), device)
 
-    driver = ctypes.CDLL(_LIBRARY)
+    driver = library()
     thread = threading.Thread(target=make_context)
     thread.start()
     return thread

@@ -31,8 +31,11 @@ CODES = {
     "cf32": "ff",
     "f16": "H",
     "bf16": "H",
+    "tensormap": "128s",
 }
-_SPELLINGS = {"pointer": "ptr", "size_t": "u64", "long": "i64", "unsigned": "u32"} | {
+_ALIGNMENTS = {"pad": 1, "tensormap": 64}
+_SPELLINGS = {"pointer": "ptr", "size_t": "u64", "long": "i64", "unsigned": "u32"}
+_SPELLINGS |= dict.fromkeys(("tensor_map", "cutensormap"), "tensormap") | {
     f"{word}{bits}{suffix}": f"{letter}{bits}"
     for word, letter in (("int", "i"), ("s", "i"), ("uint", "u"))
     for bits in (8, 16, 32, 64)
@@ -64,7 +67,7 @@ def size_of(argument: Argument) -> int:
 
 
 def _aligned(offset: int, argument: Argument) -> int:
-    alignment = 1 if argument.type == "pad" else struct.calcsize("<" + CODES[argument.type][0])
+    alignment = _ALIGNMENTS.get(argument.type) or struct.calcsize("<" + CODES[argument.type][0])
     return -(-offset // alignment) * alignment
 
 
@@ -77,7 +80,7 @@ def layout(arguments: Sequence[Argument], parameters: Sequence[Parameter] | None
             end = offsets[-1] + size_of(argument)
         total = -(-end // 8) * 8
     else:
-        offsets = _offsets_in(parameters, arguments)
+        offsets = offsets_in(parameters, arguments)
         total = max((parameter.offset + parameter.size for parameter in parameters), default=0)
     codes, end = ["<"], 0
     for argument, offset in zip(arguments, offsets, strict=True):
@@ -87,8 +90,18 @@ def layout(arguments: Sequence[Argument], parameters: Sequence[Parameter] | None
     return struct.Struct("".join(codes) + f"{total - end}x")
 
 
-def _offsets_in(parameters: Sequence[Parameter], arguments: Sequence[Argument]) -> list[int]:
+def offsets_in(parameters: Sequence[Parameter], arguments: Sequence[Argument]) -> list[int]:
     """Give each parameter one argument, or several if it is a struct."""
+    try:
+        return _offsets_in(parameters, arguments, is_sparing=True)
+    except MusterError:
+        # Sparing arguments for later parameters starves a struct, when the fault is that one is missing.
+        return _offsets_in(parameters, arguments, is_sparing=False)
+
+
+def _offsets_in(
+    parameters: Sequence[Parameter], arguments: Sequence[Argument], is_sparing: bool
+) -> list[int]:
     offsets: list[int] = []
     end = 0
     remaining = list(itertools.accumulate(int(argument.type != "pad") for argument in reversed(arguments)))[
@@ -111,7 +124,7 @@ def _offsets_in(parameters: Sequence[Parameter], arguments: Sequence[Argument]) 
         for argument in arguments[len(offsets) :]:
             offset = parameter.offset + _aligned(end - parameter.offset, argument)
             # Every later parameter needs an argument, so this one cannot take them for its tail padding.
-            spare = remaining[len(offsets)] > len(parameters) - number
+            spare = not is_sparing or remaining[len(offsets)] > len(parameters) - number
             if offset + size_of(argument) > limit or (members and argument.type != "pad" and not spare):
                 break
             members.append(argument)
@@ -122,13 +135,17 @@ def _offsets_in(parameters: Sequence[Parameter], arguments: Sequence[Argument]) 
         filled = max((_aligned(end - parameter.offset, member) for member in members), default=0)
         if filled != parameter.size:
             first = len(offsets) - len(members)
-            given = ", ".join(map(str, members or [arguments[first]]))
+            given = ", ".join(map(_briefly, members or [arguments[first]]))
             raise mismatch(
                 f"argument {first + 1} ({given}) does not fit parameter {number} of {parameter.size} bytes"
             )
     if extra := [argument for argument in arguments[len(offsets) :] if argument.type != "pad"]:
-        raise mismatch(f"no parameter is left for the argument `{extra[0]}`")
+        raise mismatch(f"no parameter is left for the argument `{_briefly(extra[0])}`")
     return offsets + [end] * (len(arguments) - len(offsets))
+
+
+def _briefly(argument: Argument) -> str:
+    return str(argument).partition(", dtype(")[0]
 
 
 def members_of(argument_type: str, value: Any) -> tuple[Any, ...]:

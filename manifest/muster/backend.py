@@ -11,6 +11,7 @@ from muster.arguments import Parameter
 from muster.errors import MusterError, Unavailable
 from muster.instance import Instance
 from muster.steps import Source
+from muster.tensor_maps import TensorMap
 
 
 class LoadError(MusterError):
@@ -111,6 +112,10 @@ class Context(ABC):
         """Undo one `load`. After the last one, wait for the file's queued kernels and let it go."""
         return
 
+    def tensor_map(self, described: TensorMap) -> Callable[[int], bytes]:
+        """A function from an address to the bytes of this map, moved there. Raises Unsupported."""
+        raise LoadError("only NVIDIA devices take a tensor map")
+
     @abstractmethod
     def create_stream(self) -> int: ...
 
@@ -153,6 +158,10 @@ class Compiler(ABC):
     @abstractmethod
     def compile(self, source: Source, output: Path) -> None:
         """Raises BuildError."""
+
+    def for_libraries(self) -> "Compiler":
+        """The compiler of `library` steps' sources, which makes shared objects. Raises Unavailable."""
+        return self
 
 
 class Backend(ABC):

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from muster import arguments, epilogues
+from muster import arguments, epilogues, tensor_maps
 from muster.backend import Launch, LoadError
 from muster.dtypes import DType
 from muster.errors import Unsupported
@@ -24,7 +24,7 @@ _PACK_SIZES = {count: struct.Struct(f"<{count}I").pack for count in (7, 10)}
 
 
 class Bound(Struct):
-    """A step that is ready to run. `values` are as `struct` or the callable takes them."""
+    """A step that is ready to run. `values` are what `struct` or the callable takes, or tensor maps."""
 
     step: KernelStep | LibraryStep | CallStep
     values: tuple[Any, ...]
@@ -138,12 +138,14 @@ class _Converter:
     def __init__(self, args: tuple[Argument, ...], definitions: Definitions, scalars: DType) -> None:
         scope = scope_of(definitions)
         self._args = [argument for argument in args if argument.type != "pad"]
-        self._evaluate = scope.compile(*(argument.value for argument in self._args))
+        self._evaluate = scope.compile(*("0" if a.type == "tensormap" else a.value for a in self._args))
+        self._maps = {a: tensor_maps.compile_map(a.value, scope) for a in self._args if a.type == "tensormap"}
         self._pack = arguments.layout(args).pack
         self._scalars = scalars
         self._is_scalar = [_is_scalar(argument, scope) for argument in self._args]
         self._is_plain = all(
-            argument.type not in ("cf32", "f16", "bf16", "bool") and (not scalar or argument.type == scalars)
+            argument.type not in ("cf32", "f16", "bf16", "bool", "tensormap")
+            and (not scalar or argument.type == scalars)
             for argument, scalar in zip(self._args, self._is_scalar, strict=True)
         )
 
@@ -157,6 +159,9 @@ class _Converter:
                 pass  # The loop below converts 4.0 to 4, or names the value that does not fit.
         members: list[Any] = []
         for argument, is_scalar, value in zip(self._args, self._is_scalar, results, strict=True):
+            if argument.type == "tensormap":
+                members.append(self._maps[argument](values))
+                continue
             if is_scalar and argument.type == "ptr":
                 value = address(arguments.scalar_bytes(self._scalars, value))
             elif is_scalar and argument.type in DType.__members__:

@@ -45,7 +45,7 @@ def read_instance(
             with under(name):
                 for stranger in sorted(scope.mentions(name) - variables - {"acc"}):
                     raise Invalid(unknown("name", stranger, [*variables, *scope.definitions]))
-    reader = StepReader(scope, variables, folder)
+    reader = StepReader(scope, variables, folder, signature)
     split = entry.get("split", fields.one_of("split", ("none", "atomic", "workspace")), "none")
     alias = entry.get("alias", lambda value: _alias(value, signature), None)
     zeroed = entry.get("zeroed", fields.each(fields.one_of("buffer", ("out", "workspace"))), ())

@@ -1,7 +1,7 @@
 """Running an instance's steps on an open device."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -14,8 +14,11 @@ from muster.expressions import Scope, Values, scope_of
 from muster.instance import Instance
 from muster.modules import Modules, SharedObject
 from muster.steps import Argument, CallStep, KernelStep, LibraryStep
+from muster.tensor_maps import TensorMap
 
 Run = Callable[[], None]
+#: Queues a step, given its values and a stream. A tensor map's value is its address.
+Start = Callable[[Sequence[Any], int], None]
 
 
 class _Complex(ctypes.Structure):
@@ -64,11 +67,14 @@ class _Library:
     def __init__(self, step: LibraryStep, find: Callable[[str], int]) -> None:
         run, supports, size = _prototypes(step.args)
         self._step = step
+        self._has_complex = any(argument.type == "cf32" for argument in step.args)
         self._run = run(find(step.symbol))
         self._supports = step.supports and supports(find(step.supports))
         self._size = step.workspace_size and size(find(step.workspace_size))
 
-    def _arguments(self, members: tuple[Any, ...]) -> list[Any]:
+    def _arguments(self, members: Sequence[Any]) -> Sequence[Any]:
+        if not self._has_complex:
+            return members
         rest = iter(members)
         return [_Complex(next(rest), next(rest)) if a.type == "cf32" else next(rest) for a in self._step.args]
 
@@ -79,7 +85,7 @@ class _Library:
             raise Unsupported(reason.decode(errors="replace") or f"{self._step.supports} refuses it")
         return int(self._size(*values)) if self._size else 0
 
-    def run(self, members: tuple[Any, ...]) -> None:
+    def run(self, members: Sequence[Any], stream: int) -> None:
         if status := self._run(*self._arguments(members)):
             raise LaunchError(f"{self._step.symbol} returned {status}")
 
@@ -90,6 +96,7 @@ class Launcher:
     def __init__(self, instance: Instance, context: Context, scalar_address: ScalarAddress) -> None:
         self._context = context
         self._binder = Binder(instance, scalar_address)
+        self.bind = self._binder.bind
         self._kernels: dict[int, tuple[Kernel, Callable[..., bytes]]] = {}
         self._libraries: dict[int, _Library] = {}
         #: Whether all work goes to the stream that is given, so that it can be overlapped or captured.
@@ -157,18 +164,40 @@ class Launcher:
         return run_all
 
     def _prepare(self, bound: Bound, stream: int) -> Run:
-        if bound.launch:
+        if bound.launch and TensorMap not in map(type, bound.values):
             kernel, pack = self._kernels[id(bound.step)]
             return partial(kernel.launch, bound.launch, pack(*bound.values), stream)
+        return partial(self.starter(bound), with_addresses(bound), stream)
+
+    def starter(self, bound: Bound) -> Start:
+        """What queues a step with other pointers than it was bound to. Raises Unsupported."""
         if isinstance(bound.step, CallStep):
-            return partial(_call, bound.step, dict(zip(bound.step.uses, bound.values, strict=True)))
-        return partial(self._libraries[id(bound.step)].run, bound.values)
+            return partial(_call, bound.step)
+        if not (geometry := bound.launch):
+            return self._libraries[id(bound.step)].run
+        kernel, pack = self._kernels[id(bound.step)]
+        launch = kernel.launch
+        maps = [(i, self._context.tensor_map(v)) for i, v in enumerate(bound.values) if type(v) is TensorMap]
+
+        def start(members: Sequence[Any], stream: int) -> None:
+            if maps:
+                members = list(members)
+                for place, encode in maps:
+                    members[place] = encode(members[place])
+            launch(geometry, pack(*members), stream)
+
+        return start
 
 
-def _call(step: CallStep, values: dict[str, Any]) -> None:
+def with_addresses(bound: Bound) -> list[Any]:
+    """A step's values, as its starter takes them."""
+    return [value.address if type(value) is TensorMap else value for value in bound.values]
+
+
+def _call(step: CallStep, values: Sequence[Any], stream: int) -> None:
     assert step.function
     try:
-        step.function(**values)
+        step.function(**dict(zip(step.uses, values, strict=True)))
     except (DeviceFault, Unsupported):
         raise
     except Exception as error:

@@ -1,6 +1,7 @@
 """Holding instances against their binaries, with no GPU and without running any of their code."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
 from functools import cache
@@ -10,7 +11,7 @@ from typing import TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from muster import arguments
+from muster import arguments, tensor_maps
 from muster.backend import Device, LoadError
 from muster.binaries import limits, read_members
 from muster.binaries.library import read_library
@@ -25,6 +26,9 @@ T = TypeVar("T")
 
 _GPU_TARGETS = ("sm_", "compute_", "gfx")
 _SYMBOLS_SHOWN = 8
+#: Where parameters start in the constant bank. On later targets the start is aligned.
+_SM_90_PARAMETERS = 0x210
+_WITH_TMA = re.compile(r"(sm|compute)_(9|\d\d)\d[af]?")
 
 
 class Level(StrEnum):
@@ -77,6 +81,7 @@ class Linter:
     def _step(
         self, instance: Instance, step: KernelStep | LibraryStep, device: Device | None
     ) -> Iterator[Finding]:
+        yield from _tensor_maps(instance, step)
         if isinstance(step.binary, Source):
             if Path(step.binary.path).is_file():
                 yield Finding(
@@ -158,6 +163,16 @@ def _remembered(read: Callable[[Path], T]) -> Callable[[Path], T | MusterError |
     return outcome
 
 
+def _tensor_maps(instance: Instance, step: KernelStep | LibraryStep) -> Iterator[Finding]:
+    for argument in step.args:
+        if argument.type != "tensormap":
+            continue
+        if not _WITH_TMA.fullmatch(instance.target):
+            yield Finding(f"a tensor map needs sm_90 or later, and the target is {instance.target}")
+        elif fault := tensor_maps.constant_fault(argument.value, instance.scope):
+            yield Finding(f"{step.symbol}: {fault}", Level.doubt if step.when else Level.error)
+
+
 def _kernel(instance: Instance, step: KernelStep, metadata: Metadata, target: str) -> Iterator[Finding]:
     if step.symbol not in metadata.kernels:
         likeliest = sorted(metadata.kernels, key=lambda symbol: step.symbol not in symbol)
@@ -167,9 +182,15 @@ def _kernel(instance: Instance, step: KernelStep, metadata: Metadata, target: st
         return
     place = f"{step.symbol} in {step.binary}"
     try:
-        arguments.layout(step.args, metadata.kernels[step.symbol])
+        offsets = arguments.offsets_in(metadata.kernels[step.symbol], step.args)
     except MusterError as error:
         yield Finding(f"{place}: {error}")
+    else:
+        start = _SM_90_PARAMETERS if metadata.target.startswith("sm_90") else 0
+        for number, (argument, offset) in enumerate(zip(step.args, offsets, strict=True), 1):
+            if argument.type == "tensormap" and (start + offset) % tensor_maps.ALIGNMENT:
+                cause = f"its parameter is not aligned to {tensor_maps.ALIGNMENT} bytes"
+                yield Finding(f"{place}: argument {number} is a tensor map, but {cause}", Level.doubt)
     for finding in _geometry(instance, step, metadata.resources[step.symbol], target):
         # A step with a condition may be one that no problem reaches.
         yield Finding(f"{place}: {finding.message}", Level.doubt if step.when else finding.level)

@@ -6,11 +6,12 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from muster import arguments, expressions, fields
+from muster import arguments, expressions, fields, tensor_maps
 from muster.documents import normal_key
 from muster.errors import Invalid
 from muster.expressions import Scope
 from muster.fields import Fields
+from muster.instance import Signature
 from muster.steps import Argument, Binary, CallStep, InstanceStep, KernelStep, LibraryStep, Source, Step
 
 _KEYS = {
@@ -24,7 +25,8 @@ _KEYS = {
 class StepReader:
     """Reads expressions and steps whose names belong to one instance."""
 
-    def __init__(self, scope: Scope, variables: Collection[str], folder: Path) -> None:
+    def __init__(self, scope: Scope, variables: Collection[str], folder: Path, signature: Signature) -> None:
+        self._signature = signature
         self._scope = scope
         self._variables = variables
         self._folder = folder
@@ -75,7 +77,7 @@ class StepReader:
     def _library(self, step: Fields, when: str | None) -> Step:
         args = step.get("args", self._arguments, ())
         for index, argument in enumerate(args):
-            if argument.type in ("pad", "f16", "bf16"):
+            if argument.type in ("pad", "f16", "bf16", "tensormap"):
                 advice = "leave it out" if argument.type == "pad" else "pass an f32 or a pointer"
                 raise Invalid(f"a C function's parameter cannot be `{argument}`; {advice}", "args", index)
         return LibraryStep(
@@ -136,7 +138,9 @@ class StepReader:
         word, *rest = fields.text(value).split(maxsplit=1)
         if not rest:
             raise Invalid(f"{word!r} is not an argument; write a type and an expression, such as `i32 m`")
-        if (kind := arguments.parse_type(word)) != "pad":
+        if (kind := arguments.parse_type(word)) == "tensormap":
+            return tensor_maps.read(rest[0], self.expression, self._signature)
+        if kind != "pad":
             return Argument(kind, self.expression(rest[0]))
         size = self._scope.evaluate(rest[0], {})
         if not isinstance(size, int) or size < 0:

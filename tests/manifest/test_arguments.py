@@ -56,6 +56,11 @@ def test_arguments_that_contradict_the_metadata_are_named(text, cause):
         layout(text, [Parameter(0, 8), Parameter(8, 4), Parameter(16, 8)])
 
 
+def test_a_missing_last_argument_is_not_blamed_on_a_struct():
+    with pytest.raises(MusterError, match="no argument left for parameter 5"):
+        layout("i8 a, ptr b, i32 c, f64 x, i32 y", PARAMETERS)
+
+
 @pytest.fixture(params=["sm_80", "sm_120", "gfx942"])
 def binary(request, tmp_path):
     (tmp_path / "kernel.cpp").write_text(SOURCE)
