@@ -11,6 +11,7 @@ from msgspec import Meta, Struct, field
 
 from muster import Device, MusterError, Problem
 from muster.cli.main import EXIT_FAILURE, EXIT_NOTHING_RAN
+from muster.instance import COUNTS
 from muster.problems import parse_scalar
 from muster_sweep.verdicts import Verdict
 
@@ -28,7 +29,7 @@ class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     pack: str
     id: str
     verdict: Verdict
-    split_k: int = 1
+    split_k: Annotated[int, Meta(ge=1)] = 1
     role: Role = "candidate"
     reason: str = ""
     #: The command that reruns a failing case.
@@ -78,7 +79,9 @@ class Ranking(Struct, frozen=True, kw_only=True, tag="ranking"):
     entries: tuple[Entry, ...]
 
     def __post_init__(self) -> None:
-        _ = self.problem
+        for name, value in self.problem.given().items():
+            if name in COUNTS and not (isinstance(value, int) and value > 0):
+                raise ValueError(f"{name} = {value} is not a size")
 
     @property
     def problem(self) -> Problem:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+import msgspec
+
 from muster import Manifest, MusterError
 from muster.runtime.selection_file import SelectionFile, Winner, read_selection, write_selection
 from muster_sweep.timing.results import BenchRun, Entry, Member
@@ -57,12 +59,10 @@ def winners(runs: Sequence[BenchRun], note: Note) -> list[tuple[Winner, Member]]
         for ranking in run.rankings:
             timed = (entry for entry in ranking.entries if entry.samples and entry.role != "baseline")
             if entry := next((entry for entry in timed if is_fit(entry, run.instances[entry.label])), None):
-                winner = Winner(
-                    signature=ranking.signature,
-                    **{name: getattr(ranking.problem, name) or 1 for name in ("m", "n", "k", "batch")},
-                    **{name: getattr(entry, name) for name in ("id", "name", "pack", "split_k", "seconds")},
-                    device=models.get(ranking.device, ranking.device),
-                )
+                keys = {name: getattr(ranking.problem, name) or 1 for name in ("m", "n", "k", "batch")}
+                keys |= {name: getattr(entry, name) for name in ("id", "name", "pack", "split_k", "seconds")}
+                keys |= {"signature": ranking.signature, "device": models.get(ranking.device, ranking.device)}
+                winner = msgspec.convert(keys, Winner)
                 found.append((winner, run.instances[entry.label]))
     return found
 

@@ -16,6 +16,8 @@ from muster_sweep.timing.entrants import Entrant
 from muster_sweep.verdicts import Finding, Verdict
 
 _BATCH_SIZE = 256
+#: A plain launch and two replays. Work that escapes a capture runs during it, and so passes the first replay.
+_GRAPH_REPEATS = 3
 
 
 class Attempt(Struct):
@@ -59,7 +61,7 @@ class Verifier:
                 continue
             # One case doubles as the check of graph replay. Whoever cannot be captured has it again, plainly.
             plain = next((case for case in cases if case.repeats > 1), cases[0])
-            replayed = replace(plain, mode="graph", repeats=max(plain.repeats, 2))
+            replayed = replace(plain, mode="graph", repeats=max(plain.repeats, _GRAPH_REPEATS))
             passed = self._check(batch, [replayed if case is plain else case for case in cases])
             for job, attempt in enumerate(batch):
                 attempt.in_graph = job in passed[str(replayed)]

@@ -1,0 +1,12 @@
+"""A plugin that stands to the simulated device as cuBLAS does to a GPU."""
+
+import os
+
+import toy
+
+import muster
+
+
+@muster.hookimpl
+def muster_catalogue(manifest):
+    manifest.add(toy.define("blas", cost=400, fault=os.environ.get("VENDOR_FAULT", "")))
