@@ -79,6 +79,9 @@ def _substituted(text: str, expanded: dict[str, str]) -> str:
             return node
 
     private_copy = ast.parse(ast.unparse(expressions.parse(text)), mode="eval")
+    nodes = (node for node in ast.walk(private_copy) if isinstance(node, ast.Name))
+    if sum(len(expanded.get(node.id, "")) for node in nodes) > expressions.MAX_LENGTH:
+        raise Invalid(f"with `let` filled in, it is past the limit of {expressions.MAX_LENGTH:,} characters")
     return ast.unparse(Substitute().visit(private_copy))
 
 

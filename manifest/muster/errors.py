@@ -5,6 +5,11 @@ from contextlib import contextmanager
 
 Key = str | int
 
+SPLIT_ADVICE = (
+    "Inside [ ] or { }, YAML splits at every comma: put the value in quotes, or leave the outer brackets "
+    "out, as in `grid: cdiv(m, 64), 1`"
+)
+
 
 class MusterError(Exception):
     """Bad usage or bad input."""
@@ -45,6 +50,8 @@ def unknown(kind: str, word: object, known: Iterable[str]) -> str:
     import difflib
 
     choices = sorted(known)
+    if isinstance(word, str) and len(word) > 400:
+        word = word[:400] + "…"
     if close := difflib.get_close_matches(str(word).lower(), choices, n=1):
         return f"unknown {kind} {word!r}; did you mean {close[0]!r}?"
     shown = ", ".join(choices[:30]) + (", …" if len(choices) > 30 else "")

@@ -10,11 +10,12 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from muster.errors import Invalid, unknown
+from muster.errors import SPLIT_ADVICE, Invalid, unknown
 
 MAX_LENGTH = 4000
 MAX_DEPTH = 60
 MAX_BITS = 256
+MAX_DEFINITIONS = 1000
 
 Values = Mapping[str, Any]
 Evaluator = Callable[[Values], tuple[Any, ...]]
@@ -32,6 +33,7 @@ _SYNTAX = (
     *(ast.LShift, ast.RShift, ast.BitAnd, ast.BitOr, ast.BitXor),
     *(ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.In, ast.NotIn),
 )
+_TOO_DEEP = f"an expression is past the limit of {MAX_DEPTH} levels of nesting"
 _BOOLEANS = {"true": True, "false": False}
 
 
@@ -73,16 +75,18 @@ _GLOBALS = {"__builtins__": {}, "bounded": _bounded, "power": _power, "shift": _
 def parse(text: str) -> ast.expr:
     """The syntax tree of an expression. Trees are shared, so they must not be changed."""
     if len(text) > MAX_LENGTH:
-        raise Invalid(f"an expression is past the limit of {MAX_LENGTH} characters")
+        raise Invalid(f"an expression is past the limit of {MAX_LENGTH:,} characters")
     try:
         tree = ast.parse(" ".join(text.split()), mode="eval").body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        if isinstance(error, RecursionError | MemoryError) or "too many nested" in str(error):
+            raise Invalid(_TOO_DEEP) from None
         raise Invalid(_syntax_advice(text)) from None
     pending: list[tuple[ast.AST, int]] = [(tree, 0)]
     while pending:
         node, depth = pending.pop()
         if depth > MAX_DEPTH:
-            raise Invalid(f"an expression is past the limit of {MAX_DEPTH} levels of nesting")
+            raise Invalid(_TOO_DEEP)
         if not isinstance(node, _SYNTAX) or not _is_plain(node):
             raise Invalid(f"{text!r}: an expression holds only numbers, names, operators and plain calls")
         pending.extend((child, depth + 1) for child in ast.iter_child_nodes(node))
@@ -94,17 +98,16 @@ def _is_plain(node: ast.AST) -> bool:
         return isinstance(node.func, ast.Name)
     if isinstance(node, ast.Constant):
         if isinstance(node.value, int):
-            return node.value.bit_length() <= MAX_BITS
+            if node.value.bit_length() > MAX_BITS:
+                raise Invalid(f"a number is past the limit of {MAX_BITS} bits")
+            return True
         return isinstance(node.value, str) or (isinstance(node.value, float) and math.isfinite(node.value))
     return True
 
 
 def _syntax_advice(text: str) -> str:
     if text.count("(") > text.count(")"):
-        return (
-            f"{text!r} has an unclosed bracket. Inside [ ] or {{ }}, YAML splits at every comma: put the "
-            "expression in quotes, or leave the outer brackets out, as in `grid: cdiv(m, 64), 1`"
-        )
+        return f"{text!r} has an unclosed bracket. {SPLIT_ADVICE}"
     if "&&" in text or "||" in text or "?" in text:
         return f"{text!r} is not an expression; write `and`, `or`, `not` and `x if c else y`, as in Python"
     return f"{text!r} is not an expression"
@@ -140,9 +143,13 @@ class Scope:
     """
 
     def __init__(self, definitions: Definitions = (), text_variables: Collection[str] = ()) -> None:
+        if len(definitions) > MAX_DEFINITIONS:
+            raise Invalid(f"`let` and `matrix` are past the limit of {MAX_DEFINITIONS:,} names")
         self.definitions = dict(definitions)
         self._text_variables = text_variables
         self._reached: dict[str, tuple[dict[str, None], frozenset[str]]] = {}
+        #: The longest chain of definitions that starts at each one reached.
+        self._heights: dict[str, int] = {}
 
     def mentions(self, *texts: str) -> frozenset[str]:
         """The free variables that expressions read, directly or through definitions."""
@@ -168,7 +175,7 @@ class Scope:
         """One expression's value, for a reader that wants errors as `Invalid`."""
         self.check(text, values)
         try:
-            return self.compile(text)(values)[0]
+            return _bounded(self.compile(text)(values)[0])
         except EVALUATION_ERRORS as error:
             raise Invalid(f"cannot evaluate {text!r}: {error}") from None
 
@@ -181,20 +188,26 @@ class Scope:
                 continue
             if name in inside:
                 raise Invalid(f"`let` is circular: {' -> '.join((*inside[inside.index(name) :], name))}")
-            if len(inside) > MAX_DEPTH:
+            if len(inside) + self._heights.get(name, 1) > MAX_DEPTH:
                 raise Invalid(f"`let` is past the limit of {MAX_DEPTH} levels of nesting")
             if name not in self._reached:
                 self._reached[name] = self._reach([self.definitions[name]], (*inside, name))
+                below = (self._heights.get(other, 0) for other in names(self.definitions[name]))
+                self._heights[name] = 1 + max(below, default=0)
             needed, read = self._reached[name]
-            order |= needed | {name: None}
-            free |= read
+            if name not in order:
+                order |= needed | {name: None}
+                free |= read
         return order, frozenset(free.difference(_BOOLEANS))
 
     def _source(self, texts: tuple[str, ...]) -> str:
         order, free = self._reach(texts, ())
         lines = [f"free_{name} = values[{name!r}]" for name in sorted(free)]
         lines += [f"let_{name} = bounded({self._python(self.definitions[name], name)})" for name in order]
-        results = "".join(f"{self._python(text, '')}, " for text in texts)
+        # Arguments are evaluated for every case, and only a long product can grow far.
+        results = "".join(
+            f"{'bounded' * (text.count('*') > 3)}({self._python(text, '')}), " for text in texts
+        )
         return "def evaluate(values):\n " + "\n ".join([*lines, f"return ({results})"])
 
     def _python(self, text: str, inside: str) -> str:

@@ -1,15 +1,19 @@
 """Typed access to the values in a document, with errors that know their place."""
 
 import os
+import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
 from muster.documents import normal_key
-from muster.errors import Invalid, unknown
+from muster.errors import SPLIT_ADVICE, Invalid, unknown
 
 T = TypeVar("T")
 D = TypeVar("D")
 Reader = Callable[[Any], T]
+
+#: What no path, symbol or UTF-8 file can hold.
+_UNUSABLE = re.compile(r"[\0\ud800-\udfff]")
 
 
 class Fields:
@@ -19,8 +23,11 @@ class Fields:
         self.values: dict[str, Any] = {}
         for key, value in mapping(data).items():
             name = key if key in known else normal_key(key)
+            if name == "$schema" and "muster" in known:
+                continue
             if name not in known:
-                raise Invalid(unknown("key", key, known), key)
+                advice = f". {SPLIT_ADVICE}" if value is None and self.values else ""
+                raise Invalid(unknown("key", key, known) + advice, key)
             if name in self.values:
                 raise Invalid(f"the key {name!r} is given twice", key)
             if value is not None:
@@ -57,14 +64,13 @@ def mapping(value: Any) -> Mapping[Any, Any]:
 def text(value: Any) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int | float) or not str(value).strip():
         raise Invalid(f"expected text, not {described(value)}")
-    return str(value).strip()
+    if not (word := str(value).strip()).isprintable() and (found := _UNUSABLE.search(word)):
+        raise Invalid(f"text cannot hold the character {found[0]!r}")
+    return word
 
 
 def path(value: Any) -> str:
-    name = text(os.fspath(value) if isinstance(value, os.PathLike) else value)
-    if "\0" in name:
-        raise Invalid("a path cannot hold a null character")
-    return name
+    return text(os.fspath(value) if isinstance(value, os.PathLike) else value)
 
 
 def expression(value: Any) -> str:
@@ -141,7 +147,7 @@ def check_version(document: Any, kind: str, newest: int) -> None:
     versions = [value for key, value in top.items() if normal_key(key) == "muster"]
     if not versions:
         raise Invalid(f"this is not a {kind}: it lacks the line `muster: {newest}`")
-    if versions[0] not in (newest, str(newest)):
+    if versions[0] is True or versions[0] not in (newest, str(newest)):
         raise Invalid(
             f"this Muster reads {kind}s of version {newest}, not {described(versions[0])}", "muster"
         )

@@ -11,11 +11,13 @@ from msgspec.structs import replace
 
 from muster import documents, fields
 from muster.dates import parse_date
+from muster.errors import Invalid
 from muster.fields import Fields
 from muster.globs import GlobIndex
 from muster.instance_reader import parse_target
 
 VERSION = 1
+MAX_TARGETS = 16
 TOP_KEYS = ("muster", "failures")
 KEYS = ("name", "pack", "target", "verdict", "reason", "expires")
 #: The verdicts that an entry can name.
@@ -50,7 +52,7 @@ class KnownFailure(Struct, frozen=True, kw_only=True):
 
 
 def read_known(path: Path) -> tuple[KnownFailure, ...]:
-    """A file's entries, in its order. An entry that lists several names gives one for each."""
+    """A file's entries, in its order. An entry that lists several names or targets gives one for each."""
     text = documents.read_text(path)
     with documents.parsed(path, text) as data:
         fields.check_version(data, "known-failure file", VERSION)
@@ -71,15 +73,17 @@ def read_known(path: Path) -> tuple[KnownFailure, ...]:
 def _entries(value: Any) -> list[KnownFailure]:
     entry = Fields(value, KEYS)
     names = entry.need("name", fields.some(fields.text))
+    targets = dict.fromkeys(entry.get("target", _words(_target), ("*",)))
+    if len(targets) > MAX_TARGETS:
+        raise Invalid(f"an entry is past the limit of {MAX_TARGETS} targets; write a glob", "target")
     common = KnownFailure(
         name="",
         pack=entry.get("pack", fields.text, "*"),
-        target=entry.get("target", _target, "*"),
-        verdicts=entry.get("verdict", _verdicts, ()),
+        verdicts=entry.get("verdict", _words(fields.one_of("failing verdict", FAILURES)), ()),
         reason=entry.need("reason", fields.text),
         expires=entry.need("expires", parse_date),
     )
-    return [replace(common, name=name) for name in dict.fromkeys(names)]
+    return [replace(common, name=name, target=target) for name in dict.fromkeys(names) for target in targets]
 
 
 def _target(value: Any) -> str:
@@ -87,9 +91,9 @@ def _target(value: Any) -> str:
     return text.lower() if set(text) & set("*?[") else parse_target(text)
 
 
-def _verdicts(value: Any) -> tuple[str, ...]:
-    words = value.split(",") if isinstance(value, str) else value
-    return tuple(dict.fromkeys(fields.some(fields.one_of("failing verdict", FAILURES))(words)))
+def _words(read: fields.Reader[str]) -> fields.Reader[tuple[str, ...]]:
+    """A reader of a list, with or without its brackets."""
+    return lambda value: fields.some(read)(value.split(",") if isinstance(value, str) else value)
 
 
 class KnownFailures:

@@ -43,21 +43,20 @@ class Problem(Struct, frozen=True):
 def parse_counts(spec: object) -> Sequence[int]:
     """Sizes as cutlass_profiler takes them: `8,72`, and `8:520:32` with both ends included."""
     parts = spec if isinstance(spec, list | tuple | range) else re.split("[,;]", str(spec))
-    counts: list[int] = []
-    for part in filter(None, (str(part).strip() for part in parts)):
+    spans, total = [], 0
+    for part in filter(None, (str(part).strip().replace("_", "").removesuffix(".0") for part in parts)):
         if not re.fullmatch(r"\d{1,13}(\s*:\s*\d{1,13}){0,2}", part):
-            raise Invalid(f"{part!r} is not a size; write whole numbers, as in 8,72 or 8:520:32")
+            raise Invalid(f"{part[:80]!r} is not a size; write whole numbers, as in 8,72 or 8:520:32")
         first, *rest = map(int, part.split(":"))
         last, step = (rest[0] if rest else first), (rest[1] if len(rest) > 1 else 1)
         if not 1 <= first <= last <= MAX_SIZE or step < 1:
             raise Invalid(f"{part!r}: sizes lie between 1 and 2**40, and a range counts upward")
-        span = range(first, last + 1, step)
-        if len(counts) + len(span) > MAX_PROBLEMS:
+        spans.append(range(first, last + 1, step))
+        if (total := total + len(spans[-1])) > MAX_PROBLEMS:
             raise Invalid(f"{part!r} is past the limit of {MAX_PROBLEMS:,} problems")
-        counts.extend(span)
-    if not counts:
+    if not spans:
         raise Invalid("no size is given")
-    return list(dict.fromkeys(counts))
+    return spans[0] if len(spans) == 1 else list(dict.fromkeys(itertools.chain(*spans)))
 
 
 def parse_scalar(text: object) -> complex:
@@ -69,7 +68,7 @@ def parse_scalar(text: object) -> complex:
     except ValueError:
         value = complex("nan")
     if not cmath.isfinite(value):
-        raise Invalid(f"{text!r} is not a finite number")
+        raise Invalid(f"{str(text)[:80]!r} is not a finite number")
     if value.imag:
         return value
     return int(value.real) if value.real.is_integer() and abs(value.real) < 2**53 else value.real
@@ -86,10 +85,18 @@ def parse_axis(name: str, spec: object) -> Sequence[Any]:
     return parse_scalars(spec) if name in SCALARS else parse_counts(spec)
 
 
+def combinations(axes: Mapping[str, Sequence[Any]]) -> int:
+    return math.prod(map(len, axes.values()))
+
+
+def check_count(count: int) -> None:
+    if count > MAX_PROBLEMS:
+        raise Invalid(f"{count:,} problems are past the limit of {MAX_PROBLEMS:,}")
+
+
 def grid(axes: Mapping[str, Sequence[Any]]) -> list[Problem]:
     """Every combination of the values given for some of a problem's fields."""
-    if (count := math.prod(map(len, axes.values()))) > MAX_PROBLEMS:
-        raise Invalid(f"{count:,} problems are past the limit of {MAX_PROBLEMS:,}")
+    check_count(combinations(axes))
     columns = [axes.get(name, [None]) for name in (*COUNTS, *SCALARS)]
     return list(itertools.starmap(Problem, itertools.product(*columns)))
 
@@ -99,8 +106,7 @@ def crossed(listed: Sequence[Problem], axes: Mapping[str, Sequence[Any]]) -> lis
     if not axes:
         return list(dict.fromkeys(listed))
     distinct = dict.fromkeys(replace(problem, **dict.fromkeys(axes)) for problem in listed)
-    if (count := len(distinct) * math.prod(map(len, axes.values()))) > MAX_PROBLEMS:
-        raise Invalid(f"{count:,} problems are past the limit of {MAX_PROBLEMS:,}")
+    check_count(len(distinct) * combinations(axes))
     return [
         one for problem in distinct for one in grid({k: [v] for k, v in problem.given().items()} | dict(axes))
     ]

@@ -1,7 +1,6 @@
 """Shape files: lists of problems in CSV, as spreadsheets, people and cutlass_profiler write them."""
 
 import csv
-import io
 import re
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
@@ -28,7 +27,8 @@ _SPELLINGS = {
 }
 _COLUMNS = {word: name for name, words in _SPELLINGS.items() for word in words.split()}
 _SEPARATORS = ",;\t| "
-_OPTION = re.compile(r"--([\w:-]+)=([^\s\"']+)")
+_OPTION = re.compile(r"(?<![\w:-])--([\w:-]+)=([^\s\"']+)")
+_TOTAL = re.compile(r"(?i)((grand |sub)?totals?|average|geomean):?")
 _TRIPLE = re.compile(
     r"[\s(\[\"]*(\d+)[\s\"]*[,;x×X*|\s][\s\"]*(\d+)[\s\"]*[,;x×X*|\s][\s\"]*(\d+)[\s)\]\",;]*"
 )
@@ -43,11 +43,8 @@ def read_shapes(path: Path) -> list[Problem]:
     count = 0
     try:
         for axes in _rows(lines):
-            row = problems.grid(axes)
-            found.update(dict.fromkeys(row))
-            count += len(row) - 1  # Rows may repeat freely, but ranges may not.
-            if max(count, len(found)) > problems.MAX_PROBLEMS:
-                raise Invalid(f"the file is past the limit of {problems.MAX_PROBLEMS:,} problems")
+            problems.check_count(count := count + problems.combinations(axes))
+            found.update(dict.fromkeys(problems.grid(axes)))
     except (Invalid, csv.Error) as error:
         raise MusterError(f"{path}:{lines.number}: {error}") from None
     if not found:
@@ -63,10 +60,10 @@ class _Lines:
         self.number = 0
 
     def after(self, count: int = 0) -> Iterator[str]:
-        for number, line in enumerate(io.StringIO(self._text), 1):
+        for number, line in enumerate(re.finditer(".+\n?|\n", self._text), 1):
             self.number = number
             if number > count:
-                yield line
+                yield line[0]
 
 
 def _rows(lines: _Lines) -> Iterator[Axes]:
@@ -100,7 +97,7 @@ def _columns(row: list[str]) -> dict[str, int] | None:
     names = ["batch" if word == "b" and "a" not in words else _COLUMNS.get(word) for word in words]
     if "m" not in names or not ("n" in names or "k" in names or all(names)):
         return None
-    for name in filter(None, names):
+    for name in _SPELLINGS:
         if names.count(name) > 1:
             headings = [heading for heading, own in zip(row, names, strict=True) if own == name]
             raise Invalid(f"the columns {headings[0]!r} and {headings[1]!r} both give {name}")
@@ -130,9 +127,11 @@ def _table(rows: Iterator[list[str]], separator: str) -> Iterator[Axes]:
 
 
 def _is_remark(row: list[str]) -> bool:
-    """Whether a row is empty, a comment, a rule or a title."""
+    """Whether a row is empty, a comment, a rule, a title or a total."""
     filled = [cell for cell in row if cell]
     if not filled or filled[0].startswith("#") or not "".join(filled).strip("-=:+"):
+        return True
+    if _TOTAL.fullmatch(filled[0]):
         return True
     return len(filled) == 1 and not re.search(r"^[-+(\[]?\d|\d ?[,;\t|x×] ?\d", filled[0])
 
@@ -150,7 +149,7 @@ def _check_nothing_is_missed(header: list[str], row: list[str], columns: dict[st
 
 def _bare_row(line: str) -> Axes | None:
     """A row of a file with no header: m, n and k, or a command line of cutlass_profiler."""
-    if triple := _TRIPLE.fullmatch(" ".join(line.partition("#")[0].split())):
+    if len(bare := " ".join(line.partition("#")[0].split())) < 80 and (triple := _TRIPLE.fullmatch(bare)):
         return {name: problems.parse_counts(size) for name, size in zip("mnk", triple.groups(), strict=True)}
     if line.lstrip().startswith("#") or ("--m=" not in line and _is_remark([line.strip().strip(",;")])):
         return None

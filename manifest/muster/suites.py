@@ -19,12 +19,13 @@ from muster.instance_reader import read_operation
 from muster.operations import Operation
 from muster.plugins import Plugins
 from muster.problems import Problem
-from muster.shapes import read_shapes
 
 VERSION = 1
+MAX_TUPLES = 100_000
 
 _AXES = (*COUNTS, *SCALARS)
 TEST_KEYS = ("name", "op", "epilogue", "types", "sizes", "problems", "split", "instances", *_AXES)
+TOP_KEYS = ("muster", "packs", "plugins", "tests", *TEST_KEYS)
 
 
 class TypedTest(Struct, frozen=True):
@@ -72,14 +73,16 @@ def read_suite(path: Path, operations: Mapping[str, Operation]) -> Suite:
 
     with documents.parsed(path, documents.read_text(path)) as data:
         fields.check_version(data, "suite", VERSION)
-        top = Fields(data, ("muster", "packs", "plugins", "tests", *TEST_KEYS))
+        top = Fields(data, TOP_KEYS)
         name = top.get("name", fields.text, path.name.partition(".")[0])
         shared = {key: value for key, value in top.values.items() if key in TEST_KEYS} | {"name": name}
+
+        reader = _TestReader(operations, path.parent)
 
         def entry(value: Any) -> list[TypedTest]:
             own = Fields(value, TEST_KEYS).values
             try:
-                return read_tests(shared | own, operations, path.parent)
+                return reader.read(shared | own)
             except Invalid as error:
                 if error.path and error.path[0] in shared.keys() - own.keys():
                     raise _Shared(error) from None
@@ -103,43 +106,58 @@ class _Shared(Exception):
     """Carries an error in a key that all of a suite's tests share past the test that met it."""
 
 
-def read_tests(
-    keys: Mapping[str, Any], operations: Mapping[str, Operation], folder: Path = Path()
-) -> list[TypedTest]:
-    entry = Fields(keys, TEST_KEYS)
-    operation = entry.get("op", lambda value: read_operation(value, operations), operations["gemm"])
-    epilogue = entry.get("epilogue", lambda value: epilogues.canonical(fields.text(value)), "identity")
-    axes = {key: entry.need(key, partial(problems.parse_axis, key)) for key in _AXES if key in entry}
-    sizes = entry.get("sizes", lambda value: _sizes(value, operation), () if "problems" in entry else ({},))
-    if len(sizes) * len(crossed := problems.grid(axes)) > problems.MAX_PROBLEMS:
-        raise Invalid(f"the test is past the limit of {problems.MAX_PROBLEMS:,} problems")
-    cases = tuple(dict.fromkeys(replace(problem, **size) for size in sizes for problem in crossed))
-    if files := entry.get("problems", fields.some(lambda value: _shapes(value, folder)), ()):
-        cases = tuple(dict.fromkeys([*cases, *problems.crossed([p for file in files for p in file], axes)]))
-    split = entry.get("split", fields.one_of("split", ("none", "atomic", "workspace")), None)
-    globs = entry.get("instances", fields.each(fields.text), ())
-    signatures = entry.need("types", lambda value: _signatures(value, operation, epilogue))
-    name = entry.need("name", fields.text)
-    return [TypedTest(name, signature, cases, split, globs) for signature in dict.fromkeys(signatures)]
+class _TestReader:
+    """Reads the tests of one suite, whose limits they share."""
 
+    def __init__(self, operations: Mapping[str, Operation], folder: Path) -> None:
+        self._operations = operations
+        self._folder = folder
+        self._problem_count = self._tuple_count = 0
+        self._files: dict[Path, list[Problem]] = {}
 
-def _shapes(value: Any, folder: Path) -> list[Problem]:
-    try:
-        return read_shapes(folder / fields.path(value))
-    except MusterError as error:
-        raise Invalid(str(error)) from None
+    def read(self, keys: Mapping[str, Any]) -> list[TypedTest]:
+        entry, operations = Fields(keys, TEST_KEYS), self._operations
+        operation = entry.get("op", lambda value: read_operation(value, operations), operations["gemm"])
+        epilogue = entry.get("epilogue", lambda value: epilogues.canonical(fields.text(value)), "identity")
+        cases = self._problems(entry, operation)
+        split = entry.get("split", fields.one_of("split", ("none", "atomic", "workspace")), None)
+        globs = entry.get("instances", fields.each(fields.text), ())
+        signatures = entry.need("types", lambda value: _signatures(value, operation, epilogue))
+        self._tuple_count += len(signatures)
+        if self._tuple_count > MAX_TUPLES:
+            raise Invalid(f"the suite is past the limit of {MAX_TUPLES:,} tuples")
+        name = entry.need("name", fields.text)
+        return [TypedTest(name, signature, cases, split, globs) for signature in dict.fromkeys(signatures)]
+
+    def _problems(self, entry: Fields, operation: Operation) -> tuple[Problem, ...]:
+        axes = {key: entry.need(key, partial(problems.parse_axis, key)) for key in _AXES if key in entry}
+        files = entry.get("problems", fields.some(self._shapes), ())
+        sizes = entry.get("sizes", lambda value: _sizes(value, operation), () if files else ({},))
+        self._problem_count += (len(sizes) + sum(map(len, files))) * problems.combinations(axes)
+        problems.check_count(self._problem_count)
+        grid = problems.grid(axes) if sizes else []
+        own = [replace(problem, **size) if size else problem for size in sizes for problem in grid]
+        return tuple(dict.fromkeys(own + problems.crossed([p for file in files for p in file], axes)))
+
+    def _shapes(self, value: Any) -> list[Problem]:
+        from muster.shapes import read_shapes
+
+        if (path := self._folder / fields.path(value)) not in self._files:
+            try:
+                self._files[path] = read_shapes(path)
+            except MusterError as error:
+                raise Invalid(str(error)) from None
+        return self._files[path]
 
 
 def _rows(value: Any) -> Any:
     """A list of rows. YAML splits `[(a, b), (c, d)]` at every comma, and one bare row is a list of one."""
-    if not isinstance(value, list | tuple) or not all(isinstance(item, str | int) for item in value):
+    if not isinstance(value, list | tuple) or not all(isinstance(item, str | int | float) for item in value):
         return value
     joined = ",".join(map(str, value))
     if any(str(item).count("(") != str(item).count(")") for item in value):
         return (
-            re.findall(r"\(([^()]*)\)", joined)
-            if re.fullmatch(r"(\s*\([^()]*\)\s*,?)+", joined)
-            else [joined]
+            re.findall(r"\(([^()]*)\)", joined) if not re.sub(r"\([^()]*\)|[\s,]", "", joined) else [joined]
         )
     return (
         [value] if value and not any(re.search(r"[,;\s]|\d[x×X*]\d", str(item)) for item in value) else value
@@ -169,10 +187,9 @@ def _sizes(value: Any, operation: Operation) -> tuple[dict[str, Any], ...]:
 
 
 def _single(key: str, value: Any) -> Any:
-    first, *others = problems.parse_axis(key, fields.text(value))
-    if others:
+    if len(values := problems.parse_axis(key, fields.text(value))) > 1:
         raise Invalid(f"expected one value, not {value!r}; give ranges beside `sizes`, as `{key}: {value}`")
-    return first
+    return values[0]
 
 
 def _signatures(value: Any, operation: Operation, epilogue: str) -> tuple[Signature, ...]:
@@ -201,10 +218,12 @@ def _signature(words: list[str], operation: Operation, epilogue: str) -> Signatu
     return Signature(operation, operands[0], b, tuple(operands[inputs:-1]), operands[-1], acc, epilogue)
 
 
-def tests_from_keys(keys: Mapping[str, Any], operations: Mapping[str, Operation]) -> Iterable[TypedTest]:
+def tests_from_keys(
+    keys: Mapping[str, Any], operations: Mapping[str, Operation], folder: Path = Path()
+) -> Iterable[TypedTest]:
     """Tests given from Python, where there is no line to name."""
     try:
-        return read_tests(keys, operations)
+        return _TestReader(operations, folder).read(keys)
     except Invalid as error:
         raise MusterError(
             "".join(f"{key}: " for key in error.path if isinstance(key, str)) + str(error)

@@ -54,6 +54,11 @@ def test_entries_know_their_file_and_line(read, tmp_path):
     assert read("muster: 1\nfailures:\n") == ()
 
 
+def test_each_target_gets_an_entry(read):
+    entries = read(FILE.replace("SM90", "sm_80, GFX9*"))
+    assert [entry.target for entry in entries if entry.line == 3] == ["sm_80", "gfx9*"]
+
+
 @pytest.mark.parametrize(
     ("instance", "names"),
     [
@@ -103,6 +108,10 @@ def test_a_date_that_reads_one_way_is_accepted(text):
         ("The last tile of k is dropped.", "", "the key 'reason' is missing"),
         ("expires: 2030", "expiry: 2030", "did you mean 'expires'?"),
         ("Wrong,", "passed,", ":5: verdict: unknown failing verdict 'passed'"),
+        ("name: gemm_*_tn", "name: *_tn", "a glob that starts with * needs quotes"),
+        ("name: gemm_*_tn", "name: *gemm*", "a glob that starts with * needs quotes"),
+        ("is dropped.", "is dropped: see the tracker", "a value that holds `: ` needs quotes"),
+        ("Driver bug", "Driver bug, or ours", "YAML splits at every comma"),
         ("muster: 1", "muster: 2", "of version 1, not 2"),
     ],
 )

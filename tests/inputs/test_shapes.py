@@ -35,6 +35,7 @@ def read(tmp_path):
         "# m n k\n8   16  4096\n# 1 1 1\n 72 24 40\n",
         "| m | n | k |\n|---|---|--:|\n| 8 | 16 | 4096 |\n| 72 | 24 | 40 |\n",
         ",m,n,k\n0,8,16,4096\n,k,n,m\n0,40,24,72\n1,4096,16,8\n",
+        "layer,m,n,k\nqkv,8,16,4096\nup,72,24,40\nTotal,80,40,4136\n",
         "Our shapes\n8,16,4096\n72x24x40  # small\n",
         "operation_name,cta_m,problem-size::m,problem-size::n,problem-size::k\nx,128,8,16,4096\ny,64,72,24,40\n",
         'cutlass_profiler --m=8 --n=16 --k=4096 --cluster_m=2,"{""m"": 8, ""n"": 16}"\n'

@@ -5,7 +5,9 @@ from functools import cache, partial
 from pathlib import Path
 
 from muster.binaries import bundle, cubin, elf, fatbin, hsaco
+from muster.binaries.compression import MAX_BYTES
 from muster.binaries.metadata import Foreign, Member, Metadata, reading
+from muster.documents import read_bytes
 from muster.errors import MusterError
 
 _READERS = {elf.CUDA: cubin.read, elf.AMDGPU: hsaco.read}
@@ -14,7 +16,7 @@ _PTX_TARGET = re.compile(rb"^[ \t]*\.version[ \t]+[\d.]+\s+\.target[ \t]+sm_(\d+
 
 def read_metadata(path: Path) -> Metadata:
     """The target and kernels of a cubin or an hsaco."""
-    return parse_metadata(path.read_bytes(), str(path))
+    return parse_metadata(read_bytes(path, MAX_BYTES), str(path))
 
 
 def parse_metadata(data: bytes, path: str) -> Metadata:
@@ -32,7 +34,7 @@ def read_members(path: Path) -> list[Member]:
     """The code in a cubin, hsaco, fatbin, offload bundle or PTX file. Members are read when asked for."""
     if not path.is_file():
         raise MusterError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
-    data = path.read_bytes()
+    data = read_bytes(path, MAX_BYTES)
     if data.startswith(elf.MAGIC):
         metadata = parse_metadata(data, str(path))
         return [

@@ -4,7 +4,8 @@ import re
 import struct
 from pathlib import Path
 
-from muster.binaries.compression import expand
+from muster.binaries.compression import MAX_BYTES, expand
+from muster.documents import read_bytes
 from muster.errors import MusterError
 
 _PLAIN = b"__CLANG_OFFLOAD_BUNDLE__"
@@ -21,7 +22,7 @@ def is_bundle(data: bytes) -> bool:
 
 def code_objects(path: Path) -> dict[str, bytes]:
     """A bundle's AMD code objects, by target id."""
-    return parse(path.read_bytes(), str(path))
+    return parse(read_bytes(path, MAX_BYTES), str(path))
 
 
 def parse(data: bytes, path: str) -> dict[str, bytes]:
@@ -36,13 +37,19 @@ def _entries(data: bytes) -> dict[str, bytes]:
         raise ValueError(f"it does not start with {_PLAIN.decode()}")
     (count,) = struct.unpack_from("<Q", data, len(_PLAIN))
     position, found = len(_PLAIN) + 8, {}
+    pieces: dict[tuple[int, int], bytes] = {}
+    unclaimed = len(data)
     for _ in range(count):
         offset, size, name_size = struct.unpack_from("<QQQ", data, position)
         position += 24 + name_size
         if max(position, offset + size) > len(data) or not name_size:
             raise ValueError("it is truncated or damaged")
         if size and (entry := _AMD_ENTRY.fullmatch(data[position - name_size : position].decode())):
-            found[entry[1]] = data[offset : offset + size]
+            if (offset, size) not in pieces:
+                if (unclaimed := unclaimed - size) < 0:
+                    raise ValueError("its members overlap")
+                pieces[offset, size] = data[offset : offset + size]
+            found[entry[1]] = pieces[offset, size]
     return found
 
 

@@ -19,6 +19,8 @@ _SYMBOL = struct.Struct("<IxBH16x")
 _NOTE, _DYNAMIC = 7, 6
 _NEEDED = 1
 _IN_FIRST_SECTION = 0xFFFF
+#: A sound file is read about once. This bounds the work on one whose entries overlap.
+_REREADS = 16
 
 Bytes = bytes | mmap.mmap
 
@@ -43,6 +45,7 @@ class Elf:
 
     def __init__(self, data: Bytes) -> None:
         self._data = data
+        self._allowance = _REREADS * len(data)
         header: tuple[int, ...] = _HEADER.unpack_from(data)
         self.abi_version, self.kind, self.machine, segments_at, sections_at, self.flags = header[:6]
         segment_size, segment_count, _, count, names = header[6:]
@@ -55,12 +58,24 @@ class Elf:
         table = self._bytes(sections_at, count * _SECTION.size)
         self._table = [Section(*entry) for entry in _SECTION.iter_unpack(table)]
         strings = self.read(self._table[names]) if self._table else b""
-        self.sections = {_string(strings, section.name_offset): section for section in self._table}
+        self.sections = {self._string(strings, section.name_offset): section for section in self._table}
 
     def _bytes(self, offset: int, size: int) -> bytes:
         if offset + size > len(self._data):
             raise ValueError(f"it has {len(self._data):,} of at least {offset + size:,} bytes")
+        self._spend(size)
         return self._data[offset : offset + size]
+
+    def _string(self, strings: bytes, offset: int) -> str:
+        if (end := strings.find(0, offset)) < 0:
+            raise ValueError("a name lies outside its table")
+        self._spend(end - offset)
+        return strings[offset:end].decode(errors="replace")
+
+    def _spend(self, size: int) -> None:
+        self._allowance -= size
+        if self._allowance < 0:
+            raise ValueError("its tables point at the same bytes again and again")
 
     def read(self, section: Section | None) -> bytes:
         return self._bytes(section.offset, section.size) if section else b""
@@ -69,14 +84,14 @@ class Elf:
         if not (section := self.sections.get(table)):
             return []
         strings, entries = self.read(self._table[section.link]), _SYMBOL.iter_unpack(self.read(section))
-        return [Symbol(_string(strings, name), other, place) for name, other, place in entries]
+        return [Symbol(self._string(strings, name), other, place) for name, other, place in entries]
 
     def dependencies(self) -> Iterator[str]:
         for section in self._table:
             if section.kind == _DYNAMIC:
                 strings = self.read(self._table[section.link])
                 entries = struct.iter_unpack("<QQ", self.read(section))
-                yield from (_string(strings, value) for tag, value in entries if tag == _NEEDED)
+                yield from (self._string(strings, value) for tag, value in entries if tag == _NEEDED)
 
     def notes(self) -> Iterator[tuple[bytes, int, bytes]]:
         """Each note's owner, type and contents."""
@@ -87,7 +102,3 @@ class Elf:
                 start = position + 12 + owner_size + -owner_size % 4
                 yield data[position + 12 : start].rstrip(b"\0"), kind, data[start : start + size]
                 position = start + size + -size % 4
-
-
-def _string(strings: bytes, offset: int) -> str:
-    return strings[offset : strings.index(0, offset)].decode(errors="replace")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from muster.binaries.compression import expand
+from muster.binaries.compression import check_size, expand
 
 MAGIC = b"\x50\xed\x55\xba"
 
@@ -35,6 +35,7 @@ def entries(data: bytes) -> Iterator[Entry]:
     position, size = _HEADER.unpack_from(data)
     if (end := position + size) > len(data):
         raise ValueError(f"it has {len(data):,} of {end:,} bytes")
+    expanded = 0
     while position < end:
         code, header_size, size, packed_size, architecture, flags, plain_size = _ENTRY.unpack_from(
             data, position
@@ -44,6 +45,7 @@ def entries(data: bytes) -> Iterator[Entry]:
             raise ValueError("a member's size is impossible")
         kind = _KINDS.get(code, "intermediate code")
         method = next((name for flag, name in _METHODS.items() if flags & flag), "")
+        check_size(expanded := expanded + plain_size * bool(method))
         suffix = next((letter for flag, letter in _SUFFIXES.items() if flags & flag), "")
         target = f"{'sm' if kind == 'cubin' else 'compute'}_{architecture}{suffix}"
         payload = memoryview(data)[start : start + packed_size if method else position]

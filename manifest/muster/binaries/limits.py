@@ -6,13 +6,16 @@ MAX_THREADS = 1024
 #: On NVIDIA.
 MAX_REGISTERS = 65536
 
+#: NVIDIA's are the largest carve-outs in cuda_occupancy.h, less the 1 KiB that is reserved from sm_80 on.
+#: AMD's are LLVM's addressable local memory sizes.
 _SHARED_KIB = {
     "7[02]": 96,
     "75": 64,
     "8[07]": 163,
     "8[69]|12[01]": 99,
-    "90|10[03]|110": 227,
+    "90|10[013]|110": 227,
     "gfx950": 160,
+    "gfx125[01]": 320,
     "gfx9[04].|gfx1[01]..|gfx120.": 64,
 }
 

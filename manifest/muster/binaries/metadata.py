@@ -61,6 +61,10 @@ class Foreign(MusterError):
     """A file is in no format that Muster knows."""
 
 
+class TooLarge(ValueError):
+    """A file is past a limit, though it may be sound."""
+
+
 @contextmanager
 def reading(path: object) -> Iterator[None]:
     """Turn whatever a damaged file makes a reader raise into one clear error."""
@@ -68,5 +72,7 @@ def reading(path: object) -> Iterator[None]:
         yield
     except struct.error:
         raise MusterError(f"{path} is truncated or damaged: a record is cut short") from None
-    except (DecodeError, LookupError, ValueError, OverflowError) as error:
+    except TooLarge as error:
+        raise MusterError(f"{path}: {error}") from None
+    except (DecodeError, LookupError, ValueError, OverflowError, RecursionError) as error:
         raise MusterError(f"{path} is truncated or damaged: {error}") from None

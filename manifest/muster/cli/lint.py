@@ -1,7 +1,6 @@
 """`muster lint`."""
 
 import argparse
-import json
 
 from muster.cli import options
 from muster.cli.main import EXIT_FAILURE, EXIT_NOTHING_RAN
@@ -15,6 +14,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    import json
+
     from muster.linting import Level, Linter
 
     arguments.pack = [*arguments.packs, *arguments.pack]

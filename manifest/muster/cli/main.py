@@ -5,9 +5,8 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 
-from muster.errors import MusterError
+from muster.errors import MusterError, unknown
 from muster.plugins import Plugins
 from muster.terminal import warn
 
@@ -18,22 +17,34 @@ EXIT_INTERRUPTED = 130
 EXIT_BROKEN_PIPE = 141
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    plugins = Plugins()
+def make_parser(plugins: Plugins, argv: Sequence[str]) -> argparse.ArgumentParser:
+    """A parser that lists every command, and has the options of the one that `argv` names."""
     parser = argparse.ArgumentParser(
         prog="muster", description="Check precompiled GPU kernels against their own contracts."
     )
     parser.add_argument("--version", action="store_true", help="print the version")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    chosen = next((word for word in argv if not word.startswith("-")), None)
     for command in plugins.commands.values():
-        subparser = commands.add_parser(
-            command.name, help=command.help, description=command.help, allow_abbrev=False
-        )
-        with plugins.blaming(plugins.provider(f"command {command.name}")):
-            command.configure(subparser)
+        if command.name == chosen or chosen not in plugins.commands or argv[0] != chosen:
+            subparser = commands.add_parser(
+                command.name, help=command.help, description=command.help, allow_abbrev=False
+            )
+        if command.name == chosen:
+            with plugins.blaming(plugins.provider(f"command {command.name}")):
+                command.configure(subparser)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    argv = sys.argv[1:] if argv is None else argv
+    plugins = Plugins()
+    parser = make_parser(plugins, argv)
     try:
+        if argv and not argv[0].startswith("-") and argv[0] not in plugins.commands:
+            parser.error(unknown("command", argv[0], plugins.commands))
         arguments = parser.parse_args(argv)
     except SystemExit:
         for plugin in plugins.all:  # The command that was asked for may be a broken plugin's.
@@ -41,6 +52,8 @@ def main(argv: Sequence[str] | None = None) -> int:
                 warn(plugin)
         raise
     if arguments.version:
+        from importlib.metadata import version
+
         print(f"muster {version('kernel-muster')}")
         return 0
     if not arguments.command:
@@ -57,6 +70,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return EXIT_BROKEN_PIPE
     except (MusterError, OSError) as error:
         warn(error)
+        return EXIT_USAGE
+    except MemoryError:
+        warn("out of memory")
         return EXIT_USAGE
     except KeyboardInterrupt:
         return EXIT_INTERRUPTED

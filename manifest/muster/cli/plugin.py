@@ -1,6 +1,6 @@
 """Registers the manifest's own commands, as any plugin would."""
 
-from muster.cli import build, inspect, lint, listing, status
+from muster.cli import build, completion, inspect, lint, listing, schema, status
 from muster.hooks import Command, hookimpl
 
 
@@ -16,4 +16,6 @@ def muster_commands() -> list[Command]:
         Command("inspect", "show a binary's targets, kernels and arguments", inspect.configure, inspect.run),
         Command("lint", "hold packs against their binaries, with no GPU", lint.configure, lint.run),
         Command("build", "compile sources into an ordinary pack", build.configure, build.run),
+        Command("schema", "print a file format's JSON Schema, for editors", schema.configure, schema.run),
+        Command("completion", "print a shell's completion script", completion.configure, completion.run),
     ]

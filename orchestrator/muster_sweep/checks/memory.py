@@ -1,5 +1,9 @@
 """Arenas: device memory between unmapped addresses, and where in them a buffer is put."""
 
+import os
+from functools import cache
+from pathlib import Path
+
 from msgspec import Struct
 
 from muster import Context
@@ -17,6 +21,23 @@ _4_GIB = 1 << 32
 
 def round_up(value: int, unit: int) -> int:
     return -(-value // unit) * unit
+
+
+@cache
+def host_memory(groups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
+    """The host's bytes, or the fewer that a container or a Slurm job is given."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controller, group = line.split(":", 2)
+        if controller in ("", "memory"):  # Version 2 names no controller.
+            own = Path(group.lstrip("/"))
+            for folder in (own, *own.parents):
+                file = (
+                    groups / controller / folder / ("memory.limit_in_bytes" if controller else "memory.max")
+                )
+                if os.access(file, os.R_OK) and (limit := file.read_text().strip()).isdecimal():
+                    limits.append(int(limit))
+    return min(limits)
 
 
 class Window(Struct, frozen=True):

@@ -14,7 +14,7 @@ from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.inputs import Fill, Inputs, inputs_of
 from muster_sweep.cases.strides import case_values
-from muster_sweep.checks.memory import Arena, Window
+from muster_sweep.checks.memory import Arena, Window, host_memory
 
 #: The checkers number the values in a window with 32 bits.
 MAX_VALUES = 2**32 - 2**20
@@ -113,19 +113,24 @@ def poison_bits(number: Format, poison: str, is_output: bool) -> int:
 class Stage:
     """Sets scenes, one at a time, in arenas that it keeps."""
 
-    def __init__(self, context: Context, device: Device, stream: int, memory: int) -> None:
+    def __init__(
+        self, context: Context, device: Device, stream: int, memory: int, on_host: bool = False
+    ) -> None:
+        """`memory` is a share of the device's. Checks that run `on_host` get the same share there."""
         self._arenas: dict[str, Arena] = defaultdict(lambda: Arena(context))
         self._device = device
         self._stream = stream
-        self._memory = memory
+        self._memory, self._place = memory, "the device"
+        if (on_host or device.target == "host") and host_memory() <= device.memory:
+            self._memory, self._place = memory * host_memory() // device.memory, "the host"
 
     def set(self, contract: DataContract, case: Case) -> Scene:
         """Raises Unsupported if the probe does not apply, or OutOfMemory."""
+        shapes = {name: _shape(contract, case, name) for name in contract.signature.operands}
+        self._check_size(contract, shapes)
         if (inputs := inputs_of(contract, case)) is None:
             raise Unsupported(f"the {case.probe} probe can tell nothing about this problem")
         values = case_values(contract, case, self._device.sm_count)
-        shapes = {name: _shape(contract, case, name) for name in contract.signature.operands}
-        self._check_size(contract, shapes)
         buffers = {}
         for name, shape in shapes.items():
             if name != contract.alias:
@@ -145,18 +150,20 @@ class Stage:
         )
 
     def _check_size(self, contract: DataContract, shapes: dict[str, tuple[int, int, int]]) -> None:
-        needed = 0
+        needed, largest = 0, (0, "")
         for name, (planes, rows, columns) in shapes.items():
             dtype = contract.signature.operands[name].dtype
             numbers = planes * rows * columns * dtype.parts
+            largest = max(largest, (numbers, name))
             needed += numbers * (
                 dtype.number.width // 4 + (_CHECKER_BYTES if name == "out" else _CHECKER_BYTES // 4)
             )
         if needed > self._memory:
             raise OutOfMemory(
                 f"checking it takes about {needed / 2**30:,.1f} GiB, past this worker's limit of "
-                f"{self._memory / 2**30:,.1f} GiB"
+                f"{self._memory / 2**30:,.1f} GiB on {self._place}"
             )
+        _check_count(*largest)
 
     def _buffer(
         self,
@@ -182,8 +189,7 @@ class Stage:
             stride = window.span * 8 // bits
         else:
             elements = (planes - 1) * stride + plane
-            if elements * operand.dtype.parts > MAX_VALUES:
-                raise OutOfMemory(f"{name} is past the limit of {MAX_VALUES:,} numbers in one operand")
+            _check_count(elements * operand.dtype.parts, name)
             is_fenced = case.fenced in ("all", name) or (name == "out" and case.fenced == contract.alias)
             window = arena.place(-(-elements * bits // 8), contract.alignment(name), case.place, is_fenced)
         number = operand.dtype.number
@@ -206,6 +212,11 @@ class Stage:
         return Workspace(
             window, size, 0 if "workspace" in contract.zeroed else 0xFF if case.poison == "nan" else 0x7B
         )
+
+
+def _check_count(numbers: int, name: str) -> None:
+    if numbers > MAX_VALUES:
+        raise OutOfMemory(f"{name} is past the limit of {MAX_VALUES:,} numbers in one operand")
 
 
 def _shape(contract: DataContract, case: Case, name: str) -> tuple[int, int, int]:

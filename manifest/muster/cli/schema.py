@@ -1,0 +1,16 @@
+"""`muster schema`."""
+
+import argparse
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("kind", choices=("pack", "suite", "known"), type=str.lower)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    import json
+
+    from muster.schemas import SCHEMAS
+
+    print(json.dumps(SCHEMAS[arguments.kind], indent=2))
+    return 0
