@@ -25,15 +25,16 @@ def read_bytes(path: Path, limit: int | None = None) -> bytes:
     advice = "" if limit or is_json(path) else " for YAML; write it as JSON, in a file named *.json"
     limit = limit or (MAX_BYTES if is_json(path) else MAX_YAML_BYTES)
     try:
-        chunks, size = [], path.stat().st_size
+        if 0 < (size := path.stat().st_size) <= limit:
+            return path.read_bytes()
+        chunks = []
         with path.open("rb") as file:
-            wanted, total = size or _CHUNK, 0
-            while max(size, total) <= limit and (chunk := file.read(wanted)):
+            while size <= limit and (chunk := file.read(_CHUNK)):
                 chunks.append(chunk)
-                wanted, total = _CHUNK, total + len(chunk)
+                size += len(chunk)
     except OSError as error:
         raise MusterError(f"{path}: {error.strerror}") from None
-    if max(size, total) > limit:
+    if size > limit:
         raise MusterError(f"{path}: the file is past the limit of {limit >> 20:,} MiB{advice}")
     return b"".join(chunks)
 

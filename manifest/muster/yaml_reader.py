@@ -16,6 +16,7 @@ _HEXADECIMAL = re.compile(r"0x[0-9a-fA-F]{1,32}")
 _FLOAT = re.compile(r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?")
 #: Through an alias, this many characters of text count as one more value.
 _CHARACTERS_PER_VALUE = 64
+_TOO_DEEP = f"nesting is past the limit of {MAX_DEPTH} levels"
 _GLOB_ADVICE = "a glob that starts with * needs quotes"
 
 
@@ -46,6 +47,10 @@ def _scalar(text: str) -> Any:
     if _HEXADECIMAL.fullmatch(text):
         return int(text, 16)
     return float(text) if _FLOAT.fullmatch(text) else text
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
 
 
 def _advice(line: str, text: str) -> str:
@@ -84,6 +89,8 @@ class YamlReader:
             documents = [(start, self._node(next(self._events), 0)) for start in starts]
         except yaml.MarkedYAMLError as error:
             number = error.problem_mark.line if error.problem_mark else 0
+            if "nesting" in str(error.problem):  # The scanner reads ahead, and has a limit of its own.
+                raise MusterError(f"{self._path}:{number + 1}: {_TOO_DEEP}") from None
             advice = _advice("".join(text.split("\n")[number:][:1]), text)
             raise MusterError(f"{self._path}:{number + 1}: not valid YAML: {error.problem}{advice}") from None
         except yaml.YAMLError as error:
@@ -94,7 +101,7 @@ class YamlReader:
         return documents[0][1] if documents else None
 
     def _error(self, event: Any, message: str) -> MusterError:
-        return MusterError(f"{self._path}:{event.start_mark.line + 1}: {message}")
+        return MusterError(f"{self._path}:{_line(event)}: {message}")
 
     def _node(self, event: Any, depth: int) -> Any:
         if isinstance(event, yaml.AliasEvent):
@@ -116,7 +123,7 @@ class YamlReader:
 
     def _allowed(self, event: Any, depth: int) -> int:
         if depth > MAX_DEPTH:
-            raise self._error(event, f"nesting is past the limit of {MAX_DEPTH} levels")
+            raise self._error(event, _TOO_DEEP)
         return depth
 
     def _alias(self, event: Any, depth: int) -> Any:
@@ -136,7 +143,7 @@ class YamlReader:
         items: list[Any] = []
         while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
             if self._lines is not None:
-                self._lines[id(items), len(items)] = event.start_mark.line + 1
+                self._lines[id(items), len(items)] = _line(event)
             items.append(self._node(event, depth + 1))
         return items
 
@@ -159,7 +166,7 @@ class YamlReader:
                 continue
             mapping[key] = value
             if self._lines is not None:
-                self._lines[id(mapping), key] = event.start_mark.line + 1
+                self._lines[id(mapping), key] = _line(event)
         if self._lines is not None:
             self._kept += merged
         for source in merged:

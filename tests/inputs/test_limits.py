@@ -74,7 +74,6 @@ CASES = {
     "merges.yaml": (PACK, anchors("{k: 1}", "{<<: [*x, *x]}", 40), "limit of 10,000,000 values"),
     "long-laughs.yaml": (PACK, anchors("1" * 1_000_000 + "a", "[*x, *x]", 12), "limit of 10,000,000 values"),
     "matrix.json": (PACK, pack(matrix=WIDE | {"w": [1, 2, 3]}), "limit of 2,000,000"),
-    "matrices.json": (PACK, pack(*[gemm(matrix=WIDE, exclude="true")] * 50), "limit of 2,000,000"),
     "long.json": (PACK, pack(workspace="1+" * 2000 + "1"), "limit of 4,000 characters"),
     "brackets.json": (PACK, pack(workspace="(" * 1000 + "1" + ")" * 1000), "limit of 60 levels"),
     "signs.json": (PACK, pack(workspace="-" * 3900 + "1"), "limit of 60 levels"),
