@@ -3,6 +3,7 @@
 from importlib.util import find_spec
 
 import muster
+from muster.runtime.guests import Guest, GuestBackend
 from muster_cuda import targets
 
 
@@ -11,8 +12,9 @@ def _need_bindings() -> None:
         raise muster.Unavailable("cuda-python is not installed; install Muster's `cuda` extra")
 
 
-class CudaBackend(muster.Backend):
+class CudaBackend(GuestBackend):
     name = "cuda"
+    dlpack_type = 2
 
     def owns(self, target: str) -> bool:
         return targets.parse(target) is not None
@@ -30,9 +32,10 @@ class CudaBackend(muster.Backend):
         from muster_cuda.discovery import warm_up
 
         warming = warm_up(device.index)
-        from muster_cuda.context import CudaContext
+        from muster_cuda.context import CudaContext, use_primary_context
 
         warming.join()
+        use_primary_context(device.index)
         return CudaContext(device.index)
 
     def busy(self, device: muster.Device) -> str | None:
@@ -40,6 +43,11 @@ class CudaBackend(muster.Backend):
 
         count = count_processes(device.index)
         return f"{count} other process{'es use' if count > 1 else ' uses'} {device}" if count else None
+
+    def guest(self, device: muster.Device) -> Guest:
+        from muster_cuda.guest import CudaGuest
+
+        return CudaGuest(device.index)
 
     def compiler(self, target: str) -> muster.Compiler:
         _need_bindings()

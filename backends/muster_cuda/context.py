@@ -13,13 +13,17 @@ from muster_cuda.driver import check
 from muster_cuda.kernel import CudaModule
 
 
+def use_primary_context(index: int) -> None:
+    """It is the one that vendors' libraries and the CUDA runtime share."""
+    check(cu.cuInit(0))
+    check(cu.cuCtxSetCurrent(check(cu.cuDevicePrimaryCtxRetain(check(cu.cuDeviceGet(index))))))
+
+
 class CudaContext(GpuContext):
-    """Uses the primary context, which vendors' libraries and the CUDA runtime share."""
+    """Works in the thread's current context, which must be on this device."""
 
     def __init__(self, index: int) -> None:
         super().__init__(CudaModule)
-        check(cu.cuInit(0))
-        check(cu.cuCtxSetCurrent(check(cu.cuDevicePrimaryCtxRetain(check(cu.cuDeviceGet(index))))))
         self._memory = cu.CUmemAllocationProp()
         self._memory.type = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         self._access = cu.CUmemAccessDesc()

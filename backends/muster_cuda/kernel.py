@@ -13,6 +13,8 @@ from muster_cuda.driver import check, failure
 _Attribute = cu.CUfunction_attribute
 _LaunchAttribute = cu.CUlaunchAttributeID
 _MAX_PORTABLE_CLUSTER = 8
+#: Filling in a CUlaunchConfig takes longer than the launch.
+_CONFIGS_KEPT = 256
 
 
 class CudaModule:
@@ -61,6 +63,7 @@ class CudaKernel(muster.Kernel):
         self._function = function
         self._shared_limit = 0
         self._streams: dict[int, Any] = {}
+        self._configs: dict[tuple[muster.Launch, int], Any] = {}
         # The driver copies parameters at each launch, so one block serves them all.
         self._size = max((parameter.offset + parameter.size for parameter in parameters), default=0)
         self._block = ctypes.create_string_buffer(self._size + 1)
@@ -77,7 +80,10 @@ class CudaKernel(muster.Kernel):
             self._streams[stream] = cu.CUstream(stream)
         self._bytes[:] = parameters
         if launch.cluster or launch.cooperative:
-            config = self._config(launch, self._streams[stream])
+            if (config := self._configs.get((launch, stream))) is None:
+                if len(self._configs) == _CONFIGS_KEPT:
+                    self._configs.clear()
+                config = self._configs[launch, stream] = self._config(launch, self._streams[stream])
             (status,) = cu.cuLaunchKernelEx(config, self._function, self._pointers_address, 0)
         else:
             (status,) = cu.cuLaunchKernel(

@@ -3,11 +3,13 @@
 from importlib.util import find_spec
 
 import muster
+from muster.runtime.guests import Guest, GuestBackend
 from muster_hip import targets
 
 
-class HipBackend(muster.Backend):
+class HipBackend(GuestBackend):
     name = "hip"
+    dlpack_type = 10
 
     def owns(self, target: str) -> bool:
         return targets.parse(target) is not None
@@ -27,6 +29,11 @@ class HipBackend(muster.Backend):
         from muster_hip.context import HipContext
 
         return HipContext(device)
+
+    def guest(self, device: muster.Device) -> Guest:
+        from muster_hip.guest import HipGuest
+
+        return HipGuest(device)
 
     def compiler(self, target: str) -> muster.Compiler:
         from muster_hip.compiler import ClangCompiler

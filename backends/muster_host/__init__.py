@@ -4,6 +4,7 @@ import os
 import platform
 
 import muster
+from muster.runtime.guests import Guest, GuestBackend
 
 #: What `sm_count` is on the host. It is fixed, so that every machine derives the same cases.
 SM_COUNT = 4
@@ -11,8 +12,9 @@ SM_COUNT = 4
 _L2_SIZE = 191
 
 
-class HostBackend(muster.Backend):
+class HostBackend(GuestBackend):
     name = "host"
+    dlpack_type = 1
 
     def owns(self, target: str) -> bool:
         return target == "host"
@@ -27,6 +29,11 @@ class HostBackend(muster.Backend):
         from muster_host.context import HostContext
 
         return HostContext()
+
+    def guest(self, device: muster.Device) -> Guest:
+        from muster_host.guest import HostGuest
+
+        return HostGuest()
 
     def compiler(self, target: str) -> muster.Compiler:
         from muster_host.compiler import HostCompiler

@@ -3,6 +3,9 @@
 The names below are public. Submodules are not.
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from muster.arguments import Parameter
 from muster.backend import (
     Backend,
@@ -28,9 +31,22 @@ from muster.packs import define
 from muster.problems import Problem
 from muster.steps import Source
 
+if TYPE_CHECKING:
+    from muster.runtime.calling import Caller
+    from muster.runtime.selections import Selection
+else:
+
+    def __getattr__(name: str) -> object:
+        """No command needs the run-time API, so none waits for its import."""
+        if module := {"Caller": "calling", "Selection": "selections"}.get(name):
+            return getattr(import_module(f"muster.runtime.{module}"), name)
+        raise AttributeError(f"module 'muster' has no attribute {name!r}")
+
+
 __all__ = [
     "Backend",
     "BuildError",
+    "Caller",
     "Command",
     "Compiler",
     "Context",
@@ -51,6 +67,7 @@ __all__ = [
     "OutOfMemory",
     "Parameter",
     "Problem",
+    "Selection",
     "Signature",
     "Source",
     "Unavailable",

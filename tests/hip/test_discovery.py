@@ -41,3 +41,16 @@ def test_without_hip_python_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "hip", None)
     with pytest.raises(muster.Unavailable, match="`hip` extra"):
         HipBackend().devices()
+
+
+def test_a_device_that_hip_visible_devices_leaves_out_is_not_found(command):
+    assert "finds no AMD GPU" in hip_line(command("gfx942", "devices", HIP_VISIBLE_DEVICES="1"))
+
+
+def describe(context):
+    return HipBackend().devices()[0]
+
+
+def test_a_device_tells_its_runtime_and_its_cache(device):
+    described = device.run(describe)
+    assert (described.driver.startswith("HIP 6.3."), described.l2_size) == (True, 4 << 20), described

@@ -1,0 +1,112 @@
+"""What all calls on one device share: loaded instances, workspaces and the scalars that are pointed at."""
+
+import ctypes
+import mmap
+import threading
+from functools import cache
+
+from muster.backend import Device, LoadError
+from muster.building import build_all
+from muster.devices import Devices
+from muster.digests import file_digest
+from muster.errors import MusterError, Unavailable, Unsupported
+from muster.instance import Instance
+from muster.launching import Launcher
+from muster.plugins import Plugins
+from muster.records import identify
+from muster.runtime.arrays import device_name
+from muster.runtime.guests import Guest, GuestBackend
+
+#: The handle that means another stream in each thread.
+_PER_THREAD_STREAM = 2
+_SCALAR_BYTES = 16
+_SCALAR_PAGE = 1 << 16
+
+#: Each file's digest when it was first loaded. Loading it again would give the code that it held then.
+_DIGESTS: dict[str, str] = {}
+
+
+@cache
+def _devices() -> Devices:
+    return Devices(Plugins().backends.values())
+
+
+class Venue:
+    """One of the program's contexts. What it holds stays, since a captured graph may use it at any time."""
+
+    def __init__(self, guest: Guest) -> None:
+        self.guest = guest
+        self.context = guest.context()
+        self._launchers: dict[tuple[Instance, str], Launcher] = {}
+        self._workspaces: dict[object, tuple[int, int]] = {}
+        self._scalars: dict[bytes, int] = {}
+        self._pages: list[tuple[mmap.mmap, int]] = []
+
+    def launcher(self, instance: Instance) -> Launcher:
+        if (key := (instance, instance.id)) not in self._launchers:
+            if identify(instance) != instance.id:
+                raise LoadError(f"the binary of {instance.name} has changed since it was chosen")
+            (built,) = build_all([instance], _devices())
+            if isinstance(built, MusterError):
+                raise built
+            files = {str(path): file_digest(str(path)) for path in built.binaries()}
+            for path, digest in files.items():
+                if _DIGESTS.get(path, digest) != digest:
+                    raise LoadError(f"{path} has changed since this process loaded it; restart the process")
+            self._launchers[key] = Launcher(built, self.context, self._scalar_address)
+            _DIGESTS.update(files)
+        return self._launchers[key]
+
+    def workspace(self, size: int, stream: int) -> int:
+        """Memory that only this stream's work uses, and so may be used again by its next call."""
+        key = (stream, threading.get_ident()) if stream == _PER_THREAD_STREAM else stream
+        address, held = self._workspaces.get(key, (0, 0))
+        if held < size:
+            if self._workspaces.pop(key, None):
+                self.guest.free(address, stream)
+            address = self.guest.allocate(size, stream)
+            self._workspaces[key] = address, size
+        return address
+
+    def _scalar_address(self, data: bytes) -> int:
+        """Each value has its own place in host memory that the device can read, so nothing is queued."""
+        if data not in self._scalars:
+            if not (offset := len(self._scalars) * _SCALAR_BYTES % _SCALAR_PAGE):
+                page = mmap.mmap(-1, _SCALAR_PAGE)
+                start = ctypes.addressof(ctypes.c_char.from_buffer(page))
+                self._pages.append((page, self.context.share(start, _SCALAR_PAGE)))
+            page, start = self._pages[-1]
+            page[offset : offset + len(data)] = data
+            self._scalars[data] = start + offset
+        return self._scalars[data]
+
+
+class Place:
+    """A device that arrays lie on."""
+
+    def __init__(self, backend: GuestBackend, device: Device) -> None:
+        self._backend = backend
+        self.device = device
+        self.guest = backend.guest(device)
+        self._venues: dict[int, Venue] = {}
+
+    def runs(self, instance: Instance) -> bool:
+        return self._backend.owns(instance.target) and self._backend.runs(instance, self.device)
+
+    def venue(self, context: int) -> Venue:
+        if context not in self._venues:
+            self._venues[context] = Venue(self.guest)
+        return self._venues[context]
+
+
+@cache
+def place_of(dlpack_device: int) -> Place:
+    devices, name = _devices(), device_name(dlpack_device)
+    for backend in devices.backends.values():
+        if isinstance(backend, GuestBackend) and backend.dlpack_type == dlpack_device & 0xFFFFFFFF:
+            for device in devices.of(backend):
+                if device.index == dlpack_device >> 32:
+                    return Place(backend, device)
+            cause = devices.unavailable.get(backend.name, "there is no such device")
+            raise Unavailable(f"out is on {name}, but {cause}")
+    raise Unsupported(f"out is on {name}, which no backend can call kernels on")
