@@ -57,7 +57,8 @@ class Dispatcher(ABC):
             if not (context := place.guest.current()):
                 with place.guest.visiting():
                     return self(*inputs, out=out, alpha=alpha, beta=beta, stream=stream)
-            key, pointers, owners = [context, alpha, beta], [], [owner]
+            key: list[Any] = [context, alpha, beta]
+            pointers, owners = [], [owner]
             for array in inputs:
                 address, seen, owner = PRODUCERS[type(array)].export(array, stream)
                 key += seen, address % modulus, address == target

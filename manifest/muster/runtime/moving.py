@@ -23,7 +23,8 @@ def pointer_names(instance: Instance) -> list[str]:
 def only_passes_on(instance: Instance, pointers: frozenset[str]) -> bool:
     """Whether an instance does nothing with pointers but add offsets to them and pass them on."""
     scope = instance.scope
-    fixed, passed = [*instance.requires, instance.workspace], []
+    fixed = [*instance.requires, instance.workspace]
+    passed: list[str] = []
     for step in instance.launch:
         fixed += [step.when] if step.when else []
         if isinstance(step, InstanceStep | CallStep):
