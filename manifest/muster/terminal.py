@@ -1,17 +1,22 @@
 """Writing for a terminal: results to stdout, progress to stderr."""
 
+import os
 import re
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 _CONTROLS = re.compile(
     "[\x00-\x09\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
+#: A longer cell sticks out of its column, rather than pad every other row.
+_WIDEST = 200
 
 
 def printable(text: str) -> str:
     """Text whose control characters are spelt out, so that a pack or a kernel cannot drive the terminal."""
+    if text.isprintable():
+        return text
     return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
@@ -19,10 +24,27 @@ def one_line(text: object) -> str:
     return printable(str(text)).replace("\n", "\\n")
 
 
+def command_line(words: Iterable[str]) -> str:
+    """A shell's command, on one line. Control characters are spelt in `$'…'`, which bash and zsh read."""
+    import shlex
+
+    def spelt(found: re.Match[str]) -> str:
+        return "'$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(found[0])) + "''"
+
+    return re.sub(f"\n|{_CONTROLS.pattern}", spelt, shlex.join(words))
+
+
 def table(rows: Iterable[Sequence[object]]) -> str:
-    cells = [list(map(one_line, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    return "\n".join(table_lines(list(rows).__iter__))
+
+
+def table_lines(rows: Callable[[], Iterable[Sequence[object]]]) -> Iterator[str]:
+    """Aligned lines. The rows are asked for twice, so that none needs to be held."""
+    widths: list[int] = []
+    for lengths in {tuple(min(len(one_line(cell)), _WIDEST) for cell in row) for row in rows()}:
+        widths = list(map(max, widths or lengths, lengths))
+    for row in rows():
+        yield "  ".join(map(str.ljust, map(one_line, row), widths)).rstrip()
 
 
 def counted(count: int, noun: str) -> str:

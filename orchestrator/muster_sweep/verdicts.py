@@ -56,6 +56,8 @@ class FailureMap(Struct, frozen=True):
     cells: tuple[str, ...]
     #: The rows and columns of the instance's tile, if it states one.
     tile: tuple[int, ...] | None = None
+    #: The row and column at which a write beside the output's elements would lie.
+    stray: tuple[int, int] | None = None
 
 
 class Finding(Struct, frozen=True):

@@ -14,7 +14,7 @@ from muster_sweep.checks.numpy_checker import NumpyChecker, Observation
 from muster_sweep.checks.reference import Expectation, expect
 from muster_sweep.checks.scene import Scene, Workspace
 from muster_sweep.checks.values import Array
-from muster_sweep.execution.outcomes import Explanation, coordinate, describe_change, outcome_of
+from muster_sweep.execution.outcomes import Explanation, coordinate, describe_change, outcome_of, stray_place
 from muster_sweep.execution.patterns import failure_map, pattern
 from muster_sweep.execution.runner import CASE_ERRORS, Runner, outcome_of_error
 from muster_sweep.execution.weaker import weaker_contracts
@@ -99,8 +99,12 @@ def describe(runner: Runner, member: int, run: Rerun, seek_cause: bool) -> Expla
         return Explanation(verdict, fact, pattern(mask, instance.tile), cause, where)
 
     if seen.changes:
-        changes = [describe_change(scene, run.workspace, *change) for change in seen.changes.items()]
-        return Explanation(*max(changes, key=lambda change: change[0].gravity))
+        changes = {c: describe_change(scene, run.workspace, *c) for c in seen.changes.items()}
+        worst = max(changes, key=lambda change: changes[change][0].gravity)
+        if not (stray := stray_place(scene, *worst)):
+            return Explanation(*changes[worst])
+        where = failure_map(seen.rejected, instance.tile, str(scene.case))
+        return Explanation(*changes[worst], map=replace(where, stray=stray))
     varies = run.varied is not None and instance.deterministic
     if not run.failures:
         if run.varied is None or not varies:

@@ -64,6 +64,17 @@ def describe_change(
     return Verdict.out_of_bounds, f"writes {place}"
 
 
+def stray_place(scene: Scene, index: int, half_byte: int) -> tuple[int, int] | None:
+    """The row and column that a changed address would have, if it lies in the output's window."""
+    if index == len(scene.guarded) or scene.guarded[index] != "out":
+        return None
+    out = scene.buffers["out"]
+    offset = (half_byte * 4 // out.dtype.number.width - out.lead) // out.dtype.parts
+    plane = min(max(offset // out.stride, 0), out.planes - 1)
+    line, along = divmod(offset - plane * out.stride, out.ld) if offset >= 0 else (0, offset)
+    return (line, along) if out.row_major else (along, line)
+
+
 def outcome_of(scene: Scene, workspace: Workspace | None, flags: Flags) -> Outcome:
     def at(position: int) -> str:
         element = scene.buffers["out"].element_at(position)

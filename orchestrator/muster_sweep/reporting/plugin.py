@@ -1,25 +1,69 @@
-"""Registers `report`."""
+"""Registers `report` and `diff`. What they need is imported only when they run."""
 
 import argparse
+import math
+from importlib import import_module
 from pathlib import Path
 
 from muster import Command, hookimpl
 
+#: Each format, and the suffixes of the files that ask for it.
+FORMATS = {
+    "text": (".txt",),
+    "json": (".json",),
+    "markdown": (".md", ".markdown"),
+    "csv": (".csv",),
+    "junit": (".xml",),
+    "html": (".html", ".htm"),
+}
+DIFF_FORMATS = ("text", "json", "markdown")
+
+
+def _add_output(parser: argparse.ArgumentParser, formats: tuple[str, ...]) -> None:
+    add = parser.add_argument
+    add("--format", choices=formats, type=str.lower, help="default: as the suffix of FILE says, or text")
+    add("-o", "--output", type=Path, metavar="FILE", help="write to a file rather than to stdout")
+
 
 def _configure_report(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", type=Path, metavar="DIR", help="a sweep's folder")
-    parser.add_argument("--format", choices=("text", "json"), default="text")
+    parser.add_argument("run", type=Path, metavar="DIR", help="the folder of a sweep or of a bench run")
+    _add_output(parser, tuple(FORMATS))
 
 
-def _report(arguments: argparse.Namespace) -> int:
-    from muster_sweep.reporting import text
-    from muster_sweep.runs.results import open_run
+def _percentage(text: str) -> float:
+    try:
+        if 0 <= (value := float(text.strip().removesuffix("%"))) < math.inf:
+            return value / 100
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a percentage such as 5, not {text!r}")
 
-    run = open_run(arguments.run)
-    print(text.as_json(run) if arguments.format == "json" else text.as_text(run, with_table=True))
-    return 0
+
+def _configure_diff(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("old", type=Path, metavar="OLD", help="a run's folder, a pack, or saved `muster list --format json`")
+    add("new", type=Path, metavar="NEW", help="as OLD")
+    _add_output(parser, DIFF_FORMATS)
+    add(
+        "--check",
+        action="store_true",
+        help="exit with 1 on a regression: a new failure, a lost signature or a slower kernel",
+    )
+    add(
+        "--threshold",
+        type=_percentage,
+        metavar="PERCENT",
+        help="for bench runs, the least change in time that counts (default: 5)",
+    )
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    return int(getattr(import_module("muster_sweep.reporting.commands"), arguments.command)(arguments))
 
 
 @hookimpl
 def muster_commands() -> list[Command]:
-    return [Command("report", "render a stored run", _configure_report, _report)]
+    return [
+        Command("report", "render a stored run", _configure_report, _run),
+        Command("diff", "compare two manifests or runs", _configure_diff, _run),
+    ]

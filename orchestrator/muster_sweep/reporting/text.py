@@ -1,67 +1,93 @@
-"""A run as text for a person, or as JSON for a program."""
+"""A sweep as text for a terminal, and the phrases that the other formats share with it."""
 
-import json
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-import msgspec
-
-from muster.terminal import counted, one_line, printable, table
+from muster.terminal import counted, one_line, printable, table_lines
 from muster_sweep.cases.case import parse_case
 from muster_sweep.runs.results import Result, Run
 from muster_sweep.verdicts import Finding, Verdict, sizes_of
 
-JSON_VERSION = 1
 _REASONS_SHOWN = 5
+_EXCUSED = (Verdict.known, Verdict.no_device, Verdict.unsupported)
 
 
-def as_json(run: Run) -> str:
-    report = {
-        "version": JSON_VERSION,
-        "cases": run.cases,
-        "exit_status": run.exit_status,
-        "verdicts": Counter(result.verdict for result in run.instances),
-        **{
-            key: getattr(run, key)
-            for key in ("level", "seed", "devices", "seconds", "errors", "notes", "not_run")
-        },
-        "instances": msgspec.to_builtins(run.instances),
-    }
-    return json.dumps(report, indent=2)
+def failures(run: Run) -> list[Result]:
+    """The gravest first, and those that have a finding before those that have none."""
+    failed = (result for result in run.instances if result.verdict.failed)
+    return sorted(failed, key=lambda result: (not result.findings, -result.verdict.gravity))
+
+
+def finding_title(finding: Finding) -> str:
+    if finding.verdict is Verdict.load_error:
+        return finding.verdict
+    return f"{finding.verdict} at {sizes_of(parse_case(finding.case))}"
 
 
 def finding_text(finding: Finding) -> str:
-    lead = "" if finding.verdict is Verdict.load_error else f" at {sizes_of(parse_case(finding.case))}"
     body = textwrap.indent(printable(finding.message), "  ")
-    return f"{finding.verdict}{lead}:\n{body}\n  $ {one_line(finding.repro)}"
+    return f"{finding_title(finding)}:\n{body}\n  $ {one_line(finding.repro)}"
 
 
-def _failure(result: Result) -> str:
+def own_reason(result: Result) -> str:
+    """A result's reason, unless one of its findings says the same."""
+    return "" if any(result.reason == finding.message for finding in result.findings) else result.reason
+
+
+def explanation(result: Result) -> str:
+    return "\n".join(filter(None, (*map(finding_text, result.findings), printable(own_reason(result)))))
+
+
+def outcome(result: Result) -> str:
     counts = f", {result.failed:,} of {counted(result.cases, 'case')} failed" if result.failed else ""
-    lines = [finding_text(finding) for finding in result.findings]
-    if result.reason and all(result.reason != finding.message for finding in result.findings):
-        lines.append(printable(result.reason))
-    heading = f"FAILED {result.name} ({result.pack}, {result.target}): {result.verdict}{counts}"
-    return "\n".join([one_line(heading), *(textwrap.indent(line, "  ") for line in lines)])
+    return f"{result.verdict}{counts}{', carried' * result.carried}"
 
 
-def _not_run(run: Run) -> Iterator[str]:
+def failure_text(result: Result) -> str:
+    heading = one_line(f"FAILED {result.name} ({result.pack}, {result.target}): {outcome(result)}")
+    return f"{heading}\n{textwrap.indent(explanation(result), '  ')}".rstrip()
+
+
+def excuses(run: Run) -> list[tuple[Verdict, str, list[str]]]:
+    """The names of the instances that neither passed nor failed, by verdict and reason."""
     groups: dict[tuple[Verdict, str], list[str]] = defaultdict(list)
     for result in run.instances:
-        if result.verdict in (Verdict.no_device, Verdict.unsupported):
+        if result.verdict in _EXCUSED:
             groups[result.verdict, result.reason].append(result.name)
-    lines = [
-        f"{verdict}: {names[0] if len(names) == 1 else counted(len(names), 'instance')}: {reason}"
-        for (verdict, reason), names in sorted(groups.items(), key=lambda group: -len(group[1]))
-    ]
-    yield from _first(lines)
-    yield from _first(
-        [
-            f"{counted(count, 'case')} not run: {reason.removeprefix('not run: ')}"
-            for reason, count in run.not_run.items()
-        ]
+    return sorted(
+        ((verdict, reason, names) for (verdict, reason), names in groups.items()),
+        key=lambda group: (group[0] is not Verdict.known, -len(group[2])),
     )
+
+
+def cases_not_run(run: Run) -> list[str]:
+    return [
+        f"{counted(count, 'case')} not run: {reason.removeprefix('not run: ')}"
+        for reason, count in run.not_run.items()
+    ]
+
+
+def setting(run: Run) -> str:
+    shard = ", shard {}/{},".format(*part) if (part := getattr(run, "shard", None)) else ""
+    return f"Level {run.level}{shard} on {', '.join(run.devices) or 'no device'}"
+
+
+def status_word(run: Run) -> str:
+    status = run.exit_status
+    if status > 1 and run.cases:
+        return f"NOTHING RAN on {', '.join(run.idle_targets)}"
+    return {0: "PASSED", 1: "FAILED"}.get(status, "NOTHING RAN")
+
+
+def tally(run: Run) -> str:
+    verdicts = Counter(result.verdict for result in run.instances)
+    counts = ", ".join(f"{verdicts[each]:,} {each}" for each in reversed(Verdict) if verdicts[each])
+    if carried := sum(result.carried for result in run.instances):
+        counts += f" ({carried:,} carried)"
+    errors = f", {counted(len(run.errors), 'error')}" if run.errors else ""
+    time = "; the sweep did not finish" if run.seconds is None else f" in {run.seconds:.1f} s"
+    return f"{counts or 'no instance was selected'}{errors}; {counted(run.cases, 'case')}{time}"
 
 
 def _first(lines: Sequence[str]) -> Iterator[str]:
@@ -70,34 +96,42 @@ def _first(lines: Sequence[str]) -> Iterator[str]:
         yield f"… and {counted(len(lines) - _REASONS_SHOWN, 'other reason')}"
 
 
-def _last_line(run: Run) -> str:
-    verdicts = Counter(result.verdict for result in run.instances)
-    tally = ", ".join(
-        f"{verdicts[verdict]:,} {verdict}" for verdict in reversed(Verdict) if verdicts[verdict]
-    )
-    errors = f", {counted(len(run.errors), 'error')}" if run.errors else ""
-    time = "; the sweep did not finish" if run.seconds is None else f" in {run.seconds:.1f} s"
-    word = {0: "PASSED", 1: "FAILED"}.get(run.exit_status, "NOTHING RAN")
-    if run.exit_status > 1 and run.cases:
-        word += f" on {', '.join(run.idle_targets)}"
-    return f"{word}: {tally or 'no instance was selected'}{errors}; {counted(run.cases, 'case')}{time}"
-
-
-def as_text(run: Run, most_failures: int | None = None, with_table: bool = False) -> str:
+def _summary(run: Run, most_failures: int | None) -> Iterator[str]:
     """Failures come first and the verdict last, where a terminal leaves it in view."""
-    failures = sorted(
-        (r for r in run.instances if r.verdict.failed), key=lambda r: (not r.findings, -r.verdict.gravity)
+    failed = failures(run)
+    for result in failed[:most_failures]:
+        yield failure_text(result) + "\n"
+    if most_failures is not None and (more := len(failed) - most_failures) > 0:
+        yield f"… and {counted(more, 'more failure')}; `muster report` shows them all.\n"
+    for error in run.errors:
+        yield f"ERROR {printable(error)}\n"
+    yield from _first(
+        [
+            f"{verdict}: {names[0] if len(names) == 1 else counted(len(names), 'instance')}: {reason}"
+            for verdict, reason, names in excuses(run)
+        ]
     )
-    blocks = []
-    if with_table and run.instances:
-        rows = [(r.name, r.pack, r.target, r.verdict, f"{r.cases:,}", f"{r.failed:,}") for r in run.instances]
-        blocks.append(table([("NAME", "PACK", "TARGET", "VERDICT", "CASES", "FAILED"), *rows]))
-    blocks += map(_failure, failures[:most_failures])
-    if most_failures is not None and len(failures) > most_failures:
-        blocks.append(
-            f"… and {counted(len(failures) - most_failures, 'more failure')}; `muster report` shows them all."
-        )
-    blocks += [f"ERROR {printable(error)}" for error in run.errors]
-    stored = one_line(f"Level {run.level} on {', '.join(run.devices) or 'no device'}; stored in {run.folder}")
-    blocks.append("\n".join([*_not_run(run), *map(printable, run.notes), stored, _last_line(run)]))
-    return "\n\n".join(blocks)
+    yield from _first(cases_not_run(run))
+    yield from map(printable, run.notes)
+    yield one_line(f"{setting(run)}; stored in {run.folder}")
+    yield one_line(f"{status_word(run)}: {tally(run)}")
+
+
+def as_text(run: Run, most_failures: int | None = None) -> str:
+    """What a sweep prints."""
+    return "\n".join(_summary(run, most_failures))
+
+
+def lines(run: Run) -> Iterator[str]:
+    """Every instance, and then every failure."""
+
+    def rows() -> Iterator[Sequence[str]]:
+        yield "NAME", "PACK", "TARGET", "VERDICT", "CASES", "FAILED", "NOTE"
+        for r in run.instances:
+            note = "; ".join(["carried"] * r.carried + [r.reason] * (r.verdict in _EXCUSED))
+            yield r.name, r.pack, r.target, r.verdict, f"{r.cases:,}", f"{r.failed:,}", note
+
+    if len(run.instances):
+        yield from table_lines(rows)
+        yield ""
+    yield from _summary(run, None)

@@ -1,0 +1,101 @@
+"""`muster report` and `muster diff`."""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from muster import MusterError
+from muster.cli.main import EXIT_FAILURE
+from muster.garbage import uncollected
+from muster_sweep.reporting import bench, data, junit, markdown, text
+from muster_sweep.reporting.diff import changes, formats, sides
+from muster_sweep.reporting.page.bench import bench_page
+from muster_sweep.reporting.page.sweep import sweep_page
+from muster_sweep.reporting.plugin import DIFF_FORMATS, FORMATS
+from muster_sweep.runs import store
+from muster_sweep.runs.results import Run, open_run
+from muster_sweep.timing import comparing
+from muster_sweep.timing import results as timings
+
+#: Each writer yields lines.
+SWEEP_WRITERS: dict[str, Callable[[Run], Iterator[str]]] = {
+    "text": text.lines,
+    "json": data.sweep_json,
+    "markdown": markdown.sweep_markdown,
+    "csv": data.sweep_csv,
+    "junit": junit.sweep_junit,
+    "html": sweep_page,
+}
+BENCH_WRITERS: dict[str, Callable[[timings.BenchRun], Iterator[str]]] = {
+    "text": bench.bench_text,
+    "json": bench.bench_json,
+    "markdown": bench.bench_markdown,
+    "csv": bench.bench_csv,
+    "junit": bench.bench_junit,
+    "html": bench_page,
+}
+_DIFF_WRITERS = {"text": formats.diff_text, "json": formats.diff_json, "markdown": formats.diff_markdown}
+
+
+def _format(arguments: argparse.Namespace, choices: Iterable[str]) -> str:
+    suffix = arguments.output.suffix.lower() if arguments.output else ""
+    name = arguments.format or next(
+        (name for name, suffixes in FORMATS.items() if suffix in suffixes), "text"
+    )
+    if name not in choices:
+        raise MusterError(f"{arguments.command} writes {', '.join(choices)}, and not {name}")
+    return name
+
+
+def _refuse_to_overwrite(output: Path | None, *inputs: Path) -> None:
+    files = (file for path in inputs for file in (path, path / store.FILE, path / timings.FILE))
+    if output and output.is_file() and any(file.is_file() and file.samefile(output) for file in files):
+        raise MusterError(f"{output} is what is being read; name another file")
+
+
+def _write(lines: Iterable[str], output: Path | None) -> None:
+    ended = (line + "\n" for line in lines)
+    if output:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with output.open("w", encoding="utf-8") as file:
+            file.writelines(ended)
+    else:
+        sys.stdout.writelines(ended)
+
+
+@uncollected()
+def report(arguments: argparse.Namespace) -> int:
+    name, folder = _format(arguments, FORMATS), arguments.run
+    _refuse_to_overwrite(arguments.output, folder)
+    if timings.is_bench(folder):
+        _write(BENCH_WRITERS[name](timings.open_bench(folder)), arguments.output)
+    else:
+        _write(SWEEP_WRITERS[name](open_run(folder)), arguments.output)
+    return 0
+
+
+@uncollected()
+def diff(arguments: argparse.Namespace) -> int:
+    name, paths = _format(arguments, DIFF_FORMATS), (arguments.old, arguments.new)
+    _refuse_to_overwrite(arguments.output, *paths)
+    for path in paths:
+        if not path.exists():
+            raise MusterError(f"{path}: there is no such file or folder")
+    benches = [path for path in paths if timings.is_bench(path)]
+    if len(benches) == 1:
+        other = paths[paths[0] in benches]
+        raise MusterError(
+            f"{benches[0]} is a bench run and {other} is not; timings compare only with timings"
+        )
+    if benches:
+        threshold = comparing.THRESHOLD if arguments.threshold is None else arguments.threshold
+        comparison = comparing.compare(timings.open_bench(paths[0]), timings.open_bench(paths[1]), threshold)
+        lines, status = bench.COMPARISON_WRITERS[name](comparison), comparison.exit_status
+    elif arguments.threshold is not None:
+        raise MusterError("--threshold is for bench runs, and neither side is one")
+    else:
+        found = changes.compare(*map(sides.open_side, paths))
+        lines, status = _DIFF_WRITERS[name](found), EXIT_FAILURE if found.regressions else 0
+    _write(lines, arguments.output)
+    return status if arguments.check else 0

@@ -1,0 +1,1 @@
+"""Comparing two manifests or sweeps."""

@@ -1,0 +1,200 @@
+"""What differs between two sides."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from pathlib import PurePath
+from typing import Any
+
+import msgspec
+from msgspec import Struct, field
+
+from muster import MusterError
+from muster.query import glob_matcher
+from muster_sweep.reporting.diff.sides import Member, Side
+from muster_sweep.verdicts import Verdict
+
+
+#: Keys of a record that are no part of the contract.
+def target_matcher(targets: list[str]) -> Callable[[str], object]:
+    return glob_matcher([target + "*" for target in targets])
+
+
+_UNCOMPARED = ("name", "pack", "id", "supported", "reason")
+
+
+class Edit(Struct, frozen=True, gc=False):
+    """`key` is a path such as `launch[0].shared`."""
+
+    key: str
+    old: Any
+    new: Any
+
+
+class Pair(Struct, frozen=True, gc=False):
+    """An instance of the new side, and what it was."""
+
+    old: Member | None
+    new: Member
+    #: Empty for a changed instance if only its binaries' bytes differ, or an instance that it launches.
+    edits: tuple[Edit, ...] = ()
+
+    @property
+    def was(self) -> Verdict | None:
+        return self.old.result.verdict if self.old and self.old.result else None
+
+
+class Loss(Struct, frozen=True):
+    """A signature that has no instance left for some targets."""
+
+    signature: str
+    targets: list[str]
+    #: The targets for which it still has one.
+    remaining: list[str]
+
+
+class Diff(Struct):
+    old: Side
+    new: Side
+    added: list[Member] = field(default_factory=list)
+    removed: list[Member] = field(default_factory=list)
+    renamed: list[Pair] = field(default_factory=list)
+    changed: list[Pair] = field(default_factory=list)
+    unchanged: int = 0
+    lost: list[Loss] = field(default_factory=list)
+    new_failures: list[Pair] = field(default_factory=list)
+    no_longer_run: list[Pair] = field(default_factory=list)
+    fixes: list[Pair] = field(default_factory=list)
+    now_known: list[Pair] = field(default_factory=list)
+    still_failing: list[Pair] = field(default_factory=list)
+    new_errors: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def regressions(self) -> int:
+        return len(self.new_failures) + len(self.no_longer_run) + len(self.new_errors) + len(self.lost)
+
+
+def compare(old: Side, new: Side) -> Diff:
+    diff = Diff(old, new, lost=_losses(old, new), notes=[*old.notes, *new.notes])
+    # A pack without a name takes its file's, so two lone packs are one pack whatever they are called.
+    is_one_pack = all(len({member.pack for member in side.members}) == 1 for side in (old, new))
+    key: Callable[[Member], Hashable] = (lambda m: m.name) if is_one_pack else (lambda m: (m.pack, m.name))
+    before, after = _positions(old, key), _positions(new, key)
+    gone: dict[str, list[int]] = defaultdict(list)
+    for name, position in reversed(before.items()):
+        if name not in after:
+            gone[old.members[position].id].append(position)
+    changed: dict[int, int] = {}
+    for name, position in after.items():
+        member, earlier = new.members[position], None
+        if name in before:
+            earlier = old.members[before[name]]
+            if earlier.id == member.id:
+                diff.unchanged += 1
+            else:
+                changed[position] = before[name]
+        elif gone.get(member.id):
+            earlier = old.members[gone[member.id].pop()]
+            diff.renamed.append(Pair(earlier, member))
+        else:
+            diff.added.append(member)
+        if old.run and member.result:
+            _judge(diff, Pair(earlier, member), member.result.verdict)
+    diff.removed = [old.members[position] for position in sorted(p for ps in gone.values() for p in ps)]
+    diff.changed = sorted(_changes(old, new, changed), key=lambda pair: not pair.edits)
+    _compare_runs(diff)
+    return diff
+
+
+def _positions(side: Side, key: Callable[[Member], Hashable]) -> dict[Hashable, int]:
+    positions: dict[Hashable, int] = {}
+    for position, member in enumerate(side.members):
+        if positions.setdefault(key(member), position) != position:
+            raise MusterError(f"{side.path} has two instances called {member.pack}/{member.name}")
+    return positions
+
+
+def _judge(diff: Diff, pair: Pair, verdict: Verdict) -> None:
+    was = pair.was
+    had_failed = was is not None and was.failed
+    if verdict.failed:
+        (diff.still_failing if had_failed else diff.new_failures).append(pair)
+    elif verdict is Verdict.passed:
+        if had_failed or was is Verdict.known:
+            diff.fixes.append(pair)
+    elif verdict is Verdict.known:
+        if was is not Verdict.known:
+            diff.now_known.append(pair)
+    elif was not in (None, Verdict.no_device, Verdict.unsupported):
+        diff.no_longer_run.append(pair)
+
+
+def _compare_runs(diff: Diff) -> None:
+    old, new = diff.old.run, diff.new.run
+    if old and new:
+        earlier = set(old.errors)
+        diff.new_errors = [error for error in new.errors if error not in earlier]
+        for name in ("level", "seed", "shard"):
+            if (first := getattr(old, name, None)) != (second := getattr(new, name, None)):
+                diff.notes.append(f"the runs differ in their {name}: {first}, and then {second}")
+        diff.notes += [
+            f"the sweep in {run.folder} did not finish" for run in (old, new) if run.seconds is None
+        ]
+    elif old or new:
+        diff.notes.append("only one side is a run, so no verdicts were compared")
+
+
+def _losses(old: Side, new: Side) -> list[Loss]:
+    before: dict[str, set[str]] = defaultdict(set)
+    after: dict[str, set[str]] = defaultdict(set)
+    for side, targets in ((old, before), (new, after)):
+        for member in side.members:
+            targets[member.signature].add(member.target)
+    losses = []
+    for signature in sorted(before):
+        kept = sorted(after[signature])
+        absent = sorted(before[signature] - after[signature])
+        # sm_90a in place of sm_90, or the reverse, serves the same devices.
+        if lost := [
+            t
+            for t in absent
+            if not any(map(target_matcher([t]), kept)) and not (kept and target_matcher(kept)(t))
+        ]:
+            losses.append(Loss(signature, lost, kept))
+    return losses
+
+
+def _changes(old: Side, new: Side, changed: Mapping[int, int]) -> Iterator[Pair]:
+    """`changed` maps new positions to old ones."""
+    if not changed:
+        return
+    held = {
+        position: msgspec.msgpack.encode(entry) for position, entry in old.contracts(set(changed.values()))
+    }
+    for position, entry in new.contracts(changed):
+        earlier = msgspec.msgpack.decode(held.pop(changed[position]))
+        # A key that only one side has was added by a later release.
+        keys = (
+            key for key, value in entry.items() if key not in _UNCOMPARED and earlier.get(key, value) != value
+        )
+        edits = tuple(edit for key in keys for edit in _edits(key, earlier[key], entry[key]))
+        yield Pair(old.members[changed[position]], new.members[position], edits)
+
+
+def _edits(key: str, old: Any, new: Any) -> Iterator[Edit]:
+    if old == new:
+        return
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in old | new:
+            yield from _edits(f"{key}.{name}", old.get(name), new.get(name))
+    elif isinstance(old, list) and isinstance(new, list) and key.endswith(("launch", ".args")):
+        if len(old) == len(new):
+            for index, pair in enumerate(zip(old, new, strict=True)):
+                yield from _edits(f"{key}[{index}]", *pair)
+        else:
+            yield Edit(f"len({key})", len(old), len(new))
+    elif isinstance(old, str) and isinstance(new, str) and key.endswith(("].module", "].library", ".source")):
+        if PurePath(old).name != PurePath(new).name:  # Their folders differ from one checkout to the next.
+            yield Edit(key, PurePath(old).name, PurePath(new).name)
+    else:
+        yield Edit(key, old, new)

@@ -1,0 +1,93 @@
+"""JUnit XML, as CI servers read it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from html import escape
+
+from msgspec import Struct
+
+from muster.terminal import one_line, printable
+from muster_sweep.reporting import text
+from muster_sweep.runs.results import Result, Run
+from muster_sweep.verdicts import Verdict
+
+
+class Entry(Struct, frozen=True):
+    """A `testcase` element."""
+
+    group: str
+    name: str
+    #: "failure", "error", "skipped", or empty for a pass.
+    outcome: str = ""
+    type: str = ""
+    message: str = ""
+    details: str = ""
+    properties: dict[str, object] = {}
+
+
+def outcome_of(verdict: Verdict) -> str:
+    return "failure" if verdict.failed else "" if verdict is Verdict.passed else "skipped"
+
+
+def _attributes(**values: object) -> str:
+    return "".join(f' {key}="{escape(one_line(value))}"' for key, value in values.items())
+
+
+def _element(entry: Entry) -> str:
+    inner = "".join(f"<property{_attributes(name=k, value=v)}/>" for k, v in entry.properties.items())
+    inner = inner and f"<properties>{inner}</properties>"
+    details = escape(printable(entry.details), quote=False)
+    if entry.outcome:
+        attributes = _attributes(type=entry.type, message=entry.message)
+        inner += f"<{entry.outcome}{attributes}>{details}</{entry.outcome}>"
+    elif details:
+        inner += f"<system-out>{details}</system-out>"
+    return f"<testcase{_attributes(classname=entry.group, name=entry.name)}>{inner}</testcase>"
+
+
+def junit_lines(name: str, seconds: float | None, entries: Callable[[], Iterable[Entry]]) -> Iterator[str]:
+    """The entries are asked for twice, since their totals come first."""
+    counts = Counter(entry.outcome for entry in entries())
+    totals = _attributes(
+        name=name,
+        tests=counts.total(),
+        failures=counts["failure"],
+        errors=counts["error"],
+        skipped=counts["skipped"],
+        time=f"{seconds or 0:.3f}",
+    )
+    yield '<?xml version="1.0" encoding="utf-8"?>'
+    yield f"<testsuites{totals}><testsuite{totals}>"
+    yield from map(_element, entries())
+    yield "</testsuite></testsuites>"
+
+
+def run_errors(errors: Iterable[str]) -> Iterator[Entry]:
+    """Failures that are no instance's. Without them a CI server would show a failed run as green."""
+    for number, error in enumerate(errors, 1):
+        yield Entry("muster", f"error {number}", "error", "error", error.partition("\n")[0], error)
+
+
+def _entry(result: Result) -> Entry:
+    is_explained = result.verdict.failed and result.findings
+    cause = (result.findings[0].message if is_explained else result.reason).partition("\n")[0]
+    carried = ["Carried from an earlier run."] * result.carried
+    return Entry(
+        f"{result.pack}.{result.target}",
+        result.name,
+        outcome_of(result.verdict),
+        result.verdict,
+        f"{result.verdict}: {cause}",
+        "\n".join(filter(None, (text.explanation(result), *carried))),
+        {"cases": result.cases, "carried": "true"} if result.carried else {"cases": result.cases},
+    )
+
+
+def sweep_junit(run: Run) -> Iterator[str]:
+    idle = [f"{text.status_word(run)}: {text.tally(run)}"] if run.exit_status > 1 else []
+
+    def entries() -> Iterator[Entry]:
+        yield from run_errors([*run.errors, *idle])
+        yield from map(_entry, run.instances)
+
+    return junit_lines("muster sweep", run.seconds, entries)

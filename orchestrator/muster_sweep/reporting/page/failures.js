@@ -1,0 +1,54 @@
+// Failures, each with its explanation, its map and the command that reruns it.
+
+function command(line) {
+  const code = h("code", {}, line);
+  const copy = button("Copy", async () => {
+    getSelection().selectAllChildren(code);
+    await navigator.clipboard?.writeText(line);
+    copy.textContent = navigator.clipboard ? "Copied" : "Selected";
+    setTimeout(() => (copy.textContent = "Copy"), 1500);
+  });
+  return h("div", { class: "command" }, code, copy);
+}
+
+// `facts` are short texts about the instance.
+function card(row, facts) {
+  const mapped = row.findings.find((finding) => finding.map);
+  const words = h(
+    "div",
+    {},
+    h("h3", {}, badge(row.verdict, toneOf(row)), row.carried ? badge("carried", "idle") : null, h("span", {}, row.name)),
+    h("p", { class: "facts" }, facts.filter(Boolean).map((fact) => h("span", {}, fact))),
+    row.findings.flatMap(({ title, message, repro }) => [
+      h("h4", {}, title),
+      h("pre", {}, message),
+      repro ? command(repro) : null,
+    ]),
+    row.reason ? h("pre", {}, row.reason) : null,
+  );
+  return h("article", { class: `card ${toneOf(row)}` }, words, mapped && mapFigure(mapped.map, mapped.mapped));
+}
+
+function showFailures(cardOf, lead = () => null) {
+  const section = byId("failures");
+  const failed = rows.filter((row) => toneOf(row) === "failed");
+  if (!failed.length) {
+    section.hidden = !section.querySelector(".card");
+    document.querySelector('nav a[href="#failures"]').hidden = section.hidden;
+    return;
+  }
+  failed.sort((a, b) => !a.findings.length - !b.findings.length || gravityOf(b) - gravityOf(a));
+  const list = h("div");
+  const pages = pager(20, "failure", (page) => {
+    list.replaceChildren(...page.map(cardOf));
+    if (section.getBoundingClientRect().top < 0) section.scrollIntoView();
+  });
+  const chips = [["all", failed], ...byVerdict(failed)].map(([word, members]) =>
+    button(`${word} ${number(members.length)}`, ({ currentTarget }) => {
+      for (const chip of chips) chip.setAttribute("aria-pressed", chip === currentTarget);
+      pages.show(members);
+    }),
+  );
+  chips[0].click();
+  filled(section, {}, [h("div", { class: "controls sticky" }, chips.length > 2 ? chips : null, pages.node), lead(failed), list]);
+}

@@ -1,0 +1,53 @@
+"""What a sweep's page shows."""
+
+from collections.abc import Iterator, Sequence
+
+from muster.terminal import one_line, printable
+from muster_sweep.cases.case import parse_case
+from muster_sweep.reporting import text
+from muster_sweep.reporting.contracts import signature_of, tile_of
+from muster_sweep.reporting.page import page
+from muster_sweep.runs.results import Run, records
+from muster_sweep.verdicts import Finding, sizes_of
+
+_COLUMNS = (
+    *("name", "pack", "target", "verdict", "cases", "failed", "carried"),
+    *("signature", "tile", "stages", "split", "reason", "findings"),
+)
+_LINES_SHOWN = 20
+
+
+def _finding(finding: Finding) -> dict[str, object]:
+    return {
+        "title": text.finding_title(finding),
+        "message": printable(finding.message),
+        "repro": one_line(finding.repro),
+        "map": finding.map,
+        "mapped": finding.map and sizes_of(parse_case(finding.map.case)),
+    }
+
+
+def _rows(run: Run) -> Iterator[Sequence[object]]:
+    for result, record in zip(run.instances, records(run), strict=True):
+        yield (
+            *(result.name, result.pack, result.target, str(result.verdict), result.cases, result.failed),
+            int(result.carried),
+            *(signature_of(record), tile_of(record), record["stages"], record["split"]),
+            text.own_reason(result),
+            list(map(_finding, result.findings)),
+        )
+
+
+def sweep_page(run: Run) -> Iterator[str]:
+    facts = {
+        "run": run,
+        "status": run.exit_status,
+        "word": text.status_word(run),
+        "tally": text.tally(run),
+        "setting": f"{text.setting(run)}; seed {run.seed}",
+        "excuses": text.excuses(run),
+        "not_run": text.cases_not_run(run),
+        "most": _LINES_SHOWN,
+        "plain": text.as_text(run, _LINES_SHOWN),
+    }
+    return page("sweep", _COLUMNS, _rows(run), {"idle": list(map(one_line, run.idle_targets))}, facts)
