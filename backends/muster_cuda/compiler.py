@@ -13,9 +13,15 @@ class NvrtcCompiler(muster.Compiler):
             _, *version = nvrtc.nvrtcVersion()
         except Exception:  # cuda-python's error for a missing libnvrtc differs between its releases.
             raise muster.Unavailable("NVRTC is not installed; install Muster's `cuda` extra") from None
+        self._target = target
         self.suffix = ".ptx" if target.startswith("compute_") else ".cubin"
         self._flags = [f"--gpu-architecture={target}", "--std=c++17", "-lineinfo"]
         self.identity = repr(("nvrtc", version, self._flags))
+
+    def for_libraries(self) -> muster.Compiler:
+        from muster_cuda.nvcc import NvccCompiler
+
+        return NvccCompiler(self._target)
 
     def compile(self, source: muster.Source, output: Path) -> None:
         path = Path(source.path)

@@ -1,14 +1,14 @@
 """Compiling sources into the cache, and writing built instances out as an ordinary pack."""
 
 import fcntl
-import glob
 import hashlib
-import json
 import os
-import shutil
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from muster import packs
@@ -25,6 +25,12 @@ from muster.steps import Binary, CallStep, InstanceStep, KernelStep, LibraryStep
 Progress = Callable[[int, int], None]
 
 
+class _Job(Struct, frozen=True):
+    source: Source
+    target: str
+    is_library: bool
+
+
 def cached_path(source: Source, compiler: Compiler) -> Path:
     key = hashlib.sha256(f"{source_digest(source)} {compiler.identity}".encode()).hexdigest()[:24]
     return cache_folder() / "build" / f"{Path(source.path).stem}-{key}{compiler.suffix}"
@@ -34,6 +40,8 @@ def compile_cached(source: Source, compiler: Compiler) -> Path:
     """Compile unless the cache has the result. A file appears there only whole, and one process builds it."""
     path = cached_path(source, compiler)
     if not path.exists():
+        import glob
+
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -50,73 +58,102 @@ def compile_cached(source: Source, compiler: Compiler) -> Path:
     return path
 
 
+def is_portable(instance: Instance) -> bool:
+    """Whether an instance is libraries' source for a virtual architecture, and so builds for any later one."""
+    return instance.target.startswith("compute_") and all(
+        isinstance(step, LibraryStep) and isinstance(step.binary, Source) for step in instance.launch
+    )
+
+
+def specialised(instance: Instance, targets: Iterable[str]) -> Instance:
+    """A portable instance for the one target that is to run it, which spares the driver compiling PTX."""
+    plain = {target.rstrip("af") for target in targets}
+    return replace(instance, target=plain.pop()) if len(plain) == 1 else instance
+
+
+def _for_present_devices(instance: Instance, devices: Devices) -> Instance:
+    if is_portable(instance):
+        with suppress(Unavailable):
+            return specialised(instance, (device.target for device in devices.running(instance)))
+    return instance
+
+
 def build_all(
     instances: Iterable[Instance], devices: Devices, progress: Progress = lambda done, total: None
 ) -> list[Instance | MusterError]:
     """Each instance with files in place of its sources, or the reason that it could not be built."""
-    from concurrent.futures import ThreadPoolExecutor
+    instances = [_for_present_devices(instance, devices) for instance in instances]
 
-    instances = list(instances)
-    compilers: dict[str, Compiler] = {}
-    results: dict[tuple[Source, str], str | MusterError] = {}
-    pending = []
-    for source, target in dict.fromkeys(pair for instance in instances for pair in _sources(instance)):
+    @cache
+    def compiler_of(target: str, is_library: bool) -> Compiler | Unavailable:
         try:
-            if target not in compilers:
-                compilers[target] = devices.backend_for(target).compiler(target)
+            compiler = devices.backend_for(target).compiler(target)
+            return compiler.for_libraries() if is_library else compiler
         except Unavailable as error:
-            results[source, target] = error
-            continue
-        results[source, target] = str(path := cached_path(source, compilers[target]))
-        if not path.exists():
-            pending.append((source, target))
+            return error
 
-    def compile_one(job: tuple[Source, str]) -> None:
+    results: dict[_Job, str | MusterError] = {}
+    pending: list[tuple[_Job, Compiler]] = []
+    for job in dict.fromkeys(job for instance in instances for job in _jobs(instance)):
+        if isinstance(compiler := compiler_of(job.target, job.is_library), Unavailable):
+            results[job] = compiler
+            continue
+        results[job] = str(path := cached_path(job.source, compiler))
+        if not path.exists():
+            pending.append((job, compiler))
+
+    def compile_one(job: _Job, compiler: Compiler) -> None:
         try:
-            compile_cached(job[0], compilers[job[1]])
+            compile_cached(job.source, compiler)
         except BuildError as error:
             results[job] = error
 
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        for done, _ in enumerate(pool.map(compile_one, pending), 1):
-            progress(done, len(pending))
+    if pending:
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            for done, _ in enumerate(pool.map(lambda pair: compile_one(*pair), pending), 1):
+                progress(done, len(pending))
 
     def built(instance: Instance) -> Instance | MusterError:
-        outcomes = [results[pair] for pair in _sources(instance)]
+        outcomes = [results[job] for job in _jobs(instance)]
         if errors := [outcome for outcome in outcomes if isinstance(outcome, MusterError)]:
             return errors[0]
-        return (
-            _with_files(instance, lambda source, target: str(results[source, target]))
-            if outcomes
-            else instance
-        )
+        return _with_files(instance, lambda job: str(results[job])) if outcomes else instance
 
     return list(map(built, instances))
 
 
-def _sources(instance: Instance) -> list[tuple[Source, str]]:
-    sources = []
+def _job(instance: Instance, step: Step) -> _Job | None:
+    if isinstance(step, KernelStep | LibraryStep) and isinstance(step.binary, Source):
+        return _Job(step.binary, instance.target, isinstance(step, LibraryStep))
+    return None
+
+
+def _jobs(instance: Instance) -> list[_Job]:
+    jobs = []
     for step in instance.launch:
         if isinstance(step, InstanceStep) and step.callee:
-            sources += _sources(step.callee)
-        elif isinstance(step, KernelStep | LibraryStep) and isinstance(step.binary, Source):
-            sources.append((step.binary, instance.target))
-    return sources
+            jobs += _jobs(step.callee)
+        elif job := _job(instance, step):
+            jobs.append(job)
+    return jobs
 
 
-def _with_files(instance: Instance, file_of: Callable[[Source, str], str]) -> Instance:
+def _with_files(instance: Instance, file_of: Callable[[_Job], str]) -> Instance:
     def rebuilt(step: Step) -> Step:
         if isinstance(step, InstanceStep) and step.callee:
             return replace(step, callee=_with_files(step.callee, file_of))
-        if isinstance(step, KernelStep | LibraryStep) and isinstance(step.binary, Source):
-            return replace(step, binary=file_of(step.binary, instance.target))
-        return step
+        return replace(step, binary=file_of(job)) if (job := _job(instance, step)) else step
 
     return replace(instance, launch=tuple(map(rebuilt, instance.launch)))
 
 
 def write_pack(instances: Iterable[Instance], folder: Path) -> Path:
     """Write built instances, and those that they launch, as `folder/pack.json` beside their binaries."""
+    import json
+    import shutil
+
     members: dict[str, Instance] = {}
     for instance in instances:
         callees = [s.callee for s in instance.all_steps() if isinstance(s, InstanceStep) and s.callee]

@@ -1,0 +1,106 @@
+"""Time Muster on cutlass_profiler's own ground: 38 f16 kernels on three grids, as whole processes.
+
+Each sweep makes one checked launch for each instance and problem, with alpha 2 and beta 1. Given the path of
+a cutlass_profiler binary that holds the same kernels, that is timed too.
+"""
+
+import argparse
+import csv
+import json
+import math
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+KERNELS = (
+    "cutlass_tensorop_f16_s16816gemm_f16_*_tn_align8",
+    "cutlass3x_sm90_tensorop_gemm_f16_f16_f32_f16_f16_128x*x64_2x1x1_0_tnn_align8*",
+)
+KERNEL_COUNT = 38
+EDGES = (8, 72, 136, 264, 520)
+GRIDS = {
+    "small": {"m": EDGES, "n": EDGES, "k": (8, 72, 264, 1032)},
+    "long": {"m": tuple(range(8, 521, 32)), "n": EDGES, "k": (*EDGES, 1032)},
+    "large": dict.fromkeys("mnk", (2048, 4096)),
+}
+PROFILER_OPTIONS = (
+    *("--operation=gemm", "--profiling-enabled=false", "--sleep-duration=0", "--workspace-count=1"),
+    "--verification-providers=device",
+)
+MUSTER = (sys.executable, "-m", "muster")
+NAMES = [f"--name={pattern}" for pattern in KERNELS]
+
+
+def run(*command: object) -> tuple[float, str]:
+    """A process's seconds and output. One that fails ends the benchmark."""
+    start = time.perf_counter()
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+    if result.returncode:
+        output = result.stdout[-3000:] + result.stderr[-3000:]
+        sys.exit(f"{' '.join(map(str, command))} exited with {result.returncode}:\n{output}")
+    return time.perf_counter() - start, result.stdout
+
+
+def problem_options(grid: str) -> list[str]:
+    sizes = [f"--{name}={','.join(map(str, values))}" for name, values in GRIDS[grid].items()]
+    return [*sizes, "--alpha=2", "--beta=1"]
+
+
+def cases_of(grid: str) -> int:
+    return KERNEL_COUNT * math.prod(map(len, GRIDS[grid].values()))
+
+
+def time_muster(pack: Path, grid: str, jobs: int | None) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        options = [*NAMES, *problem_options(grid), *([f"-j{jobs}"] if jobs else [])]
+        stored = Path(folder, "run")
+        seconds, _ = run(*MUSTER, "sweep", "--level=quick", "--pack", pack, "--run", stored, *options)
+        report = json.loads(run(*MUSTER, "report", stored, "--format=json")[1])
+    passed = sum(instance["verdict"] == "passed" for instance in report["instances"])
+    if (passed, report["cases"]) != (KERNEL_COUNT, cases_of(grid)):
+        sys.exit(f"{grid}: {passed} instances passed {report['cases']} cases, not {KERNEL_COUNT} and {cases_of(grid)}")
+    return seconds
+
+
+def time_profiler(profiler: Path, grid: str) -> float:
+    """It exits with 0 whatever it finds, so its rows are counted."""
+    with tempfile.TemporaryDirectory() as folder:
+        options = [f"--kernels={','.join(KERNELS)}", *PROFILER_OPTIONS, *problem_options(grid)]
+        seconds, _ = run(profiler, *options, f"--output={folder}/peer")
+        with Path(folder, "peer.gemm.csv").open(newline="") as file:
+            passed = sum(row["Disposition"] == "passed" for row in csv.DictReader(file))
+    if passed != cases_of(grid):
+        print(f"{grid}: the profiler passed {passed} cases, not {cases_of(grid)}", file=sys.stderr)
+    return seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("profiler", nargs="?", type=Path, help="a cutlass_profiler binary")
+    parser.add_argument("--pack", type=Path, help="a built pack.json with the kernels (default: build one)")
+    parser.add_argument("--grid", action="append", choices=GRIDS, help="default: all three")
+    parser.add_argument("-j", "--jobs", action="append", type=int, help="workers; repeat it to compare")
+    parser.add_argument("--repeats", type=int, default=3, help="sweeps, of which the median counts")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        pack = arguments.pack or Path(folder, "pack.json")
+        if not arguments.pack:
+            print("Building the kernels, unless the cache has them", file=sys.stderr)
+            run(*MUSTER, "build", "--plugin=cutlass", "--target=sm_90a", *NAMES, "-o", folder)
+        # The first sweep on a machine compiles the checker.
+        run(*MUSTER, "sweep", "--level=quick", "--pack", pack, *NAMES, "--m=8", "--n=8", "--k=8")
+        print(f"{'grid':6} {'jobs':>7} {'cases':>7} {'seconds':>8} {'cases/s':>8} {'profiler':>9} {'ratio':>6}")
+        for grid in arguments.grid or GRIDS:
+            peer = time_profiler(arguments.profiler.absolute(), grid) if arguments.profiler else None
+            for jobs in arguments.jobs or [None]:
+                seconds = statistics.median(time_muster(pack, grid, jobs) for _ in range(arguments.repeats))
+                cases = cases_of(grid)
+                line = f"{grid:6} {jobs or 'default':>7} {cases:7,} {seconds:8.2f} {cases / seconds:8,.0f}"
+                print(line + (f" {peer:9.2f} {peer / seconds:6.1f}" if peer else ""), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,177 @@
+"""A kernel's entry in a pack: its contract, and the library step that calls it."""
+
+from collections.abc import Iterator
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+from muster import DType
+from muster_cutlass.kernel import Kernel, Tensor
+
+Entry = dict[str, Any]
+
+#: The dtypes of the partitions, which are also those of the sum, and of the output.
+REDUCTIONS = (("f16", "f16"), ("f32", "f16"), ("f32", "bf16"), ("f32", "f32"), ("f64", "f64"), ("cf32", "cf32"))
+#: The values of cutlass::gemm::GemmUniversalMode.
+SERIAL, PARALLEL, BATCHED = "0", "1", "2"
+ABSENT = ("0", "0", "0")
+
+_FLIPPED = {"row": "col", "col": "row"}
+_FP8 = ("e4m3", "e5m2")
+
+
+@cache
+def _common_macros() -> dict[str, str]:
+    """The wheel's version stands for its headers in an instance's id."""
+    return {"WHEEL": version("nvidia-cutlass"), "NDEBUG": "1"}
+
+
+def operand(name: str) -> tuple[str, str, str]:
+    return name, f"ld_{name}", f"stride_{name}"
+
+
+def _operand_args(pointer: str, ld: str, stride: str) -> list[str]:
+    return [f"ptr {pointer}", f"i64 {ld}", f"i64 {stride}"]
+
+
+def _scalar_args(compute: str, alpha: str, beta: str) -> list[str]:
+    kind = "f32" if compute == "f16" else compute
+    return [f"{kind} {alpha}", f"{kind} {beta}"]
+
+
+def _step(source: str, macros: dict[str, Any], args: list[str]) -> Entry:
+    library = {"source": source, "defines": _common_macros() | macros}
+    return {"library": library, "symbol": "cutlass_run", "supports": "cutlass_supports", "args": args}
+
+
+def gemm_step(kernel: Kernel, is_swapped: bool = False, **given: Any) -> Entry:
+    """The step that calls a kernel. `given` replaces the expressions of its parameters."""
+    has_c = kernel.c.dtype != "none"
+    call: dict[str, Any] = {
+        **{"a": operand("a"), "b": operand("b"), "c": operand("d0") if has_c else ABSENT},
+        **{"d": operand("out"), "aux": ABSENT, "m": "m", "n": "n", "k": "k", "count": "batch"},
+        **{"alpha": "alpha", "beta": "beta" if has_c else "0", "workspace": "0"},
+        **{"mode": f"{BATCHED} if batch > 1 else {SERIAL}", "sm_count": "sm_count"},
+        **{"splits": "1", "swizzle": "1", "raster": "0", "overlap": "0"},
+        **({"workspace": "workspace", "splits": "split_k"} if "STREAM_K" in kernel.macros else {}),
+        **given,
+    }
+    if is_swapped:
+        call |= {"a": call["b"], "b": call["a"], "m": call["n"], "n": call["m"]}
+    args = [argument for name in "abcd" for argument in _operand_args(*call[name])]
+    args += [f"i32 {call[name]}" for name in ("m", "n", "k", "count")]
+    args += [*_scalar_args(kernel.compute, call["alpha"], call["beta"]), f"ptr {call['workspace']}", "ptr stream"]
+    macros: dict[str, Any] = {"NAME": kernel.name, "ACC_TYPE": kernel.acc, "COMPUTE_TYPE": kernel.compute}
+    macros |= {"TILE": ",".join(map(str, kernel.tile)), "STAGES": kernel.stages}
+    for letter, tensor in (("A", kernel.a), ("B", kernel.b), ("D", kernel.d)):
+        macros |= {f"{letter}_TYPE": tensor.dtype, f"{letter}_LAYOUT": tensor.layout}
+        macros[f"{letter}_ALIGN"] = tensor.align
+    if kernel.interface == "2x":
+        args.append(f"i32 {call['mode']}")
+    else:
+        macros |= {"C_TYPE": kernel.c.dtype, "C_ALIGN": kernel.c.align}
+        args += _operand_args(*call["aux"])
+        args += [f"i32 {call[name]}" for name in ("sm_count", "splits", "swizzle", "raster", "overlap")]
+    step = _step(f"{kernel.interface}/gemm_{kernel.interface}.cu", macros | kernel.macros, args)
+    return step if call["workspace"] == "0" else step | {"workspace_size": "cutlass_workspace_size"}
+
+
+def alignment(tensor: Tensor) -> int:
+    return max(tensor.align * DType(tensor.dtype).bits // 8, 1)
+
+
+def contract(kernel: Kernel, is_swapped: bool = False) -> Entry:
+    """What a kernel computes. Swapping a with b and m with n transposes the whole product."""
+
+    def written(tensor: Tensor, dtype: str = "") -> str:
+        return f"{dtype or tensor.dtype}:{_FLIPPED[tensor.layout] if is_swapped else tensor.layout}"
+
+    a, b = (kernel.b, kernel.a) if is_swapped else (kernel.a, kernel.b)
+    inputs = "tf32" if kernel.is_tf32 and kernel.acc == "f32" else ""
+    ds = [] if kernel.c.dtype == "none" else [kernel.c]
+    m, n, k = kernel.tile
+    tensors = {"a": a, "b": b, "out": kernel.d} | {"ds": d for d in ds}
+    return {
+        "name": kernel.name,
+        "op": "gemm",
+        "target": kernel.target,
+        "a": written(a, inputs),
+        "b": written(b, inputs),
+        "ds": [written(d) for d in ds],
+        "out": written(kernel.d),
+        "acc": kernel.acc,
+        "epilogue": "linear_combination" if ds else "alpha * acc",
+        "scalars": kernel.compute,
+        # A 2.x kernel computes the transposed product.
+        "tile": [n, m, k] if is_swapped != (kernel.interface == "2x") else [m, n, k],
+        **({"stages": kernel.stages} if kernel.stages else {}),
+        "align": {name: alignment(tensor) for name, tensor in tensors.items()},
+        **({"split": "workspace"} if "STREAM_K" in kernel.macros else {}),
+        "numerics": _numerics(kernel),
+    }
+
+
+def _numerics(kernel: Kernel) -> Entry:
+    numerics: Entry = {"epilogue_dtype": kernel.compute}
+    if kernel.a.dtype in _FP8 and kernel.b.dtype in _FP8 and kernel.acc == "f32":
+        numerics["acc_bits"] = 13  # The fp8 tensor cores keep no more.
+    if kernel.macros.get("MATH", "").endswith("FastF32"):
+        numerics["acc_bits"] = 21  # Each input is two truncated tf32 parts, and the least product is dropped.
+    if kernel.d.dtype in (*_FP8, "i8", "i4"):
+        numerics["overflow"] = "saturate"
+    return numerics
+
+
+def gemm(kernel: Kernel, is_swapped: bool = False, **given: Any) -> Entry:
+    return contract(kernel, is_swapped) | {"launch": [gemm_step(kernel, is_swapped, **given)]}
+
+
+def unchecked(kernel: Kernel) -> Entry:
+    """An entry that can be queried, and whose `requires` says why it supports no problem."""
+    described = contract(kernel)
+    return {key: described[key] for key in described.keys() - {"numerics", "align", "scalars"}} | {
+        "op": "unchecked_gemm",
+        "let": {kernel.obstacle: 1},
+        "requires": f"not {kernel.obstacle}",
+        "launch": {"library": {"source": "2x/unchecked.cu"}, "symbol": "cutlass_run"},
+    }
+
+
+def reduce_step(partial: str, out: str, **given: Any) -> Entry:
+    """The step that sums k partitions of m rows. `given` replaces the expressions of its parameters."""
+    call = {"a": operand("a"), "c": operand("d0"), "m": "m", "n": "n", "k": "k"}
+    call |= {"alpha": "alpha", "beta": "beta", **given}
+    return _step(
+        "2x/reduce.cu",
+        {"A_TYPE": partial, "ACC_TYPE": partial, "COMPUTE_TYPE": partial, "D_TYPE": out},
+        [
+            *(*_operand_args(*call["a"]), *_operand_args(*call["c"])[:2], "ptr out", "i64 ld_out"),
+            *(f"i32 {call[name]}" for name in "mnk"),
+            *(*_scalar_args(partial, str(call["alpha"]), str(call["beta"])), "ptr 0", "ptr stream"),
+        ],
+    )
+
+
+def reduction_vector(partial: str) -> int:
+    """The elements that a thread of a reduction takes at once."""
+    return 128 // DType(partial).bits
+
+
+def reductions() -> Iterator[Entry]:
+    for partial, out in REDUCTIONS:
+        out_align = alignment(Tensor(out, "row", reduction_vector(partial)))
+        yield {
+            "name": f"reduce_add_linear_combination_{partial}_{partial}_{out}",
+            "op": "reduce",
+            "target": "compute_50",
+            "a": f"{partial}:row",
+            "ds": [f"{out}:row"],
+            "out": f"{out}:row",
+            "acc": partial,
+            "epilogue": "linear_combination",
+            "scalars": partial,
+            "tile": [4, 32 * reduction_vector(partial)],
+            "align": {"a": 16, "ds": out_align, "out": out_align},
+            "numerics": {"epilogue_dtype": partial},
+            "launch": [reduce_step(partial, out)],
+        }
