@@ -61,7 +61,7 @@ def time_muster(pack: Path, grid: str, jobs: int | None) -> float:
         report = json.loads(run(*MUSTER, "report", stored, "--format=json")[1])
     passed = sum(instance["verdict"] == "passed" for instance in report["instances"])
     if (passed, report["cases"]) != (KERNEL_COUNT, cases_of(grid)):
-        sys.exit(f"{grid}: {passed} instances passed {report['cases']} cases, not {KERNEL_COUNT} and {cases_of(grid)}")
+        sys.exit(f"{grid}: {passed} instances passed, in {report['cases']} of {cases_of(grid)} cases")
     return seconds
 
 
@@ -92,7 +92,9 @@ def main() -> None:
             run(*MUSTER, "build", "--plugin=cutlass", "--target=sm_90a", *NAMES, "-o", folder)
         # The first sweep on a machine compiles the checker.
         run(*MUSTER, "sweep", "--level=quick", "--pack", pack, *NAMES, "--m=8", "--n=8", "--k=8")
-        print(f"{'grid':6} {'jobs':>7} {'cases':>7} {'seconds':>8} {'cases/s':>8} {'profiler':>9} {'ratio':>6}")
+        print(
+            f"{'grid':6} {'jobs':>7} {'cases':>7} {'seconds':>8} {'cases/s':>8} {'profiler':>9} {'ratio':>6}"
+        )
         for grid in arguments.grid or GRIDS:
             peer = time_profiler(arguments.profiler.absolute(), grid) if arguments.profiler else None
             for jobs in arguments.jobs or [None]:

@@ -27,7 +27,9 @@ class NvccCompiler(muster.Compiler):
         try:
             version = subprocess.run([self._nvcc, "--version"], capture_output=True, check=True).stdout
         except (OSError, subprocess.CalledProcessError):
-            raise muster.Unavailable(f"`{command}` does not run; install the CUDA toolkit, or set NVCC") from None
+            raise muster.Unavailable(
+                f"`{command}` does not run; install the CUDA toolkit, or set NVCC"
+            ) from None
         kind, _, number = target.partition("_")
         if kind == "compute" and number.isdecimal():
             number = str(max(int(number), _OLDEST_ARCHITECTURE))

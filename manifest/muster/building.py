@@ -59,7 +59,7 @@ def compile_cached(source: Source, compiler: Compiler) -> Path:
 
 
 def is_portable(instance: Instance) -> bool:
-    """Whether an instance is libraries' source for a virtual architecture, and so builds for any later one."""
+    """Whether an instance is all library sources for a virtual architecture, which build for later ones."""
     return instance.target.startswith("compute_") and all(
         isinstance(step, LibraryStep) and isinstance(step.binary, Source) for step in instance.launch
     )

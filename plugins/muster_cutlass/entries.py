@@ -11,7 +11,14 @@ from muster_cutlass.kernel import Kernel, Tensor
 Entry = dict[str, Any]
 
 #: The dtypes of the partitions, which are also those of the sum, and of the output.
-REDUCTIONS = (("f16", "f16"), ("f32", "f16"), ("f32", "bf16"), ("f32", "f32"), ("f64", "f64"), ("cf32", "cf32"))
+REDUCTIONS = (
+    ("f16", "f16"),
+    ("f32", "f16"),
+    ("f32", "bf16"),
+    ("f32", "f32"),
+    ("f64", "f64"),
+    ("cf32", "cf32"),
+)
 #: The values of cutlass::gemm::GemmUniversalMode.
 SERIAL, PARALLEL, BATCHED = "0", "1", "2"
 ABSENT = ("0", "0", "0")
@@ -48,11 +55,24 @@ def gemm_step(kernel: Kernel, is_swapped: bool = False, **given: Any) -> Entry:
     """The step that calls a kernel. `given` replaces the expressions of its parameters."""
     has_c = kernel.c.dtype != "none"
     call: dict[str, Any] = {
-        **{"a": operand("a"), "b": operand("b"), "c": operand("d0") if has_c else ABSENT},
-        **{"d": operand("out"), "aux": ABSENT, "m": "m", "n": "n", "k": "k", "count": "batch"},
-        **{"alpha": "alpha", "beta": "beta" if has_c else "0", "workspace": "0"},
-        **{"mode": f"{BATCHED} if batch > 1 else {SERIAL}", "sm_count": "sm_count"},
-        **{"splits": "1", "swizzle": "1", "raster": "0", "overlap": "0"},
+        "a": operand("a"),
+        "b": operand("b"),
+        "c": operand("d0") if has_c else ABSENT,
+        "d": operand("out"),
+        "aux": ABSENT,
+        "m": "m",
+        "n": "n",
+        "k": "k",
+        "count": "batch",
+        "alpha": "alpha",
+        "beta": "beta" if has_c else "0",
+        "workspace": "0",
+        "mode": f"{BATCHED} if batch > 1 else {SERIAL}",
+        "sm_count": "sm_count",
+        "splits": "1",
+        "swizzle": "1",
+        "raster": "0",
+        "overlap": "0",
         **({"workspace": "workspace", "splits": "split_k"} if "STREAM_K" in kernel.macros else {}),
         **given,
     }
@@ -60,7 +80,11 @@ def gemm_step(kernel: Kernel, is_swapped: bool = False, **given: Any) -> Entry:
         call |= {"a": call["b"], "b": call["a"], "m": call["n"], "n": call["m"]}
     args = [argument for name in "abcd" for argument in _operand_args(*call[name])]
     args += [f"i32 {call[name]}" for name in ("m", "n", "k", "count")]
-    args += [*_scalar_args(kernel.compute, call["alpha"], call["beta"]), f"ptr {call['workspace']}", "ptr stream"]
+    args += [
+        *_scalar_args(kernel.compute, call["alpha"], call["beta"]),
+        f"ptr {call['workspace']}",
+        "ptr stream",
+    ]
     macros: dict[str, Any] = {"NAME": kernel.name, "ACC_TYPE": kernel.acc, "COMPUTE_TYPE": kernel.compute}
     macros |= {"TILE": ",".join(map(str, kernel.tile)), "STAGES": kernel.stages}
     for letter, tensor in (("A", kernel.a), ("B", kernel.b), ("D", kernel.d)):
@@ -90,7 +114,7 @@ def contract(kernel: Kernel, is_swapped: bool = False) -> Entry:
     inputs = "tf32" if kernel.is_tf32 and kernel.acc == "f32" else ""
     ds = [] if kernel.c.dtype == "none" else [kernel.c]
     m, n, k = kernel.tile
-    tensors = {"a": a, "b": b, "out": kernel.d} | {"ds": d for d in ds}
+    tensors = {"a": a, "b": b, "out": kernel.d} | ({"ds": kernel.c} if ds else {})
     return {
         "name": kernel.name,
         "op": "gemm",

@@ -65,7 +65,8 @@ def _serial(kernel: Kernel, is_swapped: bool) -> Iterator[Entry]:
 
 def _parallel_2x(kernel: Kernel, is_swapped: bool) -> Iterator[Entry]:
     # CUTLASS rounds a slice up to a cache line at most. This count survives that, so the reduction knows it.
-    slices = f"cdiv(k, round_up(cdiv(k, split_k), {1024 // min(DType(x.dtype).bits for x in (kernel.a, kernel.b))}))"
+    line = 1024 // min(DType(kernel.a.dtype).bits, DType(kernel.b.dtype).bits)
+    slices = f"cdiv(k, round_up(cdiv(k, split_k), {line}))"
     for partial, out in entries.REDUCTIONS:
         if partial == kernel.d.dtype == kernel.acc == kernel.compute and out in (partial, kernel.a.dtype):
             entry = _parallel(kernel, is_swapped, out, mode=entries.PARALLEL)
@@ -124,9 +125,10 @@ def _hopper(
     types = f"{ab}_{ab}_f32_{'void' if c == 'none' else c}_{d}"
     shapes = "_".join("x".join(map(str, shape)) for shape in (tile, cluster))
     layouts = "tnt" if layout == "row" else "tnn"
+    schedules = f"warpspecialized_{schedule}_epi_tma"
     align = 128 // DType(d).bits
     return Kernel(
-        name=f"cutlass3x_sm90_tensorop_gemm_{types}_{shapes}_0_{layouts}_align8_warpspecialized_{schedule}_epi_tma",
+        name=f"cutlass3x_sm90_tensorop_gemm_{types}_{shapes}_0_{layouts}_align8_{schedules}",
         target="sm_90a",
         interface="3x",
         a=Tensor(ab, "row", 8),
@@ -141,7 +143,8 @@ def _hopper(
             "CLUSTER": ",".join(map(str, cluster)),
             "SCHEDULE": f"KernelTmaWarpSpecialized{schedule.title()}",
             "EPILOGUE_SCHEDULE": "TmaWarpSpecialized" + "Cooperative" * (schedule == "cooperative"),
-            "CUTLASS_ENABLE_GDC_FOR_SM90": "1",  # It waits for the kernel before it, so it may be launched early.
+            # It waits for the kernel before it, so it may be launched early.
+            "CUTLASS_ENABLE_GDC_FOR_SM90": "1",
         },
     )
 

@@ -1,0 +1,71 @@
+"""Building CUTLASS's kernels with nvcc, and sweeping them."""
+
+import ctypes
+import json
+
+import pytest
+
+from support.commands import Swept, muster
+
+AMPERE = "cutlass_tensorop_s16816gemm_f16_64x64_64x5_tn_align8"
+SPLIT = [f"serial_splitk_{AMPERE}", f"rows_parallel_splitk_f16_{AMPERE}"]
+HOPPER = "tuned_cutlass3x_sm90_tensorop_gemm_f16_f16_f32_void_f16_64x16x128_*"
+
+C_TYPES = {"ptr": ctypes.c_void_p, "i64": ctypes.c_int64, "i32": ctypes.c_int, "f32": ctypes.c_float}
+
+
+def selecting(*names):
+    return ["--plugin=cutlass", *(f"--name={name}" for name in names)]
+
+
+@pytest.fixture(scope="module")
+def pack(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pack")
+    result = muster("build", *selecting(AMPERE, *SPLIT, HOPPER), "--target=sm_90a", "-o", folder)
+    assert result.returncode == 0, result.stderr
+    return folder / "pack.json"
+
+
+def refusal(pack, prefix, **sizes):
+    """What an instance's `supports` says. Every argument but the sizes is 0."""
+    (step,) = next(i for i in json.loads(pack.read_text())["instances"] if i["name"].startswith(prefix))[
+        "launch"
+    ]
+    function = ctypes.CDLL(pack.with_name(step["library"]))[step["supports"]]
+    function.restype = ctypes.c_char_p
+    arguments = [argument.split(maxsplit=1) for argument in step["args"]]
+    return function(*(C_TYPES[kind]((sizes | {"batch": 1}).get(name, 0)) for kind, name in arguments))
+
+
+def test_a_built_pack_is_for_the_named_target_shares_its_libraries_and_lints(pack):
+    instances = json.loads(pack.read_text())["instances"]
+    assert sorted(instance["target"] for instance in instances) == ["sm_90", "sm_90", "sm_90", "sm_90a"]
+    assert len(list(pack.parent.glob("*.so"))) == 3
+    assert muster("lint", pack).returncode == 0
+    broken = pack.with_name("broken.json")
+    broken.write_text(pack.read_text().replace("cutlass_run", "cutlass_ran"))
+    assert "cutlass_ran" in muster("lint", broken).stdout
+
+
+@pytest.mark.parametrize(
+    ("prefix", "reason"),
+    [
+        (AMPERE, b"returning kErrorMisalignedOperand for A operand"),
+        ("tuned", b"Problem Size doesn't meet the minimum alignment requirements for TMA."),
+    ],
+)
+def test_a_refusal_gives_the_reason_of_can_implement(pack, prefix, reason):
+    assert refusal(pack, prefix, m=8, n=8, k=8) is None
+    assert refusal(pack, prefix, m=8, n=8, k=7) == b"can_implement: " + reason
+
+
+def test_a_missing_nvcc_is_named():
+    result = muster("build", *selecting(AMPERE), "--target=sm_80", env={"NVCC": "no-such-nvcc"})
+    assert result.returncode == 1
+    assert "`no-such-nvcc` does not run" in result.stderr
+
+
+@pytest.mark.gpu
+def test_a_sweep_builds_on_first_use_and_passes_both_kinds_of_split(tmp_path):
+    run = Swept(tmp_path, *selecting(AMPERE, *SPLIT))
+    assert list(run.verdicts.values()) == ["passed"] * 3, run.text

@@ -1,0 +1,104 @@
+"""CUTLASS's catalogue, queried without a compiler."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import muster
+from support.commands import muster as run
+
+AMPERE = "cutlass_tensorop_f16_s16816gemm_f16_128x256_32x3_tn_align8"
+HOPPER = "cutlass3x_sm90_tensorop_gemm_"
+
+
+@pytest.fixture(scope="module")
+def manifest():
+    manifest = muster.Manifest.load(plugins=["cutlass"])
+    assert not manifest.errors
+    return manifest
+
+
+def test_the_catalogue_is_opt_in_and_its_plugin_imports_nothing():
+    assert run("list", "--name", "cutlass*", "--count").stdout.strip() == "0"
+    script = "import sys, muster_cutlass; print([name for name in sys.modules if 'cutlass' in name])"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "['muster_cutlass']"
+
+
+def test_every_gemm_of_the_generator_is_listed_once_under_its_own_name(manifest):
+    script = (
+        "from muster_cutlass import generator; print(*(o.procedural_name() for o in generator.operations()))"
+    )
+    generated = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert len(generated) > 26_000
+    assert sorted(instance.name for instance in manifest.select(name="cutlass*")) == sorted(generated)
+
+
+def test_the_profilers_globs_select_its_38_kernels(manifest):
+    globs = [AMPERE.replace("128x256_32x3", "*"), f"{HOPPER}f16_f16_f32_f16_f16_128x*x64_2x1x1_0_tnn_align8*"]
+    assert [len(manifest.select(name=glob)) for glob in globs] == [22, 16]
+
+
+@pytest.mark.parametrize(
+    ("name", "signature"),
+    [
+        (AMPERE, "a=f16:row b=f16:col d0=f16:col out=f16:col acc=f32 epilogue=linear_combination"),
+        (f"rows_{AMPERE}", "a=f16:row b=f16:col d0=f16:row out=f16:row acc=f32 epilogue=linear_combination"),
+        (
+            "cutlass_tensorop_s1688tf32gemm_64x64_32x5_nt_align4",
+            "a=tf32:col b=tf32:row d0=f32:col out=f32:col acc=f32 epilogue=linear_combination",
+        ),
+        (
+            "rows_parallel_splitk_bf16_cutlass_tensorop_s16816gemm_bf16_64x64_64x5_tn_align8",
+            "a=bf16:row b=bf16:col d0=bf16:row out=bf16:row acc=f32 epilogue=linear_combination",
+        ),
+        (
+            f"{HOPPER}bf16_bf16_f32_void_bf16_128x128x64_1x2x1_0_ntn_align8_warpspecialized_pingpong_epi_tma",
+            "a=bf16:col b=bf16:row out=bf16:col acc=f32 epilogue=alpha * acc",
+        ),
+        (
+            f"add_add_fastgelu_{HOPPER}f16_f16_f32_f16_f16_128x128x64_2x1x1_0_tnt_align8_warpspecialized_pingpong_epi_tma",
+            "a=f16:row b=f16:col d0=f16:row d1=f16:row out=f16:row acc=f32 epilogue=add_add_fastgelu",
+        ),
+    ],
+)
+def test_a_name_and_its_contract_agree(manifest, name, signature):
+    assert str(manifest.get(name).signature) == f"gemm {signature}"
+
+
+def test_only_can_implement_refuses_a_generated_kernel(manifest):
+    instances = manifest.select(name=["cutlass*", "reduce_*"], op=["gemm", "reduce"])
+    assert all(instance.decides_at_run_time and not instance.requires for instance in instances)
+    assert sum(instance.op == "reduce" for instance in instances) == 6
+
+
+@pytest.mark.parametrize(
+    ("glob", "reason"),
+    [
+        ("cutlass_tensorop_i16832gemm_u8_*", "using_u8"),
+        ("cutlass3x_sm90_tensorop_spgemm_f16_*", "sparse"),
+        ("cutlass3x_sm90_tensorop_gemm_grouped_bf16_*", "grouped"),
+        ("cutlass_tensorop_s1688bf16gemm_*", "rounding_inputs"),
+        ("cutlass_simt_cgemm_*_ch_align1", "conjugated"),
+    ],
+)
+def test_what_cannot_be_described_is_listed_with_the_reason(manifest, glob, reason):
+    instances = manifest.select(name=glob)
+    assert {instance.op for instance in instances} == {"unchecked_gemm"}
+    assert (
+        muster.why_unsupported(instances[0], muster.Problem(m=128, n=128, k=128)) == f"requires not {reason}"
+    )
+
+
+def test_an_id_does_not_depend_on_where_the_catalogue_is(manifest, tmp_path):
+    instance = manifest.get(AMPERE)
+    pack = Path(instance.file)
+    entry = next(line for line in pack.read_text().splitlines() if line.startswith(f'{{"name":"{AMPERE}"'))
+    shutil.copytree(pack.with_name("2x"), tmp_path / "2x", ignore=shutil.ignore_patterns("cutlass", "cute"))
+    (tmp_path / "pack.json").write_text(
+        json.dumps({"muster": 1, "instances": [json.loads(entry.rstrip(","))]})
+    )
+    assert muster.Manifest.load([tmp_path / "pack.json"]).get(AMPERE).id == instance.id
