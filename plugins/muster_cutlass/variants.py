@@ -114,7 +114,7 @@ def tuned() -> Iterator[Entry]:
         yield _parallel_3x(_hopper(dtype, "none", "f32", (64, 64, 128), (1, 1, 1), "pingpong", "row"), dtype)
 
 
-def _launch_options(kernel: Kernel) -> dict[str, str]:
+def _launch_options(kernel: Kernel) -> dict[str, Any]:
     return {"overlap": "1"}
 
 
