@@ -16,6 +16,7 @@ def initialize_all_reduction_op(manifest: muster.Manifest) -> None:
 def muster_register(manifest: muster.Manifest) -> None:
     manifest.add_pack(_FOLDER / "packs" / "gemm.yaml")
     manifest.add_pack(_FOLDER / "packs" / "reduce.yaml")
+    manifest.add_pack(_FOLDER / "packs" / "tuned.yaml")
     initialize_all_reduction_op(manifest)
 
 

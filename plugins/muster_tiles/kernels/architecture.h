@@ -17,10 +17,15 @@
 //     load_a, load_b          a fragment, from a panel
 //     multiply(a, b, c)       c += a * b, by the whole wave
 //     row(lane, i), column(lane, i)   where c.sums[i] belongs
+//
+// For the tuned path, NVIDIA and the host also give:
+//   device::copy_or_clear(to, from, inside)   a direct load of 16 bytes, or zeros without reading `from`
+//   WideMma<T>                as Mma, for f16 and bf16, with fragments from a window on a swizzled panel
 #pragma once
 
 #if defined(__CUDA_ARCH__)
 #include "device_nvidia.h"
+#include "ldmatrix.h"
 #include "mma_sync.h"
 #elif defined(__GFX9__)
 #include "device_amd.h"

@@ -11,6 +11,12 @@ constexpr int DIRECT_BYTES = 16;
 DEVICE void barrier() {}
 
 DEVICE void copy_direct(void* to, const void* from, int) { __builtin_memcpy(to, from, DIRECT_BYTES); }
+
+DEVICE void copy_or_clear(void* to, const void* from, bool inside) {
+  if (inside) copy_direct(to, from, 0);
+  else __builtin_memset(to, 0, DIRECT_BYTES);
+}
+
 DEVICE void commit_copies() {}
 template <int PENDING> DEVICE void await_copies() {}
 

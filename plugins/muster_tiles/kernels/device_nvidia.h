@@ -17,6 +17,14 @@ DEVICE void copy_direct(void* to, const void* from, int) {
                : "memory");
 }
 
+DEVICE void copy_or_clear(void* to, const void* from, bool inside) {
+  asm volatile("{ .reg .pred outside; setp.eq.u32 outside, %2, 0;"
+               "  cp.async.cg.shared.global.L2::128B [%0], [%1], 16, outside; }"
+               :
+               : "r"(u32(__cvta_generic_to_shared(to))), "l"(__cvta_generic_to_global(from)), "r"(u32(inside))
+               : "memory");
+}
+
 DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 template <int PENDING> DEVICE void await_copies() {
@@ -47,10 +55,21 @@ DEVICE void atomic_add(f16* to, f16 x) {
                : "memory");
 }
 
+// A kernel may declare 48 KiB. Beyond that, its launch asks for the memory.
+template <class Shared, bool DYNAMIC> DEVICE Shared& shared_memory() {
+  if constexpr (DYNAMIC) {
+    extern __shared__ __align__(128) u8 requested[];
+    return *reinterpret_cast<Shared*>(requested);
+  } else {
+    __shared__ Shared declared;
+    return declared;
+  }
+}
+
 }  // namespace tiles::device
 
 #define KERNEL(symbol, Algorithm)                                                                           \
   extern "C" __global__ __launch_bounds__(Algorithm::THREADS) void symbol(Algorithm::Arguments arguments) { \
-    __shared__ Algorithm::Shared memory;                                                                    \
+    auto& memory = tiles::device::shared_memory<Algorithm::Shared, Algorithm::DYNAMIC_SHARED>();            \
     Algorithm::run(arguments, memory, blockIdx.x, threadIdx.x);                                             \
   }

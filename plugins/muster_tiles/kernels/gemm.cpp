@@ -1,5 +1,11 @@
-// One GEMM kernel. The macros come from packs/gemm.yaml.
-#include "gemm.h"
+// One GEMM kernel. The macros come from packs/gemm.yaml and tuned.yaml.
+#if TUNED
+#include "tuned.h"
+#define PATH Tuned
+#else
+#include "plain.h"
+#define PATH Plain
+#endif
 
 namespace tiles {
 
@@ -11,10 +17,13 @@ struct Config {
   static constexpr Layout A_ORDER = Layout::A_LAYOUT, B_ORDER = Layout::B_LAYOUT;
   static constexpr int M = TILE_M, N = TILE_N, K = TILE_K;
   static constexpr int WAVES_DOWN = WAVES_M, WAVES_ACROSS = WAVES_N, PIPELINE_DEPTH = STAGES;
+  static constexpr int THREADS = WAVES_M * WAVES_N * device::LANES;
   static constexpr Split SPLIT_MODE = Split::SPLIT;
   static constexpr bool DIRECT_LOAD = DIRECT;
 };
 
+using Configured = Gemm<Config, PATH<Config>>;
+
 }  // namespace tiles
 
-KERNEL(gemm, tiles::Gemm<tiles::Config>)
+KERNEL(gemm, tiles::Configured)

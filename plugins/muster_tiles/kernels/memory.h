@@ -38,8 +38,10 @@ template <class T, int N> struct Vector {
   T items[BYTES / sizeof(T)];
 };
 
-// Bytes in the form that every compiler moves with one instruction.
-template <int BYTES> struct __attribute__((aligned(BYTES), may_alias)) Words { u32 words[BYTES / 4]; };
+// Bytes in the form that every compiler moves with one instruction, or with one for each 16.
+template <int BYTES> struct __attribute__((aligned(BYTES < 16 ? BYTES : 16), may_alias)) Words {
+  u32 words[BYTES / 4];
+};
 template <> struct __attribute__((may_alias)) Words<2> { u16 word; };
 
 template <int N, class T> DEVICE bool starts_vector(const T* base, i64 index) {
@@ -55,6 +57,21 @@ template <int N, class T> DEVICE Vector<T, N> read_vector(const T* base, i64 ind
 template <int N, class T> DEVICE void write_vector(T* base, int index, const Vector<T, N>& vector) {
   using Moved = Words<Vector<T, N>::BYTES>;
   *reinterpret_cast<Moved*>(address(base, index)) = bit_cast<Moved>(vector);
+}
+
+// These two move `count` of N elements, `step` apart: at once if they are an aligned vector.
+template <int N, class T> DEVICE Vector<T, N> gather(const T* from, i64 step, int count) {
+  if (count == N && step == 1 && starts_vector<N>(from, 0)) return read_vector<N>(from, 0);
+  Vector<T, N> vector{};
+  UNROLLED for (int i = 0; i < N; ++i)
+    if (i < count) vector.items[i] = from[i * step];
+  return vector;
+}
+
+template <int N, class T> DEVICE void scatter(T* to, i64 step, int count, const Vector<T, N>& vector) {
+  if (count == N && step == 1 && starts_vector<N>(to, 0)) return write_vector(to, 0, vector);
+  UNROLLED for (int i = 0; i < N; ++i)
+    if (i < count) to[i * step] = vector.items[i];
 }
 
 }  // namespace tiles

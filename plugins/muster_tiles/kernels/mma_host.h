@@ -46,4 +46,6 @@ template <class T, int SIDE> struct Mma {
   static DEVICE int column(int, int i) { return i % N; }
 };
 
+template <class T> using WideMma = Mma<f32, 4>;
+
 }  // namespace tiles

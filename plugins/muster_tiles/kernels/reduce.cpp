@@ -4,7 +4,7 @@
 namespace tiles {
 
 using Result = Output<Epilogue::EPILOGUE, SCALAR_TYPE, D_TYPE, OUT_TYPE>;
-using Configured = Reduce<A_TYPE, ACC_TYPE, Result, TILE_M, TILE_N, BLOCK_THREADS>;
+using Configured = Reduce<A_TYPE, ACC_TYPE, Result, TILE_M, TILE_N, SUM_WAYS, BLOCK_THREADS>;
 
 }  // namespace tiles
 

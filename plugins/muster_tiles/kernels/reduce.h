@@ -1,13 +1,15 @@
-// Sums k row-major partitions in ascending order, and applies an epilogue. With one partition, it is the
-// stand-alone epilogue.
+// Sums k row-major partitions, and applies an epilogue. With one partition, it is the stand-alone epilogue.
+// The order is fixed: each of WAYS threads sums every WAYSth partition, and then their sums are added in turn.
 #pragma once
 #include "memory.h"
 #include "output.h"
 
 namespace tiles {
 
-template <class A, class Acc, class Result, int M, int N, int BLOCK> struct Reduce {
-  static constexpr int THREADS = BLOCK, WIDTH = VECTOR_BITS / BITS<A>, VECTORS = N / WIDTH;
+template <class A, class Acc, class Result, int M, int N, int WAYS, int BLOCK> struct Reduce {
+  static constexpr int THREADS = BLOCK, WIDTH = VECTOR_BITS / BITS<A>, VECTORS = N / WIDTH, RUNS = M * VECTORS;
+  static constexpr int AHEAD = 4;  // The loads that a thread keeps in flight.
+  static constexpr bool DYNAMIC_SHARED = false;
   static_assert(N % WIDTH == 0, "a tile's row is a whole number of vectors");
 
   struct Arguments {
@@ -16,38 +18,60 @@ template <class A, class Acc, class Result, int M, int N, int BLOCK> struct Redu
     Result output;
   };
 
-  struct Shared {};
+  using Sums = Vector<Acc, WIDTH>;
+
+  struct Shared {
+    Sums partial[WAYS][WAYS > 1 ? RUNS : 1];
+  };
 
   // Blocks count through columns, rows and batches. Threads take the tile's vectors in turn.
-  static DEVICE void run(const Arguments& given, Shared&, u32 block, u32 thread) {
+  static DEVICE void run(const Arguments& given, Shared& shared, u32 block, u32 thread) {
     const u32 across = cdiv(given.n, N), down = cdiv(given.m, M), batch = block / across / down;
     const int top = block / across % down * M, left = block % across * N;
-    ROLLED for (u32 vector = thread; vector < M * VECTORS; vector += THREADS) {
-      const int row = vector / VECTORS, column = vector % VECTORS * WIDTH;
-      const int count = least(given.n - left - column, WIDTH);
-      if (row < given.m - top && count > 0) finish(given, batch, top + row, left + column, count);
+    const auto run_at = [&](u32 index) -> Run {
+      const int row = index / VECTORS, column = index % VECTORS * WIDTH;
+      const int count = row < given.m - top ? least(given.n - left - column, WIDTH) : 0;
+      return count > 0 ? Run{batch, top + row, left + column, count} : Run{};
+    };
+
+    if constexpr (WAYS > 1) {
+      ROLLED for (u32 share = thread; share < WAYS * RUNS; share += THREADS)
+        if (const Run run = run_at(share % RUNS); run.count)
+          shared.partial[share / RUNS][share % RUNS] = sum(given, run, share / RUNS);
+      device::barrier();
+    }
+    ROLLED for (u32 index = thread; index < RUNS; index += THREADS) {
+      const Run run = run_at(index);
+      if (!run.count) continue;
+      const auto ds = given.output.template fetch<WIDTH, false>(run);
+      Sums sums{};
+      if constexpr (WAYS == 1) sums = sum(given, run, 0);
+      else UNROLLED for (int way = 0; way < WAYS; ++way) add(sums, shared.partial[way][index]);
+      given.output.template store_run<false>(run, sums, ds);
     }
   }
 
-  static DEVICE void finish(const Arguments& given, u32 batch, int row, int column, int count) {
+  static DEVICE Sums sum(const Arguments& given, Run run, int way) {
     const Input<A>& a = given.a;
-    Acc sums[WIDTH]{};
-    i64 from = i64(batch) * given.k * a.stride + row * a.ld + column;
-    ROLLED for (int partition = 0; partition < given.k; ++partition, from += a.stride) {
-      const Vector<A, WIDTH> values = load(a.data, from, count);
-      UNROLLED for (int i = 0; i < WIDTH; ++i)
-        sums[i] = convert<Acc>(number(sums[i]) + number(values.items[i]));
+    const i64 step = WAYS * a.stride;
+    const A* from = a.data + (i64(run.plane) * given.k + way) * a.stride + run.row * a.ld + run.column;
+    int left = cdiv(given.k - way, WAYS);
+    Sums sums{};
+    if (run.count == WIDTH && starts_vector<WIDTH>(from, 0) && step % WIDTH == 0) {
+      ROLLED for (; left > 0; left -= AHEAD, from += AHEAD * step) {
+        Vector<A, WIDTH> values[AHEAD]{};
+        UNROLLED for (int i = 0; i < AHEAD; ++i)
+          if (i < left) values[i] = read_vector<WIDTH>(from, i * step);
+        UNROLLED for (int i = 0; i < AHEAD; ++i) add(sums, values[i]);
+      }
     }
-    UNROLLED for (int i = 0; i < WIDTH; ++i)
-      if (i < count) given.output.template store<false>(batch, row, column + i, sums[i]);
+    ROLLED for (; left > 0; --left, from += step) add(sums, gather<WIDTH>(from, 1, run.count));
+    return sums;
   }
 
-  static DEVICE Vector<A, WIDTH> load(const A* data, i64 from, int count) {
-    if (count == WIDTH && starts_vector<WIDTH>(data, from)) return read_vector<WIDTH>(data, from);
-    Vector<A, WIDTH> values{};
+  template <class T> static DEVICE void add(Sums& sums, const Vector<T, WIDTH>& values) {
     UNROLLED for (int i = 0; i < WIDTH; ++i)
-      if (i < count) values.items[i] = data[from + i];
-    return values;
+      sums.items[i] = convert<Acc>(number(sums.items[i]) + number(values.items[i]));
   }
 };
 

@@ -42,7 +42,8 @@ instances:
       source: ../kernels/reduce.cpp
       defines: {
         A_TYPE: "{A}", ACC_TYPE: "{Acc}", D_TYPE: "{Out}", OUT_TYPE: "{Out}", SCALAR_TYPE: "{Acc}",
-        EPILOGUE: linear_combination, TILE_M: 4, TILE_N: "{vectors} * {width}", BLOCK_THREADS: "{threads}"}
+        EPILOGUE: linear_combination, TILE_M: 4, TILE_N: "{vectors} * {width}",
+        SUM_WAYS: 1, BLOCK_THREADS: "{threads}"}
     symbol: reduce
     grid: blocks
     block: threads

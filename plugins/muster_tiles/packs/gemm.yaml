@@ -67,7 +67,7 @@ instances:
         SCALAR_TYPE: "{Scalar}", A_LAYOUT: "{a_layout}", B_LAYOUT: "{b_layout}", EPILOGUE: "{fused}",
         TILE_M: "{tile_m}", TILE_N: "{tile_n}", TILE_K: "{tile_k}",
         WAVES_M: "{waves_m}", WAVES_N: "{waves_n}",
-        SPLIT: "{split}", STAGES: "{stages}", DIRECT: "{direct}"}
+        SPLIT: "{split}", STAGES: "{stages}", DIRECT: "{direct}", TUNED: false}
     symbol: gemm
     grid: blocks
     block: threads

@@ -26,8 +26,8 @@ instances:
 
 - matrix: &reduce
     tiles:
-    - {target: host, tile_m: 4, tile_n: 16, threads: 1}
-    - &gpu {target: sm_80, tile_m: 4, tile_n: 128, threads: 128}
+    - {target: host, tile_m: 4, tile_n: 16, ways: 1, threads: 1}
+    - &gpu {target: sm_80, tile_m: 4, tile_n: 128, ways: 1, threads: 128}
     - {<<: *gpu, target: sm_90}
     - {<<: *gpu, target: sm_100}
     - {<<: *gpu, target: sm_120}
@@ -47,7 +47,8 @@ instances:
       source: ../kernels/reduce.cpp
       defines: {
         A_TYPE: "{A}", ACC_TYPE: "{Acc}", D_TYPE: "{D}", OUT_TYPE: "{Out}", SCALAR_TYPE: f32,
-        EPILOGUE: "{fused}", TILE_M: "{tile_m}", TILE_N: "{tile_n}", BLOCK_THREADS: "{threads}"}
+        EPILOGUE: "{fused}", TILE_M: "{tile_m}", TILE_N: "{tile_n}", SUM_WAYS: "{ways}",
+        BLOCK_THREADS: "{threads}"}
     symbol: reduce
     grid: blocks
     block: threads
@@ -68,6 +69,16 @@ instances:
     args: [ptr a, i64 ld_a, i64 stride_a, i32 m, i32 n, "i32 {partitions}", pad 12,
            ptr out, i64 ld_out, i64 stride_out, i32 row, ptr d0, i64 ld_d0, i64 stride_d0, "i32 {d0_layout}",
            ptr d1, i64 ld_d1, i64 stride_d1, "i32 {d1_layout}"]
+
+# For many partitions of a small matrix: several threads share each sum.
+- matrix:
+    <<: *reduce
+    tiles:
+    - {target: host, tile_m: 2, tile_n: 16, ways: 3, threads: 1}
+    - {target: sm_90, tile_m: 1, tile_n: 128, ways: 8, threads: 256}
+    types: [*f16, *bf16]
+    inputs: {suffix: _deep}
+  launch: *no_ds
 
 # An epilogue is a reduce of one partition.
 - matrix: &epilogue {<<: *reduce, op: {op: epilogue, partitions: 1}, types: *f16, fused: [identity, fastgelu]}
