@@ -44,7 +44,8 @@ template <class Config, class Atom> struct Tiling {
   }
 
   // A band's sums go from the lanes' registers to rows in shared memory.
-  template <class Acc, int PITCH> static DEVICE void spill(const Band& band, Acc (*rows)[PITCH], Place place) {
+  template <class Acc, int PITCH>
+  static DEVICE void spill(const Band& band, Acc (*rows)[PITCH], Place place) {
     UNROLLED for (int j = 0; j < STRIPS; ++j)
       UNROLLED for (int s = 0; s < Atom::SUMS; ++s) {
         const int row = place.row + Atom::row(place.lane, s);

@@ -1,5 +1,5 @@
 // Sums k row-major partitions, and applies an epilogue. With one partition, it is the stand-alone epilogue.
-// The order is fixed: each of WAYS threads sums every WAYSth partition, and then their sums are added in turn.
+// The order is fixed: each of WAYS threads sums every WAYSth partition, then their sums are added in turn.
 #pragma once
 #include "memory.h"
 #include "output.h"
@@ -7,8 +7,8 @@
 namespace tiles {
 
 template <class A, class Acc, class Result, int M, int N, int WAYS, int BLOCK> struct Reduce {
-  static constexpr int THREADS = BLOCK, WIDTH = VECTOR_BITS / BITS<A>, VECTORS = N / WIDTH, RUNS = M * VECTORS;
-  static constexpr int AHEAD = 4;  // The loads that a thread keeps in flight.
+  static constexpr int WIDTH = VECTOR_BITS / BITS<A>, VECTORS = N / WIDTH, RUNS = M * VECTORS;
+  static constexpr int THREADS = BLOCK, AHEAD = 4;  // A thread asks for AHEAD partitions at once.
   static constexpr bool DYNAMIC_SHARED = false;
   static_assert(N % WIDTH == 0, "a tile's row is a whole number of vectors");
 
@@ -58,10 +58,9 @@ template <class A, class Acc, class Result, int M, int N, int WAYS, int BLOCK> s
     int left = cdiv(given.k - way, WAYS);
     Sums sums{};
     if (run.count == WIDTH && starts_vector<WIDTH>(from, 0) && step % WIDTH == 0) {
-      ROLLED for (; left > 0; left -= AHEAD, from += AHEAD * step) {
-        Vector<A, WIDTH> values[AHEAD]{};
-        UNROLLED for (int i = 0; i < AHEAD; ++i)
-          if (i < left) values[i] = read_vector<WIDTH>(from, i * step);
+      ROLLED for (; left >= AHEAD; left -= AHEAD, from += AHEAD * step) {
+        Vector<A, WIDTH> values[AHEAD];
+        UNROLLED for (int i = 0; i < AHEAD; ++i) values[i] = read_vector<WIDTH>(from, i * step);
         UNROLLED for (int i = 0; i < AHEAD; ++i) add(sums, values[i]);
       }
     }

@@ -61,7 +61,8 @@ template <class Panel, int THREADS> struct Feed {
   // The part of a batch's matrix that starts at (place, k), and measures (places, depth).
   DEVICE Feed(Input<T> input, u32 batch, int place, i64 k, int places, int depth, u32 thread) : ld(input.ld) {
     const int line = thread / CHUNKS, start = thread % CHUNKS * CHUNK;
-    from = input.data + batch * input.stride + (K_MAJOR ? place * ld + k : k * ld + place) + line * ld + start;
+    const i64 origin = batch * input.stride + (K_MAJOR ? place * ld + k : k * ld + place);
+    from = input.data + (origin + line * ld + start);
     to = Panel::offset(line, start);
     lines = (K_MAJOR ? places : depth) - line;
     length = (K_MAJOR ? depth : places) - start;

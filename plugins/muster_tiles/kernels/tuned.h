@@ -4,9 +4,6 @@
 #include "gemm.h"
 #include "swizzle.h"
 
-#ifndef X_LATE
-#define X_LATE 0
-#endif
 namespace tiles {
 
 template <class Config> struct Tuned {
@@ -55,23 +52,22 @@ template <class Config> struct Tuned {
       device::commit_copies();
     };
 
-    ROLLED for (int stage = 0; stage < DEPTH - X_LATE; ++stage) fill(shared.stages[stage]);
-    await_loads<DEPTH - 1 - X_LATE>();
+    ROLLED for (int stage = 0; stage < DEPTH - 1; ++stage) fill(shared.stages[stage]);
+    await_loads<DEPTH - 2>();
     Fragments fragments[2];
     read(shared.stages[0], 0, place, fragments[0]);
 
+    // Keep conditions out of the inner loop: NVRTC 13.0 then leaves it rolled, and the fragments in memory.
     ROLLED for (int left = work.k_tiles, stage = 0; left > 0; --left) {
-      Stage& current = shared.stages[stage];
-      if (X_LATE) fill(shared.stages[stage ? stage - 1 : DEPTH - 1]);
-      stage = stage == DEPTH - 1 ? 0 : stage + 1;
+      fill(shared.stages[stage == 0 ? DEPTH - 1 : stage - 1]);
       UNROLLED for (int step = 1; step < STEPS; ++step) {
-        read(current, step, place, fragments[step % 2]);
+        read(shared.stages[stage], step, place, fragments[step % 2]);
         multiply(fragments[1 - step % 2], sums);
       }
       // Every wave now holds its last fragments, so the barrier that brings the next stage frees this one.
       await_loads<DEPTH - 2>();
+      stage = stage == DEPTH - 1 ? 0 : stage + 1;
       read(shared.stages[stage], 0, place, fragments[0]);
-      if (!X_LATE) fill(current);
       multiply(fragments[1], sums);
     }
     // Loads past the slice's end are still clearing stages, where the sums are about to go.
@@ -94,7 +90,8 @@ template <class Config> struct Tuned {
 
   static DEVICE void multiply(const Fragments& fragments, Sums& sums) {
     UNROLLED for (int i = 0; i < Tile::BANDS; ++i)
-      UNROLLED for (int j = 0; j < Tile::STRIPS; ++j) Atom::multiply(fragments.a[i], fragments.b[j], sums[i][j]);
+      UNROLLED for (int j = 0; j < Tile::STRIPS; ++j)
+        Atom::multiply(fragments.a[i], fragments.b[j], sums[i][j]);
   }
 
   // The tile passes through shared memory, and threads take its runs in turn, a vector of the output each.

@@ -104,7 +104,8 @@ instances:
 - matrix: {<<: *linear, tiles: [*large, *host], fused: add_add_fastgelu}
   exclude: target == "host" and T == "bf16"
   ds: ["{T}:row", "{T}:row"]
-  requires: [*a_lines, *b_lines, *out_lines, *strides, *grid, (ld_d0 | ld_d1 | stride_d0 | stride_d1) % 8 == 0]
+  requires: [*a_lines, *b_lines, *out_lines, *strides, *grid,
+             (ld_d0 | ld_d1 | stride_d0 | stride_d1) % 8 == 0]
   launch:
     <<: *no_ds
     args: [ptr a, i64 ld_a, i64 stride_a, ptr b, i64 ld_b, i64 stride_b,
@@ -117,7 +118,7 @@ instances:
 - matrix:
     <<: *linear
     tiles:
-    - {<<: *square, tile_m: 64, tile_n: 64, tile_k: 128, stages: 5}
+    - {<<: *square, tile_m: 64, tile_n: 64, tile_k: 128, stages: 4}
     - *thin
     - {<<: *host, tile_k: 32, stages: 4}
     mode: {split: workspace, kind: tuned_workspace}
