@@ -99,7 +99,7 @@ def sample(manifest, target):
     def kind(instance):
         signature = instance.signature
         mixed = signature.b and signature.b.dtype != signature.a.dtype and signature.b.dtype
-        return instance.op, len(signature.ds), instance.scalars, instance.split, instance.stages, mixed
+        return instance.op, len(signature.ds), instance.scalars, instance.split, instance.stages == 1, mixed
 
     return list(one_of_each(manifest.select(target=target), kind).values())
 

@@ -1,4 +1,4 @@
-// Chooses the two files that describe an architecture. The other sources hold no such conditions.
+// Chooses the files that describe an architecture. The other sources hold no such conditions.
 //
 // device_*.h gives, in `device`:
 //   LANES                     the threads of a wave

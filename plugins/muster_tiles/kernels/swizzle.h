@@ -21,7 +21,9 @@ template <class T, int SPAN, int DEPTH, bool ALONG_K> struct alignas(16) Swizzle
     return line * LENGTH + (start ^ line / (8 / CYCLE) % CYCLE * CHUNK);
   }
 
-  static DEVICE constexpr u32 index(u32 place, u32 k) { return K_MAJOR ? offset(place, k) : offset(k, place); }
+  static DEVICE constexpr u32 index(u32 place, u32 k) {
+    return K_MAJOR ? offset(place, k) : offset(k, place);
+  }
 
   // The offset of the sum of two positions whose coordinates share no bits, from their own offsets. That is
   // their exclusive or. Written so, most of a constant `step` becomes part of the instruction.

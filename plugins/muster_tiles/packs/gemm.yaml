@@ -1,4 +1,4 @@
-# Every GEMM instance. A, B, Acc, D, Out and Scalar are dtypes, and `fused` is the epilogue.
+# The plain path's GEMMs. A, B, Acc, D, Out and Scalar are dtypes, and `fused` is the epilogue.
 # Each entry starts from the axes of `*usual`, and replaces some. `isa` keeps Composable Kernel's tuples to
 # the AMD architectures that it builds them for: xdl is CDNA, and wmma is RDNA.
 muster: 1
