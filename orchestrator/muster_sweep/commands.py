@@ -1,6 +1,8 @@
-"""`muster sweep` and `muster repro`."""
+"""`muster sweep`, `muster merge` and `muster repro`."""
 
 import argparse
+from pathlib import Path
+from typing import Any
 
 from muster import MusterError, Unavailable, building
 from muster.cli import options, sizes
@@ -9,28 +11,71 @@ from muster.errors import unknown
 from muster.terminal import one_line, printable, warn
 from muster_sweep.cases.case import parse_case
 from muster_sweep.reporting import text
-from muster_sweep.runs.plan import HOST_WORK_LIMIT, Settings
+from muster_sweep.runs.results import open_run
+from muster_sweep.runs.settings import Settings, parse_shard
 from muster_sweep.runs.sites import make_site
 from muster_sweep.runs.sources import load_sources
-from muster_sweep.runs.sweeping import run_sweep
+from muster_sweep.runs.store import Store, claimed
+from muster_sweep.runs.sweeping import new_folder, roster_of, run_sweep
 from muster_sweep.verdicts import Verdict
 
 _FAILURES_SHOWN = 50
+_FILE_OPTIONS = ("pack", "suite", "problems", "since", "known")
 
 
 def sweep(arguments: argparse.Namespace) -> int:
-    problems, query = sizes.problems_of(arguments), options.query_of(arguments)
-    manifest, suites = load_sources(arguments)
-    settings = Settings(
-        level=arguments.level,
-        seed=arguments.seed,
-        timeout=arguments.timeout,
-        workers=arguments.jobs,
-        checker=arguments.checker,
-        work_limit=arguments.work_limit or HOST_WORK_LIMIT,
-    )
-    selected = options.selected(manifest, query)
-    run = run_sweep(manifest, selected, problems, suites, query.targets(), arguments.run, settings)
+    if arguments.resume and not arguments.run:
+        raise MusterError("--resume needs --run DIR, the folder of the run to finish")
+    with claimed(arguments.run or new_folder(), arguments.resume) as store:
+        arguments = _remembered(arguments, store)
+        problems, query = sizes.problems_of(arguments), options.query_of(arguments)
+        given = {
+            "level": arguments.level,
+            "seed": arguments.seed,
+            "timeout": arguments.timeout,
+            "workers": arguments.jobs,
+            "checker": arguments.checker,
+            "work_limit": arguments.work_limit,
+            "hosts": tuple(arguments.host),
+            "shard": arguments.shard and parse_shard(arguments.shard),
+            "since": arguments.since and Path(arguments.since),
+            "known": arguments.known and Path(arguments.known),
+        }
+        settings = Settings(**{key: value for key, value in given.items() if value is not None})
+        manifest, suites = load_sources(arguments)
+        roster = roster_of(manifest, options.selected(manifest, query), problems, suites)
+        run_sweep(manifest, roster, query.targets(), settings, store)
+    return _conclude(store.folder)
+
+
+def _remembered(arguments: argparse.Namespace, store: Store) -> argparse.Namespace:
+    """A run keeps its first command's options, and they stand in for those that `--resume` leaves out."""
+    given = {
+        key: _anchored(value) if key in _FILE_OPTIONS else value
+        for key, value in vars(arguments).items()
+        if value not in (None, []) and key not in ("run", "resume")
+    }
+    if (first := store.facts().get("arguments")) is None:
+        store.note(arguments=given)
+        return arguments
+    return argparse.Namespace(**(vars(arguments) | first | given))
+
+
+def _anchored(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_anchored, value))
+    return str(Path(value).absolute() if Path(value).exists() else value)
+
+
+def merge(arguments: argparse.Namespace) -> int:
+    from muster_sweep.runs import merging
+
+    merging.merge(arguments.shards, arguments.run)
+    return _conclude(arguments.run)
+
+
+def _conclude(folder: Path) -> int:
+    run = open_run(folder)
     print(text.as_text(run, _FAILURES_SHOWN))
     return run.exit_status
 

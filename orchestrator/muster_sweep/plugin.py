@@ -1,4 +1,4 @@
-"""Registers `sweep` and `repro`. What they need is imported only when they run."""
+"""Registers `sweep`, `merge` and `repro`. What they need is imported only when they run."""
 
 import argparse
 from importlib import import_module
@@ -11,7 +11,7 @@ from muster.cli import options, sizes
 def _configure_sweep(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--run", type=Path, metavar="DIR", help="where to store the run (default: a new folder in the cache)")
-    add("--level", choices=("quick", "default", "deep"), default="default", type=str.lower)
+    add("--level", choices=("quick", "default", "deep"), type=str.lower, help="how hard to check")
     add("--suite", action="append", default=[], metavar="NAME", help="a registered suite, or a suite's file")
     add(
         "--timeout",
@@ -24,15 +24,27 @@ def _configure_sweep(parser: argparse.ArgumentParser) -> None:
         "--jobs",
         type=options.positive_integer,
         metavar="N",
-        help="workers (default: the cores, or 4 a GPU)",
+        help="workers on each host (default: the cores, or 4 a GPU)",
     )
-    add("--seed", type=int, default=0, help="changes every case's data")
+    add("--seed", type=int, help="changes every case's data")
     add("--checker", choices=("device", "numpy"), help="default: device, wherever it can be built")
     add(
         "--work-limit",
         type=options.positive_integer,
         metavar="N",
         help="the most multiply-adds of a suite's problem on the host",
+    )
+    add = parser.add_argument_group("large sweeps and CI").add_argument
+    add("--resume", action="store_true", help="finish the run in --run DIR, or start it if there is none")
+    add("--since", metavar="DIR", help="carry over that run's passes, where nothing has changed")
+    add("--shard", metavar="I/N", help="run one of N even parts, counted from 1")
+    add("--known", metavar="FILE", help="known failures, each with a reason and an expiry date")
+    add(
+        "--host",
+        action="append",
+        default=[],
+        metavar="HOST",
+        help="run on these ssh hosts: [USER@]NAME[//python=PATH][//ssh_config=FILE], or local (repeatable)",
     )
     options.add_filters(parser)
     sizes.add_sizes(parser)
@@ -52,6 +64,11 @@ def _configure_repro(parser: argparse.ArgumentParser) -> None:
     options.add_sources(parser)
 
 
+def _configure_merge(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("shards", type=Path, nargs="+", metavar="DIR", help="every shard's run")
+    parser.add_argument("--run", type=Path, required=True, metavar="DIR", help="where to store the whole")
+
+
 def _run(arguments: argparse.Namespace) -> int:
     return int(getattr(import_module("muster_sweep.commands"), arguments.command)(arguments))
 
@@ -60,5 +77,6 @@ def _run(arguments: argparse.Namespace) -> int:
 def muster_commands() -> list[Command]:
     return [
         Command("sweep", "check instances against their contracts", _configure_sweep, _run),
+        Command("merge", "join a sweep's shards, if they are complete", _configure_merge, _run),
         Command("repro", "rerun one case in the foreground", _configure_repro, _run),
     ]

@@ -1,5 +1,6 @@
 """The pytest items that typed tests become."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,15 @@ import pytest
 from muster import Instance, Manifest, MusterError
 from muster.suites import TypedTest
 from muster.terminal import one_line, printable
+from muster_sweep.execution.batches import Update
+from muster_sweep.execution.health import Unhealthy
 from muster_sweep.reporting.text import finding_text
 from muster_sweep.runs.crew import Crew
-from muster_sweep.runs.plan import Job, Settings, make_plan
-from muster_sweep.runs.sweeping import check_settings
+from muster_sweep.runs.hosts import Host
+from muster_sweep.runs.plan import Plan, Ready
+from muster_sweep.runs.roster import Roster
+from muster_sweep.runs.settings import Settings
+from muster_sweep.verdicts import Verdict
 from pytest_muster.plugin import CASES_PROPERTY
 
 _CREW = pytest.StashKey[Crew]()
@@ -52,42 +58,55 @@ class TupleItem(_Item):
         self._test, self._instances, self._manifest = test, instances, manifest
         self.extra_keyword_matches.update(word for i in instances for word in (i.name, i.target))
 
-    def _crew(self) -> Crew:
+    def _updates(self, plan: Plan) -> Iterator[Update]:
+        """Each xdist worker takes the device of its own number, among those that can run a batch."""
         config = self.config
         if _CREW not in config.stash:
-            config.stash[_CREW] = Crew(getattr(config, "workerinput", {}).get("workerid", ""))
+            config.stash[_CREW] = Crew()
             config.add_cleanup(config.stash[_CREW].close)
-        return config.stash[_CREW]
+        worker = int(getattr(config, "workerinput", {}).get("workerid", "gw0").removeprefix("gw"))
+        for item in plan.items:
+            place = item.places[worker % len(item.places)]
+            for parcel in item.parcels:
+                try:
+                    yield from config.stash[_CREW].check(plan.batch(parcel, place, {}), plan.sites[place])
+                except Unhealthy as cause:
+                    raise MusterError(
+                        f"{place} failed its health check, so no kernel is blamed: {cause}"
+                    ) from None
 
     def runtest(self) -> None:
         option = self.config.option
         settings = Settings(level=option.muster_level, timeout=option.muster_timeout, workers=1)
-        check_settings(settings)
-        jobs = [Job(instance, self._test.problems, str(self._test)) for instance in self._instances]
+        roster = Roster(self._instances, self._test.problems, str(self._test))
+        plan = Plan(self._manifest, roster, [Host(self._manifest)], settings)
+        ends: dict[int, tuple[Verdict, str]] = {}
+        for entry, state in plan.prepare(roster):
+            if isinstance(state, Ready):
+                plan.add(entry, state, entry.jobs)
+            else:
+                ends[entry.number] = state.verdict, state.reason
+        plan.close()
         details: dict[int, list[str]] = {}
         not_run: dict[str, None] = {}
         cases = 0
-        for assignment in make_plan(self._manifest, jobs, settings).assignments:
-            for update in self._crew().check(assignment):
-                cases += update.cases
-                not_run |= {
-                    f"{case}: {why}": None for _, case, launches, _, why in update.others if not launches
-                }
-                for number, finding in update.findings:
-                    details.setdefault(number, []).append(finding_text(finding))
-                for number, verdict, reason in update.finished:
-                    jobs[number].verdict, jobs[number].reason = verdict, reason
+        for update in self._updates(plan):
+            cases += update.cases
+            not_run |= {f"{case}: {why}": None for _, case, launches, _, why in update.others if not launches}
+            for number, finding in update.findings:
+                details.setdefault(number, []).append(finding_text(finding))
+            ends |= {number: (verdict, reason) for number, verdict, reason in update.finished}
         self.user_properties.append((CASES_PROPERTY, cases))
         if not_run:
             self.add_report_section("call", "cases not run", "\n".join(map(one_line, not_run)))
         failures = [
             "\n".join(
-                filter(None, [f"{job.instance.name}: {job.verdict}", *details.get(number, ()), job.reason])
+                filter(None, [f"{self._instances[number].name}: {verdict}", *details.get(number, ()), reason])
             )
-            for number, job in enumerate(jobs)
-            if job.verdict is None or job.verdict.failed
+            for number, (verdict, reason) in sorted(ends.items())
+            if verdict.failed
         ]
         if failures:
             raise MusterError("\n\n".join(failures))
         if not cases:
-            pytest.skip(one_line(f"{jobs[0].verdict}: {jobs[0].reason}"))
+            pytest.skip(one_line("{}: {}".format(*ends[0])))

@@ -4,8 +4,6 @@ import signal
 import sqlite3
 import subprocess
 import sys
-import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +11,7 @@ import pytest
 import muster as api
 import muster_sweep
 from support.commands import KERNELS, Swept, build_acme, gemm, kernel, muster, write_pack
+from support.processes import is_alive, wait_for
 
 THREE_SIZES = ("--m", "8,72,136", "--n", "8", "--k", "16", "--level", "quick")
 
@@ -84,20 +83,6 @@ def test_a_process_killed_from_outside_is_replaced_without_blame(tmp_path, gener
     run = sweep(tmp_path, ["killed_once"], *THREE_SIZES, env=env)
     assert not (tmp_path / "once").exists()
     assert (run.status, run.results["killed_once"]["cases"]) == (0, 3), run.text
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def is_alive(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])

@@ -6,7 +6,10 @@ import pytest
 from muster import Manifest, MusterError, Problem
 from muster.operations import BUILT_IN
 from muster.suites import read_suite
-from muster_sweep.runs.plan import Settings, make_plan, suite_jobs
+from muster_sweep.runs.hosts import Host
+from muster_sweep.runs.plan import Plan
+from muster_sweep.runs.settings import Settings
+from muster_sweep.runs.sweeping import roster_of
 from support.commands import Swept, gemm, write_pack
 
 TUPLE = "(f32, f32, f32, f32, row, col, row)"
@@ -88,9 +91,14 @@ def test_the_hosts_work_limit_reports_large_sizes_as_not_run(project):
 def test_sizes_that_replace_a_suites_own_still_let_its_instances_share_a_batch(tmp_path):
     manifest = Manifest.load([write_pack(tmp_path, *(gemm(f"g{index}") for index in range(8)))])
     (tmp_path / "s.yaml").write_text(SUITE)
-    tests, instances = read_suite(tmp_path / "s.yaml", BUILT_IN).tests, list(manifest)
-    jobs, _ = suite_jobs(tests, instances, instances, [Problem(3, 4, 5)])
-    batches = [assignment.batch for assignment in make_plan(manifest, jobs, Settings(workers=1)).assignments]
+    roster = roster_of(
+        manifest, list(manifest), [Problem(3, 4, 5)], [read_suite(tmp_path / "s.yaml", BUILT_IN)]
+    )
+    plan = Plan(manifest, roster, [Host(manifest)], Settings(workers=1))
+    for entry, ready in plan.prepare(roster):
+        plan.add(entry, ready, entry.jobs)
+    plan.close()
+    batches = [plan.batch(parcel, item.places[0], {}) for item in plan.items for parcel in item.parcels]
     assert {(len(batch.instances), batch.problems) for batch in batches} == {(2, (Problem(3, 4, 5),))}
 
 

@@ -8,6 +8,11 @@ from pathlib import Path
 
 import yaml
 
+import muster_sweep
+from muster import Source
+from muster.building import compile_cached
+from muster_host.compiler import HostCompiler
+
 ROOT = Path(__file__).parents[2]
 KERNELS = Path(__file__).with_name("kernels.cpp")
 ACME = ROOT / "examples" / "acme"
@@ -45,6 +50,39 @@ def gemm(name="gemm", symbol="gemm", **keys):
     """A pack's entry for an f32 GEMM on the host."""
     types = {"a": "f32:row", "b": "f32:col", "out": "f32:row", "acc": "f32"}
     return {"name": name, "op": "gemm", "target": "host", **types, "launch": [kernel(symbol)], **keys}
+
+
+def compiled_kernels(source=KERNELS):
+    return compile_cached(Source(str(source)), HostCompiler())
+
+
+def numbered(count, **keys):
+    """An entry for `count` instances of the kernel `logs`, called k0, k1 and so on."""
+    step = kernel("logs") | keys.pop("step", {})
+    step["args"].append("i32 number")
+    return gemm(**{"name": "k{number}", "matrix": {"number": list(range(count))}, "launch": [step], **keys})
+
+
+def outcomes(folder):
+    """What must not depend on how or where a sweep ran."""
+    run = muster_sweep.open_run(folder)
+    return (
+        run.exit_status,
+        run.errors,
+        [
+            (
+                r.name,
+                r.verdict,
+                r.cases,
+                r.failed,
+                r.launches,
+                r.not_run,
+                r.reason,
+                [(f.verdict, f.case) for f in r.findings],
+            )
+            for r in run.instances
+        ],
+    )
 
 
 def write_pack(folder, *entries, name="test"):

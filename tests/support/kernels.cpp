@@ -21,7 +21,24 @@ static void multiply(const float *a, const float *b, float *out, int64_t m, int6
     }
 }
 
+struct NumberedParams {
+  float *a, *b, *out;
+  int32_t m, n, k, number;
+};
+
 extern "C" {
+
+// Takes a few milliseconds, and adds its number, m and $HOST_TAG to the file $LAUNCH_LOG.
+// Those whose numbers end in 7 are wrong at m = 5, and those that end in 9 crash at m = 7.
+void logs(const NumberedParams *p) {
+  if (FILE *log = getenv("LAUNCH_LOG") ? fopen(getenv("LAUNCH_LOG"), "a") : nullptr) {
+    fprintf(log, "%d %d %s\n", p->number, p->m, getenv("HOST_TAG") ? getenv("HOST_TAG") : "-");
+    fclose(log);
+    usleep(3000);
+  }
+  if (p->number % 10 == 9 && p->m == 7) abort();
+  multiply(p->a, p->b, p->out, p->m, p->n, p->k, 0, p->k - (p->number % 10 == 7 && p->m == 5));
+}
 
 void gemm(const Params *p) { multiply(p->a, p->b, p->out, p->m, p->n, p->k, 0, p->k); }
 void drops_last_product(const Params *p) { multiply(p->a, p->b, p->out, p->m, p->n, p->k, 0, p->k - (p->k > 8)); }

@@ -14,10 +14,14 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from muster import DeviceFault, Instance, Manifest, MusterError
+from muster.modules import SharedObject
 from muster_sweep.execution.lifetime import die_with_parent
 from muster_sweep.execution.portable import with_functions
 from muster_sweep.execution.progress import Phase, Progress
 from muster_sweep.execution.runner import Runner
+
+#: Each copy of a static CUDA runtime takes some of a process's 1,024 thread keys.
+_MOST_KEPT_LIBRARIES = 150
 
 
 class _Service:
@@ -31,8 +35,10 @@ class _Service:
         self._runner = Runner(site, self._page)
         self.run, self.supports = self._runner.run, self._runner.supports
 
-    def load(self, instances: Sequence[Instance]) -> None:
+    def load(self, instances: Sequence[Instance]) -> bool:
+        """False if a new executor should take them, since this one holds too much that it cannot unload."""
         self._runner.load([with_functions(instance, self._manifests) for instance in instances])
+        return SharedObject.kept <= _MOST_KEPT_LIBRARIES
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return function(self._runner, *arguments)

@@ -2,6 +2,7 @@
 
 import struct
 from functools import cache
+from typing import Any
 
 import muster
 from muster import MusterError
@@ -22,7 +23,7 @@ class Unhealthy(MusterError):
 
 @cache
 def _contract() -> DataContract:
-    types = {"a": "f32:row", "b": "f32:col", "out": "f32:row", "acc": "f32"}
+    types: dict[str, Any] = {"a": "f32:row", "b": "f32:col", "out": "f32:row", "acc": "f32"}
     step = {"module": "none", "symbol": "none", "args": ["ptr a", "ptr b", "ptr out"]}
     return data_contract(muster.define(name="health", op="gemm", target="host", launch=[step], **types))
 

@@ -64,12 +64,20 @@ class Runner:
         self._shared = self.context.share(page.address, progress.SIZE)
         self._benches: dict[tuple[bool, int], Bench] = {}
         self._launchers: dict[int, Launcher | LoadError] = {}
+        self._last_launchers: dict[int, Launcher | LoadError] = {}
         self._warm: set[int] = set()
         self.instances: Sequence[Instance] = ()
         self.contract: DataContract
 
     def load(self, instances: Sequence[Instance]) -> None:
-        """Take a batch of instances that share a data contract. Each is loaded when it is first run."""
+        """Take a batch of instances that share a data contract. Each is loaded when it is first run.
+
+        Modules are unloaded one batch late, so that those which this batch shares with the last stay.
+        """
+        for launcher in self._last_launchers.values():
+            if isinstance(launcher, Launcher):
+                launcher.close()
+        self._last_launchers = self._launchers
         self.instances, self.contract = instances, data_contract(instances[0])
         self._launchers, self._warm = {}, set()
 

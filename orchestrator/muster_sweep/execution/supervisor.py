@@ -80,8 +80,10 @@ class Supervisor:
             if self._child is None:
                 self._await_opening()
             if self._instances and not self._is_loaded:
-                self._exchange("load", (self._instances,), lambda _: START_UP_SECONDS)
-                self._is_loaded = True
+                self._is_loaded = self._exchange("load", (self._instances,), lambda _: START_UP_SECONDS)
+                if not self._is_loaded:
+                    self._stop()
+                    self._get_ready()
         except Death as death:
             raise Death(death.verdict, str(death), [], is_certain=False) from None
 

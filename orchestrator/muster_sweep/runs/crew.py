@@ -3,27 +3,37 @@
 from collections.abc import Iterator
 
 from muster import Device
-from muster_sweep.execution.batches import BatchCheck, Update
-from muster_sweep.execution.supervisor import Supervisor
-from muster_sweep.runs.plan import Assignment
+from muster_sweep.execution.batches import Batch, BatchCheck, Update
+from muster_sweep.execution.health import require_health
+from muster_sweep.execution.runner import Site
+from muster_sweep.execution.supervisor import ExecutorError, Supervisor
 
 
 class Crew:
-    """Workers are numbered, and each takes the device of its own number among those that can run a batch."""
-
-    def __init__(self, worker: str) -> None:
-        self._number = int("".join(filter(str.isdecimal, worker)) or 0)
+    def __init__(self) -> None:
         self._supervisors: dict[tuple[Device, str | None], Supervisor] = {}
 
-    def check(self, assignment: Assignment) -> Iterator[Update]:
-        site = assignment.sites[self._number % len(assignment.sites)]
+    def supervisor(self, site: Site) -> Supervisor:
         key = site.device, site.checker
         if key not in self._supervisors:
             self._supervisors[key] = Supervisor(site)
+        return self._supervisors[key]
+
+    def check(self, batch: Batch, site: Site) -> Iterator[Update]:
+        """A failure is passed on only if its device is healthy just after it. Raises Unhealthy if not."""
+        supervisor = self.supervisor(site)
         try:
-            yield from BatchCheck(assignment.batch, self._supervisors[key]).updates()
+            try:
+                for update in BatchCheck(batch, supervisor).updates():
+                    if update.has_failure:
+                        require_health(supervisor)
+                    yield update
+            except ExecutorError:
+                supervisor.load(())
+                require_health(supervisor)
+                raise
         except BaseException:  # Its executor may be in the middle of a request.
-            self._supervisors.pop(key).close()
+            self._supervisors.pop((site.device, site.checker)).close()
             raise
 
     def close(self) -> None:

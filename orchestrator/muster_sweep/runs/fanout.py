@@ -1,53 +1,71 @@
-"""Fanning a plan's batches out over pytest-xdist workers."""
+"""Fanning a plan's items out over pytest-xdist workers."""
 
 import os
 import pickle
-import tempfile
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
+import execnet
 import msgspec
 import pytest
 
 from muster_sweep.execution.batches import Update
-from muster_sweep.runs.plan import Plan
+from muster_sweep.runs.dispatch import Dispatch
+from muster_sweep.runs.scheduling import DeviceScheduling
 
-#: Every worker collects every item, at about 2 ms each.
-MAX_ITEMS = 2000
-#: How often a batch is given to another worker after its own was killed.
-_RETRIES = 3
 #: What a sweep needs none of. A user's own pytest settings and plugins are kept out too.
 _UNUSED_PLUGINS = (
     *("cacheprovider", "doctest", "faulthandler", "junitxml", "legacypath", "logging", "pastebin"),
     *("stepwise", "terminal", "threadexception", "tmpdir", "unittest", "unraisableexception", "warnings"),
 )
 _ENVIRONMENT = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": ""}
+#: How often xdist is started again after it failed to start a worker, though every host answers.
+_RESTARTS = 3
 
 
 class _Controller:
-    def __init__(self, plan: Plan, receive: Callable[[Update], None]) -> None:
-        count = min(len(plan.assignments), MAX_ITEMS)
-        self._items = [pickle.dumps(plan.assignments[start::count]) for start in range(count)]
-        self._receive = receive
+    def __init__(self, dispatch: Dispatch, seats: list[int]) -> None:
+        self._dispatch, self._seats = dispatch, seats
         self._decoder = msgspec.msgpack.Decoder(Update)
-        self._crashes: Counter[str] = Counter()
-        self.errors: list[str] = []
+        self._channels: dict[Any, Any] = {}
         self.raised: BaseException | None = None
 
-    def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput.update(muster_plan=self._items, muster_controller=os.getpid())
+    def pytest_xdist_setupnodes(self, specs: list[Any]) -> None:
+        """Given ssh gateways as options, xdist would copy pytest to their hosts, which have their own."""
+        for index, seat in enumerate(self._seats):
+            host = self._dispatch.plan.seats[seat][0].host
+            spec = execnet.XSpec(f"execmodel=main_thread_only//{host.gateway}//seat={seat}")
+            spec.id = specs[index].id
+            if spec.ssh:
+                spec.env |= _ENVIRONMENT
+            specs[index] = spec
 
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if payload := getattr(report, "muster_update", None):
-            self._receive(self._decoder.decode(payload))
+    def pytest_configure_node(self, node: Any) -> None:
+        dispatch = self._dispatch
+        self._channels[node] = work = node.gateway.newchannel()
+        dispatch.sender.serve(files := node.gateway.newchannel())
+        places = dispatch.usable(dispatch.plan.seats[_seat(node)])
+        node.workerinput.update(
+            muster_items=len(dispatch.items),
+            muster_site=pickle.dumps(dispatch.plan.sites[places[0]] if places else None),
+            muster_work=work,
+            muster_files=files,
+        )
+
+    def pytest_xdist_make_scheduler(self, config: pytest.Config) -> DeviceScheduling:
+        return DeviceScheduling(config, self._dispatch, lambda node, work: self._channels[node].send(work))
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        if update := getattr(report, "muster_update", None):
+            self._dispatch.receive(_seat(report.node), self._decoder.decode(update))
+        elif cause := getattr(report, "muster_unhealthy", None):
+            self._dispatch.retire(_seat(report.node), cause)
         elif report.failed:
-            self.errors.append(report.longreprtext)
+            self._dispatch.errors.append(report.longreprtext)
 
     def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport, sched: Any) -> None:
-        self._crashes[crashitem] += 1
-        if self._crashes[crashitem] <= _RETRIES:
+        if self._dispatch.may_retry(sched.collection.index(crashitem)):
             report.outcome = "skipped"
             sched.mark_test_pending(crashitem)
 
@@ -58,32 +76,49 @@ class _Controller:
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self.raised = excinfo.value
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
+        """A worker exits as soon as its channel closes, whatever it is doing."""
+        while self._channels:
+            with suppress(OSError):
+                self._channels.popitem()[1].close()
+
+
+def _seat(node: Any) -> int:
+    return int(node.gateway.spec.seat)
+
 
 @contextmanager
 def _environment() -> Iterator[None]:
-    saved = {name: os.environ.get(name) for name in _ENVIRONMENT}
-    os.environ.update(_ENVIRONMENT)
-    try:
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in _ENVIRONMENT.items():
+            patch.setenv(name, value)
         yield
+
+
+def _run_pytest(dispatch: Dispatch) -> BaseException | None:
+    seats = [number for number, seat in enumerate(dispatch.plan.seats) if dispatch.usable(seat)]
+    controller = _Controller(dispatch, seats)
+    # Each option is one word: xdist takes a word that names a file here for a path to be translated.
+    arguments = [
+        *("--rootdir=/", f"-c{os.devnull}", "--noconftest", "--assert=plain", "--capture=no"),
+        *("-pxdist.plugin", "-pmuster_sweep.runs.worker", *(f"-pno:{name}" for name in _UNUSED_PLUGINS)),
+        *(f"--tx={len(seats)}*popen", "--dist=load", f"--max-worker-restart={16 * len(seats)}"),
+    ]
+    try:
+        with _environment():
+            pytest.main(arguments, plugins=[controller])
     finally:
-        for name, value in saved.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
+        controller.pytest_sessionfinish()
+    return controller.raised
 
 
-def fan_out(plan: Plan, receive: Callable[[Update], None]) -> list[str]:
-    """Run the plan, passing on results as they arrive. Return the errors that are no instance's."""
-    controller = _Controller(plan, receive)
-    with tempfile.TemporaryDirectory(prefix="muster-") as empty, _environment():
-        arguments = [
-            *(empty, "--rootdir", empty, "-c", os.devnull, "--noconftest", "--assert=plain", "--capture=no"),
-            *("-p", "xdist.plugin", "-p", "muster_sweep.runs.worker"),
-            *(word for name in _UNUSED_PLUGINS for word in ("-p", f"no:{name}")),
-            *("-n", str(plan.workers), "--dist=load", "--maxschedchunk=1"),
-        ]
-        status = pytest.main(arguments, plugins=[controller])
-    if controller.raised:
-        raise controller.raised
-    return controller.errors or ([f"pytest ended with status {status}"] if status else [])
+def fan_out(dispatch: Dispatch) -> None:
+    """xdist gives up if it cannot replace a worker. It is then restarted on the hosts that still answer."""
+    restarts = 0
+    while any(map(dispatch.can_run, dispatch.waiting)) and (raised := _run_pytest(dispatch)):
+        if not isinstance(raised, execnet.HostNotFound | EOFError | OSError):
+            raise raised
+        if not dispatch.drop_silent_hosts() and (restarts := restarts + 1) > _RESTARTS:
+            dispatch.errors.append(f"workers cannot be started: {type(raised).__name__}: {raised}")
+            return

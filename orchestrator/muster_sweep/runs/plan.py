@@ -1,146 +1,155 @@
-"""Freezing a sweep's plan: which instance meets which problems, in which batch, on which devices."""
+"""Planning a sweep: which jobs form a batch, and which devices can run it."""
 
 import math
-import os
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 
-from msgspec import Struct, field
+from msgspec import Struct
 
-from muster import Device, Instance, Manifest, MusterError, Problem, Unavailable, building
+from muster import Instance, Manifest, MusterError, Unavailable, building
 from muster.linting import Linter
-from muster.matching import Matcher
-from muster.suites import TypedTest
 from muster.terminal import Status
 from muster_sweep.cases.contract import data_contract
-from muster_sweep.execution.batches import Batch
+from muster_sweep.execution.batches import Batch, Progress
 from muster_sweep.execution.portable import portable
 from muster_sweep.execution.runner import Site
-from muster_sweep.runs.sites import make_site
+from muster_sweep.runs.hosts import Host
+from muster_sweep.runs.pool import Place, Seat, places_for, seats_for
+from muster_sweep.runs.roster import Entry, Roster
+from muster_sweep.runs.settings import Settings
+from muster_sweep.runs.sites import shared_site
 from muster_sweep.verdicts import Verdict
 
-#: On the host, a suite's problems with more multiply-adds than this are reported as not run.
-HOST_WORK_LIMIT = 1 << 30
+#: Every worker collects every item.
+MAX_ITEMS = 2000
 _BATCH_SIZE = 48
-_WORKERS_PER_GPU = 4
+#: Instances that are built side by side, and held at once.
+_WINDOW = 4096
 
 
-class Settings(Struct, frozen=True, kw_only=True):
-    level: str = "default"
-    seed: int = 0
-    timeout: float | None = None
-    workers: int | None = None
-    #: "device", "numpy", or None for the device checker wherever it can be built.
-    checker: str | None = None
-    work_limit: int = HOST_WORK_LIMIT
-
-
-class Job(Struct):
-    """One instance on one set of problems: the sweep's, or those of one of a suite's tuples."""
+class Ready(Struct, frozen=True):
+    """An instance that is built, and has somewhere to run."""
 
     instance: Instance
-    problems: tuple[Problem, ...]
-    test: str = ""
-    #: Set for a job that is settled without running.
-    verdict: Verdict | None = None
-    reason: str = ""
+    places: tuple[Place, ...]
 
 
-class Assignment(Struct, frozen=True):
-    """A batch, and the sites that can run it."""
+class Settled(Struct, frozen=True):
+    """An instance that has its verdict without running."""
 
-    batch: Batch
-    sites: tuple[Site, ...]
-
-
-class Plan(Struct):
-    jobs: list[Job]
-    assignments: list[Assignment] = field(default_factory=list)
-    workers: int = 1
-    notes: list[str] = field(default_factory=list)
+    verdict: Verdict
+    reason: str
 
 
-def suite_jobs(
-    tests: Sequence[TypedTest],
-    registered: Sequence[Instance],
-    selected: Sequence[Instance],
-    problems: Sequence[Problem],
-) -> tuple[list[Job], list[str]]:
-    """Each tuple's jobs among the selected instances, and an error for each that matches nothing registered.
+class Parcel(Struct, frozen=True):
+    """A batch without its instances, which are made when a worker takes it."""
 
-    Problems, if any are given, replace the tuples' own.
-    """
-    matcher, chosen = Matcher(registered), set(map(id, selected))
-    shared = tuple(problems)  # Jobs are batched together only if they hold the very same tuple.
-    jobs, errors = [], []
-    for test in tests:
+    test: int
+    #: Each job's number, and its instance's.
+    jobs: tuple[tuple[int, int], ...]
+
+
+class Item(Struct, frozen=True):
+    """What a worker takes at once."""
+
+    places: tuple[Place, ...]
+    parcels: Sequence[Parcel]
+
+
+class Plan:
+    """Take `prepare`'s entries, `add` the jobs that are to run, and `close`."""
+
+    def __init__(self, manifest: Manifest, roster: Roster, hosts: list[Host], settings: Settings) -> None:
+        self._manifest, self._roster, self._hosts, self._settings = manifest, roster, hosts, settings
+        self._linter = Linter(manifest.devices)
+        self._groups: dict[tuple[object, int, tuple[Place, ...]], list[tuple[object, int, int]]]
+        self._groups = defaultdict(list)
+        self._built: dict[int, Instance] = {}
+        self._equal_tests = _first_of_equals((bool(test.name), test.problems) for test in roster.tests)
+        self.items: list[Item] = []
+        self.seats: list[Seat] = []
+        self.sites: dict[Place, Site] = {}
+        self.notes: list[str] = []
+        self.jobs = 0
+
+    def prepare(self, entries: Iterable[Entry]) -> Iterator[tuple[Entry, Ready | Settled]]:
+        """Find each entry's devices, build it and lint it."""
+        status, entries, seen = Status(), iter(entries), 0
+        while window := list(islice(entries, _WINDOW)):
+            states = [self._placed(entry.instance) for entry in window]
+            results = building.build_all(
+                (state.instance for state in states if isinstance(state, Ready)),
+                self._manifest.devices,
+                lambda done, total: status.show(f"Building {done:,} of {total:,} modules"),
+            )
+            built = iter(results)
+            for entry, state in zip(window, states, strict=True):
+                yield entry, self._linted(state, next(built)) if isinstance(state, Ready) else state
+            status.show(f"Planning: {(seen := seen + len(window)):,} instances")
+        status.clear()
+
+    def _placed(self, instance: Instance) -> Ready | Settled:
         try:
-            matches = matcher.matching(test)
-        except MusterError as error:
-            errors.append(str(error))
-            continue
-        jobs += [Job(i, shared or test.problems, str(test)) for i in matches if id(i) in chosen]
-    return jobs, errors
-
-
-def make_plan(manifest: Manifest, jobs: list[Job], settings: Settings) -> Plan:
-    plan = Plan(jobs)
-    devices: dict[int, tuple[Device, ...]] = {}
-    for number, job in enumerate(jobs):
-        try:
-            devices[number] = manifest.devices.running(job.instance)
+            return Ready(instance, places_for(instance, self._hosts))
         except Unavailable as reason:
-            job.verdict, job.reason = Verdict.no_device, str(reason)
-    status = Status()
-    built = building.build_all(
-        (jobs[number].instance for number in devices),
-        manifest.devices,
-        lambda done, total: status.show(f"Building {done:,} of {total:,} modules"),
-    )
-    status.clear()
-    groups: dict[object, list[tuple[int, Instance]]] = defaultdict(list)
-    linter = Linter(manifest.devices)
-    for number, instance in zip(devices, built, strict=True):
-        job = jobs[number]
+            return Settled(Verdict.no_device, str(reason))
+
+    def _linted(self, unbuilt: Ready, built: Instance | MusterError) -> Ready | Settled:
         try:
-            if isinstance(instance, MusterError):
-                raise instance
-            linter.check(job.instance, devices[number])
-            groups[data_contract(instance), id(job.problems), devices[number]].append(
-                (number, portable(instance))
-            )
+            if isinstance(built, MusterError):
+                raise built
+            self._linter.check(unbuilt.instance, [place.device for place in unbuilt.places])
+            return Ready(portable(built), unbuilt.places)
         except MusterError as error:
-            job.verdict, job.reason = Verdict.load_error, str(error)
-    total = sum(map(len, groups.values()))
-    used = list(dict.fromkeys(device for members in groups.values() for device in devices[members[0][0]]))
-    plan.workers = min(settings.workers or _default_workers(used), max(total, 1))
-    sites = {}
-    for device in used:
-        sharing = plan.workers if device.target == "host" else min(plan.workers, _WORKERS_PER_GPU)
-        sites[device] = make_site(manifest, device, settings.checker, sharing, plan.notes.append)
-    for members in groups.values():
-        first = members[0][0]
-        is_host = devices[first][0].target == "host"
-        # A GPU gains most from sharing references, and the host from keeping every core busy to the end.
-        size = min(math.ceil(total / (plan.workers * (4 if is_host else 1))), _BATCH_SIZE)
-        members.sort(key=lambda member: (member[1].tile or (), member[1].stages or 0))
-        for start in range(0, len(members), size):
-            numbers, instances = zip(*members[start : start + size], strict=True)
-            limit = settings.work_limit if is_host and jobs[first].test else None
-            batch = Batch(
-                numbers,
-                instances,
-                jobs[first].problems,
-                settings.level,
-                settings.seed,
-                settings.timeout,
-                limit,
-            )
-            plan.assignments.append(Assignment(batch, tuple(sites[device] for device in devices[first])))
-    plan.workers = min(plan.workers, max(len(plan.assignments), 1))
-    return plan
+            return Settled(Verdict.load_error, str(error))
+
+    def add(self, entry: Entry, ready: Ready, jobs: Iterable[tuple[int, int]]) -> None:
+        instance = ready.instance
+        for job, test in jobs:
+            group = self._groups[data_contract(instance), self._equal_tests[test], ready.places]
+            group.append(((instance.tile or (), instance.stages or 0), job, entry.number))
+            self.jobs += 1
+            if instance is not entry.instance:
+                self._built[entry.number] = instance
+
+    def close(self) -> None:
+        loads: Counter[Place] = Counter()
+        for (_, _, places), group in self._groups.items():
+            loads.update(dict.fromkeys(places, len(group)))
+        self.seats = seats_for(loads, self._settings.workers)
+        sharing = Counter(place for seat in self.seats for place in seat)
+        for place, count in sharing.items():
+            binary, note = place.host.find_checker(place.device, self._settings.checker)
+            self.notes += filter(None, [note])
+            backend = self._manifest.plugins.backends[place.device.backend]
+            self.sites[place] = shared_site(backend, place.device, binary, count)
+        routes: dict[tuple[Place, ...], list[Parcel]] = defaultdict(list)
+        for (_, test, places), group in self._groups.items():
+            # A GPU gains most from sharing references, and the host from keeping every core busy to the end.
+            parts = sum(sharing[place] for place in places) * (4 if places[0].is_cpu else 1)
+            size = min(math.ceil(loads[places[0]] / parts), _BATCH_SIZE)
+            jobs = [(job, number) for _, job, number in sorted(group)]
+            routes[places] += [Parcel(test, tuple(jobs[i : i + size])) for i in range(0, len(jobs), size)]
+        self._groups.clear()
+        size = math.ceil(sum(map(len, routes.values())) / MAX_ITEMS)
+        for places, parcels in routes.items():
+            self.items += [Item(places, parcels[i : i + size]) for i in range(0, len(parcels), size)]
+
+    def batch(self, parcel: Parcel, place: Place, progress: Mapping[int, Progress]) -> Batch:
+        settings, test = self._settings, self._roster.tests[parcel.test]
+        return Batch(
+            tuple(job for job, _ in parcel.jobs),
+            tuple(self._built.get(number) or self._roster.instances[number] for _, number in parcel.jobs),
+            test.problems,
+            settings.level,
+            settings.seed,
+            settings.timeout,
+            settings.work_limit if place.is_cpu and test.name else None,
+            progress=progress,
+        )
 
 
-def _default_workers(devices: Sequence[Device]) -> int:
-    cores = len(os.sched_getaffinity(0))
-    return min(sum(cores if device.target == "host" else _WORKERS_PER_GPU for device in devices) or 1, cores)
+def _first_of_equals(values: Iterable[object]) -> list[int]:
+    first: dict[object, int] = {}
+    return [first.setdefault(value, index) for index, value in enumerate(values)]

@@ -1,27 +1,30 @@
 """Reading a run's results from its store."""
 
-import json
 import os
 import sqlite3
-from collections import Counter, defaultdict
+import sys
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing
+from datetime import date
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from muster import MusterError
 from muster.cli.main import EXIT_FAILURE, EXIT_NOTHING_RAN
+from muster.known import KnownFailure
 from muster.query import glob_matcher
-from muster_sweep.runs import store
+from muster_sweep.runs import schema
+from muster_sweep.runs.known import Excuses
 from muster_sweep.verdicts import Finding, Verdict, gravest
 
 _UNFINISHED = "the sweep ended before it had run all of its cases"
 
 
-class Result(Struct, frozen=True, kw_only=True):
+class Result(Struct, frozen=True, kw_only=True, gc=False):
     """One instance's part in a run."""
 
     name: str
@@ -35,11 +38,13 @@ class Result(Struct, frozen=True, kw_only=True):
     pack: str
     id: str
     target: str
-    #: Why it did not run, or why it stopped early.
+    #: Why it did not run, why it stopped early, or why its failure is known.
     reason: str
     #: The gravest first.
     findings: tuple[Finding, ...]
-    #: Whether `--since` took this result from an earlier run.
+    #: Where it ran.
+    device: str = ""
+    #: Whether `--since` took this result, with its counts, from an earlier run.
     carried: bool = False
 
 
@@ -60,6 +65,8 @@ class Run(Struct, frozen=True, kw_only=True):
     devices: tuple[str, ...]
     #: None if the sweep has not finished.
     seconds: float | None
+    #: Which shard, from 1, of how many.
+    shard: tuple[int, int] | None = None
 
     @property
     def cases(self) -> int:
@@ -82,81 +89,75 @@ class Run(Struct, frozen=True, kw_only=True):
 def open_run(folder: str | os.PathLike[str]) -> Run:
     """Read a run, finished or not. An instance that did not finish is `untested`, unless it has failed."""
     folder = Path(folder)
-    if not (folder / store.FILE).is_file():
-        raise MusterError(f"{folder} holds no run: it has no {store.FILE}")
-    address = (folder / store.FILE).absolute().as_uri() + "?mode=ro"
-    with store.explained(folder), closing(sqlite3.connect(address, uri=True)) as database:
-        database.execute("BEGIN")
-        if (version := database.execute("PRAGMA user_version").fetchone()[0]) != store.VERSION:
-            cause = f"is of version {version}, and this Muster reads version {store.VERSION}"
-            raise MusterError(
-                f"the run in {folder} {cause if version else 'was stopped before it stored its plan'}"
-            )
-        facts = {key: json.loads(value) for key, value in database.execute("SELECT * FROM facts")}
+    with schema.reading(folder) as database:
+        facts = schema.facts(database)
+        known = msgspec.convert(facts["known"], list[KnownFailure])
+        excuses = Excuses(known, date.fromisoformat(facts["today"])) if known else None
+        instances = tuple(_results(database, excuses))
+        is_whole = not facts["shard"] and facts["seconds"] is not None
         reasons = (
             "SELECT detail, count(*) FROM cases WHERE verdict = 'unsupported' GROUP BY 1 ORDER BY 2 DESC"
         )
         return Run(
             folder=folder,
-            instances=tuple(_results(database)),
-            errors=tuple(facts["errors"]),
+            instances=instances,
+            errors=(*facts["errors"], *(excuses.errors(is_whole) if excuses else ())),
             notes=tuple(facts["notes"]),
             not_run=dict(database.execute(reasons)),
             targets=tuple(facts["targets"]),
-            level=facts["level"],
-            seed=facts["seed"],
-            devices=tuple(f"{d['backend']}:{d['index']} ({d['name']})" for d in facts["devices"]),
-            seconds=facts.get("seconds"),
+            level=facts["definition"]["level"],
+            seed=facts["definition"]["seed"],
+            devices=tuple(sorted({result.device for result in instances} - {""})),
+            seconds=facts["seconds"],
+            shard=facts["shard"] and tuple(facts["shard"]),
         )
 
 
 def records(run: Run) -> Iterator[dict[str, Any]]:
     """Each of `run.instances` as `muster list --format json` printed it at the time."""
-    address = (run.folder / store.FILE).absolute().as_uri() + "?mode=ro"
-    with store.explained(run.folder), closing(sqlite3.connect(address, uri=True)) as database:
-        yield from (json.loads(text) for (text,) in database.execute("SELECT record FROM instances"))
+    with schema.reading(run.folder) as database:
+        yield from (msgspec.json.decode(text) for (text,) in database.execute("SELECT record FROM instances"))
 
 
-def _results(database: sqlite3.Connection) -> list[Result]:
-    counts: dict[int, Counter[str]] = defaultdict(Counter)
-    verdicts: dict[int, dict[Verdict, str]] = defaultdict(dict)
-    findings: dict[int, dict[Verdict, Finding]] = defaultdict(dict)
-    owners = {}
-    for job, owner, verdict, reason in database.execute("SELECT number, instance, verdict, reason FROM jobs"):
-        owners[job] = owner
-        verdicts[owner].setdefault(Verdict(verdict or Verdict.untested), reason if verdict else _UNFINISHED)
-    tally = "SELECT job, verdict, count(*), sum(launches) FROM cases GROUP BY job, verdict"
-    for job, word, cases, launches in database.execute(tally):
-        verdict = Verdict(word)
-        verdicts[owners[job]].setdefault(verdict, "")
-        if launches:
-            counts[owners[job]].update(cases=cases, failed=cases * verdict.failed, launches=launches)
-        elif verdict is Verdict.unsupported:
-            counts[owners[job]].update(not_run=cases)
-    for job, word, text in database.execute("SELECT * FROM findings"):
-        findings[owners[job]].setdefault(Verdict(word), msgspec.json.decode(text, type=Finding))
-    results = []
-    for number, pack, name, identity, target in database.execute(
-        "SELECT number, pack, name, id, target FROM instances"
-    ):
-        verdict = gravest(verdicts[number])
-        numbers: dict[str, Any] = {
-            key: counts[number][key] for key in ("cases", "failed", "launches", "not_run")
-        }
-        found = tuple(sorted(findings[number].values(), key=lambda finding: -finding.verdict.gravity))
-        reason = verdicts[number][verdict] or (
-            found[0].message if found and verdict is Verdict.load_error else ""
+def _results(database: sqlite3.Connection, excuses: Excuses | None) -> Iterator[Result]:
+    rows = database.execute(
+        f"SELECT pack, name, id, target, jobs.number, verdict, reason, device, carried, {schema.COUNTS} "
+        "FROM jobs JOIN instances ON instances.number = instance ORDER BY jobs.number"
+    )
+    for (pack, name, identity, target), jobs in groupby(rows, itemgetter(slice(4))):
+        verdicts: dict[Verdict, str] = {}
+        findings: dict[Verdict, Finding] = {}
+        totals, carried, place, is_finished = [0, 0, 0, 0], Counter[bool](), "", True
+        for job, word, reason, device, is_carried, *counts in (row[4:] for row in jobs):
+            if word is None:
+                is_finished, word, reason = False, Verdict.untested, _UNFINISHED
+                counts = database.execute(f"{schema.TALLY} WHERE job = ?", [job]).fetchone()
+            verdicts.setdefault(verdict := Verdict(word), sys.intern(reason))
+            if verdict.failed:
+                for (text,) in database.execute("SELECT finding FROM findings WHERE job = ?", [job]):
+                    finding = msgspec.json.decode(text, type=Finding)
+                    findings.setdefault(finding.verdict, finding)
+                    verdicts.setdefault(finding.verdict, "")
+            totals = [total + (count or 0) for total, count in zip(totals, counts, strict=True)]
+            carried[bool(is_carried)] += counts[0] or 0
+            place = device or place
+        verdict = gravest(verdicts)
+        found = tuple(sorted(findings.values(), key=lambda finding: -finding.verdict.gravity))
+        reason = verdicts[verdict] or (found[0].message if found and verdict is Verdict.load_error else "")
+        if excuses and is_finished and (excuse := excuses.excuse(pack, name, target, verdicts)):
+            verdict, reason = Verdict.known, excuse
+        yield Result(
+            name=name,
+            verdict=verdict,
+            cases=totals[0],
+            failed=totals[1],
+            launches=totals[2],
+            not_run=totals[3],
+            pack=sys.intern(pack),
+            id=identity,
+            target=sys.intern(target),
+            reason=reason,
+            findings=found,
+            device=sys.intern(place),
+            carried=bool(carried[True] and not carried[False]),
         )
-        results.append(
-            Result(
-                name=name,
-                verdict=verdict,
-                pack=pack,
-                id=identity,
-                target=target,
-                reason=reason,
-                findings=found,
-                **numbers,
-            )
-        )
-    return results

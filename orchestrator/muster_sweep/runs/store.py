@@ -1,110 +1,79 @@
 """The run store: one SQLite file in a run's folder, written as results arrive."""
 
+import fcntl
 import hashlib
 import json
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from muster import MusterError
-from muster.records import record
-from muster_sweep.execution.batches import Update
-from muster_sweep.runs.plan import Job
-
-VERSION = 1
-FILE = "run.sqlite"
-
-_SCHEMA = f"""
-PRAGMA journal_mode = WAL;
-PRAGMA synchronous = NORMAL;
-BEGIN;
-PRAGMA user_version = {VERSION};
--- Facts about the whole run, each as JSON.
-CREATE TABLE facts (key TEXT PRIMARY KEY, value TEXT NOT NULL);
--- `record` is the instance as `muster list --format json` prints it.
-CREATE TABLE instances (
-    number INTEGER PRIMARY KEY, pack TEXT NOT NULL, name TEXT NOT NULL, id TEXT NOT NULL,
-    target TEXT NOT NULL, record TEXT NOT NULL);
--- An instance on the sweep's problems, or on one tuple of a suite. `verdict` is null until it has finished.
-CREATE TABLE jobs (
-    number INTEGER PRIMARY KEY, instance INTEGER NOT NULL, test TEXT NOT NULL, verdict TEXT,
-    reason TEXT NOT NULL);
--- Cases as `muster repro --case` takes them, by their hashes.
-CREATE TABLE specs (hash INTEGER PRIMARY KEY, text TEXT NOT NULL);
--- A case that did not run has no launches.
-CREATE TABLE cases (
-    job INTEGER NOT NULL, spec INTEGER NOT NULL, launches INTEGER NOT NULL, verdict TEXT NOT NULL,
-    detail TEXT NOT NULL, PRIMARY KEY (job, spec)) WITHOUT ROWID;
-CREATE TABLE findings (
-    job INTEGER NOT NULL, verdict TEXT NOT NULL, finding TEXT NOT NULL,
-    PRIMARY KEY (job, verdict)) WITHOUT ROWID;
-"""
-
-
-@contextmanager
-def explained(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except sqlite3.Error as error:
-        raise MusterError(f"{folder / FILE}: {error}") from None
-
-
-def refuse_existing(folder: Path) -> None:
-    if (folder / FILE).exists():
-        raise MusterError(f"{folder} already holds a run; name another folder, or remove this one")
+from muster_sweep.execution.batches import Progress, Standing, Update
+from muster_sweep.runs import schema
+from muster_sweep.runs.schema import explained
+from muster_sweep.verdicts import Verdict
 
 
 def _hash(text: str) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)
 
 
-class Store:
-    """Writes a new run. Every update is one transaction, so a kill loses nothing that was stored."""
+def as_json(value: object) -> str:
+    return json.dumps(msgspec.to_builtins(value))
 
-    def __init__(self, folder: Path, jobs: list[Job], facts: dict[str, Any]) -> None:
-        self._folder = folder
-        refuse_existing(folder)
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / FILE).touch(exist_ok=False)  # Of two sweeps that start at once, one fails here.
-        instances = {id(job.instance): job.instance for job in jobs}
-        numbers = {key: number for number, key in enumerate(instances)}
-        with explained(folder):
-            self._database = database = sqlite3.connect(folder / FILE)
-            database.executescript(_SCHEMA)
-            database.executemany(
-                "INSERT INTO instances VALUES (?, ?, ?, ?, ?, ?)",
-                (
-                    (n, i.pack, i.name, i.id, i.target, json.dumps(record(i)))
-                    for n, i in enumerate(instances.values())
-                ),
-            )
-            database.executemany(
-                "INSERT INTO jobs VALUES (?, ?, ?, ?, ?)",
-                (
-                    (n, numbers[id(job.instance)], job.test, job.verdict, job.reason)
-                    for n, job in enumerate(jobs)
-                ),
-            )
-        self.note(**facts)
+
+class Store:
+    """Every update is one transaction, so a kill or a full disk loses nothing that was stored."""
+
+    def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
+        self.folder, self.database = folder, database
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        with explained(self.folder), self.database as database:
+            yield database
+
+    def facts(self) -> dict[str, Any]:
+        with explained(self.folder):
+            return schema.facts(self.database)
 
     def note(self, **facts: Any) -> None:
-        with explained(self._folder), self._database as database:
-            rows = [(key, json.dumps(value)) for key, value in facts.items()]
+        """This also commits what has been written since the last commit."""
+        with self.transaction() as database:
+            rows = [(key, as_json(value)) for key, value in facts.items()]
             database.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", rows)
 
-    def add(self, update: Update) -> None:
+    def progress(self, jobs: Iterable[int]) -> dict[int, Progress]:
+        """How far each of these jobs has come. Those that have finished are left out."""
+        among = "IN (SELECT value FROM json_each(?))", [json.dumps(list(jobs))]
+        done: dict[int, dict[str, str]] = defaultdict(dict)
+        with self.transaction() as database:
+            cases = "SELECT job, text, verdict FROM cases JOIN specs ON hash = spec WHERE job "
+            for job, text, verdict in database.execute(cases + among[0], among[1]):
+                done[job][text] = verdict
+            unfinished = "SELECT number, standing FROM jobs WHERE verdict IS NULL AND number "
+            rows = database.execute(unfinished + among[0], among[1]).fetchall()
+        progress = {}
+        for job, text in rows:
+            standing = msgspec.json.decode(text or "{}", type=Standing)
+            standing.verdicts.update(map(Verdict, set(done[job].values())))
+            progress[job] = Progress(standing, frozenset(done[job]))
+        return progress
+
+    def add(self, update: Update, device: str, model: str) -> None:
         specs = {
             text: _hash(text) for text in (*(p[0] for p in update.passed), *(o[1] for o in update.others))
         }
-        with explained(self._folder), self._database as database:
+        with self.transaction() as database:
             database.executemany(
                 "INSERT OR IGNORE INTO specs VALUES (?, ?)", zip(specs.values(), specs, strict=True)
             )
-            # A batch is run again if its worker is killed. A pass then never replaces a failure.
+            # Two problems may lead to one case. A pass then never replaces a failure.
             database.executemany(
                 "INSERT OR IGNORE INTO cases VALUES (?, ?, ?, 'passed', '')",
                 ((job, specs[text], launches) for text, launches, jobs in update.passed for job in jobs),
@@ -115,17 +84,52 @@ class Store:
             )
             database.executemany(
                 "INSERT OR IGNORE INTO findings VALUES (?, ?, ?)",
-                ((job, f.verdict, msgspec.json.encode(f).decode()) for job, f in update.findings),
+                ((job, finding.verdict, as_json(finding)) for job, finding in update.findings),
             )
             database.executemany(
-                "UPDATE jobs SET verdict = ?, reason = ? WHERE number = ?",
-                ((verdict, reason, job) for job, verdict, reason in update.finished),
+                "UPDATE jobs SET standing = ?, device = ? WHERE number = ?",
+                ((as_json(standing), device, job) for job, standing in update.standings.items()),
+            )
+            database.executemany(
+                "UPDATE jobs SET verdict = ?, reason = ?, device = ?, model = ?, standing = NULL, "
+                f"({schema.COUNTS}) = ({schema.TALLY} WHERE job = number) WHERE number = ?",
+                ((verdict, reason, device, model, job) for job, verdict, reason in update.finished),
             )
 
-    def close(self) -> None:
-        """Leave one plain file, which can be read where nothing can be written."""
-        with explained(self._folder):
-            self._database.execute("PRAGMA busy_timeout = 0")
-            with suppress(sqlite3.OperationalError):  # Somebody is reading it. It is whole either way.
-                self._database.execute("PRAGMA journal_mode = DELETE")
-            self._database.close()
+
+@contextmanager
+def claimed(folder: Path, resume: bool = False) -> Iterator[Store]:
+    """The store in a folder, for this process alone. A new one goes if bad input leaves it unplanned."""
+    file = folder / schema.FILE
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        lock = stack.enter_context((folder / "lock").open("w"))
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise MusterError(f"another sweep is writing to {folder}") from None
+        is_new = not file.exists()
+        if not is_new and not resume:
+            raise MusterError(f"{folder} already holds a run; name another folder, or add --resume")
+        with explained(folder):
+            store = Store(folder, database := sqlite3.connect(file))
+            stack.callback(_close, database)
+            is_blank = schema.is_blank(database, folder)
+            database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
+            if is_blank:
+                database.executescript(schema.TABLES)
+        try:
+            yield store
+        except MusterError:
+            if is_new and "planned" not in store.facts():
+                stack.close()
+                file.unlink()
+            raise
+
+
+def _close(database: sqlite3.Connection) -> None:
+    """Leave one plain file, which can be read where nothing can be written."""
+    with suppress(sqlite3.Error):  # Somebody is reading it, or the disk is full. It is whole either way.
+        database.rollback()
+        database.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE;")
+    database.close()

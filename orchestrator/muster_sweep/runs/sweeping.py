@@ -1,27 +1,26 @@
-"""A sweep, from its selection to its stored results."""
+"""A sweep, from its roster to its stored results."""
 
-import math
+import datetime
 import os
-import secrets
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-import msgspec
-
-from muster import Instance, Manifest, MusterError, Problem
+from muster import Instance, Manifest, Problem
 from muster.cache import cache_folder
-from muster.errors import unknown
-from muster.instance import COUNTS
-from muster.problems import parse_counts
+from muster.known import read_known
+from muster.matching import Matcher
 from muster.suites import Suite, find_suite
-from muster.terminal import Status, counted
-from muster_sweep.cases.derive import LEVELS
-from muster_sweep.execution.batches import Update
-from muster_sweep.runs import store
-from muster_sweep.runs.plan import HOST_WORK_LIMIT, Job, Plan, Settings, make_plan, suite_jobs
+from muster.terminal import counted
+from muster_sweep.runs import enrolment, schema
+from muster_sweep.runs.dispatch import Dispatch
+from muster_sweep.runs.hosts import find_hosts
+from muster_sweep.runs.plan import Plan
 from muster_sweep.runs.results import Run, open_run
+from muster_sweep.runs.roster import Roster
+from muster_sweep.runs.settings import HOST_WORK_LIMIT, Settings
+from muster_sweep.runs.store import Store, claimed
 
 PathLike = str | os.PathLike[str]
 
@@ -39,97 +38,91 @@ def sweep(
     workers: int | None = None,
     checker: str | None = None,
     work_limit: int = HOST_WORK_LIMIT,
+    hosts: Iterable[str] = (),
+    shard: tuple[int, int] | None = None,
+    resume: bool = False,
+    since: PathLike | None = None,
+    known: PathLike | None = None,
 ) -> Run:
     """Check a manifest's instances, or some of them, as `muster sweep` does, and return the stored run."""
     settings = Settings(
-        level=level, seed=seed, timeout=timeout, workers=workers, checker=checker, work_limit=work_limit
+        level=level,
+        seed=seed,
+        timeout=timeout,
+        workers=workers,
+        checker=checker,
+        work_limit=work_limit,
+        hosts=tuple(hosts),
+        shard=shard,
+        since=None if since is None else Path(since),
+        known=None if known is None else Path(known),
     )
     found = [find_suite(name, manifest.plugins) for name in suites]
-    selected = list(manifest if instances is None else instances)
-    return run_sweep(
-        manifest, selected, list(problems), found, [], None if run is None else Path(run), settings
-    )
+    selected = manifest.select() if instances is None else list(instances)
+    with claimed(new_folder() if run is None else Path(run), resume) as store:
+        run_sweep(manifest, roster_of(manifest, selected, list(problems), found), [], settings, store)
+    return open_run(store.folder)
 
 
-def check_settings(settings: Settings) -> None:
-    if settings.level not in LEVELS:
-        raise MusterError(unknown("level", settings.level, LEVELS))
-    if settings.checker not in (None, "device", "numpy"):
-        raise MusterError(unknown("checker", settings.checker, ("device", "numpy")))
-    if settings.timeout is not None and not 0 < settings.timeout < math.inf:
-        raise MusterError(f"the timeout is a number of seconds above 0, not {settings.timeout}")
-    if not 0 <= settings.seed < 2**32:
-        raise MusterError(f"the seed is a whole number from 0 to 2**32 - 1, not {settings.seed}")
-    if settings.workers is not None and settings.workers < 1:
-        raise MusterError(f"a sweep needs at least one worker, not {settings.workers}")
+def new_folder() -> Path:
+    return cache_folder() / "runs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+
+
+def roster_of(
+    manifest: Manifest, instances: Sequence[Instance], problems: list[Problem], suites: list[Suite]
+) -> Roster:
+    roster = Roster(instances, problems)
+    if suites:
+        roster.match((test for suite in suites for test in suite.tests), Matcher(manifest))
+    return roster
 
 
 def run_sweep(
-    manifest: Manifest,
-    selected: list[Instance],
-    problems: list[Problem],
-    suites: list[Suite],
-    targets: list[str],
-    folder: Path | None,
-    settings: Settings,
-) -> Run:
-    started = time.monotonic()
-    check_settings(settings)
-    for size in {getattr(problem, name) for problem in problems for name in COUNTS} - {None}:
-        parse_counts([size])
-    folder = folder or cache_folder() / "runs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
-    store.refuse_existing(folder)
-    errors: list[str] = []
-    if suites:
-        jobs, errors = suite_jobs(
-            [test for suite in suites for test in suite.tests], list(manifest), selected, problems
-        )
+    manifest: Manifest, roster: Roster, targets: list[str], settings: Settings, store: Store
+) -> None:
+    """Fill a new store, or finish the run that it holds."""
+    started, stored = time.monotonic(), store.facts()
+    known = read_known(settings.known) if settings.known else ()
+    definition = settings.method() | {"problems or suites": roster.digest()}
+    if settings.shard:
+        definition |= {"number of shards": settings.shard[1], **roster.keep_shard(*settings.shard)}
+    plan = Plan(manifest, roster, find_hosts(manifest, settings.hosts), settings)
+    if "planned" in stored:
+        ours = definition | {"shard": settings.shard and list(settings.shard)}
+        if difference := schema.difference(stored["definition"] | {"shard": stored["shard"]}, ours):
+            raise enrolment.not_resumable(store, f"it differs in {difference}")
+        enrolment.enrol_the_rest(roster, plan, store)
     else:
-        shared = tuple(problems) or (Problem(),)
-        jobs = [Job(instance, shared) for instance in selected]
-    plan = make_plan(manifest, jobs, settings)
-    errors = [*manifest.errors, *manifest.devices.errors, *errors]
-    devices = {site.device for assignment in plan.assignments for site in assignment.sites}
-    facts = {
-        "muster": version("kernel-muster"),
-        "level": settings.level,
-        "seed": settings.seed,
-        "started": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
-        "targets": targets,
-        "errors": errors,
-        "notes": plan.notes,
-        "devices": msgspec.to_builtins(sorted(devices, key=str)),
-    }
-    stored = store.Store(folder, jobs, facts)
-    try:
-        if plan.assignments:
-            errors += dict.fromkeys(_execute(plan, stored))
-        stored.note(errors=errors, seconds=round(time.monotonic() - started, 3))
-    finally:
-        stored.close()
-    return open_run(folder)
+        enrolment.enrol(roster, plan, settings, store)
+    plan.close()
+    errors = [*manifest.errors, *manifest.devices.errors, *roster.errors]
+    store.note(
+        planned=stored.get("planned") or time.strftime("%Y-%m-%dT%H:%M:%S%z"),
+        muster=version("kernel-muster"),
+        definition=definition,
+        shard=settings.shard,
+        targets=targets,
+        known=known,
+        today=datetime.date.today(),
+        errors=errors,
+        notes=plan.notes,
+        seconds=None,
+    )
+    errors += _execute(plan, store)
+    seconds = (stored.get("seconds") or 0) + time.monotonic() - started
+    store.note(errors=list(dict.fromkeys(errors)), notes=plan.notes, seconds=round(seconds, 3))
 
 
-def _execute(plan: Plan, stored: store.Store) -> list[str]:
-    from muster_sweep.runs.fanout import fan_out
+def _execute(plan: Plan, store: Store) -> list[str]:
+    dispatch = Dispatch(plan, store)
+    if plan.items:
+        from muster_sweep.runs.fanout import fan_out
 
-    status, started = Status(), time.monotonic()
-    total = sum(len(assignment.batch.jobs) for assignment in plan.assignments)
-    finished: set[int] = set()
-    failing: set[int] = set()
-    cases = 0
-
-    def receive(update: Update) -> None:
-        nonlocal cases
-        stored.add(update)
-        cases += update.cases
-        finished.update(job for job, _, _ in update.finished)
-        failing.update(job for job, _ in update.findings)
-        done = f"{len(finished):,} of {total:,} done"
-        seconds = time.monotonic() - started
-        status.show(f"{done}, {len(failing):,} failing; {counted(cases, 'case')} in {seconds:.0f} s")
-
-    try:
-        return fan_out(plan, receive)
-    finally:
-        status.clear()
+        try:
+            fan_out(dispatch)
+        finally:
+            dispatch.status.clear()
+    if stranded := [item for item in dispatch.waiting if not dispatch.can_run(item)]:
+        batches = counted(sum(len(plan.items[item].parcels) for item in stranded), "batch")
+        dispatch.errors.append(f"no device is left for {batches}; mend or replace it, and add --resume")
+    return dispatch.errors

@@ -1,49 +1,90 @@
-"""The pytest plugin inside a sweep's xdist workers. Every worker collects the controller's frozen plan."""
+"""The pytest plugin inside a sweep's xdist workers. An item's batches arrive when the item is scheduled."""
 
+import os
 import pickle
+import queue
+import signal
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from muster import MusterError
-from muster_sweep.execution.lifetime import die_with_parent
+from muster_sweep.execution.batches import Batch
+from muster_sweep.execution.health import Unhealthy
+from muster_sweep.execution.portable import relocated
+from muster_sweep.execution.runner import Site
+from muster_sweep.runs import shipping
 from muster_sweep.runs.crew import Crew
 
-_CREW = pytest.StashKey[Crew]()
+
+class _Worker:
+    def __init__(self, given: dict[str, Any]) -> None:
+        self._items, self._files = given["muster_items"], given["muster_files"]
+        self._inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self.crew = Crew()
+        signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is the controller's to handle.
+        given["muster_work"].setcallback(self._arrive, endmarker=None)
+        if site := pickle.loads(given["muster_site"]):
+            self.crew.supervisor(site).start()
+
+    def _arrive(self, work: bytes | None) -> None:
+        if work is None:  # The controller has finished, or died. The executors die with this process.
+            os._exit(0)
+        self._inbox.put(work)
+
+    def take(self) -> tuple[Site, Sequence[Batch]]:
+        site, batches, digests = pickle.loads(self._inbox.get())
+        if digests:
+            paths = {path: shipping.receive(path, digest, self._files) for path, digest in digests.items()}
+            batches = [replace(b, instances=tuple(relocated(i, paths) for i in b.instances)) for b in batches]
+        return site, batches
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self, session: pytest.Session) -> bool:
+        session.items = [
+            *(_Batches.from_parent(session, name=f"item-{n}", worker=self) for n in range(self._items)),
+            _Pause.from_parent(session, name="pause"),
+        ]
+        session.config.hook.pytest_collection_finish(session=session)
+        return True
+
+    def pytest_sessionfinish(self) -> None:
+        self.crew.close()
+
+
+class _Pause(pytest.Item):
+    def runtest(self) -> None:
+        """A worker starts an item only once it has the next, so the scheduler sends this one after each."""
+
+
+class _Batches(pytest.Item):
+    """Results travel as they come, in reports of their own."""
+
+    def __init__(self, *, worker: _Worker, **keywords: Any) -> None:
+        super().__init__(**keywords)
+        self._worker = worker
+
+    def runtest(self) -> None:
+        site, batches = self._worker.take()
+        try:
+            for batch in batches:
+                for update in self._worker.crew.check(batch, site):
+                    self._report(muster_update=msgspec.msgpack.encode(update))
+        except Unhealthy as cause:
+            self._report(muster_unhealthy=str(cause))
+
+    def _report(self, **extra: Any) -> None:
+        report = pytest.TestReport(self.nodeid, self.location, {}, "passed", None, "call", **extra)
+        self.ihook.pytest_runtest_logreport(report=report)
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> str:
+        is_explained = isinstance(excinfo.value, MusterError | OSError)
+        return str(excinfo.value if is_explained else excinfo.getrepr(style="native"))
 
 
 def pytest_configure(config: pytest.Config) -> None:
     if given := getattr(config, "workerinput", None):
-        die_with_parent(given["muster_controller"])
-        config.stash[_CREW] = crew = Crew(given["workerid"])
-        config.add_cleanup(crew.close)
-
-
-class BatchItem(pytest.Item):
-    """Some of the plan's batches. Results travel as they come, in reports of their own."""
-
-    def __init__(self, *, assignments: bytes, **keywords: Any) -> None:
-        super().__init__(**keywords)
-        self._assignments = assignments
-
-    def runtest(self) -> None:
-        for assignment in pickle.loads(self._assignments):
-            for update in self.config.stash[_CREW].check(assignment):
-                payload = msgspec.msgpack.encode(update)
-                report = pytest.TestReport(
-                    self.nodeid, self.location, {}, "passed", None, "call", muster_update=payload
-                )
-                self.ihook.pytest_runtest_logreport(report=report)
-
-    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> str:
-        return str(
-            excinfo.value if isinstance(excinfo.value, MusterError) else excinfo.getrepr(style="native")
-        )
-
-
-def pytest_collection_modifyitems(
-    session: pytest.Session, config: pytest.Config, items: list[pytest.Item]
-) -> None:
-    for number, assignments in enumerate(getattr(config, "workerinput", {}).get("muster_plan", ())):
-        items.append(BatchItem.from_parent(session, name=f"batch-{number}", assignments=assignments))
+        config.pluginmanager.register(_Worker(given))

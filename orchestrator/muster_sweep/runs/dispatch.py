@@ -1,0 +1,100 @@
+"""Handing out a plan's items, storing what comes back, and going on without the devices that are lost."""
+
+import pickle
+import time
+from collections import Counter
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from muster.terminal import Status, counted
+from muster_sweep.execution.batches import Update
+from muster_sweep.runs import shipping
+from muster_sweep.runs.hosts import LOCAL
+from muster_sweep.runs.plan import Plan
+from muster_sweep.runs.pool import Place
+from muster_sweep.runs.store import Store
+
+#: How often an item is handed out again after its worker was killed.
+_RETRIES = 8
+
+
+class Dispatch:
+    def __init__(self, plan: Plan, store: Store) -> None:
+        self.plan, self.items, self.sender = plan, plan.items, shipping.Sender()
+        #: The items that have not come to their end, in order.
+        self.waiting = dict.fromkeys(range(len(plan.items)))
+        #: Failures that are no instance's.
+        self.errors: list[str] = []
+        self._store = store
+        self._lost: set[Place] = set()
+        self._working_on: dict[int, Place] = {}
+        self._cut_short: set[int] = set()
+        self._crashes: Counter[int] = Counter()
+        self.status, self._started, self._tally = Status(), time.monotonic(), Counter[str]()
+
+    def usable(self, places: Iterable[Place]) -> list[Place]:
+        return [place for place in places if place not in self._lost]
+
+    def can_run(self, item: int) -> bool:
+        return bool(self.usable(self.items[item].places))
+
+    def take(self, seat: int, pending: list[int]) -> tuple[int, bytes] | None:
+        """The first pending item that a seat can run, and what is left to do of it, for its worker."""
+        places = self.usable(self.plan.seats[seat])
+        found = ((i, place) for place in places for i in pending if place in self.items[i].places)
+        if not (choice := next(found, None)):
+            return None
+        item, place = choice
+        self._working_on[seat] = place
+        self._cut_short.discard(seat)
+        batches = []
+        for parcel in self.items[item].parcels:
+            progress = self._store.progress(job for job, _ in parcel.jobs)
+            if jobs := tuple(pair for pair in parcel.jobs if pair[0] in progress):
+                begun = {job: made for job, made in progress.items() if made.done}
+                batches.append(self.plan.batch(replace(parcel, jobs=jobs), place, begun))
+        instances = (instance for batch in batches for instance in batch.instances)
+        digests = {} if place.host.name == LOCAL else self.sender.list(instances)
+        return item, pickle.dumps((self.plan.sites[place], batches, digests))
+
+    def receive(self, seat: int, update: Update) -> None:
+        place, tally = self._working_on[seat], self._tally
+        self._store.add(update, str(place), place.model)
+        tally.update(
+            cases=update.cases,
+            done=len(update.finished),
+            failed=sum(verdict.failed for _, verdict, _ in update.finished),
+        )
+        self.status.show(
+            f"{tally['done']:,} of {self.plan.jobs:,} done, {tally['failed']:,} failed; "
+            f"{counted(tally['cases'], 'case')} in {time.monotonic() - self._started:.0f} s"
+        )
+
+    def retire(self, seat: int, cause: str) -> None:
+        """The seat's device has failed its health check."""
+        self._cut_short.add(seat)
+        if (place := self._working_on[seat]) not in self._lost:
+            self._lost.add(place)
+            self.plan.notes.append(f"{place} failed its health check, and was retired: {cause}")
+
+    def finish(self, seat: int, item: int) -> bool:
+        """False if the item must go to another device."""
+        if seat not in self._cut_short:
+            del self.waiting[item]
+        return seat not in self._cut_short
+
+    def may_retry(self, item: int) -> bool:
+        """Count a worker's death against the item that it held."""
+        self._crashes[item] += 1
+        if self._crashes[item] > _RETRIES:
+            del self.waiting[item]
+        return item in self.waiting
+
+    def drop_silent_hosts(self) -> bool:
+        """Whether any was found."""
+        places = self.usable(self.plan.sites)
+        silent = [host for host in dict.fromkeys(place.host for place in places) if not host.answers()]
+        self._lost.update(place for place in places if place.host in silent)
+        self.plan.notes += [f"the host {host.name} was lost during the sweep" for host in silent]
+        return bool(silent)

@@ -1,0 +1,65 @@
+"""Every host's devices, and the workers that serve them."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from muster import Device, Instance, Unavailable
+from muster_sweep.runs.hosts import LOCAL, Host
+
+_WORKERS_PER_GPU = 4
+
+
+class Place(Struct, frozen=True, cache_hash=True):
+    """A device of a host."""
+
+    host: Host
+    device: Device
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.device.target == "host"
+
+    @property
+    def model(self) -> str:
+        """What must be the same for a result to be carried over."""
+        device = self.device
+        return f"{device.name}, {device.target}, {device.sm_count} SMs, driver {device.driver}"
+
+    def __str__(self) -> str:
+        where = "" if self.host.name == LOCAL else f" at {self.host.name}"
+        return f"{self.device} ({self.device.name}){where}"
+
+
+#: The places that one worker serves, all of one host, its own first.
+Seat = tuple[Place, ...]
+
+
+def places_for(instance: Instance, hosts: Sequence[Host]) -> tuple[Place, ...]:
+    """Raises Unavailable, with each host's reason, if no device can run the instance."""
+    places: list[Place] = []
+    reasons = []
+    for host in hosts:
+        try:
+            places += [Place(host, device) for device in host.devices.running(instance)]
+        except Unavailable as reason:
+            reasons.append(str(reason) if host.name == LOCAL else f"{host.name}: {reason}")
+    if not places:
+        raise Unavailable("; ".join(reasons))
+    return tuple(places)
+
+
+def seats_for(loads: dict[Place, int], workers: int | None) -> list[Seat]:
+    """`loads` counts the jobs that each place could run. A GPU's workers also help with the CPU's jobs."""
+    seats: list[Seat] = []
+    for host in dict.fromkeys(place.host for place in loads):
+        gpus = [place for place in loads if place.host is host and not place.is_cpu]
+        cpus = [place for place in loads if place.host is host and place.is_cpu]
+        most = _WORKERS_PER_GPU if cpus or not workers else workers
+        turns = [gpu for turn in range(most) for gpu in gpus if turn < loads[gpu]]
+        wanted = len(turns) + sum(loads[cpu] for cpu in cpus)
+        count = min(workers or max(host.cores, len(gpus)), wanted)
+        for number in range(count):
+            own = gpus[number::count] if count < len(gpus) else turns[number : number + 1]
+            seats.append((*own, *cpus))
+    return seats

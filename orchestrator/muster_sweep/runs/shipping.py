@@ -1,0 +1,60 @@
+"""Binaries on their way to another host, which keeps them in its cache by the hash of their content."""
+
+import fcntl
+import hashlib
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from muster import Instance, MusterError
+from muster.cache import cache_folder
+from muster.digests import file_digest
+
+_CHUNK = 1 << 22
+
+
+class Sender:
+    """The controller's side. It serves only the files that it has listed."""
+
+    def __init__(self) -> None:
+        self._files: dict[str, str] = {}
+
+    def list(self, instances: Iterable[Instance]) -> dict[str, str]:
+        """Each binary's digest, by its path here."""
+        paths = {str(binary) for instance in instances for binary in instance.binaries()}
+        digests = {path: file_digest(path) for path in paths}
+        self._files |= {digest: path for path, digest in digests.items()}
+        return digests
+
+    def serve(self, channel: Any) -> None:
+        def send(digest: str) -> None:
+            with suppress(OSError):  # The receiver finds out from the digest, or is gone.
+                try:
+                    with Path(self._files[digest]).open("rb") as file:
+                        while chunk := file.read(_CHUNK):
+                            channel.send(chunk)
+                finally:
+                    channel.send(b"")
+
+        channel.setcallback(send)
+
+
+def receive(path: str, digest: str, channel: Any) -> str:
+    """This host's copy of the controller's file. One worker fetches it, and only if no whole copy is here."""
+    copy = cache_folder() / "binaries" / digest / Path(path).name
+    if file_digest(str(copy)) != digest:
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        with copy.parent.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if file_digest(str(copy)) != digest:
+                partial, arrived = copy.parent.with_suffix(".partial"), hashlib.sha256()
+                channel.send(digest)
+                with partial.open("wb") as file:
+                    while chunk := channel.receive():
+                        file.write(chunk)
+                        arrived.update(chunk)
+                if arrived.hexdigest() != digest:
+                    raise MusterError(f"{path} changed during the sweep")
+                partial.replace(copy)
+    return str(copy)

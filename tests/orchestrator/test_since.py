@@ -1,0 +1,85 @@
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+import muster as api
+import muster_sweep
+from support.commands import Swept, compiled_kernels, gemm, muster, numbered, outcomes, write_pack
+from support.processes import launches
+
+SIZES = ("--m", 5, "--n", 4, "--k", 4, "--level", "quick", "-j", 1)
+
+
+def rerun(folder, earlier, *arguments):
+    """The sweep, and the numbers of the instances that it launched."""
+    (log := folder / "log").unlink(missing_ok=True)
+    run = Swept(folder, *arguments, "--since", earlier.folder, env={"LAUNCH_LOG": str(log)})
+    return run, {number for number, _, _ in launches(log)}
+
+
+def test_after_one_of_a_thousand_modules_changes_only_its_instances_run(tmp_path):
+    binary = compiled_kernels().read_bytes()
+    for module in range(1000):
+        (tmp_path / f"{module}.so").write_bytes(binary + str(module).encode())
+    entry = numbered(0, name="k{module}_{half}", step={"module": "{module}.so"})
+    entry |= {
+        "matrix": {"module": list(range(1000)), "half": [0, 1]},
+        "let": {"number": "10 * module + half"},
+    }
+    arguments = ("--pack", write_pack(tmp_path, entry), *SIZES)
+    first = Swept(tmp_path, *arguments)
+    (tmp_path / "613.so").write_bytes(binary)
+    second, launched = rerun(tmp_path, first, *arguments)
+    assert (second.status, launched, outcomes(second.folder)) == (0, {6130, 6131}, outcomes(first.folder))
+    assert [name for name, result in second.results.items() if not result["carried"]] == ["k613_0", "k613_1"]
+    third, launched = rerun(tmp_path, second, *arguments)
+    assert (third.status, launched, "carried" in third.text.splitlines()[-1]) == (0, set(), True)
+
+
+@pytest.fixture(scope="module")
+def earlier(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("earlier")
+    return Swept(folder, "--pack", write_pack(folder, numbered(8)), *SIZES)
+
+
+EVERY = set(range(8))
+
+
+@pytest.mark.parametrize(
+    ("entry", "arguments", "expected"),
+    [
+        (numbered(9, name="renamed{number}"), (), {7, 8}),
+        (numbered(8, requires=["m < 99"]), (), EVERY),
+        (numbered(8), ("--m", 6), EVERY),
+        (numbered(8), ("--seed", 1), EVERY),
+    ],
+    ids=["what failed or is new", "contract", "problems", "seed"],
+)
+def test_what_changed_or_had_not_passed_is_retested(tmp_path, earlier, entry, arguments, expected):
+    run, launched = rerun(tmp_path, earlier, "--pack", write_pack(tmp_path, entry), *SIZES, *arguments)
+    assert (run.status, launched) == (1, expected)
+
+
+def test_a_pass_under_another_driver_is_retested(tmp_path, earlier):
+    copy = type("Copy", (), {"folder": shutil.copytree(earlier.folder, tmp_path / "copy")})
+    with closing(sqlite3.connect(copy.folder / "run.sqlite")) as database, database:
+        database.execute("UPDATE jobs SET model = model || '.1' WHERE number < 3 AND model LIKE '%driver %'")
+    assert rerun(tmp_path, copy, "--pack", write_pack(tmp_path, numbered(8)), *SIZES)[1] == {0, 1, 2, 7}
+
+
+def test_a_pass_under_another_checker_is_retested(tmp_path, earlier, monkeypatch):
+    monkeypatch.setattr("muster_sweep.runs.settings.checker_version", lambda: "another")
+    manifest = api.Manifest.load([write_pack(tmp_path, numbered(2))])
+    options = {"problems": [api.Problem(5, 4, 4)], "level": "quick", "since": earlier.folder, "workers": 1}
+    assert not any(r.carried for r in muster_sweep.sweep(manifest, run=tmp_path / "a", **options).instances)
+    monkeypatch.undo()
+    assert all(r.carried for r in muster_sweep.sweep(manifest, run=tmp_path / "b", **options).instances)
+
+
+def test_since_a_folder_without_a_run_is_refused(tmp_path):
+    result = muster(
+        "sweep", "--pack", write_pack(tmp_path, gemm()), "--since", tmp_path, "--run", tmp_path / "new"
+    )
+    assert (result.returncode, "holds no run" in result.stderr) == (2, True)
