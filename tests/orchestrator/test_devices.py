@@ -52,7 +52,7 @@ class Toys(HostBackend):
 
     def devices(self):
         targets = os.environ["TOYS"].split()
-        return [muster.Device("toy", index, "Toy", target, 4, 1 << 32) for index, target in enumerate(targets)]
+        return [muster.Device("toy", index, "Toy", target, 4, 2**32) for index, target in enumerate(targets)]
 
     def open(self, device):
         os.environ["HOST_TAG"] = str(device)

@@ -38,12 +38,12 @@ class Server:
         (self.folder / "known_hosts").write_text(f"[127.0.0.1]:{self.port} {Path(f'{key}.pub').read_text()}")
         variables = f"MUSTER_CACHE_DIR={self.folder}/cache LAUNCH_LOG={folder}/log HOST_TAG={name}"
         (self.folder / "sshd_config").write_text(
-            f"ListenAddress 127.0.0.1:{self.port}\nHostKey {key}\nAuthorizedKeysFile {key}.pub\nPidFile none\n"
-            f"StrictModes no\nPasswordAuthentication no\nSetEnv {variables} HOME={self.folder}\n"
+            f"ListenAddress 127.0.0.1:{self.port}\nHostKey {key}\nAuthorizedKeysFile {key}.pub\n"
+            f"PidFile none\nStrictModes no\nSetEnv {variables} HOME={self.folder}\n"
         )
         (self.folder / "ssh_config").write_text(
-            f"Host {name}\nHostName 127.0.0.1\nPort {self.port}\nUser {getpass.getuser()}\nIdentityFile {key}\n"
-            f"IdentitiesOnly yes\nUserKnownHostsFile {self.folder}/known_hosts\n"
+            f"Host {name}\nHostName 127.0.0.1\nPort {self.port}\nUser {getpass.getuser()}\n"
+            f"IdentityFile {key}\nIdentitiesOnly yes\nUserKnownHostsFile {self.folder}/known_hosts\n"
         )
         self.spec = f"{name}//python={sys.executable}//ssh_config={self.folder}/ssh_config"
 
