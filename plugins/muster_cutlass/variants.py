@@ -107,15 +107,11 @@ def tuned() -> Iterator[Entry]:
     for dtype in _HALVES:
         for tile, cluster, schedule, layout in _TUNED:
             kernel = _hopper(dtype, "none", dtype, tile, cluster, schedule, layout)
-            entry = entries.gemm(kernel, layout == "col", alpha="1", **_launch_options(kernel))
+            entry = entries.gemm(kernel, layout == "col", alpha="1", overlap="1")
             yield _prefixed("tuned", entry) | {"epilogue": "identity"}
             if tile[0] == 128 and layout == "row":
                 yield from _fused(_hopper(dtype, dtype, dtype, tile, cluster, schedule, layout))
         yield _parallel_3x(_hopper(dtype, "none", "f32", (64, 64, 128), (1, 1, 1), "pingpong", "row"), dtype)
-
-
-def _launch_options(kernel: Kernel) -> dict[str, Any]:
-    return {"overlap": "1"}
 
 
 def _hopper(
@@ -155,7 +151,7 @@ def _fused(kernel: Kernel) -> Iterator[Entry]:
         macros = kernel.macros | {"FORMULA": formula, "SOURCES": str(sources)}
         fused = replace(kernel, name=f"{epilogue}_{kernel.name}", macros=macros)
         aux = operand("d1") if sources == 2 else ABSENT
-        entry = entries.gemm(fused, alpha="1", beta="1", aux=aux, **_launch_options(kernel))
+        entry = entries.gemm(fused, alpha="1", beta="1", aux=aux, overlap="1")
         yield entry | {"ds": entry["ds"] * sources, "epilogue": epilogue}
 
 

@@ -77,7 +77,7 @@ static void set(Element *&pointer, void *address) {
 }
 
 static Operator::Arguments arguments(PARAMETERS) {
-  Operator::Arguments given{cutlass::gemm::GemmUniversalMode::kGemm, {m, n, k, batch}};
+  Operator::Arguments given{cutlass::gemm::GemmUniversalMode::kGemm, {m, n, k, batch}, {}, {}};
   set(given.mainloop.ptr_A, a), set(given.mainloop.dA, ld_a, stride_a);
   set(given.mainloop.ptr_B, b), set(given.mainloop.dB, ld_b, stride_b);
   set(given.epilogue.ptr_C, c), set(given.epilogue.dC, ld_c, stride_c);
