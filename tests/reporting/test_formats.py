@@ -66,7 +66,7 @@ def test_text_shows_carried_and_known_results_and_counts_them_last(mixed):
     lines = rendered(mixed, "text").splitlines()
     assert lines[2].split() == ["old", "lib", "sm_90", "passed", "10", "0", "carried"]
     assert lines[4].endswith("see the tracker") and "known: excused: see the tracker" in lines
-    assert lines[-1] == "FAILED: 1 wrong, 1 known, 2 passed, 1 no_device (1 carried); 40 cases in 1.5 s"
+    assert lines[-1] == "FAILED: 1 wrong, 1 known, 2 passed, 1 no_device; 1 carried; 40 cases in 1.5 s"
 
 
 def test_json_holds_every_result_and_its_map(mixed, runs):
@@ -107,7 +107,7 @@ def test_a_run_that_did_not_pass_is_never_green(runs, verdict, fields):
 
 def test_markdown_leads_with_failures(mixed):
     body = as_github_shows(rendered(mixed, "markdown"))
-    assert body.find("h2").text == "Muster sweep: ❌ failed" and "(1 carried)" in body.find("p").text
+    assert body.find("h2").text == "Muster sweep: ❌ failed" and "; 1 carried;" in body.find("p").text
     assert body.find("h3").text == "1 failure"
     assert body.findall("pre/code")[1].text == "muster repro bad --case m=1,n=8,k=8\n"
     rows = [["".join(cell.itertext()) for cell in row] for row in body.iter("tr")]

@@ -51,14 +51,14 @@ def test_failures_come_first_with_their_commands_and_maps(page, runs):
     assert (lines.count("H"), lines.count("V")) == (4, 4)
     ActionChains(page.browser).move_to_element(page.find(".map .output")).perform()
     assert re.fullmatch(r"\[(19|20), 3[56]\], tile \(1, 1\): right", page.find(".pointed").text)
-    page.find("#failures .controls button:nth-child(3)").click()
+    page.find("#failures .controls button:nth-of-type(3)").click()
     assert page.each("#failures h3 span:last-child") == ["bad"]
 
 
 def test_what_the_failures_share_is_pointed_out(page, runs):
     results = [result(f"{n}", "wrong" if n < 3 else "passed") for n in range(12)]
     page.open(runs(results, lambda r: {"stages": 5 if int(r.name) < 4 else 2}))
-    assert page.each(".hint span") == ["All 3 have stages 5; of the 9 that passed, 1 does. "]
+    assert page.each(".hint") == ["Every failure has stages: 5. Of the 9 that passed, 1 matches."]
 
 
 def test_coverage_shows_gaps_and_leads_to_the_instances(page, runs):
@@ -74,7 +74,7 @@ def test_coverage_shows_gaps_and_leads_to_the_instances(page, runs):
     page.open(runs(results, lambda r: {"a": r.name[:-2] + ":row"}))
     assert page.each(".matrix th.cell") == ["gfx942", "sm_90"]
     cells = page.each(".matrix td.cell > *", "`${node.className} ${node.textContent}`.trim()")
-    assert cells == ["passed 1", "passed 1", "idle 0/1", "known 0/1", "gap", "failed ✕ 1/2"]
+    assert cells == ["passed 1", "passed 1", "idle 0/1", "known 0/1", "gap", "failed 1/2"]
     assert "see the tracker" in page.find("#excuses").text
     assert page.each("#instances .row:nth-child(2) .badge") == ["passed", "carried"]
     page.find("#coverage input[type=checkbox]").click()

@@ -83,11 +83,10 @@ def status_word(run: Run) -> str:
 def tally(run: Run) -> str:
     verdicts = Counter(result.verdict for result in run.instances)
     counts = ", ".join(f"{verdicts[each]:,} {each}" for each in reversed(Verdict) if verdicts[each])
-    if carried := sum(result.carried for result in run.instances):
-        counts += f" ({carried:,} carried)"
+    carried = f"; {count:,} carried" if (count := sum(result.carried for result in run.instances)) else ""
     errors = f", {counted(len(run.errors), 'error')}" if run.errors else ""
     time = "; the sweep did not finish" if run.seconds is None else f" in {run.seconds:.1f} s"
-    return f"{counts or 'no instance was selected'}{errors}; {counted(run.cases, 'case')}{time}"
+    return f"{counts or 'no instance was selected'}{errors}{carried}; {counted(run.cases, 'case')}{time}"
 
 
 def _first(lines: Sequence[str]) -> Iterator[str]:

@@ -36,8 +36,10 @@ function filled(node, attributes, children) {
 const h = (tag, attributes = {}, ...children) => filled(document.createElement(tag), attributes, children);
 const svg = (tag, attributes = {}, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
-const button = (label, onclick, attributes = {}) => h("button", { type: "button", onclick, ...attributes }, label);
+const button = (label, onclick, attributes = {}) =>
+  h("button", { type: "button", onclick, ...attributes }, label);
 const badge = (word, tone) => h("span", { class: `badge ${tone}` }, word);
+const breakable = (name) => name.split(/(?<=_)/).flatMap((word) => [word, h("wbr")]);
 const key = (tone, words) => h("span", { class: "key" }, h("i", { class: tone }), words);
 
 function grouped(items, keyOf) {
@@ -55,10 +57,13 @@ const byVerdict = (items) =>
 
 // A test that every word of a query occurs in one of an item's texts. A word that starts with "-" must not.
 function matcher(query) {
-  const words = query.split(/\s+/).filter((word) => word && word !== "-").map((word) => ({
-    wanted: word[0] !== "-",
-    pattern: new RegExp(word.replace(/^-/, "").replace(/[.*+?^${}()|[\]\\]/g, "\\$&"), "i"),
-  }));
+  const words = query
+    .split(/\s+/)
+    .filter((word) => word && word !== "-")
+    .map((word) => ({
+      wanted: word[0] !== "-",
+      pattern: new RegExp(word.replace(/^-/, "").replace(/[.*+?^${}()|[\]\\]/g, "\\$&"), "i"),
+    }));
   return (texts) => words.every(({ wanted, pattern }) => texts.some((text) => pattern.test(text)) === wanted);
 }
 
@@ -73,7 +78,8 @@ function pager(size, noun, draw) {
     start = to;
     const end = Math.min(start + size, items.length);
     const isPaged = items.length > size;
-    label.textContent = (isPaged ? `${number(start + 1)}–${number(end)} of ` : "") + counted(items.length, noun);
+    label.textContent =
+      (isPaged ? `${number(start + 1)}–${number(end)} of ` : "") + counted(items.length, noun);
     back.hidden = next.hidden = !isPaged;
     back.disabled = start === 0;
     next.disabled = end === items.length;
@@ -88,7 +94,9 @@ function pager(size, noun, draw) {
 
 byId("theme").addEventListener("click", () => {
   const style = document.documentElement.style;
-  const isDark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const isDark = style.colorScheme
+    ? style.colorScheme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
   style.colorScheme = isDark ? "light" : "dark";
 });
 

@@ -17,8 +17,18 @@ function card(row, facts) {
   const words = h(
     "div",
     {},
-    h("h3", {}, badge(row.verdict, toneOf(row)), row.carried ? badge("carried", "idle") : null, h("span", {}, row.name)),
-    h("p", { class: "facts" }, facts.filter(Boolean).map((fact) => h("span", {}, fact))),
+    h(
+      "h3",
+      {},
+      badge(row.verdict, toneOf(row)),
+      row.carried ? badge("carried", "idle") : null,
+      h("span", {}, breakable(row.name)),
+    ),
+    h(
+      "p",
+      { class: "facts" },
+      facts.filter(Boolean).map((fact) => h("span", {}, fact)),
+    ),
     row.findings.flatMap(({ title, message, repro }) => [
       h("h4", {}, title),
       h("pre", {}, message),
@@ -26,7 +36,12 @@ function card(row, facts) {
     ]),
     row.reason ? h("pre", {}, row.reason) : null,
   );
-  return h("article", { class: `card ${toneOf(row)}` }, words, mapped && mapFigure(mapped.map, mapped.mapped));
+  return h(
+    "article",
+    { class: `card ${toneOf(row)}` },
+    words,
+    mapped && mapFigure(mapped.map, mapped.mapped),
+  );
 }
 
 function showFailures(cardOf, lead = () => null) {
@@ -50,5 +65,14 @@ function showFailures(cardOf, lead = () => null) {
     }),
   );
   chips[0].click();
-  filled(section, {}, [h("div", { class: "controls sticky" }, chips.length > 2 ? chips : null, pages.node), lead(failed), list]);
+  section.prepend(
+    h(
+      "div",
+      { class: "controls sticky" },
+      section.querySelector("h2"),
+      chips.length > 2 ? chips : null,
+      pages.node,
+    ),
+  );
+  filled(section, {}, [lead(failed), list]);
 }

@@ -35,7 +35,10 @@ function strayMark([row, column], down, across) {
 }
 
 function describeCell(map, down, across, y, x) {
-  const [row, column] = [[down, y], [across, x]].map(([axis, at]) => axis.edges.findIndex((edge) => edge > at) - 1);
+  const [row, column] = [
+    [down, y],
+    [across, x],
+  ].map(([axis, at]) => axis.edges.findIndex((edge) => edge > at) - 1);
   if (row < 0 || column < 0) return "";
   const digit = map.cells[row][column];
   const state = digit === "0" ? "right" : digit === "9" ? "bad" : "some near it are bad";
@@ -56,14 +59,19 @@ function mapFigure(map, sizes) {
     const [y, height] = band(down, row);
     [...digits].forEach((digit, column) => {
       const [x, width] = band(across, column);
-      if (digit !== "0") shades.set(digit, `${shades.get(digit) ?? ""}M${x} ${y}h${width}v${height}h${-width}z`);
+      if (digit !== "0")
+        shades.set(digit, `${shades.get(digit) ?? ""}M${x} ${y}h${width}v${height}h${-width}z`);
     });
   });
   const grid = [
     ...gridLines(down, MAP.densest).map((at) => `M0 ${at * down.scale}H${across.length}`),
     ...gridLines(across, MAP.densest).map((at) => `M${at * across.scale} 0V${down.length}`),
   ];
-  const output = svg("rect", { class: "output", width: across.size * across.scale, height: down.size * down.scale });
+  const output = svg("rect", {
+    class: "output",
+    width: across.size * across.scale,
+    height: down.size * down.scale,
+  });
   const pointed = h("span", { class: "pointed" });
   const onpointermove = (event) => {
     const box = output.getBoundingClientRect();

@@ -6,20 +6,33 @@ function showTable(section, { noun, columns, facets, searched, cardOf }) {
   let pinned = {};
   const body = h("tbody");
   const pages = pager(50, noun, (page) => body.replaceChildren(...page.map(line)));
-  const search = h("input", { type: "search", placeholder: "Search: words, or -word", "aria-label": "Search", oninput: refresh });
+  const search = h("input", {
+    type: "search",
+    placeholder: "Search: words, or -word",
+    "aria-label": "Search",
+    oninput: refresh,
+  });
   const pin = button("", () => narrow({}), { hidden: "", "aria-pressed": true, class: "pin" });
   const menus = facets.map((name) => {
     const values = [...new Set(rows.map((row) => row[name]))].sort();
     const options = values.map((value) => h("option", { value }, value));
     const any = h("option", { value: "" }, `Any ${name}`);
-    return h("select", { name, "aria-label": name, hidden: values.length < 2 && "", onchange: refresh }, any, options);
+    return h(
+      "select",
+      { name, "aria-label": name, hidden: values.length < 2 && "", onchange: refresh },
+      any,
+      options,
+    );
   });
 
   function line(row) {
     let opened = null;
     const toggle = () => {
       if (opened) opened = opened.remove();
-      else node.after((opened = h("tr", { class: "opened" }, h("td", { colspan: columns.length }, cardOf(row)))));
+      else
+        node.after(
+          (opened = h("tr", { class: "opened" }, h("td", { colspan: columns.length }, cardOf(row)))),
+        );
     };
     const onkeydown = (event) => event.key === "Enter" && toggle();
     const cells = columns.map(({ key, kind, cell }) => h("td", { class: kind }, cell ? cell(row) : row[key]));
@@ -31,7 +44,9 @@ function showTable(section, { noun, columns, facets, searched, cardOf }) {
     const chosen = menus.filter((menu) => menu.value).map((menu) => [menu.name, menu.value]);
     const wanted = [...Object.entries(pinned), ...chosen];
     const matches = matcher(search.value);
-    pages.show(order.filter((row) => wanted.every(([name, value]) => row[name] === value) && matches(searched(row))));
+    pages.show(
+      order.filter((row) => wanted.every(([name, value]) => row[name] === value) && matches(searched(row))),
+    );
   }
 
   function narrow(values) {
@@ -65,6 +80,8 @@ function showTable(section, { noun, columns, facets, searched, cardOf }) {
   refresh();
   return narrow;
 }
+
+const nameColumn = { title: "Name", key: "name", kind: "name", cell: (row) => breakable(row.name) };
 
 const verdictColumn = {
   title: "Verdict",
