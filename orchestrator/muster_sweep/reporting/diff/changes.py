@@ -1,5 +1,6 @@
 """What differs between two sides."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from pathlib import PurePath
@@ -9,16 +10,10 @@ import msgspec
 from msgspec import Struct, field
 
 from muster import MusterError
-from muster.query import glob_matcher
 from muster_sweep.reporting.diff.sides import Member, Side
 from muster_sweep.verdicts import Verdict
 
-
 #: Keys of a record that are no part of the contract.
-def target_matcher(targets: list[str]) -> Callable[[str], object]:
-    return glob_matcher([target + "*" for target in targets])
-
-
 _UNCOMPARED = ("name", "pack", "id", "supported", "reason")
 
 
@@ -144,6 +139,11 @@ def _compare_runs(diff: Diff) -> None:
         diff.notes.append("only one side is a run, so no verdicts were compared")
 
 
+def _family(target: str) -> str:
+    """sm_90, sm_90a and compute_90 stand in for each other, as do gfx942 and gfx942:xnack-."""
+    return re.sub(r"^(?:sm|compute)_(\d+)[a-z]?$", r"sm_\1", target).partition(":")[0]
+
+
 def _losses(old: Side, new: Side) -> list[Loss]:
     before: dict[str, set[str]] = defaultdict(set)
     after: dict[str, set[str]] = defaultdict(set)
@@ -152,15 +152,9 @@ def _losses(old: Side, new: Side) -> list[Loss]:
             targets[member.signature].add(member.target)
     losses = []
     for signature in sorted(before):
-        kept = sorted(after[signature])
-        absent = sorted(before[signature] - after[signature])
-        # sm_90a in place of sm_90, or the reverse, serves the same devices.
-        if lost := [
-            t
-            for t in absent
-            if not any(map(target_matcher([t]), kept)) and not (kept and target_matcher(kept)(t))
-        ]:
-            losses.append(Loss(signature, lost, kept))
+        served = set(map(_family, after[signature]))
+        if lost := sorted(target for target in before[signature] if _family(target) not in served):
+            losses.append(Loss(signature, lost, sorted(after[signature])))
     return losses
 
 

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from codecs import BOM_UTF8
 from collections.abc import Callable, Container, Iterator
 from functools import cache
 from pathlib import Path
@@ -69,11 +70,14 @@ def open_side(path: Path) -> Side:
     if path.is_dir():
         return _of_run(open_run(path))
     if path.suffix.lower() not in (".yaml", ".yml"):
-        content = documents.read_text(path).encode()
+        content = documents.read_bytes(path, documents.MAX_BYTES).removeprefix(BOM_UTF8)
         if _ARRAY.match(content):
             return _of_list(path, content)
         if content.startswith(b'{"version":'):
             raise MusterError(f"{path} is a report; name the folder of the run that it was made from")
+        del content
+    if not path.is_file():
+        raise MusterError(f"{path} holds no saved list, and a pack must be a file beside its binaries")
     return _of_pack(path)
 
 
