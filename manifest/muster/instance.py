@@ -61,6 +61,28 @@ class Numerics(Struct, frozen=True):
     flush: bool = False
 
 
+class Tiling(Struct, frozen=True):
+    """This and the next two hold the fields of an Instance that are read, and shared, together."""
+
+    tile: tuple[int, ...] | None
+    stages: int | None
+
+
+class Conditions(Struct, frozen=True):
+    requires: tuple[str, ...]
+    workspace: str
+
+
+class Traits(Struct, frozen=True):
+    align: tuple[tuple[str, int], ...]
+    alias: str | None
+    scalars: DType
+    split: str
+    zeroed: tuple[str, ...]
+    deterministic: bool
+    numerics: Numerics
+
+
 class Instance(Struct, frozen=True, kw_only=True, dict=True):
     """A kernel's contract and launch steps. Make one with `muster.define`, or in a pack."""
 
@@ -96,7 +118,7 @@ class Instance(Struct, frozen=True, kw_only=True, dict=True):
     @cached_property
     def id(self) -> str:
         """A hash of the contract, less its name, and of the binaries' bytes or sources."""
-        from muster.records import identify
+        from muster.identity import identify
 
         return identify(self)
 

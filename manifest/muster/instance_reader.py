@@ -1,9 +1,8 @@
-"""Reading one instance from the keys that a pack gives it."""
+"""Reading the parts of an instance from the keys that a pack gives it."""
 
 import math
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from muster import epilogues, expressions, fields
@@ -11,9 +10,10 @@ from muster.dtypes import DType, Layout, Operand, parse_dtype, parse_operand
 from muster.errors import Invalid, under, unknown
 from muster.expressions import Definitions, Scope, scope_of
 from muster.fields import Fields
-from muster.instance import SCALARS, Instance, Numerics, Signature, variables_of
+from muster.instance import SCALARS, Conditions, Numerics, Signature, Tiling, Traits, variables_of
 from muster.operations import Operation
 from muster.step_reader import StepReader
+from muster.tables import lets
 
 KEYS = (
     *("name", "matrix", "exclude", "let", "op", "target", "a", "b", "ds", "out", "acc", "epilogue", "tile"),
@@ -29,47 +29,45 @@ DEFAULT_ALIGN = 16
 FUNCTION_ULPS = 8
 
 
-def read_instance(
-    data: Mapping[str, Any], definitions: Definitions, folder: Path, operations: Mapping[str, Operation]
-) -> Instance:
-    entry = Fields(data, KEYS)
-    entry.values = {"align": DEFAULT_ALIGN, "numerics": {}} | entry.values
+def check_definitions(definitions: Definitions, signature: Signature) -> None:
+    scope, variables = scope_of(definitions), variables_of(signature)
+    for name, _ in definitions:
+        with under("let", name):
+            for stranger in sorted(scope.mentions(name) - variables - {"acc"}):
+                raise Invalid(unknown("name", stranger, [*variables, *scope.definitions]))
+
+
+def read_tiling(entry: Fields, definitions: Definitions) -> Tiling:
     scope = scope_of(definitions)
-    signature = _signature(entry, definitions, operations)
-    variables = variables_of(signature)
-    with under("let"):
-        for name, text in definitions:
-            with under(name):
-                expressions.parse(text)
-        for name, _ in definitions:
-            with under(name):
-                for stranger in sorted(scope.mentions(name) - variables - {"acc"}):
-                    raise Invalid(unknown("name", stranger, [*variables, *scope.definitions]))
-    reader = StepReader(scope, variables, folder, signature)
+    return Tiling(
+        entry.get("tile", lambda value: _tile(value, scope), None),
+        entry.get("stages", lambda value: _count(value, scope, MAX_STAGES, least=0), None),
+    )
+
+
+def read_conditions(entry: Fields, definitions: Definitions, signature: Signature) -> Conditions:
+    expression = StepReader(scope_of(definitions), signature).expression
+    return Conditions(
+        entry.get("requires", fields.each(expression), ()), entry.get("workspace", expression, "0")
+    )
+
+
+def read_traits(entry: Fields, definitions: Definitions, signature: Signature) -> Traits:
+    scope = scope_of(definitions)
+    entry.values = {"align": DEFAULT_ALIGN, "numerics": {}} | entry.values
     split = entry.get("split", fields.one_of("split", ("none", "atomic", "workspace")), "none")
     alias = entry.get("alias", lambda value: _alias(value, signature), None)
     zeroed = entry.get("zeroed", fields.each(fields.one_of("buffer", ("out", "workspace"))), ())
     if alias and "out" in zeroed:
         raise Invalid(f"out cannot be cleared, because it shares its buffer with {alias}", "zeroed")
-    if not (launch := entry.need("launch", fields.each(reader.step))):
-        raise Invalid("an instance needs at least one step", "launch")
-    return Instance(
-        name=entry.need("name", fields.text),
-        target=entry.need("target", parse_target),
-        signature=signature,
-        tile=entry.get("tile", lambda value: _tile(value, scope), None),
-        stages=entry.get("stages", lambda value: _count(value, scope, MAX_STAGES, least=0), None),
-        requires=entry.get("requires", fields.each(reader.expression), ()),
+    return Traits(
         align=entry.need("align", lambda value: _align(value, signature, scope)),
         alias=alias,
-        scalars=entry.get("scalars", parse_dtype, _at_least_f32(signature.acc)),
+        scalars=entry.get("scalars", parse_dtype, default_scalars(signature.acc)),
         split=split,
-        workspace=entry.get("workspace", reader.expression, "0"),
         zeroed=tuple(sorted(set(zeroed))),
         deterministic=entry.get("deterministic", fields.boolean, split != "atomic"),
         numerics=entry.need("numerics", lambda value: read_numerics(value, signature.acc, scope)),
-        launch=launch,
-        let=definitions,
     )
 
 
@@ -86,7 +84,8 @@ def read_operation(value: Any, operations: Mapping[str, Operation]) -> Operation
     return operations[name if name in operations else fields.one_of("op", operations)(name)]
 
 
-def _at_least_f32(acc: DType) -> DType:
+def default_scalars(acc: DType) -> DType:
+    """This is the epilogue's default dtype too."""
     return acc if acc in (DType.f64, DType.cf32) else DType.f32
 
 
@@ -102,7 +101,7 @@ def _matrix(value: Any) -> Operand:
     return operand
 
 
-def _signature(entry: Fields, definitions: Definitions, operations: Mapping[str, Operation]) -> Signature:
+def read_signature(entry: Fields, definitions: Definitions, operations: Mapping[str, Operation]) -> Signature:
     operation = entry.need("op", lambda value: read_operation(value, operations))
     if len(operation.inputs) == 1 and "b" in entry:
         raise Invalid(f"{operation.name} has no b; write `b: null` to drop an inherited one", "b")
@@ -139,7 +138,9 @@ def _check_kinds(signature: Signature) -> None:
 
 
 def _count(value: Any, scope: Scope, most: int, least: int = 1) -> int:
-    number = scope.evaluate(fields.text(value), {})
+    text = fields.text(value)
+    if (number := lets.constant(scope.definitions.get(text, text))) is None:
+        number = scope.evaluate(text, {})
     if not isinstance(number, int | float) or not least <= number <= most or number != int(number):
         raise Invalid(f"expected a whole number from {least} to {most}, not {number!r}")
     return int(number)
@@ -197,7 +198,7 @@ def read_numerics(value: Any, acc: DType, scope: Scope) -> Numerics:
         return float(number)
 
     given = Fields(value, Numerics.__struct_fields__)
-    epilogue_dtype = given.get("epilogue_dtype", parse_dtype, _at_least_f32(acc))
+    epilogue_dtype = given.get("epilogue_dtype", parse_dtype, default_scalars(acc))
     return Numerics(
         partial=given.get("partial", parse_dtype, acc),
         acc_bits=given.get(
@@ -211,3 +212,7 @@ def read_numerics(value: Any, acc: DType, scope: Scope) -> Numerics:
         overflow=given.get("overflow", fields.one_of("overflow", ("wrap", "saturate")), "wrap"),
         flush=given.get("flush", fields.boolean, False),
     )
+
+
+def default_numerics(acc: DType) -> Numerics:
+    return read_numerics({}, acc, Scope())

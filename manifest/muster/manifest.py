@@ -3,23 +3,28 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Self
 
 from msgspec.structs import replace
 
-from muster import packs
 from muster.devices import Devices
-from muster.errors import MusterError, unknown
-from muster.instance import Instance, variables_of
+from muster.errors import MusterError
+from muster.instance import Instance
+from muster.linking import Linker
 from muster.plugins import Plugin, Plugins
 from muster.query import Query
-from muster.steps import InstanceStep, Step
-
-MAX_CALL_DEPTH = 8
-MAX_STEPS = 256
+from muster.selection import Selection
+from muster.shelf import Shelf
+from muster.steps import Binary
+from muster.tables.columns import Rows
+from muster.tables.storing import read_table
+from muster.tables.table import PackTable, Table
 
 PathLike = str | os.PathLike[str]
+#: What a plugin hands over: an instance, a pack's file, or an entry's keys.
+_Item = Instance | Path | Mapping[str, Any]
 
 
 class Manifest:
@@ -27,59 +32,50 @@ class Manifest:
 
     def __init__(self) -> None:
         self.plugins = Plugins()
-        self._instances: dict[tuple[str, str], Instance] = {}
+        self._shelf = Shelf()
         #: What unselected plugins registered. It is read only if a selected instance launches one of them.
-        self._reserve: list[tuple[Plugin, Instance | Path]] = []
-        self._registering: Plugin | None = None
-        self._registered: list[Instance | Path] = []
-        self._linked: list[Instance] | None = None
+        self._unread: list[tuple[Plugin, list[_Item]]] = []
+        self._reserve = Shelf()
+        self._unopened: dict[str, Plugin] = {}
+        self._registered: list[_Item] | None = None
+        self._is_deferring = False
+        self._linked: Selection | None = None
+        self._digests: dict[Binary, str] = {}
 
     @classmethod
     def load(cls, packs: Iterable[PathLike] = (), plugins: Iterable[str] = ()) -> Self:
         """Load every installed plugin's instances or, given packs or plugins, only theirs."""
         manifest = cls()
-        files = {Path(path).resolve(): Path(path) for path in packs}
-        chosen = [manifest.plugins.named(name) for name in plugins]
-        manifest.plugins.gather_all()
-        for plugin in manifest.plugins.all:
-            manifest._register(plugin, plugin in chosen, selected=plugin in chosen or not (files or chosen))
-        loaded = {instance.file for instance in manifest._instances.values()}
-        for path in files.values():
-            if str(path.absolute()) not in loaded:
-                manifest.add_pack(path)
-        manifest._link_all()
+        packs, plugins = list(packs), list(plugins)
+        manifest._load(packs, plugins, installed=not (packs or plugins))
         return manifest
 
     def add(self, instance: Instance | Mapping[str, Any]) -> None:
         """Add an instance, or those that a mapping of a pack's keys describes."""
-        operations = self.plugins.operations
-        instances = [instance] if isinstance(instance, Instance) else packs.read_keys(instance, operations)
-        if plugin := self._registering:
-            self._registered += [
-                replace(i, plugin=plugin.name, pack=i.pack or plugin.name) for i in instances
-            ]
+        if self._registered is None:
+            self._insert(self._instances(instance))
         else:
-            self._insert(instances)
+            self._registered += [_copied(instance)] if self._is_deferring else self._instances(instance)
 
     def add_pack(self, path: PathLike) -> None:
-        if self._registering:
-            self._registered.append(Path(path).absolute())
+        if self._registered is None:
+            self._insert(read_table(Path(path), self.plugins.operations))
         else:
-            self._insert(packs.read_pack(Path(path), self.plugins.operations))
+            self._registered.append(Path(path).absolute())
 
     def __iter__(self) -> Iterator[Instance]:
-        return iter(self._link_all())
+        return iter(self._selection)
 
     def __len__(self) -> int:
-        return len(self._link_all())
+        return len(self._selection)
 
     def select(self, **filters: Any) -> list[Instance]:
         """The instances that pass the command line's filters: `select(op="gemm", a="f16:row")`."""
-        return Query(**filters).select(self)
+        return list(Query(**filters).select(self))
 
     def get(self, name: str) -> Instance:
         """The one instance called `name`, or `pack/name`."""
-        return only(name, list(self))
+        return self._selection.only(name)
 
     @property
     def errors(self) -> list[str]:
@@ -90,117 +86,119 @@ class Manifest:
     def devices(self) -> Devices:
         return Devices(self.plugins.backends.values())
 
-    def _register(self, plugin: Plugin, is_named: bool, selected: bool) -> None:
+    def _load(self, packs: Iterable[PathLike], plugins: Iterable[str], installed: bool) -> None:
+        files = {Path(path).resolve(): Path(path) for path in packs}
+        named = [self.plugins.named(name) for name in plugins]
+        self.plugins.gather_all()
+        for plugin in self.plugins.all:
+            self._register(plugin, is_named=plugin in named, is_selected=installed or plugin in named)
+        loaded = self._shelf.files()
+        for path in files.values():
+            if str(path.absolute()) not in loaded:
+                self.add_pack(path)
+        _ = self._selection
+
+    def _register(self, plugin: Plugin, is_named: bool, is_selected: bool) -> None:
+        if plugin.is_opt_in and not is_named:
+            self._unopened[plugin.name] = plugin
         with self.plugins.blaming(plugin):
-            self._registering, self._registered = plugin, []
-            try:
-                self.plugins.call(plugin, "muster_register", manifest=self)
-                if is_named:
-                    self.plugins.call(plugin, "muster_catalogue", manifest=self)
-            finally:
-                self._registering = None
-            if not selected:
-                self._reserve += [(plugin, item) for item in self._registered]
-            elif instances := [i for item in self._registered for i in self._read(plugin, item)]:
-                self._insert(instances)
-                plugin.provides.append(f"{len(instances):,} instance{'s' * (len(instances) != 1)}")
+            items = self._collect(plugin, "muster_register", defer=not is_selected)
+            items += self._collect(plugin, "muster_catalogue", defer=False) if is_named else []
+            if not is_selected:
+                self._unread.append((plugin, items))
+            elif count := self._insert(*self._read(plugin, items)):
+                plugin.provides.append(f"{count:,} instance{'s' * (count != 1)}")
 
-    def _read(self, plugin: Plugin, item: Instance | Path) -> list[Instance]:
-        return (
-            [item]
-            if isinstance(item, Instance)
-            else packs.read_pack(item, self.plugins.operations, plugin.name)
-        )
+    def _collect(self, plugin: Plugin, hook: str, defer: bool) -> list[_Item]:
+        self._registered, self._is_deferring = [], defer
+        try:
+            self.plugins.call(plugin, hook, manifest=self)
+            return self._registered
+        finally:
+            self._registered = None
 
-    def _insert(self, instances: list[Instance]) -> None:
-        """Add all of the instances or, if one is a duplicate, none."""
-        added: dict[tuple[str, str], Instance] = {}
-        for instance in instances:
-            key = instance.pack, instance.name
-            if rival := self._instances.get(key) or added.get(key):
-                raise MusterError(
-                    f"duplicate instance name {instance.name!r} in the pack {instance.pack!r}: "
-                    f"it comes from {rival.origin} and from {instance.origin}"
-                )
-            added[key] = instance
-        self._instances |= added
-        self._linked = None
+    def _instances(self, item: Instance | Mapping[str, Any]) -> list[Instance]:
+        if isinstance(item, Instance):
+            return [item]
+        from muster import packs
 
-    @cached_property
-    def _reserved(self) -> list[Instance]:
-        instances = []
-        for plugin, item in self._reserve:
-            with self.plugins.blaming(plugin):
-                instances += self._read(plugin, item)
-        return instances
+        return packs.read_keys(item, self.plugins.operations)
 
-    def _link_all(self) -> list[Instance]:
-        """Give every `instance` step its callee."""
-        if self._linked is None:
-            linked: list[Instance] = []
-            for instance in self._instances.values():
-                if not any(isinstance(step, InstanceStep) for step in instance.launch):
-                    linked.append(instance)
-                elif not instance.plugin:
-                    linked.append(self._link(instance, ()))
+    def _read(self, plugin: Plugin, items: list[_Item]) -> list[PackTable | list[Instance]]:
+        sources: list[PackTable | list[Instance]] = []
+        for _, run in groupby(items, lambda item: isinstance(item, Path)):
+            instances: list[Instance] = []
+            for item in run:
+                if isinstance(item, Path):
+                    sources.append(read_table(item, self.plugins.operations, plugin.name))
                 else:
-                    with self.plugins.blaming(self.plugins.named(instance.plugin)):
-                        linked.append(self._link(instance, ()))
-            self._linked = linked
+                    instances += self._instances(item)
+            if instances:
+                sources.append(
+                    [replace(i, plugin=plugin.name, pack=i.pack or plugin.name) for i in instances]
+                )
+        return sources
+
+    def _insert(self, *sources: PackTable | list[Instance]) -> int:
+        count = self._shelf.add(*sources)
+        self._linked = None if count else self._linked
+        return count
+
+    @property
+    def _selection(self) -> Selection:
+        if self._linked is None:
+            linker, digests = Linker(self._callee), self._digests
+
+            def finish(instance: Instance) -> Instance:
+                instance = linker.link(instance)
+                vars(instance)["_digests"] = digests  # So that `id` looks at each file only once.
+                return instance
+
+            tables = self._shelf.selection().pieces
+            self._linked = Selection([(table, self._sound(table, linker)) for table, _ in tables], finish)
         return self._linked
 
-    def _link(self, instance: Instance, callers: tuple[Instance, ...]) -> Instance:
-        def refuse(cause: object) -> MusterError:
-            return MusterError(f"{instance.origin}: instance {instance.name!r}: {cause}")
+    def _sound(self, table: Table, linker: Linker) -> Rows:
+        """The rows whose `instance` steps are sound. A plugin is blamed for its others; a pack is refused."""
 
-        if instance in callers:
-            raise refuse("it launches itself: " + " -> ".join(i.name for i in (*callers, instance)))
-        if len(callers) > MAX_CALL_DEPTH:
-            raise refuse(f"instance steps are past the limit of {MAX_CALL_DEPTH} levels")
-        steps: list[Step] = []
-        count = 0
-        for step in instance.launch:
-            if isinstance(step, InstanceStep):
-                try:
-                    callee = self._callee(instance, step)
-                except MusterError as error:
-                    raise refuse(error) from None
-                callee = self._link(callee, (*callers, instance))
-                step = replace(step, callee=callee)
-                if (count := count + sum(1 for _ in callee.all_steps())) > MAX_STEPS:
-                    raise refuse(f"it is past the limit of {MAX_STEPS} steps")
-            steps.append(step)
-        return replace(instance, launch=tuple(steps))
+        def is_sound(row: int) -> bool:
+            if not (instance := table.instance(row)).plugin:
+                return bool(linker.link(instance))
+            with self.plugins.blaming(self.plugins.named(instance.plugin)):
+                return bool(linker.link(instance))
+            return False
 
-    def _callee(self, caller: Instance, step: InstanceStep) -> Instance:
-        callee = self._instances.get((caller.pack, step.name))
-        if not callee:
-            candidates = list(self._instances.values())
-            if not any(_is_called(instance, step.name) for instance in candidates):
-                candidates += self._reserved
-            siblings = [i for i in candidates if (i.pack, i.name) == (caller.pack, step.name)]
-            callee = only(step.name, siblings or candidates)
-        if (callee.target == "host") != (caller.target == "host") or callee.target[:2] != caller.target[:2]:
-            raise MusterError(
-                f"it is for {caller.target}, but launches {callee.name!r}, which is for {callee.target}"
-            )
-        known, bound = variables_of(callee.signature), dict(step.bindings)
-        for name in sorted(bound.keys() - known):
-            raise MusterError("with: " + unknown("variable", name, known))
-        for name in callee.signature.operands:
-            if name not in bound and name not in caller.signature.operands:
-                raise MusterError(f"with: {callee.name!r} needs a value for {name}")
-        return callee
+        rows = range(table.count)
+        return rows if all(map(is_sound, table.callers)) else list(filter(is_sound, rows))
+
+    def _callee(self, caller: Instance, name: str) -> Instance:
+        """A sibling comes first, then a selected instance, then one of any plugin."""
+        selected = self._shelf.selection()
+        if not (found := selected.called(name)):
+            if plugin := self._unopened.pop(name.partition("/")[0], None):
+                with self.plugins.blaming(plugin):
+                    self._unread.append((plugin, self._collect(plugin, "muster_catalogue", defer=True)))
+                if plugin.state != "ok":
+                    raise MusterError(plugin)
+            while self._unread:
+                plugin, items = self._unread.pop(0)
+                with self.plugins.blaming(plugin):
+                    self._reserve.add(*self._read(plugin, items))
+            selected = Selection([*selected.pieces, *self._reserve.selection().pieces])
+            found = selected.called(name)
+        siblings = [instance for instance in found if (instance.pack, instance.name) == (caller.pack, name)]
+        return siblings[0] if siblings else selected.only(name)
 
 
-def _is_called(instance: Instance, name: str) -> bool:
-    return name in (instance.name, f"{instance.pack}/{instance.name}")
+def load(packs: Iterable[PathLike], plugins: Iterable[str], installed: bool) -> Manifest:
+    """As `Manifest.load`. With `installed`, all that `Manifest.load()` holds is selected too."""
+    manifest = Manifest()
+    manifest._load(packs, plugins, installed)
+    return manifest
 
 
-def only(name: str, instances: list[Instance]) -> Instance:
-    found = [instance for instance in instances if _is_called(instance, name)]
-    if not found:
-        raise MusterError(unknown("instance", name, [instance.name for instance in instances[:5000]]))
-    if len(found) > 1:
-        raise MusterError(f"{name!r} is ambiguous; write " + " or ".join(f"{i.pack}/{i.name}" for i in found))
-    return found[0]
+def _copied(value: Any) -> Any:
+    """A plugin may go on to change what it has handed over."""
+    if isinstance(value, dict):
+        return {key: _copied(item) for key, item in value.items()}
+    return list(map(_copied, value)) if isinstance(value, list) else value

@@ -1,13 +1,15 @@
 """Matching typed tuples to instances, and saying what is nearest when none matches."""
 
 from collections.abc import Iterable
+from functools import cached_property
 
 from msgspec.structs import replace
 
 from muster import epilogues
 from muster.errors import MusterError
 from muster.instance import Instance, Signature
-from muster.query import glob_matcher
+from muster.query import glob_matcher, having, named
+from muster.selection import Selection
 from muster.suites import TypedTest
 
 
@@ -36,19 +38,33 @@ class Matcher:
     """Finds each tuple's instances."""
 
     def __init__(self, instances: Iterable[Instance]) -> None:
-        self._by_types: dict[Signature, list[Instance]] = {}
-        for instance in instances:
-            self._by_types.setdefault(replace(instance.signature, epilogue=""), []).append(instance)
+        self._instances = Selection.of(instances)
 
-    def matching(self, test: TypedTest) -> list[Instance]:
+    def matching(self, test: TypedTest) -> Selection:
         """Raises MusterError, naming what is nearest, if the tuple matches nothing."""
-        candidates = self._by_types.get(replace(test.signature, epilogue=""), [])
-        if found := [instance for instance in candidates if not differences(test, instance)]:
+        ours = test.signature
+
+        def is_ours(theirs: Signature) -> bool:
+            return replace(theirs, epilogue=ours.epilogue) == ours and epilogues.same(
+                ours.epilogue, theirs.epilogue
+            )
+
+        found = having(self._instances, "signature", is_ours)
+        if test.split:
+            found = having(found, "traits", lambda traits: traits.split == test.split)
+        if found := named(found, test.instances) if test.instances else found:
             return found
-        kinds = {(i.signature, i.split): i for group in self._by_types.values() for i in reversed(group)}
-        gaps = sorted(((differences(test, i), i.name) for i in kinds.values()), key=lambda gap: len(gap[0]))
+        gaps = sorted(((differences(test, i), i.name) for i in self._kinds), key=lambda gap: len(gap[0]))
         nearest = "".join(f"\n  {name}: {'; '.join(gap)}" for gap, name in gaps[:3])
         raise MusterError(
             f"{test} matches no registered instance. "
             + (f"Nearest:{nearest}" if gaps else "None is registered.")
         )
+
+    @cached_property
+    def _kinds(self) -> list[Instance]:
+        """The first instance of each signature and split."""
+        kinds: dict[object, Instance] = {}
+        for (signature, traits), group in self._instances.grouped("signature", "traits").items():
+            kinds.setdefault((signature, traits.split), group[0])
+        return list(kinds.values())

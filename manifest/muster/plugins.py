@@ -5,14 +5,13 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
-from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, TypeVar
 
 import pluggy
 from msgspec import Struct, field
 
-from muster import hooks
+from muster import entry_points, hooks
 from muster.backend import Backend
 from muster.errors import MusterError, Unavailable, unknown
 from muster.hooks import Command
@@ -31,6 +30,8 @@ class Plugin(Struct):
     state: str = "ok"
     reason: str = ""
     provides: list[str] = field(default_factory=list)
+    #: Whether it has instances that are selected only when it is named.
+    is_opt_in: bool = False
 
     def __str__(self) -> str:
         return f"plugin {self.name} ({self.origin}) is {self.state}: {self.reason}"
@@ -44,12 +45,10 @@ class Plugins:
         self._modules: dict[str, Any] = {}
         self._manager = pluggy.PluginManager("muster")
         self._manager.add_hookspecs(hooks)
-        own_first = sorted(
-            entry_points(group="muster"), key=lambda e: (not e.dist or e.dist.name != "kernel-muster", e.name)
-        )
-        for entry in own_first:
-            source = f" from {entry.dist.name} {entry.dist.version}" if entry.dist else ""
-            self._load(Plugin(entry.name, entry.value + source), entry.load)
+        for entry in sorted(entry_points.find(), key=lambda e: (e.distribution != "kernel-muster", e.name)):
+            self._load(
+                Plugin(entry.name, f"{entry.value} from {entry.distribution} {entry.version}"), entry.load
+            )
         for name in os.environ.get("MUSTER_PLUGINS", "").replace(",", " ").split():
             self._load(Plugin(name, "from MUSTER_PLUGINS"), partial(importlib.import_module, name))
 
@@ -73,6 +72,7 @@ class Plugins:
                 raise MusterError("it implements no hook")
             self._manager.register(module, plugin.name)
             self._modules[plugin.name] = module
+            plugin.is_opt_in = "muster_catalogue" in marked
 
     @contextmanager
     def blaming(self, plugin: Plugin) -> Iterator[None]:
@@ -90,7 +90,7 @@ class Plugins:
 
     def call(self, plugin: Plugin, hook: str, **arguments: Any) -> list[Any]:
         """Call one plugin's implementation of a hook, if it has one."""
-        if plugin.state == "broken" or plugin.name not in self._modules:
+        if plugin.state == "broken" or not hasattr(self._modules.get(plugin.name), hook):
             return []
         others = [module for name, module in self._modules.items() if name != plugin.name]
         return list(self._manager.subset_hook_caller(hook, others)(**arguments))

@@ -3,25 +3,23 @@
 import fnmatch
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import compress, repeat
+from operator import contains
 from typing import Any
 
 from msgspec import Struct
 
-from muster import epilogues, expressions
+from muster import epilogues, where
 from muster.dtypes import Operand, is_layout, parse_dtype, parse_layout
-from muster.errors import Invalid, MusterError, unknown
-from muster.expressions import Scope
-from muster.instance import Instance
+from muster.instance import Instance, Signature
 from muster.instance_reader import parse_target
+from muster.selection import Selection
+from muster.tables.columns import Rows, Texts, at
+from muster.tables.table import Table
 
 Choices = str | Iterable[str]
-Test = Callable[[Instance], bool]
-
-_TEXT = (
-    *("name", "pack", "op", "target", "acc", "epilogue", "split", "scalars"),
-    *(operand + suffix for operand in ("a", "b", "out") for suffix in ("", "_dtype", "_layout")),
-)
-_NUMBERS = ("tile_m", "tile_n", "tile_k", "stages", "num_ds", "align", "deterministic")
+_Test = Callable[[Signature], bool]
 
 
 class Query(Struct, frozen=True, kw_only=True):
@@ -37,44 +35,111 @@ class Query(Struct, frozen=True, kw_only=True):
     epilogue: Choices = ()
     where: Choices = ()
 
-    def select(self, instances: Iterable[Instance]) -> list[Instance]:
-        selected = list(instances)
-        for text in _values(self.where):
-            selected = _where(text, selected)
-        for test in self._tests():
-            selected = list(filter(test, selected))
-        return selected
+    def select(self, instances: Iterable[Instance]) -> Selection:
+        selection = Selection.of(instances)
+        for text in (conditions := _values(self.where)):
+            where.check(text, selection)
+        if tests := list(self._tests()):
+            selection = having(selection, "signature", lambda value: all(test(value) for test in tests))
+        if targets := self.targets():
+            selection = having(selection, "target", target_matcher(targets))
+        for text in conditions:
+            selection = where.select(text, selection)
+        return named(selection, names) if (names := _values(self.name)) else selection
 
     def ops(self) -> list[str]:
         return [word.lower() for word in _words(self.op)]
 
     def targets(self) -> list[str]:
         """The targets that were asked for, in canonical spelling. They may be globs."""
-        return [
-            word.lower() if re.search(r"[*?\[]", word) else parse_target(word) for word in _words(self.target)
-        ]
+        return [word.lower() if _is_glob(word) else parse_target(word) for word in _words(self.target)]
 
-    def _tests(self) -> Iterator[Test]:
-        if names := _values(self.name):
-            exact, is_name = set(names), glob_matcher(names)
-            yield lambda i: i.name in exact or is_name(i.name) or f"{i.pack}/{i.name}" in exact
+    def _tests(self) -> Iterator[_Test]:
         if ops := self.ops():
-            yield lambda instance: instance.op.lower() in ops
-        if targets := self.targets():
-            is_target = glob_matcher(targets)
-            yield lambda instance: is_target(instance.target)
+            yield lambda signature: signature.operation.name.lower() in ops
         for operand in ("a", "b", "out"):
             if words := _words(getattr(self, operand)):
                 yield _operand_test(operand, words)
         if accs := set(map(parse_dtype, _words(self.acc))):
-            yield lambda instance: instance.signature.acc in accs
+            yield lambda signature: signature.acc in accs
         if wanted := list(map(epilogues.canonical, _values(self.epilogue))):
-            yield lambda instance: any(epilogues.same(instance.signature.epilogue, e) for e in wanted)
+            yield lambda signature: any(epilogues.same(signature.epilogue, e) for e in wanted)
+
+
+def having(selection: Selection, name: str, test: Callable[[Any], bool]) -> Selection:
+    """The instances whose value in a column passes a test, which sees each distinct value once."""
+
+    def keep(table: Table, rows: Rows) -> Rows:
+        passed = list(map(test, (column := table.column(name)).values))
+        if all(passed) or not any(passed):
+            return rows if passed[0] else []
+        return list(compress(rows, map(passed.__getitem__, at(column.index, rows))))
+
+    return selection.filtered(keep)
+
+
+def named(selection: Selection, patterns: Iterable[str]) -> Selection:
+    """The instances whose names fit a glob, or that one spells, perhaps as `pack/name`."""
+    patterns = list(patterns)
+
+    def keep(table: Table, rows: Rows) -> Rows:
+        fitting = [_fitting(pattern, table.names, rows) for pattern in patterns if _is_glob(pattern)]
+        spelt = {row for pattern in patterns for row in table.called(pattern)}
+        if len(fitting) == 1 and not spelt:
+            return fitting[0]
+        return _among(spelt.union(*fitting), rows)
+
+    return selection.filtered(keep)
+
+
+def _among(found: set[int], rows: Rows) -> Rows:
+    return (
+        sorted(found)
+        if rows == range(len(rows)) and max(found, default=0) < len(rows)
+        else list(filter(found.__contains__, rows))
+    )
+
+
+def _fitting(pattern: str, names: Texts, rows: Rows) -> Rows:
+    """A glob's literal pieces are quick to look for, so they narrow the rows before it is tried."""
+    prefix, *pieces = re.split(r"(?s)[*?]|\[.*", pattern)
+    if len(starting := names.find(prefix, as_prefix=True)) < len(names):
+        if len(starting) < len(rows) // 4:
+            rows = _among(set(starting), rows)
+        else:
+            rows = list(compress(rows, map(names.joined.startswith, repeat(prefix), *names.spans(rows))))
+    if pattern == prefix + "*":
+        return rows
+    if longest := max(pieces, key=len):
+        rows = list(compress(rows, map(contains, names.take(rows), repeat(longest))))
+    if pattern == f"*{longest}*":
+        return rows
+    fits = partial(re.compile(fnmatch.translate(pattern)).match, names.joined)
+    return list(compress(rows, map(fits, *names.spans(rows))))
+
+
+def _is_glob(text: str) -> bool:
+    return re.search(r"[*?\[]", text) is not None
 
 
 def glob_matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
     compiled = re.compile("|".join(map(fnmatch.translate, patterns)))
     return lambda text: compiled.match(text) is not None
+
+
+def target_matcher(targets: Iterable[str]) -> Callable[[str], bool]:
+    """Whether code is for one of some targets or globs.
+
+    sm_90 takes sm_90a, and the PTX that is compiled for it, such as compute_80. gfx942 takes gfx942:xnack-.
+    """
+    patterns = []
+    for target in targets:
+        patterns += [target] if _is_glob(target) else [target, f"{target}:*"]
+        if found := re.fullmatch(r"sm_(\d{2,3})([af]?)", target):
+            suffixes = [found[2]] if found[2] else ["a", "f"]
+            patterns += [f"{kind}_{found[1]}{suffix}" for kind in ("sm", "compute") for suffix in suffixes]
+            patterns += [f"compute_{number}" for number in range(50, int(found[1]) + 1)]
+    return glob_matcher(patterns)
 
 
 def _values(choices: Choices) -> list[str]:
@@ -85,7 +150,7 @@ def _words(choices: Choices) -> list[str]:
     return [word.strip() for value in _values(choices) for word in value.split(",") if word.strip()]
 
 
-def _operand_test(name: str, words: list[str]) -> Test:
+def _operand_test(name: str, words: list[str]) -> _Test:
     """Each word is `f16:row`, or only a dtype, or only a layout."""
     wanted = []
     for word in words:
@@ -97,49 +162,8 @@ def _operand_test(name: str, words: list[str]) -> Test:
             )
         )
 
-    def test(instance: Instance) -> bool:
-        operand: Operand | None = getattr(instance.signature, name)
+    def test(signature: Signature) -> bool:
+        operand: Operand | None = getattr(signature, name)
         return any(operand and d in (None, operand.dtype) and w in (None, operand.layout) for d, w in wanted)
 
     return test
-
-
-def _facts(instance: Instance) -> dict[str, Any]:
-    signature = instance.signature
-    facts: dict[str, Any] = {key: getattr(instance, key) for key in ("name", "pack", "op", "target", "split")}
-    for name in ("a", "b", "out"):
-        operand = getattr(signature, name)
-        parts = (operand, operand.dtype, operand.layout) if operand else ("", "", "")
-        facts |= zip((name, f"{name}_dtype", f"{name}_layout"), map(str, parts), strict=True)
-    facts |= zip(("tile_m", "tile_n", "tile_k"), instance.tile or (0, 0, 0), strict=True)
-    return facts | {
-        "acc": str(signature.acc),
-        "scalars": str(instance.scalars),
-        "epilogue": signature.epilogue,
-        "stages": instance.stages or 0,
-        "num_ds": len(signature.ds),
-        "align": max(size for name, size in instance.align if name != "workspace"),
-        "deterministic": instance.deterministic,
-    }
-
-
-def _where(text: str, instances: list[Instance]) -> list[Instance]:
-    """Keep the instances for which `text` holds. One that lacks a matrix variable in it does not match."""
-    built_in = {*_TEXT, *_NUMBERS}
-    wanted = expressions.names(text) - {"true", "false"}
-    own = {name for instance in instances for name, _ in instance.let}
-    for name in sorted(wanted - built_in - own):
-        raise MusterError(
-            f"--where {text!r}: " + unknown("name", name, built_in | own) + " Text needs quotes."
-        )
-    selected = []
-    for instance in instances:
-        try:
-            scope = Scope(instance.scope.used(text), _TEXT)
-            if scope.mentions(text) <= built_in and scope.compile(text)(_facts(instance))[0]:
-                selected.append(instance)
-        except ZeroDivisionError:
-            continue  # `128 % tile_m` on an instance that has no tile.
-        except (Invalid, *expressions.EVALUATION_ERRORS) as error:
-            raise MusterError(f"--where {text!r}: {error}") from None
-    return selected

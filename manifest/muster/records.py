@@ -1,14 +1,10 @@
-"""An instance as plain data, in a pack's own keys, and the id that is hashed from it."""
+"""An instance as plain data, in a pack's own keys."""
 
-import hashlib
-import json
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
-from muster.digests import binary_digest, file_digest
 from muster.instance import Instance
 from muster.steps import (
     Binary,
@@ -18,7 +14,6 @@ from muster.steps import (
     LibraryStep,
     Source,
     Step,
-    step_expressions,
 )
 
 
@@ -91,18 +86,3 @@ def _step_entry(step: Step, name_binary: Callable[[Binary], Any]) -> dict[str, A
         case CallStep():
             entry = {"call": step.name, "uses": list(step.uses)}
     return entry | {"when": step.when}
-
-
-def identify(instance: Instance) -> str:
-    entry = pack_entry(instance, binary_digest)
-    del entry["name"]
-    read = [text for step in instance.launch for text in step_expressions(step)]
-    entry["let"] = dict(instance.scope.used(*read, *instance.requires, instance.workspace))
-    entry["op"] = instance.signature.operation.formula
-    for step, step_entry in zip(instance.launch, entry["launch"], strict=True):
-        if isinstance(step, InstanceStep) and step.callee:
-            step_entry["instance"] = step.callee.id
-        elif isinstance(step, CallStep) and step.function:
-            module = sys.modules.get(getattr(step.function, "func", step.function).__module__)
-            step_entry["source"] = file_digest(getattr(module, "__file__", None) or "")
-    return hashlib.sha256(json.dumps(entry, sort_keys=True).encode()).hexdigest()[:24]

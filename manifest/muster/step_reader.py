@@ -1,8 +1,7 @@
 """Reading an instance's `launch` steps."""
 
-import inspect
 import os
-from collections.abc import Collection
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +10,9 @@ from muster.documents import normal_key
 from muster.errors import Invalid
 from muster.expressions import Scope
 from muster.fields import Fields
-from muster.instance import Signature
+from muster.instance import Signature, variables_of
 from muster.steps import Argument, Binary, CallStep, InstanceStep, KernelStep, LibraryStep, Source, Step
+from muster.tables.table import HOLE
 
 _KEYS = {
     "module": ("module", "symbol", "args", "grid", "block", "shared", "cluster", "cooperative", "when"),
@@ -23,17 +23,17 @@ _KEYS = {
 
 
 class StepReader:
-    """Reads expressions and steps whose names belong to one instance."""
+    """Reads expressions and steps whose names belong to one instance. `...` is read as a hole."""
 
-    def __init__(self, scope: Scope, variables: Collection[str], folder: Path, signature: Signature) -> None:
-        self._signature = signature
+    def __init__(self, scope: Scope, signature: Signature, folder: Path = Path()) -> None:
         self._scope = scope
-        self._variables = variables
+        self._signature = signature
+        self._variables = variables_of(signature)
         self._folder = folder
 
     def expression(self, value: Any) -> str:
         text = fields.expression(value)
-        self._scope.check(text, self._variables)
+        _check(self._scope, text, self._variables)
         return text
 
     def dimensions(self, value: Any) -> tuple[str, ...]:
@@ -43,6 +43,11 @@ class StepReader:
         if not 1 <= len(texts) <= 3:
             raise Invalid(f"expected one to three values, not {len(texts)}")
         return (*texts, "1", "1")[:3]
+
+    def launch(self, entry: Fields) -> tuple[Step, ...]:
+        if not (steps := entry.need("launch", fields.each(self.step))):
+            raise Invalid("an instance needs at least one step", "launch")
+        return steps
 
     def step(self, value: Any) -> Step:
         if callable(value):
@@ -64,8 +69,8 @@ class StepReader:
     def _kernel(self, step: Fields, when: str | None) -> Step:
         return KernelStep(
             binary=step.need("module", self._binary),
-            symbol=step.need("symbol", fields.text),
-            args=step.get("args", self._arguments, ()),
+            symbol=step.need("symbol", _symbol),
+            args=step.get("args", self.kernel_arguments, ()),
             grid=step.get("grid", self.dimensions, ("1", "1", "1")),
             block=step.get("block", self.dimensions, ("1", "1", "1")),
             shared=step.get("shared", self.expression, "0"),
@@ -75,17 +80,12 @@ class StepReader:
         )
 
     def _library(self, step: Fields, when: str | None) -> Step:
-        args = step.get("args", self._arguments, ())
-        for index, argument in enumerate(args):
-            if argument.type in ("pad", "f16", "bf16", "tensormap"):
-                advice = "leave it out" if argument.type == "pad" else "pass an f32 or a pointer"
-                raise Invalid(f"a C function's parameter cannot be `{argument}`; {advice}", "args", index)
         return LibraryStep(
             binary=step.need("library", self._binary),
-            symbol=step.need("symbol", fields.text),
-            args=args,
-            supports=step.get("supports", fields.text, None),
-            workspace_size=step.get("workspace_size", fields.text, None),
+            symbol=step.need("symbol", _symbol),
+            args=step.get("args", self.library_arguments, ()),
+            supports=step.get("supports", _symbol, None),
+            workspace_size=step.get("workspace_size", _symbol, None),
             when=when,
         )
 
@@ -100,6 +100,8 @@ class StepReader:
         if not callable(function):
             raise Invalid("expected a Python function, which only a plugin can register", "call")
         if "uses" not in step:
+            import inspect
+
             parameters = inspect.signature(function).parameters.values()
             step.values["uses"] = [
                 p.name for p in parameters if p.default is p.empty and p.kind != p.VAR_KEYWORD
@@ -115,20 +117,18 @@ class StepReader:
             raise Invalid(f"{name!r} is not a name; give the expression one under `let`")
         return name
 
-    def _path(self, value: Any) -> str:
-        path = fields.text(os.fspath(value) if isinstance(value, os.PathLike) else value)
-        if "\0" in path:
-            raise Invalid("a path cannot hold a null character")
-        return os.path.normpath(self._folder / path)
-
     def _binary(self, value: Any) -> Binary:
-        if not isinstance(value, dict):
-            return self._path(value)
-        source = Fields(value, ("source", "defines"))
-        defines = source.get("defines", fields.named(_macro), {})
-        return Source(source.need("source", self._path), tuple(defines.items()))
+        return HOLE if value is ... else read_binary(value, self._folder)
 
-    def _arguments(self, value: Any) -> tuple[Argument, ...]:
+    def library_arguments(self, value: Any) -> tuple[Argument, ...]:
+        args = self.kernel_arguments(value)
+        for index, argument in enumerate(args):
+            if argument.type in ("pad", "f16", "bf16", "tensormap"):
+                advice = "leave it out" if argument.type == "pad" else "pass an f32 or a pointer"
+                raise Invalid(f"a C function's parameter cannot be `{argument}`; {advice}", index)
+        return args
+
+    def kernel_arguments(self, value: Any) -> tuple[Argument, ...]:
         args = fields.each(self._argument)(value)
         if sum(map(arguments.size_of, args)) > arguments.MAX_BYTES:
             raise Invalid(f"the arguments are past the limit of {arguments.MAX_BYTES:,} bytes")
@@ -146,6 +146,26 @@ class StepReader:
         if not isinstance(size, int) or size < 0:
             raise Invalid(f"`pad` takes a whole number of bytes, not {size!r}")
         return Argument(kind, str(size))
+
+
+@lru_cache(maxsize=65536)
+def _check(scope: Scope, text: str, variables: frozenset[str]) -> None:
+    scope.check(text, variables)
+
+
+def _symbol(value: Any) -> str:
+    return HOLE if value is ... else fields.text(value)
+
+
+def read_binary(value: Any, folder: Path) -> Binary:
+    def path(value: Any) -> str:
+        return os.path.normpath(os.path.join(folder, fields.path(value)))  # noqa: PTH118
+
+    if not isinstance(value, dict):
+        return path(value)
+    source = Fields(value, ("source", "defines"))
+    defines = source.get("defines", fields.named(_macro), {})
+    return Source(source.need("source", path), tuple(defines.items()))
 
 
 def _macro(value: Any) -> str:

@@ -2,18 +2,20 @@
 
 import argparse
 import json
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct
 
 from muster.binding import why_unsupported
 from muster.cli import options, sizes
-from muster.instance import Instance
-from muster.manifest import only
+from muster.instance import Instance, Signature, Tiling
 from muster.problems import Problem
 from muster.records import record
-from muster.terminal import printable, table
+from muster.selection import Selection
+from muster.tables.columns import Memo
+from muster.terminal import one_line, printable
 from muster.told import told
 
 
@@ -55,27 +57,65 @@ def configure_list(parser: argparse.ArgumentParser) -> None:
 def run_list(arguments: argparse.Namespace) -> int:
     problems = sizes.problems_of(arguments)
     instances = options.selected(options.load_manifest(arguments), options.query_of(arguments))
-    if arguments.count:
-        print(
-            sum(not problems or _support(instance, problems).supported is not False for instance in instances)
-        )
+    if arguments.count and not problems:
+        print(len(instances))
+    elif arguments.count:
+        print(sum(_support(instance, problems).supported is not False for instance in instances))
     elif arguments.format == "json":
-        print("[" + ",\n".join(json.dumps(_record(instance, problems)) for instance in instances) + "]")
+        sys.stdout.write("[")
+        for number, instance in enumerate(instances):
+            sys.stdout.write(",\n" * bool(number) + json.dumps(_record(instance, problems)))
+        print("]")
     elif instances:
-        header = ["NAME", "PACK", "OP", "TARGET", "A", "B", "DS", "OUT", "ACC", "TILE", "EPILOGUE"]
-        print(table([header + ["SUPPORTED"] * bool(problems), *(_row(i, problems) for i in instances)]))
+        sys.stdout.writelines(_lines(instances, problems))
     else:
         print("No instance matches.")
     return 0
 
 
-def _row(instance: Instance, problems: Sequence[Problem]) -> list[object]:
-    signature = instance.signature
-    ds = ",".join(map(str, signature.ds)) or "-"
-    tile = "x".join(map(str, instance.tile or "-"))
-    row = [instance.name, instance.pack, instance.op, instance.target, signature.a, signature.b or "-", ds]
-    row += [signature.out, signature.acc, tile, signature.epilogue]
-    return [*row, _support(instance, problems)] if problems else row
+def _lines(instances: Selection, problems: Sequence[Problem]) -> Iterator[str]:
+    """The table, a line at a time. The widths come from the distinct values, so no line is held."""
+    cells = Memo[tuple[str, Any], list[str]](lambda key: list(map(one_line, _CELLS[key[0]](key[1]))))
+    header = ["NAME", "PACK", "OP", "TARGET", "A", "B", "DS", "OUT", "ACC", "TILE", "EPILOGUE"]
+    widths = dict(zip(header, map(len, header), strict=True))
+    widths["NAME"] = max(widths["NAME"], max(map(len, map(one_line, instances.names()))))
+    for column, titles in _TITLES.items():
+        for (value,) in instances.grouped(column):
+            for title, cell in zip(titles, cells[column, value], strict=True):
+                widths[title] = max(widths[title], len(cell))
+    form = "  ".join(f"{{{title}:{width}}}" for title, width in widths.items()) + "  {SUPPORTED}"
+    yield (
+        form.format(**{title: title for title in header}, SUPPORTED="SUPPORTED" * bool(problems)).rstrip()
+        + "\n"
+    )
+    for instance in instances:
+        row = {
+            "NAME": one_line(instance.name),
+            "SUPPORTED": one_line(_support(instance, problems)) if problems else "",
+        }
+        values = instance.pack, instance.target, instance.signature, Tiling(instance.tile, instance.stages)
+        for (column, titles), value in zip(_TITLES.items(), values, strict=True):
+            row.update(zip(titles, cells[column, value], strict=True))
+        yield form.format_map(row).rstrip() + "\n"
+
+
+def _signature_cells(signature: Signature) -> list[object]:
+    operands = signature.a, signature.b or "-", ",".join(map(str, signature.ds)) or "-", signature.out
+    return [signature.operation.name, *operands, signature.acc, signature.epilogue]
+
+
+_TITLES = {
+    "pack": ("PACK",),
+    "target": ("TARGET",),
+    "signature": ("OP", "A", "B", "DS", "OUT", "ACC", "EPILOGUE"),
+    "tiling": ("TILE",),
+}
+_CELLS: dict[str, Callable[[Any], list[object]]] = {
+    "pack": lambda pack: [pack],
+    "target": lambda target: [target],
+    "signature": _signature_cells,
+    "tiling": lambda tiling: ["x".join(map(str, tiling.tile or "-"))],
+}
 
 
 def configure_show(parser: argparse.ArgumentParser) -> None:
@@ -90,7 +130,7 @@ def run_show(arguments: argparse.Namespace) -> int:
 
     problems = sizes.problems_of(arguments)
     manifest = options.load_manifest(arguments)
-    instance = only(arguments.instance, options.selected(manifest, options.query_of(arguments)))
+    instance = options.selected(manifest, options.query_of(arguments)).only(arguments.instance)
     details: dict[str, Any] = _record(instance, problems) | {
         "origin": instance.origin,
         "told": sorted(told(instance)),

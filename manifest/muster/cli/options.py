@@ -3,15 +3,15 @@
 import argparse
 
 from muster.errors import MusterError, unknown
-from muster.instance import Instance
 from muster.manifest import Manifest
 from muster.query import Query
+from muster.selection import Selection
 from muster.terminal import warn
 
 _FILTERS = {
     "name": ("GLOB", "instance names"),
     "op": ("OP", "gemm, reduce or epilogue"),
-    "target": ("TARGET", "host, sm_90, gfx942, … or a glob"),
+    "target": ("TARGET", "host, sm_90 (with sm_90a), gfx942, … or a glob"),
     "a": ("TYPE", "such as f16:row, f16 or row"),
     "b": ("TYPE", "as for --a"),
     "out": ("TYPE", "as for --a"),
@@ -45,7 +45,7 @@ def query_of(arguments: argparse.Namespace) -> Query:
     return Query(**{name: tuple(getattr(arguments, name)) for name in _FILTERS})
 
 
-def selected(manifest: Manifest, query: Query) -> list[Instance]:
+def selected(manifest: Manifest, query: Query) -> Selection:
     operations = [name.lower() for name in manifest.plugins.operations]
     for op in query.ops():
         if op not in operations:

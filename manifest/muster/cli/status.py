@@ -8,7 +8,7 @@ import msgspec
 from muster.cli.main import EXIT_FAILURE
 from muster.devices import Devices
 from muster.manifest import Manifest
-from muster.plugins import Plugins
+from muster.plugins import Plugin, Plugins
 from muster.terminal import table, warn
 
 
@@ -29,9 +29,14 @@ def run_plugins(arguments: argparse.Namespace) -> int:
     if arguments.format == "json":
         print(json.dumps(msgspec.to_builtins(plugins), indent=2))
     else:
-        rows = [(p.name, p.state, p.origin, p.reason or ", ".join(p.provides)) for p in plugins]
+        rows = [(p.name, p.state, p.origin, p.reason or _provided(p)) for p in plugins]
         print(table([("NAME", "STATE", "ORIGIN", "DETAIL"), *rows]))
     return EXIT_FAILURE if manifest.errors else 0
+
+
+def _provided(plugin: Plugin) -> str:
+    opt_in = [f"opt-in instances: select them with --plugin {plugin.name}"] * plugin.is_opt_in
+    return ", ".join(plugin.provides + opt_in)
 
 
 def run_devices(arguments: argparse.Namespace) -> int:

@@ -1,0 +1,97 @@
+"""Decoding a JSON pack a few entries at a time, since all of a large one would take gigabytes."""
+
+import codecs
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from muster import documents
+from muster.errors import Invalid, MusterError
+
+_DECODING_ERRORS = (msgspec.MsgspecError, ValueError, RecursionError)
+
+
+class _Top(Struct):
+    instances: Raw
+
+
+class Entries(Sequence[Any]):
+    """A pack's `instances`. Whatever is odd about them is left to `documents`, on an excerpt of the file."""
+
+    def __init__(self, path: Path, content: bytes) -> None:
+        self._path, self._content = path, content
+        text = memoryview(content)[len(codecs.BOM_UTF8) * content.startswith(codecs.BOM_UTF8) :]
+        whole = memoryview(msgspec.json.decode(text, type=_Top).instances)
+        self._items = msgspec.json.decode(whole, type=list[Raw])
+        self._start = content.index(whole[:4096])
+        self._end = self._start + len(whole)
+        if not content.startswith(whole, self._start) or len(whole) < 4096:
+            raise ValueError("the list cannot be placed in the file")
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, index: Any) -> Any:
+        if not isinstance(index, slice):
+            return self[index : index + 1][0]
+        text = b"[%b]" % b",".join(self._items[index])
+        try:
+            entries = msgspec.json.decode(text)
+            # A key that is given twice is dropped, and with it a colon.
+            escaped = text.count(b"\\u003a") + text.count(b"\\u003A") if b"\\" in text else 0
+            if msgspec.json.encode(entries).count(b":") == text.count(b":") + escaped:
+                return entries
+        except _DECODING_ERRORS:
+            pass
+        with documents.parsed(self._path, self.excerpt(range(len(self))[index])) as data:
+            return data["instances"]
+
+    def excerpt(self, kept: range) -> str:
+        """The file with only some of the entries, and everything on the line where it was."""
+        content = self._content
+        start = end = self._start + 1
+        for number in range(kept.stop):
+            found = content.index(self._items[number], end)
+            start, end = found if number <= kept.start else start, found + len(self._items[number])
+        before, after = content.count(b"\n", self._start, start), content.count(b"\n", end, self._end)
+        parts = (
+            content[: self._start],
+            b"\n" * before,
+            content[start:end],
+            b"\n" * after,
+            content[self._end :],
+        )
+        return _decoded(self._path, b"%b[%b%b%b]%b" % parts)
+
+
+def _decoded(path: Path, content: bytes) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise MusterError(f"{path}: the file is not UTF-8 text") from None
+
+
+@contextmanager
+def parsed(path: Path, content: bytes) -> Iterator[Any]:
+    """As `documents.parsed`, for a pack, whose `instances` may be Entries."""
+    try:
+        entries = Entries(path, content) if path.suffix.lower() == ".json" else None
+    except _DECODING_ERRORS:
+        entries = None
+    if entries is None:
+        with documents.parsed(path, _decoded(path, content)) as data:
+            yield data
+        return
+    with documents.parsed(path, entries.excerpt(range(0))) as top:
+        try:
+            yield top | {"instances": entries}
+        except Invalid as error:
+            match error.path:
+                case ["instances", int(number), *rest]:
+                    with documents.parsed(path, entries.excerpt(range(number, number + 1))):
+                        raise Invalid(str(error), "instances", 0, *rest) from None
+            raise

@@ -1,0 +1,123 @@
+"""A selection of instances, which are made when they are asked for and not kept."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, compress, count, groupby, repeat
+from typing import Any, overload
+
+from muster.errors import MusterError, unknown
+from muster.instance import Instance
+from muster.tables.columns import Rows, at
+from muster.tables.table import ListTable, Table
+
+#: Gives those of a table's rows that are to be kept, in their order.
+Filter = Callable[[Table, Rows], Rows]
+
+
+class Selection(Sequence[Instance]):
+    """Rows of tables. Every access makes a new Instance, which `finish` completes."""
+
+    def __init__(
+        self,
+        pieces: Iterable[tuple[Table, Rows]],
+        finish: Callable[[Instance], Instance] = lambda instance: instance,
+    ) -> None:
+        self.pieces = [(table, rows) for table, rows in pieces if len(rows)]
+        self._finish = finish
+        self._starts = list(accumulate((len(rows) for _, rows in self.pieces), initial=0))
+
+    @classmethod
+    def of(cls, instances: Iterable[Instance]) -> "Selection":
+        """A Manifest or a Selection is taken as it is, and no Instance is made."""
+        if isinstance(selection := getattr(instances, "_selection", instances), Selection):
+            return selection
+        table = ListTable(list(instances))
+        return cls([(table, range(table.count))])
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __iter__(self) -> Iterator[Instance]:
+        for table, rows in self.pieces:
+            yield from map(self._finish, map(table.instance, rows))
+
+    @overload
+    def __getitem__(self, position: int) -> Instance: ...
+    @overload
+    def __getitem__(self, position: slice) -> "Selection": ...
+    def __getitem__(self, position: int | slice) -> "Instance | Selection":
+        if isinstance(position, slice):
+            return self.take(range(len(self))[position])
+        table, row = self._row(position)
+        return self._finish(table.instance(row))
+
+    def _row(self, position: int) -> tuple[Table, int]:
+        position = range(len(self))[position]
+        piece = bisect_right(self._starts, position) - 1
+        table, rows = self.pieces[piece]
+        return table, rows[position - self._starts[piece]]
+
+    def take(self, positions: Iterable[int]) -> "Selection":
+        runs = groupby(map(self._row, positions), lambda pair: pair[0])
+        return Selection(((table, [row for _, row in run]) for table, run in runs), self._finish)
+
+    def filtered(self, keep: Filter) -> "Selection":
+        return Selection(((table, keep(table, rows)) for table, rows in self.pieces), self._finish)
+
+    def _members(self) -> dict[Table, set[int]]:
+        members: dict[Table, set[int]] = {}
+        for table, rows in self.pieces:
+            members.setdefault(table, set()).update(rows)
+        return members
+
+    def __and__(self, other: "Selection") -> "Selection":
+        """Those of these instances that another selection of the same Manifest has too."""
+        members = other._members()
+        return self.filtered(lambda table, rows: list(filter(members.get(table, ()).__contains__, rows)))
+
+    def positions(self, other: "Selection") -> list[int]:
+        """Where the instances of another selection of the same Manifest are in this one."""
+        members, found = other._members(), list[int]()
+        for (table, rows), start in zip(self.pieces, self._starts, strict=False):
+            found += compress(count(start), map(members.get(table, ()).__contains__, rows))
+        return found
+
+    def groups(self, *columns: str) -> list["Selection"]:
+        """The instances that agree in some of a table's columns, in the order of each group's first."""
+        return list(self.grouped(*columns).values())
+
+    def grouped(self, *columns: str) -> dict[tuple[Any, ...], "Selection"]:
+        groups: dict[tuple[Any, ...], list[tuple[Table, Rows]]] = {}
+        for table, rows in self.pieces:
+            own = list(map(table.column, columns))
+            members: dict[tuple[int, ...], list[int]] = {}
+            keys = zip(*(at(column.index, rows) for column in own), strict=True) if own else repeat(())
+            for key, row in zip(keys, rows, strict=False):
+                members.setdefault(key, []).append(row)
+            for found in members.values():
+                groups.setdefault(tuple(column[found[0]] for column in own), []).append((table, found))
+        return {key: Selection(pieces, self._finish) for key, pieces in groups.items()}
+
+    def names(self) -> Iterator[str]:
+        for table, rows in self.pieces:
+            yield from table.names.take(rows)
+
+    def called(self, name: str) -> "Selection":
+        """The instances called `name`, or `pack/name`."""
+        return self.filtered(lambda table, rows: [row for row in table.called(name) if row in rows])
+
+    def only(self, name: str) -> Instance:
+        if not (found := self.called(name)):
+            raise MusterError(unknown("instance", name, self._near(name)))
+        if len(found) > 1:
+            raise MusterError(
+                f"{name!r} is ambiguous; write " + " or ".join(f"{i.pack}/{i.name}" for i in found)
+            )
+        return found[0]
+
+    def _near(self, name: str) -> set[str]:
+        """A few names to suggest from: the first, and those that sort beside this one."""
+        near = set(self[:300].names())
+        for table, rows in self.pieces:
+            near.update(table.names[row] for row in table.names.beside(name, 50) if row in rows)
+        return near

@@ -1,0 +1,154 @@
+"""Columns of shared values, and of text. Work for each row is left to `map` and `zip`, for speed."""
+
+import marshal
+from array import array
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import accumulate, count, islice, repeat
+from typing import Any, Generic, TypeVar
+
+from muster.errors import Invalid
+
+T = TypeVar("T")
+R = TypeVar("R")
+Rows = Sequence[int]
+
+
+class Memo(dict[T, R]):
+    """A function's results, each computed when it is first looked up."""
+
+    def __init__(self, function: Callable[[T], R]) -> None:
+        self._function = function
+
+    def __missing__(self, key: T) -> R:
+        self[key] = result = self._function(key)
+        return result
+
+
+def numbered(keys: Iterable[T]) -> tuple[list[T], list[int]]:
+    """The distinct keys, and each key's place among them."""
+    numbers: dict[T, int] = defaultdict(count().__next__)
+    index = list(map(numbers.__getitem__, keys))
+    return list(numbers), index
+
+
+def at(items: Sequence[T], rows: Rows) -> Iterable[T]:
+    return items if rows == range(len(items)) else map(items.__getitem__, rows)
+
+
+class Column(Generic[T]):
+    """Each row's value, as an index into `values`. Every value belongs to some row."""
+
+    def __init__(self, values: Sequence[T], index: Rows) -> None:
+        self.values, self.index = values, index
+
+    def __getitem__(self, row: int) -> T:
+        return self.values[self.index[row]]
+
+    def __iter__(self) -> Iterator[T]:
+        return map(self.values.__getitem__, self.index)
+
+    def merged(self) -> "Column[T]":
+        """The same column, with equal values made one."""
+        values, numbers = numbered(self.values)
+        if len(values) == len(numbers):
+            return self
+        return Column(values, list(map(numbers.__getitem__, self.index)))
+
+    def take(self, rows: Rows) -> "Column[T]":
+        numbers, index = numbered(at(self.index, rows))
+        return Column([self.values[number] for number in numbers], index)
+
+
+class BadRow(Exception):
+    """A row's values are invalid."""
+
+    def __init__(self, row: int, error: Invalid) -> None:
+        self.row, self.error = row, error
+
+
+def combine(function: Callable[..., R], *columns: Column[Any]) -> Column[R]:
+    """Apply a function once to each distinct combination of the columns' values. Raises BadRow."""
+    varying = [place for place, column in enumerate(columns) if len(column.values) != 1] or [0]
+    if len(varying) == 1:
+        keys: Iterable[Rows] = zip(range(len(columns[varying[0]].values)))
+        index = columns[varying[0]].index
+    else:
+        keys, index = numbered(zip(*(columns[place].index for place in varying), strict=True))
+    arguments = [column.values[0] if column.values else None for column in columns]
+    results: list[R] = []
+    try:
+        for key in keys:
+            for place, number in zip(varying, key, strict=True):
+                arguments[place] = columns[place].values[number]
+            results.append(function(*arguments))
+    except Invalid as error:
+        raise BadRow(index.index(len(results)), error) from None
+    return Column(results, index)
+
+
+class Pool:
+    """Builds a column of a document's values, which need not be hashable, and in which 1 is not `true`."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[Hashable, int] = {}
+        self._values: list[Any] = []
+        self._index: list[int] = []
+        self.column = Column(self._values, self._index)
+
+    def extend(self, values: Sequence[Any]) -> list[Any]:
+        """Add a row for each value, and return the values that are new."""
+        known = len(self._values)
+        self._index += self.numbers(values)
+        return self._values[known:]
+
+    def extend_by(self, numbers: Iterable[int]) -> None:
+        self._index += numbers
+
+    def numbers(self, values: Sequence[Any]) -> list[int]:
+        try:
+            keys: list[Hashable] = list(map(marshal.dumps, values, repeat(2)))
+        except ValueError:  # A plugin's own objects are not shared.
+            keys = [object() for _ in values]
+        for key, value in dict(zip(keys, values, strict=True)).items():
+            if key not in self._numbers:
+                self._numbers[key] = len(self._values)
+                self._values.append(value)
+        return list(map(self._numbers.__getitem__, keys))
+
+
+class Texts:
+    """Many strings, kept as one. `order` sorts them, if they are to be found."""
+
+    def __init__(self, joined: str, bounds: Rows, order: Rows = ()) -> None:
+        self.joined, self.bounds, self.order = joined, bounds, order
+
+    @classmethod
+    def of(cls, texts: list[str], findable: bool = False) -> "Texts":
+        order = sorted(range(len(texts)), key=texts.__getitem__) if findable else ()
+        return cls("".join(texts), array("I", accumulate(map(len, texts), initial=0)), array("I", order))
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def __getitem__(self, row: int) -> str:
+        return self.joined[self.bounds[row] : self.bounds[row + 1]]
+
+    def spans(self, rows: Rows) -> tuple[Iterable[int], Iterable[int]]:
+        """Where the rows' strings start and end in `joined`."""
+        if rows == range(len(self)):
+            return islice(self.bounds, len(self)), islice(self.bounds, 1, None)
+        return at(self.bounds, rows), at(self.bounds[1:], rows)
+
+    def take(self, rows: Rows) -> Iterator[str]:
+        return map(self.joined.__getitem__, map(slice, *self.spans(rows)))
+
+    def find(self, text: str, as_prefix: bool = False) -> Rows:
+        """The rows that hold `text`, in the order of their strings."""
+        key = (lambda row: self[row][: len(text)]) if as_prefix else self.__getitem__
+        return self.order[bisect_left(self.order, text, key=key) : bisect_right(self.order, text, key=key)]
+
+    def beside(self, text: str, reach: int) -> Rows:
+        place = bisect_left(self.order, text, key=self.__getitem__)
+        return self.order[max(place - reach, 0) : place + reach]

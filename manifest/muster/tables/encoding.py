@@ -1,0 +1,113 @@
+"""A table's parts as MessagePack. They are data, and decode only to the types named here."""
+
+from array import array
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any, cast
+
+from msgspec import Raw, Struct, msgpack
+
+from muster.expressions import Definitions
+from muster.instance import Conditions, Signature, Tiling, Traits
+from muster.steps import Binary, InstanceStep, KernelStep, LibraryStep, Step
+from muster.tables.columns import Column, Memo, Rows, Texts
+from muster.tables.lets import Lets
+from muster.tables.table import Arguments
+
+#: An array's type code, and its bytes.
+_Numbers = tuple[str, memoryview]
+_Column = tuple[list[Raw], _Numbers]
+
+
+class _Step(Struct, omit_defaults=True):
+    kernel: KernelStep | None = None
+    library: LibraryStep | None = None
+    instance: tuple[str, Definitions, str | None] | None = None
+
+    @classmethod
+    def of(cls, step: Step) -> "_Step":
+        if isinstance(step, InstanceStep):
+            return cls(instance=(step.name, step.bindings, step.when))
+        return cls(kernel=step) if isinstance(step, KernelStep) else cls(library=cast(LibraryStep, step))
+
+    def step(self) -> Step | None:
+        if self.instance:
+            return InstanceStep(name=self.instance[0], bindings=self.instance[1], when=self.instance[2])
+        return self.kernel or self.library
+
+
+_TYPES: dict[str, Any] = {
+    "target": str,
+    "signature": Signature,
+    "tiling": Tiling,
+    "traits": Traits,
+    "conditions": Conditions,
+    "steps": list[_Step],
+    "arguments": Arguments,
+    "binaries": Binary,
+    "lets": Definitions,
+}
+
+
+def encode(name: str, part: Any) -> bytes:
+    if isinstance(part, Texts):
+        part = part.joined, _packed(part.bounds), _packed(part.order)
+    elif isinstance(part, Lets):
+        part = [(slot.values, _packed(slot.index)) for slot in part.slots], part.names, part.reads
+    elif isinstance(part, Column):
+        values = [list(map(_Step.of, steps)) for steps in part.values] if name == "steps" else part.values
+        part = values, _packed(part.index)
+    elif isinstance(part, array):
+        part = _packed(part)
+    return msgpack.encode(part)
+
+
+def decode(name: str, data: bytes) -> Any:
+    if name in ("names", "symbols"):
+        joined, bounds, order = msgpack.decode(data, type=tuple[str, _Numbers, _Numbers])
+        return Texts(joined, _unpacked(bounds), _unpacked(order))
+    if name == "lets":
+        slots, names, reads = msgpack.decode(
+            data, type=tuple[list[_Column], list[list[str]], dict[str, list[str]]]
+        )
+        return Lets([_column(name, slot) for slot in slots], names, reads)
+    if name in _TYPES:
+        return _column(name, msgpack.decode(data, type=_Column))
+    return msgpack.decode(data) if name == "summary" else _unpacked(msgpack.decode(data, type=_Numbers))
+
+
+def _packed(numbers: Rows) -> _Numbers:
+    most = max(numbers, default=0)
+    packed = array("B" if most < 1 << 8 else "H" if most < 1 << 16 else "I", numbers)
+    return packed.typecode, memoryview(packed).cast("B")
+
+
+def _unpacked(numbers: _Numbers) -> Rows:
+    return array(numbers[0], bytes(numbers[1]))
+
+
+@cache
+def _decoder(name: str) -> msgpack.Decoder[Any]:
+    return msgpack.Decoder(_TYPES[name])
+
+
+class _Values(Memo[int, Any]):
+    """A column's values, each decoded when it is first needed."""
+
+    def __init__(self, name: str, encoded: list[Raw]) -> None:
+        def decoded(number: int) -> Any:
+            value = _decoder(name).decode(encoded[number])
+            return tuple(map(_Step.step, value)) if name == "steps" else value
+
+        super().__init__(decoded)
+        self._count = len(encoded)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(self._count))
+
+
+def _column(name: str, column: _Column) -> Column[Any]:
+    return Column(cast(Sequence[Any], _Values(name, column[0])), _unpacked(column[1]))

@@ -1,0 +1,135 @@
+"""Packs' tables, through the cache.
+
+A pack has one file there: a header, which holds a hash of all that the table was made from, and then the
+table's parts. A part is read only when it is needed, and checked then. The pack is read again in place of
+anything that is missing, stale or damaged.
+"""
+
+import contextlib
+import hashlib
+import os
+import sys
+import time
+import zlib
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from msgspec import MsgspecError, Struct, msgpack
+
+from muster import documents
+from muster.cache import cache_folder, keep
+from muster.errors import MusterError
+from muster.operations import Operation
+from muster.tables import encoding
+from muster.tables.columns import Memo
+from muster.tables.table import PackTable
+
+#: A smaller pack is read again in no time.
+_WORTH_KEEPING = 20
+#: A file's times show every change only once it is older than the coarsest clock of a file system.
+_SETTLED_NS = 2 * 10**9
+
+
+class _Header(Struct):
+    #: Hashes of the pack's bytes, and of all else that the table depends on.
+    content: bytes
+    circumstances: bytes
+    #: Each part's offset, size and checksum.
+    parts: dict[str, tuple[int, int, int]]
+
+
+def read_table(path: Path, operations: Mapping[str, Operation], plugin: str = "") -> PackTable:
+    return PackTable(_Entry(path, operations).parts(), plugin, str(path.absolute()))
+
+
+@cache
+def _reader_version() -> bytes:
+    """Changes whenever the code that reads packs does."""
+    package = Path(__file__).parents[1]
+    files = sorted([*package.glob("*.py"), *package.glob("tables/*.py")])
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
+
+
+class _Entry:
+    def __init__(self, path: Path, operations: Mapping[str, Operation]) -> None:
+        self._path, self._absolute, self._operations = path, path.absolute(), operations
+        place = repr((str(self._absolute), list(operations.values()), sys.byteorder, sys.version)).encode()
+        self._circumstances = hashlib.sha256(place + _reader_version()).digest()
+        name = hashlib.sha256(place + os.fsencode(__file__)).hexdigest()[:24]
+        self._file = cache_folder() / "packs" / f"{name}.table"
+        self._read_again: dict[str, Any] = {}
+
+    def parts(self) -> Mapping[str, Any]:
+        header, start = self._header()
+        if not header or not self._is_stamped(header.content):
+            content, digest = self._content(self._path)
+            if not header or header.content != digest:
+                return self._parsed(content, digest)
+        return Memo(lambda name: self._part(header, start, name))
+
+    def _header(self) -> tuple[_Header | None, int]:
+        with contextlib.suppress(OSError, MsgspecError), self._file.open("rb") as file:
+            checksum, size = int.from_bytes(file.read(4)), int.from_bytes(file.read(2))
+            if zlib.crc32(data := file.read(size)) == checksum:
+                header = msgpack.decode(data, type=_Header)
+                if header.circumstances == self._circumstances:
+                    return header, file.tell()
+        return None, 0
+
+    def _part(self, header: _Header, start: int, name: str) -> Any:
+        offset, size, checksum = header.parts[name]
+        with contextlib.suppress(OSError), self._file.open("rb") as file:
+            file.seek(start + offset)
+            if zlib.crc32(data := file.read(size)) == checksum:
+                return encoding.decode(name, data)
+        if not self._read_again:
+            content, digest = self._content(self._absolute)
+            if digest != header.content:
+                raise MusterError(f"{self._path}: the pack changed while it was in use")
+            self._read_again = self._parsed(content, digest)
+        return self._read_again[name]
+
+    def _parsed(self, content: bytes, digest: bytes) -> dict[str, Any]:
+        from muster import packs
+
+        parts = packs.parse_pack(self._path, content, self._operations)
+        if len(parts["names"]) >= _WORTH_KEEPING:
+            with contextlib.suppress(UnicodeEncodeError):  # Such as a folder whose name is not UTF-8.
+                self._store(digest, {name: encoding.encode(name, part) for name, part in parts.items()})
+        return parts
+
+    def _store(self, digest: bytes, parts: dict[str, bytes]) -> None:
+        header, offset = _Header(digest, self._circumstances, {}), 0
+        for name, data in parts.items():
+            header.parts[name] = offset, len(data), zlib.crc32(data)
+            offset += len(data)
+        data = msgpack.encode(header)
+        keep(self._file, [zlib.crc32(data).to_bytes(4), len(data).to_bytes(2), data, *parts.values()])
+
+    def _content(self, path: Path) -> tuple[bytes, bytes]:
+        """The pack's bytes and their hash. A large pack's hash is noted until the file is touched."""
+        try:
+            started, status = time.time_ns(), path.stat()
+            if status.st_size > documents.MAX_BYTES:
+                raise MusterError(f"{path}: the file is past the limit of {documents.MAX_BYTES >> 20} MiB")
+            content = path.read_bytes()
+        except OSError as error:
+            raise MusterError(f"{path}: {error.strerror}") from None
+        digest = hashlib.sha256(content).digest()
+        if status.st_size > 1 << 20 and started - status.st_ctime_ns > _SETTLED_NS:
+            keep(self._file.with_suffix(".stamp"), [_stamp(status, digest)])
+        return content, digest
+
+    def _is_stamped(self, digest: bytes) -> bool:
+        try:
+            return self._file.with_suffix(".stamp").read_bytes() == _stamp(self._path.stat(), digest)
+        except OSError:
+            return False
+
+
+def _stamp(status: os.stat_result, digest: bytes) -> bytes:
+    """The time of the last change of status is one that no program can set back."""
+    facts = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return repr(facts).encode() + digest

@@ -1,0 +1,181 @@
+"""A table: the instances of one pack, or of a plugin's own making, as columns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from msgspec.structs import replace
+
+from muster.instance import Conditions, Instance, Tiling, Traits
+from muster.steps import Argument, Binary, InstanceStep, KernelStep, LibraryStep, Step
+from muster.tables.columns import Column, Memo, Rows, Texts, numbered
+from muster.tables.lets import Lets
+
+#: Stands in a shared step for the binary or a symbol, which each row has of its own.
+HOLE = ""
+#: For each step with holes, its arguments, unless the step has them already.
+Arguments = tuple[tuple[Argument, ...] | None, ...]
+#: The columns that have a value for each row.
+COLUMNS = ("target", "signature", "tiling", "traits", "conditions", "steps", "arguments")
+
+
+class Table(ABC):
+    """`instance` steps are left without their callees."""
+
+    count: int
+
+    @property
+    @abstractmethod
+    def names(self) -> Texts: ...
+
+    @property
+    @abstractmethod
+    def lets(self) -> Lets: ...
+
+    @property
+    @abstractmethod
+    def callers(self) -> Rows:
+        """Enough rows that, if their `instance` steps are sound, those of every row are."""
+
+    @abstractmethod
+    def column(self, name: str) -> Column[Any]:
+        """One of COLUMNS, or "pack"."""
+
+    @abstractmethod
+    def instance(self, row: int) -> Instance: ...
+
+    def called(self, name: str) -> list[int]:
+        """The rows called `name`, or `pack/name`."""
+        rows, packs = set(self.names.find(name)), self.column("pack")
+        for pack in packs.values:
+            if name.startswith(f"{pack}/"):
+                rows.update(row for row in self.names.find(name[len(pack) + 1 :]) if packs[row] == pack)
+        return sorted(rows)
+
+
+class PackTable(Table):
+    """Its parts may be loaded only when they are first looked up."""
+
+    def __init__(self, parts: Mapping[str, Any], plugin: str = "", file: str = "") -> None:
+        self.parts, self.plugin, self.file = parts, plugin, file
+        self.pack: str = parts["summary"][0]
+        self.count = parts["summary"][1]
+        self._packs = Column([self.pack], bytes(self.count))
+
+    @property
+    def names(self) -> Texts:
+        names: Texts = self.parts["names"]
+        return names
+
+    @property
+    def lets(self) -> Lets:
+        lets: Lets = self.parts["lets"]
+        return lets
+
+    @property
+    def callers(self) -> Rows:
+        rows: Rows = self.parts["summary"][2]
+        return rows
+
+    def column(self, name: str) -> Column[Any]:
+        column: Column[Any] = self._packs if name == "pack" else self.parts[name]
+        return column
+
+    @cached_property
+    def _columns(self) -> list[tuple[Sequence[Any], Rows]]:
+        return [(column.values, column.index) for column in map(self.column, COLUMNS)]
+
+    def instance(self, row: int) -> Instance:
+        target, signature, tiling, traits, conditions, steps, arguments = [
+            values[index[row]] for values, index in self._columns
+        ]
+        return Instance(
+            name=self.names[row],
+            target=target,
+            signature=signature,
+            tile=tiling.tile,
+            stages=tiling.stages,
+            requires=conditions.requires,
+            align=traits.align,
+            alias=traits.alias,
+            scalars=traits.scalars,
+            split=traits.split,
+            workspace=conditions.workspace,
+            zeroed=traits.zeroed,
+            deterministic=traits.deterministic,
+            numerics=traits.numerics,
+            launch=self._filled(row, steps, arguments) if arguments else steps,
+            let=self.lets[row],
+            pack=self.pack,
+            plugin=self.plugin,
+            file=self.file,
+        )
+
+    def _filled(self, row: int, steps: tuple[Step, ...], arguments: Arguments) -> tuple[Step, ...]:
+        binaries: Column[Binary] = self.parts["binaries"]
+        symbols: Texts = self.parts["symbols"]
+        first_binary, symbol = self.parts["first_binary"][row], self.parts["first_symbol"][row]
+        filled, done = [], 0
+        for step in steps:
+            if isinstance(step, KernelStep | LibraryStep) and step.binary == HOLE:
+                own: dict[str, Any] = {"binary": binaries[first_binary + done], "symbol": symbols[symbol]}
+                symbol += 1
+                if isinstance(step, LibraryStep):
+                    for key in ("supports", "workspace_size"):
+                        if getattr(step, key) == HOLE:
+                            own[key], symbol = symbols[symbol], symbol + 1
+                step = replace(step, args=arguments[done] or step.args, **own)
+                done += 1
+            filled.append(step)
+        return tuple(filled)
+
+
+def _shared_step(step: Step) -> object:
+    if isinstance(step, KernelStep | LibraryStep):
+        return replace(step, binary=HOLE, symbol=HOLE, args=())
+    return replace(step, callee=None) if isinstance(step, InstanceStep) else (step.name, step.uses, step.when)
+
+
+_VALUES: dict[str, Callable[[Instance], object]] = {
+    "pack": lambda i: i.pack,
+    "let": lambda i: i.let,
+    "target": lambda i: i.target,
+    "signature": lambda i: i.signature,
+    "tiling": lambda i: Tiling(i.tile, i.stages),
+    "traits": lambda i: Traits(*(getattr(i, key) for key in Traits.__struct_fields__)),
+    "conditions": lambda i: Conditions(i.requires, i.workspace),
+    "steps": lambda i: tuple(map(_shared_step, i.launch)),
+    "arguments": lambda i: tuple(s.args for s in i.launch if isinstance(s, KernelStep | LibraryStep)),
+}
+
+
+class ListTable(Table):
+    """Instances that exist already."""
+
+    def __init__(self, instances: Sequence[Instance]) -> None:
+        self._instances = instances
+        self._columns = Memo[str, Column[Any]](lambda name: Column(*numbered(map(_VALUES[name], instances))))
+        self.count = len(instances)
+
+    @cached_property
+    def names(self) -> Texts:
+        return Texts.of([instance.name for instance in self._instances], findable=True)
+
+    @cached_property
+    def lets(self) -> Lets:
+        return Lets.of([self.column("let")])
+
+    @property
+    def callers(self) -> Rows:
+        return [row for row, instance in enumerate(self._instances) if launches_others(instance.launch)]
+
+    def column(self, name: str) -> Column[Any]:
+        return self._columns[name]
+
+    def instance(self, row: int) -> Instance:
+        return self._instances[row]
+
+
+def launches_others(steps: tuple[Step, ...]) -> bool:
+    return InstanceStep in map(type, steps)
