@@ -21,7 +21,7 @@ VERSION = 1
 MAX_INSTANCES = 2_000_000
 
 #: Entries are decoded and gathered this many at a time.
-_BATCH = 512
+_BATCH = 64
 _PLAIN_KEYS = frozenset(KEYS) - {"matrix", "exclude"}
 
 

@@ -2,13 +2,14 @@
 
 import os
 from functools import lru_cache
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 from muster import arguments, expressions, fields, tensor_maps
 from muster.documents import normal_key
 from muster.errors import Invalid
-from muster.expressions import Scope
+from muster.expressions import Definitions, Scope
 from muster.fields import Fields
 from muster.instance import Signature, variables_of
 from muster.steps import Argument, Binary, CallStep, InstanceStep, KernelStep, LibraryStep, Source, Step
@@ -20,10 +21,12 @@ _KEYS = {
     "instance": ("instance", "with", "when"),
     "call": ("call", "uses", "when"),
 }
+#: Stands for a binary or a symbol that was taken out of a step, and is read as a hole. No file holds bytes.
+TAKEN = b"taken"
 
 
 class StepReader:
-    """Reads expressions and steps whose names belong to one instance. `...` is read as a hole."""
+    """Reads expressions and steps whose names belong to one instance."""
 
     def __init__(self, scope: Scope, signature: Signature, folder: Path = Path()) -> None:
         self._scope = scope
@@ -118,7 +121,7 @@ class StepReader:
         return name
 
     def _binary(self, value: Any) -> Binary:
-        return HOLE if value is ... else read_binary(value, self._folder)
+        return HOLE if value is TAKEN else read_binary(value, self._folder)
 
     def library_arguments(self, value: Any) -> tuple[Argument, ...]:
         args = self.kernel_arguments(value)
@@ -154,18 +157,34 @@ def _check(scope: Scope, text: str, variables: frozenset[str]) -> None:
 
 
 def _symbol(value: Any) -> str:
-    return HOLE if value is ... else fields.text(value)
+    return HOLE if value is TAKEN else fields.text(value)
 
 
 def read_binary(value: Any, folder: Path) -> Binary:
     def path(value: Any) -> str:
-        return os.path.normpath(os.path.join(folder, fields.path(value)))  # noqa: PTH118
+        return _path(folder, fields.path(value))
 
     if not isinstance(value, dict):
         return path(value)
     source = Fields(value, ("source", "defines"))
-    defines = source.get("defines", fields.named(_macro), {})
-    return Source(source.need("source", path), tuple(defines.items()))
+    return Source(source.need("source", path), source.get("defines", _defines, ()))
+
+
+@lru_cache(maxsize=256)
+def _path(folder: Path, name: str) -> str:
+    return os.path.normpath(folder / name)
+
+
+def _defines(value: Any) -> Definitions:
+    try:
+        return tuple(starmap(_shared_define, fields.mapping(value).items()))
+    except TypeError:  # A list or a mapping cannot be looked up, and is refused here.
+        return tuple(fields.named(_macro)(value).items())
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _shared_define(name: Any, value: Any) -> tuple[str, str]:
+    return fields.named(_macro)({name: value}).popitem()
 
 
 def _macro(value: Any) -> str:

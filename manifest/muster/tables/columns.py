@@ -1,18 +1,22 @@
 """Columns of shared values, and of text. Work for each row is left to `map` and `zip`, for speed."""
 
-import marshal
 from array import array
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from itertools import accumulate, count, islice, repeat
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import accumulate, count, islice
 from typing import Any, Generic, TypeVar
+
+from msgspec import msgpack
 
 from muster.errors import Invalid
 
 T = TypeVar("T")
 R = TypeVar("R")
 Rows = Sequence[int]
+
+_encode = msgpack.Encoder().encode
 
 
 class Memo(dict[T, R]):
@@ -92,30 +96,27 @@ class Pool:
     """Builds a column of a document's values, which need not be hashable, and in which 1 is not `true`."""
 
     def __init__(self) -> None:
-        self._numbers: dict[Hashable, int] = {}
+        self._numbers: dict[object, int] = {}
         self._values: list[Any] = []
-        self._index: list[int] = []
-        self.column = Column(self._values, self._index)
+        self.index: list[int] = []
+        self.column = Column(self._values, self.index)
 
-    def extend(self, values: Sequence[Any]) -> list[Any]:
-        """Add a row for each value, and return the values that are new."""
-        known = len(self._values)
-        self._index += self.numbers(values)
-        return self._values[known:]
-
-    def extend_by(self, numbers: Iterable[int]) -> None:
-        self._index += numbers
-
-    def numbers(self, values: Sequence[Any]) -> list[int]:
+    def numbers(self, values: Sequence[Any], check: Callable[[Any], object] = id) -> list[int]:
+        """Each value's place. `check` sees every new value that may hold a brace."""
         try:
-            keys: list[Hashable] = list(map(marshal.dumps, values, repeat(2)))
-        except ValueError:  # A plugin's own objects are not shared.
+            keys: Sequence[object] = list(map(_encode, values))
+        except (TypeError, ValueError, OverflowError, RecursionError):  # A plugin's objects are not shared.
             keys = [object() for _ in values]
-        for key, value in dict(zip(keys, values, strict=True)).items():
-            if key not in self._numbers:
-                self._numbers[key] = len(self._values)
+        numbers = self._numbers
+        with suppress(KeyError):
+            return list(map(numbers.__getitem__, keys))
+        for key, value in zip(keys, values, strict=True):
+            if key not in numbers:
+                numbers[key] = len(self._values)
                 self._values.append(value)
-        return list(map(self._numbers.__getitem__, keys))
+                if not isinstance(key, bytes) or b"{" in key:
+                    check(value)
+        return list(map(numbers.__getitem__, keys))
 
 
 class Texts:

@@ -9,6 +9,7 @@ from typing import Any
 from muster import matrices
 from muster.errors import Invalid, Key
 from muster.matrices import Axis, Matrix, Template
+from muster.step_reader import TAKEN
 from muster.tables.columns import Column, Pool
 
 MAX_FILLED_TEXT = 1 << 30
@@ -45,29 +46,29 @@ class Gathered:
         self._first_rows.extend(range(len(self.names), len(self.names) + len(entries)))
         self._entries.extend(numbers)
 
-        def values(key: str) -> list[Any]:
-            return list(map(dict.get, entries, repeat(key)))
+        given = set().union(*entries)
 
-        new: dict[str, list[Any]] = {
-            name: list(zip(*map(values, keys), strict=True)) for name, keys in PARTS.items()
-        }
-        new |= {"let": values("let"), "steps": [], "taken": [], "binaries": []}
-        binaries, known_binaries = new["binaries"], len(self.pools["binaries"].column.index)
-        known_symbols = len(self.symbols)
+        def values(key: str) -> list[Any]:
+            return list(map(dict.get, entries, repeat(key))) if key in given else [None] * len(entries)
+
+        binaries: list[Any] = []
+        symbols: list[Any] = []
+        all_steps, all_taken = [], []
+        known_binaries, known_symbols = len(self.pools["binaries"].index), len(self.symbols)
         for launch in values("launch"):
             self.first_binary.append(known_binaries + len(binaries))
-            self.first_symbol.append(len(self.symbols))
-            steps, taken = _split(launch, binaries, self.symbols)
-            new["steps"].append(steps)
-            new["taken"].append(taken)
-        names = values("name")
-        own = names + self.symbols[known_symbols:]
-        unchecked = [self.pools[name].extend(column) for name, column in new.items()]
-        if set(map(type, own)) != {str} or "{" in "".join(own):
-            unchecked.append(own)
-        for value in chain.from_iterable(unchecked):
-            Template(value, ())  # It refuses deep nesting, and a placeholder with no matrix.
-        self.names += names
+            self.first_symbol.append(known_symbols + len(symbols))
+            steps, taken = _split(launch, binaries, symbols)
+            all_steps.append(steps)
+            all_taken.append(taken)
+        written = {name: list(zip(*map(values, keys), strict=True)) for name, keys in PARTS.items()}
+        launches = {"steps": all_steps, "taken": all_taken, "binaries": binaries}
+        for name, column in (*written.items(), ("let", values("let")), *launches.items()):
+            self.pools[name].index += self.pools[name].numbers(column, _refuse_placeholders)
+        for kept, texts in ((self.names, values("name")), (self.symbols, symbols)):
+            if set(map(type, texts)) != {str} or "{" in "".join(texts):
+                _refuse_placeholders(texts)
+            kept += texts
 
     def add_matrix(self, number: int, entry: Mapping[str, Any], axes: list[Axis]) -> None:
         matrix = Matrix(entry, axes, self._spend)
@@ -79,7 +80,7 @@ class Gathered:
         symbols: list[Any] = []
         steps, taken = _split(entry.get("launch"), binaries, symbols)
         names, own_symbols = matrix.texts(entry.get("name")), list(map(matrix.texts, symbols))
-        self.first_binary.extend(_firsts(len(self.pools["binaries"].column.index), binaries, matrix.count))
+        self.first_binary.extend(_firsts(len(self.pools["binaries"].index), binaries, matrix.count))
         self.first_symbol.extend(_firsts(len(self.symbols), symbols, matrix.count))
         written = {name: tuple(map(entry.get, keys)) for name, keys in PARTS.items()}
         for name, value in (written | {"let": entry.get("let"), "steps": steps, "taken": taken}).items():
@@ -95,8 +96,8 @@ class Gathered:
     def fill_axes(self, count: int) -> None:
         """Say that the rows which lack one of the first `count` axes have no variables in it."""
         for pool in self.axes[:count]:
-            if lacking := len(self.names) - len(pool.column.index):
-                pool.extend_by(pool.numbers([()]) * lacking)
+            if lacking := len(self.names) - len(pool.index):
+                pool.index += pool.numbers([()]) * lacking
 
     def _spend(self, characters: int) -> None:
         self._filled_text += characters
@@ -117,6 +118,10 @@ class Gathered:
         return row, places[number - firsts[row]]
 
 
+def _refuse_placeholders(value: Any) -> None:
+    Template(value, ())
+
+
 def _firsts(known: int, each_row: Sequence[Any], count: int) -> Iterable[int]:
     return range(known, known + count * len(each_row), len(each_row)) if each_row else repeat(known, count)
 
@@ -124,7 +129,7 @@ def _firsts(known: int, each_row: Sequence[Any], count: int) -> Iterable[int]:
 def _add(pool: Pool, *columns: Column[Any]) -> None:
     """Add the columns' values, row by row."""
     numbers = [Column(pool.numbers(column.values), column.index) for column in columns]
-    pool.extend_by(numbers[0] if len(numbers) == 1 else chain.from_iterable(zip(*numbers, strict=True)))
+    pool.index += numbers[0] if len(numbers) == 1 else chain.from_iterable(zip(*numbers, strict=True))
 
 
 def _split(launch: Any, binaries: list[Any], symbols: list[Any]) -> tuple[Any, list[Taken]]:
@@ -140,14 +145,14 @@ def _split(launch: Any, binaries: list[Any], symbols: list[Any]) -> tuple[Any, l
         steps[index] = step = step.copy()
         binaries.append(binary)
         symbols.append(symbol)
-        step[kind] = step["symbol"] = ...
+        step[kind] = step["symbol"] = TAKEN
         keys: tuple[str, ...] = ("symbol",)
         if kind == "library":
             for key in ("supports", "workspace_size"):
                 # A lone placeholder may stand for nothing.
                 if type(symbol := step.get(key)) is str and not matrices.is_placeholder(symbol):
                     symbols.append(symbol)
-                    step[key], keys = ..., (*keys, key)
+                    step[key], keys = TAKEN, (*keys, key)
         if (args := step.get("args")) is not None:
             step["args"] = ()
         taken.append(((index,) if is_list else (), kind, keys, args))

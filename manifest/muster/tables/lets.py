@@ -34,11 +34,14 @@ def _blank(text: str) -> str:
 
 def strings(value: Any) -> Iterator[str]:
     """Every string among a document's values."""
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, list | tuple | Mapping):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from strings(item)
+    pending = [value]
+    while pending:
+        if isinstance(value := pending.pop(), str):
+            yield value
+        elif isinstance(value, (list, tuple)):
+            pending += value
+        elif isinstance(value, Mapping):
+            pending += value.values()
 
 
 def words(texts: Iterable[str]) -> set[str]:

@@ -20,7 +20,7 @@ from muster.tables.lets import Lets
 from muster.tables.table import Arguments, launches_others
 
 #: The types of argument whose reading needs the values of constants, and the whole signature.
-_PARTICULAR = ("pad", "tensor")
+_PARTICULAR = ("pad", "tensor", "cutensor")
 
 
 def read_parts(
