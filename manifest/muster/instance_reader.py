@@ -30,7 +30,9 @@ FUNCTION_ULPS = 8
 
 
 def check_definitions(definitions: Definitions, signature: Signature) -> None:
-    scope, variables = scope_of(definitions), variables_of(signature)
+    variables = variables_of(signature)
+    with under("let"):
+        scope = scope_of(definitions)
     for name, _ in definitions:
         with under("let", name):
             for stranger in sorted(scope.mentions(name) - variables - {"acc"}):

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from muster import documents
-from muster.errors import Invalid, MusterError
+from muster.errors import Invalid
 
 _DECODING_ERRORS = (msgspec.MsgspecError, ValueError, RecursionError)
 
@@ -50,7 +50,7 @@ class Entries(Sequence[Any]):
         with documents.parsed(self._path, self.excerpt(range(len(self))[index])) as data:
             return data["instances"]
 
-    def excerpt(self, kept: range) -> str:
+    def excerpt(self, kept: range) -> bytes:
         """The file with only some of the entries, and everything on the line where it was."""
         content = self._content
         start = end = self._start + 1
@@ -65,25 +65,18 @@ class Entries(Sequence[Any]):
             b"\n" * after,
             content[self._end :],
         )
-        return _decoded(self._path, b"%b[%b%b%b]%b" % parts)
-
-
-def _decoded(path: Path, content: bytes) -> str:
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise MusterError(f"{path}: the file is not UTF-8 text") from None
+        return b"%b[%b%b%b]%b" % parts
 
 
 @contextmanager
 def parsed(path: Path, content: bytes) -> Iterator[Any]:
     """As `documents.parsed`, for a pack, whose `instances` may be Entries."""
     try:
-        entries = Entries(path, content) if path.suffix.lower() == ".json" else None
+        entries = Entries(path, content) if documents.is_json(path) else None
     except _DECODING_ERRORS:
         entries = None
     if entries is None:
-        with documents.parsed(path, _decoded(path, content)) as data:
+        with documents.parsed(path, content) as data:
             yield data
         return
     with documents.parsed(path, entries.excerpt(range(0))) as top:

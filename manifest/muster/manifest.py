@@ -75,7 +75,7 @@ class Manifest:
 
     def get(self, name: str) -> Instance:
         """The one instance called `name`, or `pack/name`."""
-        return self._selection.only(name)
+        return only(self, self._selection, name)
 
     @property
     def errors(self) -> list[str]:
@@ -195,6 +195,17 @@ def load(packs: Iterable[PathLike], plugins: Iterable[str], installed: bool) -> 
     manifest = Manifest()
     manifest._load(packs, plugins, installed)
     return manifest
+
+
+def only(manifest: Manifest, selection: Selection, name: str) -> Instance:
+    """The one instance of a name in a selection. If there is none, the error says where else it may be."""
+    try:
+        return selection.only(name)
+    except MusterError as error:
+        if manifest._unopened and not manifest._selection.called(name):
+            options = " or ".join(f"--plugin {plugin}" for plugin in manifest._unopened)
+            raise MusterError(f"{error}\nOpt-in instances are found only with {options}.") from None
+        raise
 
 
 def _copied(value: Any) -> Any:

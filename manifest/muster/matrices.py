@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain, compress, repeat
 from operator import itemgetter
@@ -19,8 +19,7 @@ MAX_COMBINATIONS = 2_000_000
 
 _PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")
 is_placeholder = _PLACEHOLDER.fullmatch
-#: The kinds of value that expressions can read.
-_PLAIN = (str, int, float)
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,40}")
 
 Variables = Mapping[str, Any]
 #: For each value of an axis, the variables that it sets.
@@ -187,7 +186,7 @@ class Matrix:
         known = frozenset(self._places)
 
         def narrow(group: Variables) -> Variables:
-            return {name: v for name, v in group.items() if name in names and isinstance(v, _PLAIN)}
+            return {name: value for name, value in _readable(group) if name in names}
 
         def is_kept(texts: tuple[str, ...], definitions: Definitions, *groups: Variables) -> bool:
             values = _merged(groups)
@@ -228,7 +227,14 @@ def _merged(groups: Sequence[Variables]) -> dict[str, Any]:
 
 
 def _constants(group: Variables) -> Definitions:
-    return tuple([(name, repr(value)) for name, value in group.items() if isinstance(value, _PLAIN)])
+    return tuple([(name, repr(value)) for name, value in _readable(group)])
+
+
+def _readable(group: Variables) -> Iterator[tuple[str, str | float]]:
+    """The variables that expressions can read. A whole number in quotes is a number."""
+    for name, value in group.items():
+        if isinstance(value, str | int | float):
+            yield name, int(value) if isinstance(value, str) and _INTEGER.fullmatch(value) else value
 
 
 @lru_cache(maxsize=4096)

@@ -93,11 +93,9 @@ def named(selection: Selection, patterns: Iterable[str]) -> Selection:
 
 
 def _among(found: set[int], rows: Rows) -> Rows:
-    return (
-        sorted(found)
-        if rows == range(len(rows)) and max(found, default=0) < len(rows)
-        else list(filter(found.__contains__, rows))
-    )
+    if isinstance(rows, range):
+        return sorted(filter(rows.__contains__, found))
+    return list(filter(found.__contains__, rows))
 
 
 def _fitting(pattern: str, names: Texts, rows: Rows) -> Rows:

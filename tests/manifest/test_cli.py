@@ -53,6 +53,32 @@ def test_filters_select(run, filters, names):
     assert run("list", "--count", *filters)[1] == f"{len(names.split())}\n"
 
 
+@pytest.mark.parametrize(
+    ("asked", "targets"),
+    [
+        ("sm_90", "sm_90 sm_90a compute_80 compute_90a"),
+        ("sm_90a", "sm_90a compute_80 compute_90a"),
+        ("sm_100", "sm_100f compute_80 compute_100"),
+        ("gfx90a", "gfx90a gfx90a:xnack-"),
+        ("gfx90a:xnack-", "gfx90a:xnack-"),
+        ("sm_9*", "sm_90 sm_90a"),
+    ],
+)
+def test_a_target_selects_what_is_built_for_it(tmp_path, capsys, asked, targets):
+    every = "sm_80 sm_90 sm_90a sm_100f compute_80 compute_90a compute_100 gfx90a gfx90a:xnack- gfx908"
+    pack = write_pack(tmp_path, gemm("{t}", target="{t}", matrix={"t": every.split()}))
+    assert main(["list", "--pack", str(pack), "--target", asked, "--format", "json"]) == 0
+    assert [item["target"] for item in json.loads(capsys.readouterr().out)] == targets.split()
+
+
+def test_the_table_lines_up(run):
+    assert run("list", "--name", "*e*", "--name", "sum")[1].splitlines() == [
+        "NAME    PACK  OP      TARGET  A        B        DS           OUT      ACC  TILE  EPILOGUE",
+        "biased  test  gemm    sm_90   f32:row  f32:row  f32:per_col  f32:row  f32  -     add_relu",
+        "sum     test  reduce  gfx942  f32:row  -        -            f32:row  f64  -     identity",
+    ]
+
+
 def test_given_sizes_list_says_who_supports_them_and_why_not(run):
     lines = run("list", "--m", "64", "--n", "8", "--k", "8")[1].splitlines()
     assert [line.split("  ")[-1].strip() for line in lines[1:]] == [
@@ -106,7 +132,9 @@ def test_listing_needs_no_compiler_and_imports_nothing_heavy(pack):
         [sys.executable, "-c", code, "list", "--pack", pack], capture_output=True, text=True, check=True
     ).stdout.split()
     assert "half_64" in modules
-    assert not {"numpy", "pytest", "cuda", "hip", "muster_host.compiler"}.intersection(modules)
+    assert not {"numpy", "pytest", "cuda", "hip", "muster_host.compiler", "importlib.metadata"}.intersection(
+        modules
+    )
 
 
 def test_devices_lists_the_host_and_gives_a_reason_for_each_backend_without_one():

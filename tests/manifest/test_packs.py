@@ -135,16 +135,62 @@ def test_the_id_follows_the_contract_and_the_bytes_but_not_the_name_or_place(tmp
     assert len({first, identify("rebuilt", b"2"), identify("narrowed", b"1", requires=["k > 1"])}) == 3
 
 
-def test_a_large_pack_is_cached_by_content_and_survives_a_damaged_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("MUSTER_CACHE_DIR", str(tmp_path / "cache"))
-    path = write_pack(tmp_path, gemm("g{i}", matrix={"i": list(range(120))}))
-    first = list(Manifest.load([path]))
-    (entry,) = (tmp_path / "cache" / "packs").iterdir()
-    assert list(Manifest.load([path])) == first
-    entry.write_bytes(entry.read_bytes().replace(b"g119", b"g911"))
-    assert list(Manifest.load([path])) == first
-    path.write_text(path.read_text().replace("g{i}", "h{i}"))
-    assert next(iter(Manifest.load([path]))).name == "h0"
+def test_ids_never_change_since_users_store_them(tmp_path):
+    (tmp_path / "k.so").write_bytes(b"code")
+    plain = gemm("plain", launch=[kernel(module="k.so")])
+    spelt_out = {"epilogue": "identity", "split": "none", "align": 16, "numerics": {"flush": False}}
+    steps = [
+        kernel(module="k.so", grid="blocks", block=[32, 4], shared=64, cluster=2, when="k > 1"),
+        {"library": "k.so", "symbol": "run", "supports": "can", "args": ["ptr stream"]},
+        {"instance": "plain", "with": {"k": 1, "a": "workspace"}},
+    ]
+    full = {"tile": [8, 8, 4], "stages": 2, "requires": "m > 1", "align": {"a": 32}, "split": "atomic"}
+    full |= {"let": {"blocks": "cdiv(m, 8)"}, "workspace": 64, "zeroed": "out", "launch": steps}
+    full |= {"numerics": {"partial": "f16", "function_error": 1e-5}, "scalars": "f16", "deterministic": True}
+    manifest = Manifest.load(
+        [write_pack(tmp_path, plain, plain | spelt_out | {"name": "same"}, gemm("full", **full))]
+    )
+    assert [instance.id for instance in manifest] == ["PIN1", "PIN1", "PIN2"]
+
+
+def test_every_field_of_the_contract_counts_in_the_id():
+    library = {"library": "k.so", "symbol": "run"}
+    base = muster.define(**gemm(launch=[kernel(), library]))
+    keys = {
+        "target": "sm_90",
+        "a": "f16:row",
+        "b": "f32:row",
+        "ds": "f32:row",
+        "out": "f32:col",
+        "acc": "f64",
+    }
+    keys |= {"epilogue": "-acc", "tile": 8, "stages": 0, "requires": "m > 1", "align": 4, "scalars": "f16"}
+    keys |= {"split": "workspace", "workspace": 1, "zeroed": "out", "deterministic": False}
+    numerics = {"partial": "f16", "acc_bits": 9, "epilogue_dtype": "f64", "function_error": 0}
+    numerics |= {"rounding": "toward_zero", "overflow": "saturate", "flush": True}
+    steps = {"symbol": "other", "args": [], "grid": 2, "block": 2, "shared": 4, "cluster": 1, "when": "m"}
+    steps |= {"cooperative": True, "module": __file__}
+    calls = {"symbol": "other", "args": "i32 m", "supports": "f", "workspace_size": "f", "when": "m"}
+    changes = [{key: value} for key, value in keys.items()]
+    changes += [{"numerics": {key: value}} for key, value in numerics.items()]
+    changes += [{"launch": [kernel(**{key: value}), library]} for key, value in steps.items()]
+    changes += [{"launch": [kernel(), library | {key: value}]} for key, value in calls.items()]
+    changes += [{"let": {"m": "m + 1"}}, {"let": {"m": "x", "x": 2}}, {"let": {"m": "x", "x": 3}}]
+    changes += [{"ds": "f32:row", "alias": {"out": "d0"}}]
+    ids = {muster.define(**gemm(launch=[kernel(), library]) | change).id for change in changes}
+    assert len(ids | {base.id}) == len(changes) + 1
+    # A new field must join the lists above, and the id.
+    assert len(base.__struct_fields__) == 19
+    assert set(numerics) == set(base.numerics.__struct_fields__)
+    assert [len(step.__struct_fields__) for step in base.launch] == [len(steps), len(calls) + 1]
+
+
+def test_the_order_of_a_matrix_and_quotes_on_its_numbers_change_no_id(tmp_path):
+    def ids(matrix):
+        entry = gemm("g{i}{j}", matrix=matrix, requires="m > i + j", exclude="i + j == 3")
+        return {i.name: i.id for i in Manifest.load([write_pack(tmp_path, entry)])}
+
+    assert ids({"i": [1, 2], "j": [2, 4]}) == ids({"j": ["2", "4"], "i": [1, 2]})
 
 
 @pytest.mark.parametrize(

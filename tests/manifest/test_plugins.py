@@ -1,7 +1,12 @@
+import importlib.metadata
 import json
+import sys
 
 import pytest
 
+from muster import Manifest, MusterError, entry_points
+from muster.cli.main import main
+from muster.manifest import load
 from support.commands import Swept, gemm, kernel, muster, write_pack, write_plugin
 
 QUICK = ("--level", "quick")
@@ -65,6 +70,98 @@ def test_two_packs_may_share_a_name(tmp_path):
     assert muster("list", *packs, "--name", "gemm", "--count").stdout == "2\n"
     assert "one/gemm or two/gemm" in muster("show", "gemm", *packs).stderr
     assert "pack: two" in muster("show", "two/gemm", *packs).stdout
+
+
+def test_entry_points_are_those_that_importlib_finds(tmp_path, monkeypatch):
+    for folder, version in (("first", "2.0"), ("shadowed", "1.0")):
+        for name, metadata in ((f"my_lib-{version}.dist-info", "METADATA"), ("old.egg-info", "PKG-INFO")):
+            (info := tmp_path / folder / name).mkdir(parents=True)
+            (info / metadata).write_text(f"Metadata-Version: 2.1\nName: {name[:6]}\nVersion: {version}\n")
+            lines = f"[console_scripts]\nx = y:z\n\n[muster]\n# note\n{metadata} = os.path:join [extra]\n"
+            (info / "entry_points.txt").write_text(lines + "\n[muster.other]\nq = r\n")
+        monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path / folder)])
+    theirs = importlib.metadata.entry_points(group="muster")
+    assert {(e.name, e.value, e.distribution, e.version, e.load()) for e in entry_points.find()} == {
+        (e.name, e.value, e.dist.name, e.dist.version, e.load()) for e in theirs
+    }
+    assert {"METADATA", "PKG-INFO", "tiles"} <= theirs.names
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Makes a module the only plugin with instances."""
+
+    def install(source):
+        found = [entry for entry in entry_points.find() if entry.name in ("cli", "host")]
+        monkeypatch.setattr(entry_points, "find", lambda: found)
+        monkeypatch.setenv("MUSTER_PLUGINS", write_plugin(tmp_path, source, "vast")["MUSTER_PLUGINS"])
+        monkeypatch.syspath_prepend(tmp_path)
+
+    yield install
+    sys.modules.pop("vast", None)
+
+
+CATALOGUE = f"""
+import muster
+opened = []
+@muster.hookimpl
+def muster_register(manifest):
+    keys = {gemm()!r}
+    for keys["name"] in ("usual", "common"):
+        manifest.add(keys)
+@muster.hookimpl
+def muster_catalogue(manifest):
+    opened.append(True)
+    manifest.add({gemm("rare")!r})
+"""
+
+
+def names(manifest):
+    return [instance.name for instance in manifest]
+
+
+def test_a_catalogue_is_opened_only_when_its_plugin_is_named(install, tmp_path, capsys):
+    install(CATALOGUE)
+    pack = write_pack(tmp_path, gemm())
+    assert names(Manifest.load()) == ["usual", "common"]
+    assert names(load([pack], [], installed=True)) == ["usual", "common", "gemm"]
+    assert main(["plugins"]) == 0
+    assert "2 instances, opt-in instances: select them with --plugin vast" in capsys.readouterr().out
+    assert main(["show", "rare"]) == 2
+    assert "only with --plugin vast" in capsys.readouterr().err
+    assert not sys.modules["vast"].opened
+    assert names(Manifest.load(plugins=["vast"])) == ["usual", "common", "rare"]
+
+
+def test_a_pack_reaches_an_unselected_plugin_and_by_its_name_a_catalogue(install, tmp_path):
+    def callee(name):
+        (caller,) = Manifest.load([write_pack(tmp_path, gemm(launch=[{"instance": name}]))])
+        return caller.launch[0].callee
+
+    install(CATALOGUE)
+    assert (callee("usual").name, callee("usual").plugin) == ("usual", "vast")
+    with pytest.raises(MusterError, match="unknown instance 'rare'"):
+        callee("rare")
+    assert not sys.modules["vast"].opened
+    assert callee("vast/rare").name == "rare"
+
+
+def test_an_unavailable_catalogue_says_why_to_whoever_asks_for_it(install, tmp_path, capsys):
+    install(registering("raise muster.Unavailable('no headers')").replace("register", "catalogue"))
+    assert main(["list", "--count"]) == 0
+    assert capsys.readouterr() == ("0\n", "")
+    assert main(["list", "--count", "--plugin", "vast"]) == 0
+    assert "vast (from MUSTER_PLUGINS) is unavailable: no headers" in capsys.readouterr().err
+    with pytest.raises(MusterError, match="unavailable: no headers"):
+        Manifest.load([write_pack(tmp_path, gemm(launch=[{"instance": "vast/rare"}]))])
+
+
+def test_a_plugin_loses_only_the_instances_whose_callee_is_missing(install, tmp_path):
+    entry = gemm("to_{to}{i}", matrix={"to": ["gemm", "lost"], "i": [1, 2]}, launch=[{"instance": "{to}"}])
+    install(registering(f"manifest.add_pack('{write_pack(tmp_path, gemm(), entry)}')"))
+    manifest = Manifest.load()
+    assert names(manifest) == ["gemm", "to_gemm1", "to_gemm2"]
+    assert "unknown instance 'lost'" in manifest.errors[0]
 
 
 STRANGER = """

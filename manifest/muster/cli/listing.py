@@ -11,6 +11,7 @@ from msgspec import Struct
 from muster.binding import why_unsupported
 from muster.cli import options, sizes
 from muster.instance import Instance, Signature, Tiling
+from muster.manifest import only
 from muster.problems import Problem
 from muster.records import record
 from muster.selection import Selection
@@ -130,7 +131,7 @@ def run_show(arguments: argparse.Namespace) -> int:
 
     problems = sizes.problems_of(arguments)
     manifest = options.load_manifest(arguments)
-    instance = options.selected(manifest, options.query_of(arguments)).only(arguments.instance)
+    instance = only(manifest, options.selected(manifest, options.query_of(arguments)), arguments.instance)
     details: dict[str, Any] = _record(instance, problems) | {
         "origin": instance.origin,
         "told": sorted(told(instance)),

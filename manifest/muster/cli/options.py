@@ -38,6 +38,9 @@ def load_manifest(arguments: argparse.Namespace) -> Manifest:
     manifest = Manifest.load(arguments.pack, arguments.plugin)
     for error in manifest.errors:
         warn(error)
+    for plugin in map(manifest.plugins.named, arguments.plugin):
+        if plugin.state == "unavailable":
+            warn(plugin)
     return manifest
 
 

@@ -28,6 +28,7 @@ from muster.tables.table import PackTable
 
 #: A smaller pack is read again in no time.
 _WORTH_KEEPING = 20
+_WORTH_STAMPING = 1 << 20
 #: A file's times show every change only once it is older than the coarsest clock of a file system.
 _SETTLED_NS = 2 * 10**9
 
@@ -110,15 +111,10 @@ class _Entry:
 
     def _content(self, path: Path) -> tuple[bytes, bytes]:
         """The pack's bytes and their hash. A large pack's hash is noted until the file is touched."""
-        try:
-            started, status = time.time_ns(), path.stat()
-            if status.st_size > documents.MAX_BYTES:
-                raise MusterError(f"{path}: the file is past the limit of {documents.MAX_BYTES >> 20} MiB")
-            content = path.read_bytes()
-        except OSError as error:
-            raise MusterError(f"{path}: {error.strerror}") from None
+        started, status = time.time_ns(), _status(path)
+        content = documents.read_bytes(path)
         digest = hashlib.sha256(content).digest()
-        if status.st_size > 1 << 20 and started - status.st_ctime_ns > _SETTLED_NS:
+        if status and status.st_size > _WORTH_STAMPING and started - status.st_ctime_ns > _SETTLED_NS:
             keep(self._file.with_suffix(".stamp"), [_stamp(status, digest)])
         return content, digest
 
@@ -127,6 +123,12 @@ class _Entry:
             return self._file.with_suffix(".stamp").read_bytes() == _stamp(self._path.stat(), digest)
         except OSError:
             return False
+
+
+def _status(path: Path) -> os.stat_result | None:
+    with contextlib.suppress(OSError):
+        return path.stat()
+    return None
 
 
 def _stamp(status: os.stat_result, digest: bytes) -> bytes:
