@@ -15,9 +15,9 @@ from muster.instance import Instance
 from muster.linking import Linker
 from muster.plugins import Plugin, Plugins
 from muster.query import Query
-from muster.selection import Selection
 from muster.shelf import Shelf
 from muster.steps import Binary
+from muster.subset import Subset
 from muster.tables.columns import Rows
 from muster.tables.storing import read_table
 from muster.tables.table import PackTable, Table
@@ -39,7 +39,7 @@ class Manifest:
         self._unopened: dict[str, Plugin] = {}
         self._registered: list[_Item] | None = None
         self._is_deferring = False
-        self._linked: Selection | None = None
+        self._linked: Subset | None = None
         self._digests: dict[Binary, str] = {}
 
     @classmethod
@@ -64,10 +64,10 @@ class Manifest:
             self._registered.append(Path(path).absolute())
 
     def __iter__(self) -> Iterator[Instance]:
-        return iter(self._selection)
+        return iter(self._subset)
 
     def __len__(self) -> int:
-        return len(self._selection)
+        return len(self._subset)
 
     def select(self, **filters: Any) -> list[Instance]:
         """The instances that pass the command line's filters: `select(op="gemm", a="f16:row")`."""
@@ -75,7 +75,7 @@ class Manifest:
 
     def get(self, name: str) -> Instance:
         """The one instance called `name`, or `pack/name`."""
-        return only(self, self._selection, name)
+        return only(self, self._subset, name)
 
     @property
     def errors(self) -> list[str]:
@@ -96,7 +96,7 @@ class Manifest:
         for path in files.values():
             if str(path.absolute()) not in loaded:
                 self.add_pack(path)
-        _ = self._selection
+        _ = self._subset
 
     def _register(self, plugin: Plugin, is_named: bool, is_selected: bool) -> None:
         if plugin.is_opt_in and not is_named:
@@ -145,7 +145,7 @@ class Manifest:
         return count
 
     @property
-    def _selection(self) -> Selection:
+    def _subset(self) -> Subset:
         if self._linked is None:
             linker, digests = Linker(self._callee), self._digests
 
@@ -154,8 +154,8 @@ class Manifest:
                 vars(instance)["_digests"] = digests  # So that `id` looks at each file only once.
                 return instance
 
-            tables = self._shelf.selection().pieces
-            self._linked = Selection([(table, self._sound(table, linker)) for table, _ in tables], finish)
+            tables = self._shelf.subset().pieces
+            self._linked = Subset([(table, self._sound(table, linker)) for table, _ in tables], finish)
         return self._linked
 
     def _sound(self, table: Table, linker: Linker) -> Rows:
@@ -173,7 +173,7 @@ class Manifest:
 
     def _callee(self, caller: Instance, name: str) -> Instance:
         """A sibling comes first, then a selected instance, then one of any plugin."""
-        selected = self._shelf.selection()
+        selected = self._shelf.subset()
         if not (found := selected.called(name)):
             if plugin := self._unopened.pop(name.partition("/")[0], None):
                 with self.plugins.blaming(plugin):
@@ -184,7 +184,7 @@ class Manifest:
                 plugin, items = self._unread.pop(0)
                 with self.plugins.blaming(plugin):
                     self._reserve.add(*self._read(plugin, items))
-            selected = Selection([*selected.pieces, *self._reserve.selection().pieces])
+            selected = Subset([*selected.pieces, *self._reserve.subset().pieces])
             found = selected.called(name)
         siblings = [instance for instance in found if (instance.pack, instance.name) == (caller.pack, name)]
         return siblings[0] if siblings else selected.only(name)
@@ -197,12 +197,12 @@ def load(packs: Iterable[PathLike], plugins: Iterable[str], installed: bool) -> 
     return manifest
 
 
-def only(manifest: Manifest, selection: Selection, name: str) -> Instance:
-    """The one instance of a name in a selection. If there is none, the error says where else it may be."""
+def only(manifest: Manifest, subset: Subset, name: str) -> Instance:
+    """The one instance of a name in a subset. If there is none, the error says where else it may be."""
     try:
-        return selection.only(name)
+        return subset.only(name)
     except MusterError as error:
-        if manifest._unopened and not manifest._selection.called(name):
+        if manifest._unopened and not manifest._subset.called(name):
             options = " or ".join(f"--plugin {plugin}" for plugin in manifest._unopened)
             raise MusterError(f"{error}\nOpt-in instances are found only with {options}.") from None
         raise

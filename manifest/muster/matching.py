@@ -9,7 +9,7 @@ from muster import epilogues
 from muster.errors import MusterError
 from muster.instance import Instance, Signature
 from muster.query import glob_matcher, having, named
-from muster.selection import Selection
+from muster.subset import Subset
 from muster.suites import TypedTest
 
 
@@ -38,9 +38,9 @@ class Matcher:
     """Finds each tuple's instances."""
 
     def __init__(self, instances: Iterable[Instance]) -> None:
-        self._instances = Selection.of(instances)
+        self._instances = Subset.of(instances)
 
-    def matching(self, test: TypedTest) -> Selection:
+    def matching(self, test: TypedTest) -> Subset:
         """Raises MusterError, naming what is nearest, if the tuple matches nothing."""
         ours = test.signature
 

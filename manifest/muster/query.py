@@ -14,7 +14,7 @@ from muster import epilogues, where
 from muster.dtypes import Operand, is_layout, parse_dtype, parse_layout
 from muster.instance import Instance, Signature
 from muster.instance_reader import parse_target
-from muster.selection import Selection
+from muster.subset import Subset
 from muster.tables.columns import Rows, Texts, at
 from muster.tables.table import Table
 
@@ -35,17 +35,17 @@ class Query(Struct, frozen=True, kw_only=True):
     epilogue: Choices = ()
     where: Choices = ()
 
-    def select(self, instances: Iterable[Instance]) -> Selection:
-        selection = Selection.of(instances)
+    def select(self, instances: Iterable[Instance]) -> Subset:
+        subset = Subset.of(instances)
         for text in (conditions := _values(self.where)):
-            where.check(text, selection)
+            where.check(text, subset)
         if tests := list(self._tests()):
-            selection = having(selection, "signature", lambda value: all(test(value) for test in tests))
+            subset = having(subset, "signature", lambda value: all(test(value) for test in tests))
         if targets := self.targets():
-            selection = having(selection, "target", target_matcher(targets))
+            subset = having(subset, "target", target_matcher(targets))
         for text in conditions:
-            selection = where.select(text, selection)
-        return named(selection, names) if (names := _values(self.name)) else selection
+            subset = where.select(text, subset)
+        return named(subset, names) if (names := _values(self.name)) else subset
 
     def ops(self) -> list[str]:
         return [word.lower() for word in _words(self.op)]
@@ -66,7 +66,7 @@ class Query(Struct, frozen=True, kw_only=True):
             yield lambda signature: any(epilogues.same(signature.epilogue, e) for e in wanted)
 
 
-def having(selection: Selection, name: str, test: Callable[[Any], bool]) -> Selection:
+def having(subset: Subset, name: str, test: Callable[[Any], bool]) -> Subset:
     """The instances whose value in a column passes a test, which sees each distinct value once."""
 
     def keep(table: Table, rows: Rows) -> Rows:
@@ -75,10 +75,10 @@ def having(selection: Selection, name: str, test: Callable[[Any], bool]) -> Sele
             return rows if passed[0] else []
         return list(compress(rows, map(passed.__getitem__, at(column.index, rows))))
 
-    return selection.filtered(keep)
+    return subset.filtered(keep)
 
 
-def named(selection: Selection, patterns: Iterable[str]) -> Selection:
+def named(subset: Subset, patterns: Iterable[str]) -> Subset:
     """The instances whose names fit a glob, or that one spells, perhaps as `pack/name`."""
     patterns = list(patterns)
 
@@ -89,7 +89,7 @@ def named(selection: Selection, patterns: Iterable[str]) -> Selection:
             return fitting[0]
         return _among(spelt.union(*fitting), rows)
 
-    return selection.filtered(keep)
+    return subset.filtered(keep)
 
 
 def _among(found: set[int], rows: Rows) -> Rows:

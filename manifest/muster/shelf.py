@@ -5,7 +5,7 @@ from itertools import chain, groupby, repeat
 
 from muster.errors import MusterError
 from muster.instance import Instance
-from muster.selection import Selection
+from muster.subset import Subset
 from muster.tables.table import ListTable, PackTable, Table
 
 Source = PackTable | list[Instance]
@@ -16,7 +16,7 @@ class Shelf:
         self._sources: list[Source] = []
         #: For each pack, the origin of each name, or the table that so far holds all of its names.
         self._packs: dict[str, dict[str, str] | PackTable] = {}
-        self._selection: Selection | None = None
+        self._subset: Subset | None = None
 
     def add(self, *sources: Source) -> int:
         """Add all of the instances or, if one is a duplicate, none. Returns their number."""
@@ -39,14 +39,14 @@ class Shelf:
             else:
                 self._packs[pack] = names
         self._sources += sources
-        self._selection = None
+        self._subset = None
         return sum(len(source) if isinstance(source, list) else source.count for source in sources)
 
     def files(self) -> set[str]:
         return {source.file for source in self._sources if isinstance(source, PackTable)}
 
-    def selection(self) -> Selection:
-        if self._selection is None:
+    def subset(self) -> Subset:
+        if self._subset is None:
             tables: list[Table] = []
             for _, run in groupby(self._sources, type):
                 instances: list[Instance] = []
@@ -56,8 +56,8 @@ class Shelf:
                     else:
                         tables.append(source)
                 tables.append(ListTable(instances))
-            self._selection = Selection((table, range(table.count)) for table in tables)
-        return self._selection
+            self._subset = Subset((table, range(table.count)) for table in tables)
+        return self._subset
 
 
 def _names(source: Source) -> Iterator[tuple[str, dict[str, str] | PackTable]]:

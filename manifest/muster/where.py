@@ -9,7 +9,7 @@ from muster import expressions
 from muster.errors import Invalid, MusterError, unknown
 from muster.expressions import Definitions, Evaluator, Scope
 from muster.instance import Signature, Tiling, Traits
-from muster.selection import Selection
+from muster.subset import Subset
 from muster.tables import lets
 from muster.tables.columns import Column, Memo, Rows, at
 from muster.tables.table import Table
@@ -42,22 +42,22 @@ _FACTS: dict[str, tuple[tuple[str, ...], Callable[[Any], tuple[Any, ...]]]] = {
 _BUILT_IN = frozenset(name for names, _ in _FACTS.values() for name in names)
 
 
-def check(text: str, selection: Selection) -> None:
+def check(text: str, subset: Subset) -> None:
     if strangers := expressions.names(text) - _BUILT_IN - {"true", "false"}:
-        own = {name for table, _ in selection.pieces for names in table.lets.names for name in names}
+        own = {name for table, _ in subset.pieces for names in table.lets.names for name in names}
         for name in sorted(strangers - own):
             cause = unknown("name", name, _BUILT_IN | own)
             raise MusterError(f"--where {text!r}: {cause} Text needs quotes.")
 
 
-def select(text: str, selection: Selection) -> Selection:
+def select(text: str, subset: Subset) -> Subset:
     """Keep the instances for which `text` holds. One that lacks a matrix variable in it does not match."""
     try:
         for condition in expressions.conjuncts(text):
-            selection = selection.filtered(partial(_holding, condition))
+            subset = subset.filtered(partial(_holding, condition))
     except (Invalid, *expressions.EVALUATION_ERRORS) as error:
         raise MusterError(f"--where {text!r}: {error}") from None
-    return selection
+    return subset
 
 
 def _holding(text: str, table: Table, rows: Rows) -> Rows:

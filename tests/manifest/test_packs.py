@@ -150,7 +150,9 @@ def test_ids_never_change_since_users_store_them(tmp_path):
     manifest = Manifest.load(
         [write_pack(tmp_path, plain, plain | spelt_out | {"name": "same"}, gemm("full", **full))]
     )
-    assert [instance.id for instance in manifest] == ["PIN1", "PIN1", "PIN2"]
+    assert [instance.id for instance in manifest] == ["72ad23a5826b22adee8915f0"] * 2 + [
+        "feb0f954266a000dc71e4071"
+    ]
 
 
 def test_every_field_of_the_contract_counts_in_the_id():

@@ -15,7 +15,7 @@ from muster import Manifest, MusterError, packs
 from muster.matching import Matcher, differences
 from muster.query import Query
 from muster.records import pack_entry, record
-from muster.selection import Selection
+from muster.subset import Subset
 from muster.suites import TypedTest
 from muster.tables import storing
 from muster.tables.table import PackTable
@@ -164,7 +164,7 @@ def test_matrices_past_a_limit_are_refused_before_they_expand(tmp_path, entries,
 
 def test_a_warm_count_reads_no_pack_and_makes_no_instance(tmp_path, cache, monkeypatch):
     path = write_pack(tmp_path, gemm("g{i}", matrix={"i": [*range(30)]}))
-    read(path)
+    Manifest.load([path])
     monkeypatch.delattr(packs, "parse_pack")
     monkeypatch.setattr(PackTable, "instance", None)
     assert len(Query(name="g1*", a="f32", where="i % 2").select(Manifest.load([path]))) == 6
@@ -257,7 +257,7 @@ def test_where_reads_facts_and_definitions(manifest, where, holds):
 def test_a_selection_is_a_sequence_over_several_tables(tmp_path):
     manifest = Manifest.load([write_pack(tmp_path, *ENTRIES)])
     manifest.add(gemm("added", a="f16:row"))
-    every, listed = Selection.of(manifest), list(manifest)
+    every, listed = Subset.of(manifest), list(manifest)
     assert [every[n] for n in range(-len(listed), 0)] == listed
     assert list(every[::-3]) == listed[::-3]
     with pytest.raises(IndexError):

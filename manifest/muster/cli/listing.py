@@ -14,7 +14,7 @@ from muster.instance import Instance, Signature, Tiling
 from muster.manifest import only
 from muster.problems import Problem
 from muster.records import record
-from muster.selection import Selection
+from muster.subset import Subset
 from muster.tables.columns import Memo
 from muster.terminal import one_line, printable
 from muster.told import told
@@ -74,7 +74,7 @@ def run_list(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _lines(instances: Selection, problems: Sequence[Problem]) -> Iterator[str]:
+def _lines(instances: Subset, problems: Sequence[Problem]) -> Iterator[str]:
     """The table, a line at a time. The widths come from the distinct values, so no line is held."""
     cells = Memo[tuple[str, Any], list[str]](lambda key: list(map(one_line, _CELLS[key[0]](key[1]))))
     header = ["NAME", "PACK", "OP", "TARGET", "A", "B", "DS", "OUT", "ACC", "TILE", "EPILOGUE"]

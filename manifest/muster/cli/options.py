@@ -5,7 +5,7 @@ import argparse
 from muster.errors import MusterError, unknown
 from muster.manifest import Manifest
 from muster.query import Query
-from muster.selection import Selection
+from muster.subset import Subset
 from muster.terminal import warn
 
 _FILTERS = {
@@ -48,7 +48,7 @@ def query_of(arguments: argparse.Namespace) -> Query:
     return Query(**{name: tuple(getattr(arguments, name)) for name in _FILTERS})
 
 
-def selected(manifest: Manifest, query: Query) -> Selection:
+def selected(manifest: Manifest, query: Query) -> Subset:
     operations = [name.lower() for name in manifest.plugins.operations]
     for op in query.ops():
         if op not in operations:

@@ -1,4 +1,4 @@
-"""A selection of instances, which are made when they are asked for and not kept."""
+"""Some instances of a Manifest, which are made when they are asked for and not kept."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,7 +14,7 @@ from muster.tables.table import ListTable, Table
 Filter = Callable[[Table, Rows], Rows]
 
 
-class Selection(Sequence[Instance]):
+class Subset(Sequence[Instance]):
     """Rows of tables. Every access makes a new Instance, which `finish` completes."""
 
     def __init__(
@@ -27,10 +27,10 @@ class Selection(Sequence[Instance]):
         self._starts = list(accumulate((len(rows) for _, rows in self.pieces), initial=0))
 
     @classmethod
-    def of(cls, instances: Iterable[Instance]) -> "Selection":
-        """A Manifest or a Selection is taken as it is, and no Instance is made."""
-        if isinstance(selection := getattr(instances, "_selection", instances), Selection):
-            return selection
+    def of(cls, instances: Iterable[Instance]) -> "Subset":
+        """A Manifest or a Subset is taken as it is, and no Instance is made."""
+        if isinstance(subset := getattr(instances, "_subset", instances), Subset):
+            return subset
         table = ListTable(list(instances))
         return cls([(table, range(table.count))])
 
@@ -44,8 +44,8 @@ class Selection(Sequence[Instance]):
     @overload
     def __getitem__(self, position: int) -> Instance: ...
     @overload
-    def __getitem__(self, position: slice) -> "Selection": ...
-    def __getitem__(self, position: int | slice) -> "Instance | Selection":
+    def __getitem__(self, position: slice) -> "Subset": ...
+    def __getitem__(self, position: int | slice) -> "Instance | Subset":
         if isinstance(position, slice):
             return self.take(range(len(self))[position])
         table, row = self._row(position)
@@ -57,12 +57,12 @@ class Selection(Sequence[Instance]):
         table, rows = self.pieces[piece]
         return table, rows[position - self._starts[piece]]
 
-    def take(self, positions: Iterable[int]) -> "Selection":
+    def take(self, positions: Iterable[int]) -> "Subset":
         runs = groupby(map(self._row, positions), lambda pair: pair[0])
-        return Selection(((table, [row for _, row in run]) for table, run in runs), self._finish)
+        return Subset(((table, [row for _, row in run]) for table, run in runs), self._finish)
 
-    def filtered(self, keep: Filter) -> "Selection":
-        return Selection(((table, keep(table, rows)) for table, rows in self.pieces), self._finish)
+    def filtered(self, keep: Filter) -> "Subset":
+        return Subset(((table, keep(table, rows)) for table, rows in self.pieces), self._finish)
 
     def _members(self) -> dict[Table, set[int]]:
         members: dict[Table, set[int]] = {}
@@ -70,23 +70,23 @@ class Selection(Sequence[Instance]):
             members.setdefault(table, set()).update(rows)
         return members
 
-    def __and__(self, other: "Selection") -> "Selection":
-        """Those of these instances that another selection of the same Manifest has too."""
+    def __and__(self, other: "Subset") -> "Subset":
+        """Those of these instances that another subset of the same Manifest has too."""
         members = other._members()
         return self.filtered(lambda table, rows: list(filter(members.get(table, ()).__contains__, rows)))
 
-    def positions(self, other: "Selection") -> list[int]:
-        """Where the instances of another selection of the same Manifest are in this one."""
+    def positions(self, other: "Subset") -> list[int]:
+        """Where the instances of another subset of the same Manifest are in this one."""
         members, found = other._members(), list[int]()
         for (table, rows), start in zip(self.pieces, self._starts, strict=False):
             found += compress(count(start), map(members.get(table, ()).__contains__, rows))
         return found
 
-    def groups(self, *columns: str) -> list["Selection"]:
+    def groups(self, *columns: str) -> list["Subset"]:
         """The instances that agree in some of a table's columns, in the order of each group's first."""
         return list(self.grouped(*columns).values())
 
-    def grouped(self, *columns: str) -> dict[tuple[Any, ...], "Selection"]:
+    def grouped(self, *columns: str) -> dict[tuple[Any, ...], "Subset"]:
         groups: dict[tuple[Any, ...], list[tuple[Table, Rows]]] = {}
         for table, rows in self.pieces:
             own = list(map(table.column, columns))
@@ -96,13 +96,13 @@ class Selection(Sequence[Instance]):
                 members.setdefault(key, []).append(row)
             for found in members.values():
                 groups.setdefault(tuple(column[found[0]] for column in own), []).append((table, found))
-        return {key: Selection(pieces, self._finish) for key, pieces in groups.items()}
+        return {key: Subset(pieces, self._finish) for key, pieces in groups.items()}
 
     def names(self) -> Iterator[str]:
         for table, rows in self.pieces:
             yield from table.names.take(rows)
 
-    def called(self, name: str) -> "Selection":
+    def called(self, name: str) -> "Subset":
         """The instances called `name`, or `pack/name`."""
         return self.filtered(lambda table, rows: [row for row in table.called(name) if row in rows])
 
