@@ -91,6 +91,8 @@ class DeclaredSuite(_SuiteCollector):
 
     def read(self) -> Suite:
         declared = self._declaration
-        tests = suites.tests_from_keys({"name": self.name, **declared.keys}, Plugins().operations)
+        tests = suites.tests_from_keys(
+            {"name": self.name, **declared.keys}, Plugins().operations, self.path.parent
+        )
         packs: Sequence[Path] = [self.path.parent / os.fspath(pack) for pack in declared.packs]
         return Suite(self.name, tuple(tests), tuple(packs), tuple(declared.plugins))

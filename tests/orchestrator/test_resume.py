@@ -66,7 +66,7 @@ def test_kills_at_random_moments_change_no_result_and_leave_no_process(tmp_path,
                 with suppress(ProcessLookupError):
                     os.kill(chance.choice(members), signal.SIGKILL)
     assert process.returncode == (130 if seed % 2 else -signal.SIGKILL), process.output
-    assert "Traceback" not in process.output
+    assert "muster_sweep" not in process.output
     assert muster_sweep.open_run(folder).exit_status == 1
     resume_and_compare(folder, undisturbed, *(["--pack", pack, *SIZES] if seed else []))
 

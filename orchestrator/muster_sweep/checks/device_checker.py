@@ -36,6 +36,7 @@ _NO_WORKSPACE = bytes(40)
 _ONES = 2**64 - 1
 
 _BLOCKS_PER_SM = 8
+_MOST_KEPT = 12
 _STACK_CHANGE = {"const": 1, "load": 1, "dup": 1, "select": -3} | dict.fromkeys(_OPCODES[5:11], -1)
 
 
@@ -102,8 +103,13 @@ def _workspace(workspace: Workspace) -> bytes:
 
 
 class DeviceChecker:
-    def __init__(self, context: Context, device: Device, binary: str, stream: int, progress: int) -> None:
-        """`progress` is the device's address for the serial number of the last finished launch."""
+    def __init__(
+        self, context: Context, device: Device, binary: str, stream: int, progress: int, kept: int = 0
+    ) -> None:
+        """`progress` is the device's address for the serial number of the last finished launch.
+
+        Up to `kept` bytes of one problem's products are kept, for later scenes with the same factors.
+        """
         self._context, self._device, self._stream, self._progress = context, device, stream, progress
         self._kernels = {
             name: context.load(binary, f"muster_{name}")
@@ -114,6 +120,9 @@ class DeviceChecker:
         self._judged = self._slots + SLOTS * _SLOT.size
         context.write(self._slots, bytes((SLOTS + 1) * _SLOT.size))
         self._scenes = 0
+        self._kept = kept
+        self._problem: tuple[int, ...] = ()
+        self._products: dict[bytes, int] = {}
         #: The address of the low and high limit of each number in the output's window.
         self.limits = 0
 
@@ -183,7 +192,14 @@ class DeviceChecker:
 
     def _multiply(self, scene: Scene, a: int, b: int) -> int:
         case = scene.case
-        sums = self._arenas["sums"].hold(case.batch * case.m * case.n * 16)
+        if self._problem != (problem := (case.batch, case.m, case.n, case.k)):
+            self._problem, self._products = problem, {}
+        if (factors := _values(scene.buffers["a"]) + _values(scene.buffers["b"])) in self._products:
+            return self._products[factors]
+        size, count = case.batch * case.m * case.n * 16, len(self._products)
+        sums = self._arenas[f"sums {count}"].hold(size)
+        if count < min(self._kept // size, _MOST_KEPT):
+            self._products[factors] = sums
         items = case.batch * round_up(case.m, 64) * round_up(case.n, 64) // 16
         self._run("product", items, _words(case.batch, case.m, case.n, case.k, a, b, sums))
         return sums

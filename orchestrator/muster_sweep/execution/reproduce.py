@@ -1,9 +1,8 @@
 """The command that reruns one case."""
 
-import shlex
-
 from muster import Device, Instance
 from muster.steps import InstanceStep
+from muster.terminal import command_line
 from muster_sweep.cases.case import Case
 
 
@@ -17,4 +16,6 @@ def repro_command(instance: Instance, device: Device, case: Case) -> str:
     options = [word for source in dict.fromkeys(sources) for word in source]
     options += ["--device", str(device)] * bool(device.index) + ["--case", str(case)]
     name = f"{instance.pack}/{instance.name}" if instance.plugin or len(set(sources)) > 1 else instance.name
-    return shlex.join(["muster", "repro", *((*options, "--", name) if name[0] == "-" else (name, *options))])
+    return command_line(
+        ["muster", "repro", *((*options, "--", name) if name[0] == "-" else (name, *options))]
+    )

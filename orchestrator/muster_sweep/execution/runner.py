@@ -36,6 +36,8 @@ class Site(Struct, frozen=True):
     checker: str | None
     #: The bytes that one executor may use.
     memory: int
+    #: The bytes of reference products that its checker keeps, where many batches meet one problem in a row.
+    kept: int = 0
 
 
 class Bench(Struct, frozen=True):
@@ -93,9 +95,9 @@ class Runner:
                 checker = NumpyChecker(self.context, self.page.publish)
             else:
                 checker = device_checker.DeviceChecker(
-                    self.context, site.device, site.checker, stream, self._shared
+                    self.context, site.device, site.checker, stream, self._shared, site.kept
                 )
-            stage = Stage(self.context, site.device, stream, site.memory)
+            stage = Stage(self.context, site.device, stream, site.memory, on_host=use_numpy)
             self._benches[use_numpy, lane] = Bench(stage, checker, stream)
         return self._benches[use_numpy, lane]
 

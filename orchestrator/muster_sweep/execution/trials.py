@@ -22,7 +22,7 @@ class Trials:
         self._supervisor, self._signature, self._timeout = supervisor, signature, timeout
         self.is_host = supervisor.site.device.target == "host"
 
-    def _seconds(self, case: Case) -> float:
+    def seconds(self, case: Case) -> float:
         rate = _SLOWEST_RATE["host" if self.is_host else "device"]
         return self._timeout or round(DEFAULT_SECONDS + case.work(self._signature) / rate)
 
@@ -32,7 +32,7 @@ class Trials:
             outcomes: dict[int, Outcome] = self._supervisor.request(
                 "run",
                 list(_rounds(tasks)),
-                seconds=lambda task: self._seconds(tasks[min(task, len(tasks) - 1)][0]),
+                seconds=lambda task: self.seconds(tasks[min(task, len(tasks) - 1)][0]),
             )
             return outcomes
         except Death as death:
@@ -48,7 +48,7 @@ class Trials:
     def explain(self, case: Case, member: int, flags: Flags, seek_cause: bool) -> Explanation | None:
         try:
             explanation: Explanation | None = self._supervisor.request(
-                "explain", member, case, flags, seek_cause, seconds=lambda _: self._seconds(case)
+                "explain", member, case, flags, seek_cause, seconds=lambda _: self.seconds(case)
             )
             return explanation
         except Death as death:
@@ -57,7 +57,7 @@ class Trials:
     def supports(self, case: Case, member: int) -> bool:
         try:
             return bool(
-                self._supervisor.request("supports", member, case, seconds=lambda _: self._seconds(case))
+                self._supervisor.request("supports", member, case, seconds=lambda _: self.seconds(case))
             )
         except Death:
             return True  # Running the case will report it.

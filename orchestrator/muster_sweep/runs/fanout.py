@@ -2,7 +2,8 @@
 
 import os
 import pickle
-from collections.abc import Iterator
+import signal
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -30,6 +31,15 @@ class _Controller:
         self._decoder = msgspec.msgpack.Decoder(Update)
         self._channels: dict[Any, Any] = {}
         self.raised: BaseException | None = None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_sessionstart(self) -> Generator[None, None, None]:
+        """Workers inherit a blocked SIGINT, so that Ctrl-C cannot catch one while it starts."""
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            return (yield)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def pytest_xdist_setupnodes(self, specs: list[Any]) -> None:
         """Given ssh gateways as options, xdist would copy pytest to their hosts, which have their own."""

@@ -19,7 +19,7 @@ from muster.terminal import Status, warn
 from muster_sweep.cases.case import Case
 from muster_sweep.execution.portable import portable
 from muster_sweep.execution.supervisor import ExecutorError, Supervisor
-from muster_sweep.runs.plan import HOST_WORK_LIMIT
+from muster_sweep.runs.settings import HOST_WORK_LIMIT
 from muster_sweep.runs.sites import make_site
 from muster_sweep.timing import results
 from muster_sweep.timing.contest import Referee, Settings, ranking_of, unranked

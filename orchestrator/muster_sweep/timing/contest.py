@@ -156,7 +156,7 @@ class Referee:
             for member, a in enumerate(attempts)
         ]
         trials = Trials(self._supervisor, instances[0].signature, self._settings.timeout)
-        limit = trials._seconds(Case(**attempts[0].pinned))
+        limit = trials.seconds(Case(**attempts[0].pinned))
         self._supervisor.load(instances)
         return self._supervisor.request("call", function, lanes, *arguments, seconds=lambda _: limit)
 
