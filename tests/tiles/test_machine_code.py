@@ -94,12 +94,14 @@ def kernel_steps(instances):
 
 
 def sample(manifest, target):
-    """An instance for each list of arguments, each way to split k, and each dtype of a mixed B."""
+    """An instance for each list of arguments, way to split k and dtype of a mixed B, and a tuned one."""
 
     def kind(instance):
+        if "_tuned_" in instance.name:
+            return "tuned"
         signature = instance.signature
         mixed = signature.b and signature.b.dtype != signature.a.dtype and signature.b.dtype
-        return instance.op, len(signature.ds), instance.scalars, instance.split, instance.stages == 1, mixed
+        return instance.op, len(signature.ds), instance.scalars, instance.split, instance.stages, mixed
 
     return list(one_of_each(manifest.select(target=target), kind).values())
 
