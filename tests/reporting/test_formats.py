@@ -69,6 +69,11 @@ def test_text_shows_carried_and_known_results_and_counts_them_last(mixed):
     assert lines[-1] == "FAILED: 1 wrong, 1 known, 2 passed, 1 no_device; 1 carried; 40 cases in 1.5 s"
 
 
+@pytest.mark.parametrize("format", ["text", "markdown", "html"])
+def test_a_shard_says_which_it_is(runs, format):
+    assert "Level default, shard 2/4, on cuda:0" in rendered(runs([result("x")], shard=(2, 4)), format)
+
+
 def test_json_holds_every_result_and_its_map(mixed, runs):
     report = json.loads(rendered(mixed, "json"))
     assert (report["version"], report["cases"], report["exit_status"], report["carried"]) == (1, 40, 1, 1)

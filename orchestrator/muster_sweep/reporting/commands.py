@@ -13,7 +13,7 @@ from muster_sweep.reporting.diff import changes, formats, sides
 from muster_sweep.reporting.page.bench import bench_page
 from muster_sweep.reporting.page.sweep import sweep_page
 from muster_sweep.reporting.plugin import DIFF_FORMATS, FORMATS
-from muster_sweep.runs import store
+from muster_sweep.runs import schema
 from muster_sweep.runs.results import Run, open_run
 from muster_sweep.timing import comparing
 from muster_sweep.timing import results as timings
@@ -49,7 +49,7 @@ def _format(arguments: argparse.Namespace, choices: Iterable[str]) -> str:
 
 
 def _refuse_to_overwrite(output: Path | None, *inputs: Path) -> None:
-    files = (file for path in inputs for file in (path, path / store.FILE, path / timings.FILE))
+    files = (file for path in inputs for file in (path, path / schema.FILE, path / timings.FILE))
     if output and output.is_file() and any(file.is_file() and file.samefile(output) for file in files):
         raise MusterError(f"{output} is what is being read; name another file")
 

@@ -60,15 +60,15 @@ def sweep_json(run: Run) -> Iterator[str]:
         "carried": sum(result.carried for result in run.instances),
     }
     keys = ("level", "seed", "shard", "devices", "seconds", "errors", "notes", "not_run")
-    return json_lines(facts | {key: getattr(run, key, None) for key in keys}, instances=run.instances)
+    return json_lines(facts | {key: getattr(run, key) for key in keys}, instances=run.instances)
 
 
 def sweep_csv(run: Run) -> Iterator[str]:
     def rows() -> Iterator[Sequence[object]]:
-        yield *_RESULT_COLUMNS, "id", "signature", "tile", "reason", "message", "case", "repro"
+        yield *_RESULT_COLUMNS, "device", "id", "signature", "tile", "reason", "message", "case", "repro"
         for result, record in zip(run.instances, records(run), strict=True):
             gravest = [(f.message, f.case, f.repro) for f in result.findings[:1]] or [("", "", "")]
-            contract = result.id, signature_of(record), tile_of(record)
+            contract = result.device, result.id, signature_of(record), tile_of(record)
             yield *(getattr(result, key) for key in _RESULT_COLUMNS), *contract, result.reason, *gravest[0]
 
     return csv_lines(rows())

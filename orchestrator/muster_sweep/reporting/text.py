@@ -69,7 +69,7 @@ def cases_not_run(run: Run) -> list[str]:
 
 
 def setting(run: Run) -> str:
-    shard = ", shard {}/{},".format(*part) if (part := getattr(run, "shard", None)) else ""
+    shard = ", shard {}/{},".format(*run.shard) if run.shard else ""
     return f"Level {run.level}{shard} on {', '.join(run.devices) or 'no device'}"
 
 

@@ -130,7 +130,7 @@ def _compare_runs(diff: Diff) -> None:
         earlier = set(old.errors)
         diff.new_errors = [error for error in new.errors if error not in earlier]
         for name in ("level", "seed", "shard"):
-            if (first := getattr(old, name, None)) != (second := getattr(new, name, None)):
+            if (first := getattr(old, name)) != (second := getattr(new, name)):
                 diff.notes.append(f"the runs differ in their {name}: {first}, and then {second}")
         diff.notes += [
             f"the sweep in {run.folder} did not finish" for run in (old, new) if run.seconds is None

@@ -15,7 +15,7 @@ const instanceCard = (row) =>
   card(row, [
     row.failed ? `${number(row.failed)} of ${counted(row.cases, "case")} failed` : counted(row.cases, "case"),
     row.pack,
-    row.target,
+    row.device ? `${row.target} on ${row.device}` : row.target,
     row.signature,
     row.tile && `tile ${row.tile}`,
     row.stages && counted(row.stages, "stage"),

@@ -12,7 +12,7 @@ from muster_sweep.verdicts import Finding, sizes_of
 
 _COLUMNS = (
     *("name", "pack", "target", "verdict", "cases", "failed", "carried"),
-    *("signature", "tile", "stages", "split", "reason", "findings"),
+    *("signature", "tile", "stages", "split", "device", "reason", "findings"),
 )
 _LINES_SHOWN = 20
 
@@ -32,7 +32,7 @@ def _rows(run: Run) -> Iterator[Sequence[object]]:
         yield (
             *(result.name, result.pack, result.target, str(result.verdict), result.cases, result.failed),
             int(result.carried),
-            *(signature_of(record), tile_of(record), record["stages"], record["split"]),
+            *(signature_of(record), tile_of(record), record["stages"], record["split"], result.device),
             text.own_reason(result),
             list(map(_finding, result.findings)),
         )
