@@ -111,6 +111,7 @@ def build_all(
     if pending:
         from concurrent.futures import ThreadPoolExecutor
 
+        progress(0, len(pending))
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             for done, _ in enumerate(pool.map(lambda pair: compile_one(*pair), pending), 1):
                 progress(done, len(pending))

@@ -127,5 +127,5 @@ def _macros_3x(operation: Any) -> dict[str, str]:
     return {
         "CLUSTER": _listed(operation.tile_description.cluster_shape),
         "SCHEDULE": library.KernelScheduleTag[operation.kernel_schedule].removeprefix("cutlass::gemm::"),
-        "EPILOGUE_SCHEDULE": epilogue.removeprefix("cutlass::epilogue::"),
+        "EPILOGUE_SCHEDULE": epilogue.removeprefix("cutlass::"),
     } | ({"STREAM_K": "1"} if operation.tile_scheduler.name == "StreamK" else {})

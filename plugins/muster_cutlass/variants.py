@@ -29,10 +29,7 @@ _TUNED = (
     ((128, 256, 64), (2, 1, 1), "cooperative", "row"),
     ((128, 128, 64), (2, 1, 1), "cooperative", "row"),
     ((128, 128, 64), (2, 1, 1), "pingpong", "row"),
-    ((64, 256, 64), (2, 1, 1), "pingpong", "row"),
     ((64, 128, 64), (2, 1, 1), "pingpong", "row"),
-    ((64, 32, 128), (1, 1, 1), "pingpong", "row"),
-    ((64, 16, 128), (1, 1, 1), "pingpong", "col"),
     ((128, 16, 128), (1, 1, 1), "cooperative", "col"),
 )
 
@@ -138,7 +135,7 @@ def _hopper(
         macros={
             "CLUSTER": ",".join(map(str, cluster)),
             "SCHEDULE": f"KernelTmaWarpSpecialized{schedule.title()}",
-            "EPILOGUE_SCHEDULE": "TmaWarpSpecialized" + "Cooperative" * (schedule == "cooperative"),
+            "EPILOGUE_SCHEDULE": "epilogue::TmaWarpSpecialized" + "Cooperative" * (schedule == "cooperative"),
             # It waits for the kernel before it, so it may be launched early.
             "CUTLASS_ENABLE_GDC_FOR_SM90": "1",
         },

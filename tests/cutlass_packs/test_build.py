@@ -9,7 +9,7 @@ from support.commands import Swept, muster
 
 AMPERE = "cutlass_tensorop_s16816gemm_f16_64x64_64x5_tn_align8"
 SPLIT = [f"serial_splitk_{AMPERE}", f"rows_parallel_splitk_f16_{AMPERE}"]
-HOPPER = "tuned_cutlass3x_sm90_tensorop_gemm_f16_f16_f32_void_f16_64x16x128_*"
+HOPPER = "cutlass3x_*_gemm_f16_f16_f32_f16_f16_128x128x64_2x1x1_0_tnn_align8_warpspecialized_epi_nosmem"
 
 C_TYPES = {"ptr": ctypes.c_void_p, "i64": ctypes.c_int64, "i32": ctypes.c_int, "f32": ctypes.c_float}
 
@@ -51,7 +51,7 @@ def test_a_built_pack_is_for_the_named_target_shares_its_libraries_and_lints(pac
     ("prefix", "reason"),
     [
         (AMPERE, b"returning kErrorMisalignedOperand for A operand"),
-        ("tuned", b"Problem Size doesn't meet the minimum alignment requirements for TMA."),
+        ("cutlass3x", b"Problem Size doesn't meet the minimum alignment requirements for TMA."),
     ],
 )
 def test_a_refusal_gives_the_reason_of_can_implement(pack, prefix, reason):

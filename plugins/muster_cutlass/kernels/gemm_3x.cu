@@ -27,7 +27,7 @@ template <int... sizes>
 using Shape = cute::Shape<cute::Int<sizes>...>;
 using Tile = Shape<TILE>;
 using EpilogueTile = cutlass::epilogue::collective::EpilogueTileAuto;
-using EpilogueSchedule = cutlass::epilogue::EPILOGUE_SCHEDULE;
+using EpilogueSchedule = cutlass::EPILOGUE_SCHEDULE;
 
 #ifdef FORMULA
 #include "fusion.h"
