@@ -47,6 +47,8 @@ def parse_counts(spec: object) -> Sequence[int]:
     for part in filter(None, (str(part).strip().replace("_", "").removesuffix(".0") for part in parts)):
         if not re.fullmatch(r"\d{1,13}(\s*:\s*\d{1,13}){0,2}", part):
             raise Invalid(f"{part[:80]!r} is not a size; write whole numbers, as in 8,72 or 8:520:32")
+        if re.fullmatch(r"0\d\d", part):
+            raise Invalid(f"{part!r} looks like the end of a number such as 4,096; a comma separates sizes")
         first, *rest = map(int, part.split(":"))
         last, step = (rest[0] if rest else first), (rest[1] if len(rest) > 1 else 1)
         if not 1 <= first <= last <= MAX_SIZE or step < 1:

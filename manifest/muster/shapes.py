@@ -27,7 +27,11 @@ _SPELLINGS = {
 }
 _COLUMNS = {word: name for name, words in _SPELLINGS.items() for word in words.split()}
 _SEPARATORS = ",;\t| "
-_OPTION = re.compile(r"(?<![\w:-])--([\w:-]+)=([^\s\"']+)")
+_OPTION = re.compile(r"(?<![\w:-])([\w:-]+)=([^\s\"',;]+(?:,-?\d[^\s\"',;]*)*)")
+#: How a spreadsheet saves a formula that failed.
+_CELL_ERROR = re.compile(r"#[A-Z/0]+[!?]|#N/A")
+#: Text that must not be passed over as a title.
+_LIKE_SIZES = re.compile(r"^[-+(\[]?\d\S*$|\d ?[,;\t|x×] ?\d|\b\d+\s+\d+\b|\b[mM]=")
 _TOTAL = re.compile(r"(?i)((grand |sub)?totals?|average|geomean):?")
 _TRIPLE = re.compile(
     r"[\s(\[\"]*(\d+)[\s\"]*[,;x×X*|\s][\s\"]*(\d+)[\s\"]*[,;x×X*|\s][\s\"]*(\d+)[\s)\]\",;]*"
@@ -70,7 +74,7 @@ def _rows(lines: _Lines) -> Iterator[Axes]:
     # A title can pass for a header whose separator is a space, so that one is tried last.
     for separators in (_SEPARATORS[:-1], " "):
         for line in lines.after():
-            if re.search(r"(?i)m(?![a-z])|msize|mdim", line) and "--m=" not in line:
+            if re.search(r"(?i)m(?![a-z])|msize|mdim", line) and "m=" not in line:
                 for separator in separators:
                     if separator in f"{line} " and _columns(next(_cells(iter([line]), separator), [])):
                         return _table(_cells(lines.after(lines.number - 1), separator), separator)
@@ -113,7 +117,7 @@ def _table(rows: Iterator[list[str]], separator: str) -> Iterator[Axes]:
         is_data = bool(columns) and "".join(row[columns["m"] :][:1]).isdecimal()
         if not is_data and (found := _columns(row)):
             header, columns = row, found  # Files that were joined repeat it.
-        elif not _is_remark(row):
+        elif not _is_remark(row, has_comments=header[:1] != ["#"]):
             if any(extra := row[len(header) :]) and not extra[0].startswith("#"):
                 raise Invalid(f"the row has {len(row)} cells, and the header has {len(header)}")
             cells = {name: row[index] if index < len(row) else "" for name, index in columns.items()}
@@ -126,14 +130,14 @@ def _table(rows: Iterator[list[str]], separator: str) -> Iterator[Axes]:
                 }
 
 
-def _is_remark(row: list[str]) -> bool:
-    """Whether a row is empty, a comment, a rule, a title or a total."""
+def _is_remark(row: list[str], has_comments: bool = True) -> bool:
+    """Whether a row is empty, a comment, a rule, a total or a title."""
     filled = [cell for cell in row if cell]
-    if not filled or filled[0].startswith("#") or not "".join(filled).strip("-=:+"):
+    if not "".join(filled).strip("-=:+") or _TOTAL.fullmatch(filled[0]):
         return True
-    if _TOTAL.fullmatch(filled[0]):
-        return True
-    return len(filled) == 1 and not re.search(r"^[-+(\[]?\d|\d ?[,;\t|x×] ?\d", filled[0])
+    if filled[0].startswith("#"):
+        return has_comments and not _CELL_ERROR.fullmatch(filled[0])
+    return len(filled) == 1 and not _LIKE_SIZES.search(filled[0])
 
 
 def _check_nothing_is_missed(header: list[str], row: list[str], columns: dict[str, int]) -> None:
@@ -148,15 +152,13 @@ def _check_nothing_is_missed(header: list[str], row: list[str], columns: dict[st
 
 
 def _bare_row(line: str) -> Axes | None:
-    """A row of a file with no header: m, n and k, or a command line of cutlass_profiler."""
-    if len(bare := " ".join(line.partition("#")[0].split())) < 80 and (triple := _TRIPLE.fullmatch(bare)):
+    """A row of a file with no header: `8,8,64`, `m=8 n=8 k=64`, or a command line of cutlass_profiler."""
+    bare = " ".join(line.partition("#")[0].split())
+    if len(bare) < 80 and (triple := _TRIPLE.fullmatch(bare)):
         return {name: problems.parse_counts(size) for name, size in zip("mnk", triple.groups(), strict=True)}
-    if line.lstrip().startswith("#") or ("--m=" not in line and _is_remark([line.strip().strip(",;")])):
+    if _is_remark([bare.strip(",;")]):
         return None
-    options = {
-        _COLUMNS.get(_word(name), ""): re.sub(r",(\D.*)?$", "", value)
-        for name, value in _OPTION.findall(line)
-    }
+    options = {_COLUMNS.get(_word(name), ""): value for name, value in _OPTION.findall(bare)}
     if "m" not in options:
         raise Invalid("no header names the columns, as m,n,k does; without one, a row is just m, n and k")
     return {name: problems.parse_axis(name, value) for name, value in options.items() if name}

@@ -71,6 +71,7 @@ def test_a_name_that_looks_like_a_number_is_kept(write, name):
             ":8: '2)' was cut off from its expression. Inside",
         ),
         ("[16, 32, 4096]", "[16, 32, 4,096]", ":8: sizes: a size of gemm is m, n, k, not 4 value(s)"),
+        ("sizes:", "batch: [1,024]\nsizes:", ":7: batch: '024' looks like the end of a number"),
         ("muster: 1", "```yaml\nmuster: 1", "remove Markdown's ``` lines"),
         ("sizes:\n  - [16, 32, 4096]", "problems: none.csv", "none.csv: No such file"),
     ],

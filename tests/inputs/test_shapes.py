@@ -36,6 +36,8 @@ def read(tmp_path):
         "| m | n | k |\n|---|---|--:|\n| 8 | 16 | 4096 |\n| 72 | 24 | 40 |\n",
         ",m,n,k\n0,8,16,4096\n,k,n,m\n0,40,24,72\n1,4096,16,8\n",
         "layer,m,n,k\nqkv,8,16,4096\nup,72,24,40\nTotal,80,40,4136\n",
+        "m=8,n=16,k=4096\nM=72 N=24 K=40\n",
+        "#,m,n,k\n7B model\n#1,8,16,4096\n#2,72,24,40\n",
         "Our shapes\n8,16,4096\n72x24x40  # small\n",
         "operation_name,cta_m,problem-size::m,problem-size::n,problem-size::k\nx,128,8,16,4096\ny,64,72,24,40\n",
         'cutlass_profiler --m=8 --n=16 --k=4096 --cluster_m=2,"{""m"": 8, ""n"": 16}"\n'
@@ -77,6 +79,9 @@ def test_optional_columns(read):
         ('m,n,k,note\n8,8,8,"oops\n9,9,9,\n', "quotation mark"),
         ("8,8,8\n2,8,8,8\n", ":2: no header names the columns"),
         ("n,h,w,c,k\n1,2,3,4,5\n", ":2: no header names the columns"),
+        ("m,n,k\n#REF!,8,8\n9,9,9\n", ":2: m: '#REF!' is not a size"),
+        ("qkv 8 8 8\n4 4 4\n", ":1: no header names the columns"),
+        ("4,096,8\n", ":1: '096' looks like the end of a number"),
         ("m,n,k\n", "no problem is listed"),
     ],
 )
