@@ -19,7 +19,6 @@ from muster.binaries.library import read_library
 from muster.expressions import MAX_BITS, Scope
 from muster.known import KnownFailures, read_known
 from muster.operations import BUILT_IN
-from muster.packs import read_pack
 from muster.records import record
 from muster.shapes import read_shapes
 from muster.suites import read_suite
@@ -50,6 +49,8 @@ WORDS = [
     "cf32",
     "ptr a",
     "pad 3",
+    "tensormap a, box(1), dtype()",
+    "x{tm}",
     "8:64:8",
     "4x4x4",
     "d0",
@@ -85,7 +86,7 @@ VALUES = st.recursive(
 KERNEL = {
     "module": {"source": "k.cpp", "defines": {"T": "{tm}"}},
     "symbol": "k",
-    "args": ["ptr a", "i32 x", "pad 4"],
+    "args": ["ptr a", "i32 x", "pad 4", "tensormap a, box(tm, 8)"],
 }
 KERNEL |= {
     "grid": "cdiv(m, tm), 1",
@@ -117,7 +118,12 @@ ENTRY = {
     "numerics": {"partial": "f16", "acc_bits": 13, "function_error": 0.001, "rounding": "nearest"},
     "launch": [KERNEL, LIBRARY, {"instance": "callee", "with": {"k": 2}}],
 }
-PACK = {"muster": 1, "name": "p", "defaults": gemm("callee"), "instances": [{"name": "callee"}, ENTRY]}
+PACK = {
+    "muster": 1,
+    "name": "p",
+    "defaults": gemm("callee"),
+    "instances": [gemm("callee", launch=[LIBRARY], let={"y": 2}), ENTRY],
+}
 TEST = {
     "types": ["f16, f16, f32, f16, row, col, row"],
     "sizes": [[1, 2, 3], "4x4x4", {"m": 8}],
@@ -142,11 +148,10 @@ FAILURE = {
 
 
 def use_pack(path):
-    for instance in read_pack(path, BUILT_IN):
-        json.dumps(record(instance), ensure_ascii=False).encode()
-        if instance.name != "callee" and len(instance.launch) < 3:
-            why_unsupported(instance, Problem(8, 8, 8))
-    return True
+    instances = list(Manifest.load([path]))
+    for instance in instances:
+        why_unsupported(instance, Problem(8, 8, 8))
+    return json.dumps(list(map(record, instances)), ensure_ascii=False).encode()
 
 
 READERS = {
@@ -213,13 +218,17 @@ def test_documents_with_other_values(folder, kind, changes):
         found = list(places(document))
         node, key = found[at % len(found)]
         node[key] = copy.deepcopy(value)
-    read_or_name_the_file(read, folder / "values.json", json.dumps(document, indent=1))
+    # A long list of instances is read by another path than a short one.
+    short, long = (
+        read_or_name_the_file(read, folder / "v.json", json.dumps(document, indent=i)) for i in (None, 16)
+    )
+    assert short == long or kind == "known"  # Its entries know their lines.
 
 
 PIECES = st.sampled_from(
     [*"\n\r\t :,-[]{}\"'#&*!|>?%\\1.;xe", "&a ", "*a", "<<: ", "---\n", "!!set ", "\x85", "\0", ""]
 )
-TEXT_EDITS = st.lists(st.tuples(st.integers(0, 9999), st.integers(0, 6), PIECES), min_size=1, max_size=4)
+TEXT_EDITS = st.lists(st.tuples(st.integers(0, 19999), st.integers(0, 6), PIECES), min_size=1, max_size=4)
 
 
 @pytest.mark.parametrize("kind", READERS)
@@ -227,7 +236,7 @@ TEXT_EDITS = st.lists(st.tuples(st.integers(0, 9999), st.integers(0, 6), PIECES)
 @given(edits=TEXT_EDITS, as_json=st.booleans())
 def test_documents_with_other_text(folder, kind, edits, as_json):
     document, read = READERS[kind]
-    text = json.dumps(document, indent=1) if as_json else yaml.dump(document, Dumper=yaml.CSafeDumper)
+    text = json.dumps(document, indent=8) if as_json else yaml.dump(document, Dumper=yaml.CSafeDumper)
     read_or_name_the_file(read, folder / ("text.json" if as_json else "text.yaml"), edited(text, edits))
 
 

@@ -8,8 +8,20 @@ import pytest
 import zstandard
 
 from binaries import containers
-from muster import arguments, documents, expressions, instance_reader, known, packs, problems, shapes, suites
+from muster import (
+    arguments,
+    documents,
+    expressions,
+    instance_reader,
+    known,
+    linking,
+    packs,
+    problems,
+    shapes,
+    suites,
+)
 from muster.binaries import compression
+from muster.tables import gathering
 from muster_sweep.checks import scene
 from muster_sweep.checks.memory import host_memory
 from support.commands import ROOT, Swept, gemm, kernel, write_pack
@@ -74,6 +86,13 @@ CASES = {
     "merges.yaml": (PACK, anchors("{k: 1}", "{<<: [*x, *x]}", 40), "limit of 10,000,000 values"),
     "long-laughs.yaml": (PACK, anchors("1" * 1_000_000 + "a", "[*x, *x]", 12), "limit of 10,000,000 values"),
     "matrix.json": (PACK, pack(matrix=WIDE | {"w": [1, 2, 3]}), "limit of 2,000,000"),
+    "matrices.json": (PACK, pack(*[gemm(matrix=WIDE, exclude="true")] * 50), "limit of 2,000,000"),
+    "names.json": (PACK, pack(name="{x}{y}{z}" + "n" * 10_000, matrix=WIDE), "limit of 1,024 MiB of text"),
+    "callees.json": (
+        PACK,
+        pack(gemm("g0"), *(gemm(f"g{i + 1}", launch=[{"instance": f"g{i}"}] * 4) for i in range(7))),
+        "limit of 256 steps",
+    ),
     "long.json": (PACK, pack(workspace="1+" * 2000 + "1"), "limit of 4,000 characters"),
     "brackets.json": (PACK, pack(workspace="(" * 1000 + "1" + ")" * 1000), "limit of 60 levels"),
     "signs.json": (PACK, pack(workspace="-" * 3900 + "1"), "limit of 60 levels"),
@@ -131,7 +150,15 @@ def test_input_past_a_limit_is_refused_by_name_under_a_memory_cap(tmp_path):
 def test_a_problem_that_no_memory_holds_is_declined_with_the_reason(tmp_path):
     (tmp_path / "huge.csv").write_text("m,n,k\n2000000,2000000,8\n4096,4096,2000000000\n")
     run = Swept(
-        tmp_path, "--pack", write_pack(tmp_path, gemm()), "--problems", tmp_path / "huge.csv", "-j", "1"
+        tmp_path,
+        "--pack",
+        write_pack(tmp_path, gemm()),
+        "--problems",
+        tmp_path / "huge.csv",
+        "-j",
+        "1",
+        "--checker",
+        "numpy",
     )
     assert (run.status, run.verdicts) == (5, {"gemm": "unsupported"})
     assert "past this worker's limit of" in run.text
@@ -165,6 +192,8 @@ def test_the_manual_states_the_codes_limits():
         "An expression's length": f"{expressions.MAX_LENGTH:,} characters",
         "An expression's nesting": f"{expressions.MAX_DEPTH} levels",
         "An integer": f"{expressions.MAX_BITS} bits",
+        "Text that a pack's matrices fill in": f"{gathering.MAX_FILLED_TEXT >> 30} GiB",
+        "`instance` steps": f"{linking.MAX_CALL_DEPTH} levels, {linking.MAX_STEPS} steps",
         "`ds`": f"{instance_reader.MAX_DS}",
         "A step's arguments": f"{arguments.MAX_BYTES:,} bytes",
         "Tuples in a suite": f"{suites.MAX_TUPLES:,}",
