@@ -151,3 +151,11 @@ def test_typed_tuples_run_under_plain_pytest(pytester):
     suite = (ACME / "acme_kernels" / "acme_layers.muster.yaml").read_text()
     (pytester.path / "acme.muster.yaml").write_text(suite.replace("plugins: [acme]", "packs: [pack.yaml]"))
     pytester.runpytest_subprocess("-n", "2").assert_outcomes(passed=5)
+
+
+def test_discovery_respects_cuda_visible_devices_and_imports_no_bindings():
+    code = (
+        "import sys, muster_cuda as c; print(c.CudaBackend().devices()[0], 'cuda.pathfinder' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code]) == b"cuda:0 False\n"
+    assert "CUDA_ERROR_NO_DEVICE" in muster("devices", env={"CUDA_VISIBLE_DEVICES": ""}).stdout
