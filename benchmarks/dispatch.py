@@ -22,8 +22,8 @@ from muster.problems import nominal_values
 from muster.runtime.placing import _STORED_AS
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "pytorch" / "pack.yaml"
-SIZES = {"m": 128, "n": 128, "k": 256}
-BURST, BURSTS = 64, 100
+SIZES = {"m": 64, "n": 64, "k": 64}
+BURST, BURSTS = 64, 50
 
 
 def microseconds(functions):
