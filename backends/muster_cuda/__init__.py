@@ -1,5 +1,6 @@
 """The CUDA backend: cubins, fatbins and PTX on NVIDIA GPUs, through cuda-python."""
 
+import os
 from importlib.util import find_spec
 
 import muster
@@ -31,6 +32,8 @@ class CudaBackend(GuestBackend):
     def open(self, device: muster.Device) -> muster.Context:
         from muster_cuda.discovery import warm_up
 
+        # Each hardware queue adds to the time that making a context takes, and two streams need only two.
+        os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "2")
         warming = warm_up(device.index)
         from muster_cuda.context import CudaContext, use_primary_context
 

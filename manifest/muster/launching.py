@@ -151,9 +151,6 @@ class Launcher:
     def prepare(self, values: Values) -> Run:
         """A function that queues the steps, and may be called again and again. Raises Unsupported."""
         runs = [self._prepare(bound, values["stream"]) for bound in self._binder.bind(values)]
-        if not self.keeps_to_stream:  # Its work may go to any stream, so fence it off on both sides.
-            runs = [part for run in runs for part in (self._context.synchronize, run)]
-            runs.append(self._context.synchronize)
         if len(runs) == 1:
             return runs[0]
 
@@ -164,13 +161,24 @@ class Launcher:
         return run_all
 
     def _prepare(self, bound: Bound, stream: int) -> Run:
-        if bound.launch and TensorMap not in map(type, bound.values):
+        if bound.launch and self.keeps_to_stream and TensorMap not in map(type, bound.values):
             kernel, pack = self._kernels[id(bound.step)]
             return partial(kernel.launch, bound.launch, pack(*bound.values), stream)
         return partial(self.starter(bound), with_addresses(bound), stream)
 
     def starter(self, bound: Bound) -> Start:
         """What queues a step with other pointers than it was bound to. Raises Unsupported."""
+        start, synchronize = self._starter(bound), self._context.synchronize
+
+        def fenced(members: Sequence[Any], stream: int) -> None:
+            """Its work may go to any stream, so it is fenced off on both sides."""
+            synchronize()
+            start(members, stream)
+            synchronize()
+
+        return start if self.keeps_to_stream else fenced
+
+    def _starter(self, bound: Bound) -> Start:
         if isinstance(bound.step, CallStep):
             return partial(_call, bound.step)
         if not (geometry := bound.launch):

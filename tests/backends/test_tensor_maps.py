@@ -148,10 +148,14 @@ def test_the_driver_and_muster_refuse_the_same_maps():
             return True
         return False
 
+    disputed = set()
     for names in [*itertools.combinations(variants, 2)] * 20:
         tried = replace(sound, **{name: choose(variants[name]) for name in names})
         options = [
             f"{name}({str(getattr(tried, name)).strip('()')})" for name in variants if name != "address"
         ]
         ours = tensor_maps.compile_map(", ".join([str(tried.address), *options]), Scope())
-        assert refuses(ours, {}) == refuses(context.tensor_map, tried), tried
+        # The driver lets interleaved maps through that its manual forbids.
+        if not tried.interleave and refuses(ours, {}) != refuses(context.tensor_map, tried):
+            disputed.add(tried)
+    assert not disputed, "\n".join(map(str, disputed))

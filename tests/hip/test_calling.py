@@ -9,9 +9,6 @@ from muster.launching import Launcher
 from support import callable
 
 ROCM = 10
-_capsule_address = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 
 
 class Tensor:
@@ -25,7 +22,7 @@ class Tensor:
 
     def __dlpack__(self, stream=None):
         capsule = self._view.__dlpack__()
-        fields = (ctypes.c_uint64 * 2).from_address(_capsule_address(capsule, b"dltensor"))
+        fields = (ctypes.c_uint64 * 2).from_address(callable.capsule_address(capsule, b"dltensor"))
         fields[:] = fields[0] - self._whole.ctypes.data + self._address, ROCM
         return capsule
 

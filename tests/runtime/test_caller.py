@@ -11,6 +11,7 @@ import pytest
 
 import muster
 from support import callable
+from support.callable import capsule_address, new_capsule
 from support.commands import KERNELS, gemm
 
 USES = "a b out m n k batch ld_a ld_b ld_out stride_a stride_b stride_out"
@@ -56,14 +57,29 @@ class Elsewhere(Foreign):
 
     def __dlpack__(self, stream=None):
         capsule = self._array.__dlpack__()
-        address = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)(
-            ("PyCapsule_GetPointer", ctypes.pythonapi)
-        )(capsule, b"dltensor")
-        ctypes.c_int.from_address(address + 8).value = 7
+        ctypes.c_int.from_address(capsule_address(capsule, b"dltensor") + 8).value = 7
         return capsule
 
 
-@pytest.mark.parametrize("wrap", [lambda array: array, Foreign, Old], ids=["numpy", "dlpack", "old_dlpack"])
+@ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)
+def describe(tensor, destination):
+    tensor.capsule = tensor.array.__dlpack__()
+    ctypes.memmove(destination, capsule_address(tensor.capsule, b"dltensor"), 48)
+    return 0
+
+
+class Exchanged:
+    """An array that is known only through DLPack's table of C functions."""
+
+    functions = (ctypes.c_uint64 * 7)(1, 0, 0, 0, 0, *[ctypes.cast(describe, ctypes.c_void_p).value] * 2)
+    name = b"dlpack_exchange_api"
+    __dlpack_c_exchange_api__ = new_capsule(functions, name, None)
+
+    def __init__(self, array):
+        self.array = array
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, Foreign, Old, Exchanged])
 @pytest.mark.parametrize("kind", callable.KINDS)
 def test_each_call_reaches_its_own_arrays_and_spares_their_padding(callers, kind, wrap):
     kept = []
@@ -199,6 +215,13 @@ def test_a_requirement_on_a_pointer_is_checked_at_every_call():
     call(room[start : start + 32].reshape(4, 8), B, out=OUT)
     with pytest.raises(muster.Unsupported, match="requires a % 128 == 0"):
         call(room[start + 16 : start + 48].reshape(4, 8), B, out=OUT)
+
+
+def test_pointers_may_be_mixed_in_one_expression():
+    call, heard = spy("mixed", let={"mixed": "out + (a - b)"})
+    for a, b, out in [(A.copy(), B.copy("F"), OUT.copy()) for _ in range(3)]:
+        call(a, b, out=out)
+        assert heard.pop() == {"mixed": out.ctypes.data + a.ctypes.data - b.ctypes.data}
 
 
 def test_out_is_an_input_only_in_place_or_where_that_is_not_read():

@@ -1,5 +1,6 @@
 """Instances of `alpha * a * b` that each need something else of the run-time API, for any target."""
 
+import ctypes
 from pathlib import Path
 
 import muster
@@ -7,6 +8,13 @@ from support.commands import gemm
 
 SOURCE = Path(__file__).with_name("callable.cpp")
 KINDS = ("plain", "zeroed_out", "two_steps", "rounds_its_workspace")
+
+capsule_address = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)(
+    ("PyCapsule_New", ctypes.pythonapi)
+)
 
 
 def step(a="a", b="b", out="out", alpha="alpha", adds=0, **strides):

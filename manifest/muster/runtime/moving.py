@@ -2,9 +2,11 @@
 
 import ast
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from muster import expressions, tensor_maps
+from muster.errors import Unsupported
 from muster.expressions import Scope, Values
 from muster.instance import Instance
 from muster.launching import Launcher, with_addresses
@@ -14,6 +16,7 @@ from muster.steps import CallStep, InstanceStep, KernelStep
 Queue = Callable[[Sequence[int]], None]
 
 _SHIFT = 1 << 20
+_BINDINGS_KEPT = 64
 
 
 def pointer_names(instance: Instance) -> list[str]:
@@ -71,9 +74,30 @@ def _is_offset(node: ast.expr, scope: Scope, pointers: frozenset[str], inside: s
     return is_free(node)
 
 
-def movable(launcher: Launcher, values: Values, names: Sequence[str]) -> Queue:
-    """For an instance that only passes pointers on. Shifting each by its own amount shows where it lands."""
-    shifted = {**values, **{name: values[name] + _SHIFT * number for number, name in enumerate(names, 1)}}
+def queue_for(instance: Instance, launcher: Launcher, values: Values, workspace_size: int) -> Queue:
+    """Steps are bound again only for a new value of a pointer that they compute with. Raises Unsupported."""
+    names, moving = pointer_names(instance), frozenset[str]()
+    for name in names:
+        if only_passes_on(instance, moving | {name}):
+            moving |= {name}
+    first = _movable(launcher, values, names, moving)
+    if not (pinned := [index for index, name in enumerate(names) if name not in moving]):
+        return first
+
+    @lru_cache(maxsize=_BINDINGS_KEPT)
+    def bound_to(*addresses: int) -> Queue:
+        own = {**values, **{names[index]: address for index, address in zip(pinned, addresses, strict=True)}}
+        if launcher.workspace_size(own) > workspace_size:
+            raise Unsupported("the size of its workspace depends on the operands' addresses")
+        return _movable(launcher, own, names, moving)
+
+    return lambda pointers: bound_to(*[pointers[index] for index in pinned])(pointers)
+
+
+def _movable(launcher: Launcher, values: Values, names: Sequence[str], moving: frozenset[str]) -> Queue:
+    """Shifting each pointer by its own amount shows where it lands."""
+    shifts = {name: values[name] + _SHIFT * number for number, name in enumerate(names, 1) if name in moving}
+    shifted = {**values, **shifts}
     steps: list[tuple[Any, list[Any], list[tuple[int, int, int]]]] = []
     for bound, other in zip(launcher.bind(values), launcher.bind(shifted), strict=True):
         members, slots = with_addresses(bound), []

@@ -1,13 +1,11 @@
 """A plan: all that one call does, worked out once for its shapes, strides and scalars."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from muster.errors import Unsupported
 from muster.expressions import Values
 from muster.instance import Instance
-from muster.launching import Launcher
-from muster.runtime.moving import Queue, movable, only_passes_on, pointer_names
+from muster.runtime.moving import Queue, queue_for
 from muster.runtime.placing import Placement
 from muster.runtime.venues import Venue
 
@@ -17,14 +15,11 @@ Plan = Callable[[list[int], int], None]
 
 def make_plan(instance: Instance, values: Values, out: Placement, venue: Venue) -> Plan:
     """Raises Unsupported if the instance, or its library, refuses the problem."""
-    launcher, names = venue.launcher(instance), pointer_names(instance)
+    launcher = venue.launcher(instance)
     size = launcher.workspace_size(values)
-    is_ordered = launcher.keeps_to_stream or instance.target == "host"
-    if is_ordered and only_passes_on(instance, frozenset(names)):
-        queue = movable(launcher, values, names)
-    else:
-        launcher.prepare(values)
-        queue = partial(_bind_anew, launcher, values, names, size, None if is_ordered else venue)
+    queue = queue_for(instance, launcher, values, size)
+    if not launcher.keeps_to_stream and instance.target != "host":
+        queue = _uncapturable(queue, venue)
     if "out" in instance.zeroed:
         queue = _clearing_out(queue, out, instance.signature.out.dtype.bits, venue)
     if size:
@@ -38,20 +33,13 @@ def make_plan(instance: Instance, values: Values, out: Placement, venue: Venue) 
     return plan
 
 
-def _bind_anew(
-    launcher: Launcher,
-    values: Values,
-    names: list[str],
-    size: int,
-    fenced_in: Venue | None,
-    pointers: Sequence[int],
-) -> None:
-    if fenced_in and fenced_in.guest.is_capturing(pointers[-1]):
-        raise Unsupported("an instance that cannot be told a stream cannot be captured in a graph")
-    values = {**values, **dict(zip(names, pointers, strict=True))}
-    if launcher.workspace_size(values) > size:
-        raise Unsupported("the size of its workspace depends on the operands' addresses")
-    launcher.prepare(values)()
+def _uncapturable(queue: Queue, venue: Venue) -> Queue:
+    def queue_unless_capturing(pointers: Sequence[int]) -> None:
+        if venue.guest.is_capturing(pointers[-1]):
+            raise Unsupported("an instance that cannot be told a stream cannot be captured in a graph")
+        queue(pointers)
+
+    return queue_unless_capturing
 
 
 def _clearing_out(queue: Queue, out: Placement, bits: int, venue: Venue) -> Queue:
