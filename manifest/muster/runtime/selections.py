@@ -3,19 +3,20 @@
 import math
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from muster.errors import MusterError, Unsupported
 from muster.instance import Instance, Signature
 from muster.manifest import Manifest
-from muster.query import Query
+from muster.query import Query, having
 from muster.runtime.arrays import Array
 from muster.runtime.calling import Candidate, Dispatcher, listed
 from muster.runtime.placing import Stated, stated
 from muster.runtime.selection_file import SelectionFile, Winner, read_selection
 from muster.runtime.venues import Place
+from muster.subset import Subset
 
 
 class Selection(Dispatcher):
@@ -36,19 +37,17 @@ class Selection(Dispatcher):
         )
         for message in self.stale:
             warnings.warn(message, stacklevel=2)
-        instances = Query(**filters).select([i for i in found.values() if isinstance(i, Instance)])
-        chosen = set(map(id, instances))
+        holding = {key: instance for key, instance in found.items() if isinstance(instance, Instance)}
+        chosen = {(i.pack, i.name) for i in Query(**filters).select(holding.values())}
         self._entries: dict[Signature, list[tuple[Winner, Instance]]] = {}
         for winner in selection.winners:
-            if (
-                isinstance(instance := found[winner.pack, winner.name, winner.id], Instance)
-                and id(instance) in chosen
-            ):
+            instance = holding.get((winner.pack, winner.name, winner.id))
+            if instance and (instance.pack, instance.name) in chosen:
                 self._entries.setdefault(instance.signature, []).append((winner, instance))
         if not self._entries:
             cause = "that passes the filters" if filters else "that still holds"
             raise MusterError(listed([f"{self._path} has no entry {cause}", *self.stale]))
-        super().__init__(instances)
+        super().__init__(holding.values())
 
     def which(self, *inputs: Any, out: Any, alpha: complex = 1, beta: complex = 1) -> Instance | None:
         """The instance that the same call would run, or None if out is empty."""
@@ -96,6 +95,10 @@ class Selection(Dispatcher):
         return problems
 
 
+def _of_signature(manifest: Manifest, signature: str) -> Iterable[Instance]:
+    return having(Subset.of(manifest), "signature", lambda own: str(own) == signature)
+
+
 def _find(selection: SelectionFile) -> dict[tuple[str, str, str], Instance | str]:
     """For each winner's pack, name and id, its instance or why there is none."""
     packs = [pack for pack in selection.packs if Path(pack).exists()]
@@ -109,7 +112,7 @@ def _find(selection: SelectionFile) -> dict[tuple[str, str, str], Instance | str
         try:
             instance = manifest.get(name)
         except MusterError:
-            renamed = (i for i in manifest if str(i.signature) == winner.signature and i.id == winner.id)
+            renamed = (i for i in _of_signature(manifest, winner.signature) if i.id == winner.id)
             causes = "".join(f" ({cause})" for cause in (*missing, *manifest.errors))
             found[key] = next(renamed, f"{name} is gone{causes}")
         else:

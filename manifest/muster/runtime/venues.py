@@ -5,6 +5,8 @@ import mmap
 import threading
 from functools import cache
 
+from msgspec.structs import replace
+
 from muster.backend import Device, LoadError
 from muster.building import build_all
 from muster.devices import Devices
@@ -13,9 +15,9 @@ from muster.errors import MusterError, Unavailable, Unsupported
 from muster.instance import Instance
 from muster.launching import Launcher
 from muster.plugins import Plugins
-from muster.records import identify
 from muster.runtime.arrays import device_name
 from muster.runtime.guests import Guest, GuestBackend
+from muster.steps import InstanceStep
 
 #: The handle that means another stream in each thread.
 _PER_THREAD_STREAM = 2
@@ -31,6 +33,15 @@ def _devices() -> Devices:
     return Devices(Plugins().backends.values())
 
 
+def _anew(instance: Instance) -> Instance:
+    """A copy that remembers no id, nor do the instances that it launches."""
+    steps = (
+        replace(step, callee=_anew(step.callee)) if isinstance(step, InstanceStep) and step.callee else step
+        for step in instance.launch
+    )
+    return replace(instance, launch=tuple(steps))
+
+
 class Venue:
     """One of the program's contexts. What it holds stays, since a captured graph may use it at any time."""
 
@@ -44,7 +55,7 @@ class Venue:
 
     def launcher(self, instance: Instance) -> Launcher:
         if (key := (instance, instance.id)) not in self._launchers:
-            if identify(instance) != instance.id:
+            if _anew(instance).id != instance.id:
                 raise LoadError(f"the binary of {instance.name} has changed since it was chosen")
             (built,) = build_all([instance], _devices())
             if isinstance(built, MusterError):
