@@ -63,7 +63,7 @@ def packs(tmp_path):
     ]
     new += [entry("before") | {"name": "after"}, entry("fresh")]
     old += [entry("gone"), entry("last", a="f16:row")]
-    return checkout(tmp_path / "old", *old), checkout(tmp_path / "new", *new, binary=b"two")
+    return checkout(tmp_path / "old", *old), checkout(tmp_path / "new", *reversed(new), binary=b"two")
 
 
 def test_packs_in_two_checkouts_differ_only_where_they_do(diff, packs):

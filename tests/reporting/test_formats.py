@@ -10,6 +10,7 @@ import pytest
 from cmarkgfm.cmark import Options
 
 from muster.terminal import command_line, one_line, printable
+from muster_sweep.reporting.page.sweep import MOST_MAPPED
 from muster_sweep.reporting.plugin import FORMATS
 from muster_sweep.timing.results import open_bench
 from muster_sweep.verdicts import Finding, Verdict
@@ -167,6 +168,11 @@ def test_a_command_is_one_printable_line_that_a_shell_reads_back(tmp_path):
     assert line == one_line(line)
     printed = subprocess.check_output(["bash", "-c", line], cwd=tmp_path).decode()
     assert printed.split("\0")[:-1] == HOSTILE and not list(tmp_path.iterdir())
+
+
+def test_a_page_keeps_every_command_but_only_so_many_maps(runs):
+    html = rendered(runs(result(f"k{n}", "wrong") for n in range(MOST_MAPPED + 5)), "html")
+    assert html.count('"row_edges"') == MOST_MAPPED and f"muster repro k{MOST_MAPPED + 4} " in html
 
 
 def test_one_long_name_does_not_pad_every_row(runs):

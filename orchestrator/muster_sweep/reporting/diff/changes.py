@@ -162,10 +162,12 @@ def _changes(old: Side, new: Side, changed: Mapping[int, int]) -> Iterator[Pair]
     """`changed` maps new positions to old ones."""
     if not changed:
         return
-    held = {
-        position: msgspec.msgpack.encode(entry) for position, entry in old.contracts(set(changed.values()))
-    }
+    # Old contracts are read only as far as needed, so none is held while the sides keep one order.
+    unread, held = old.contracts(set(changed.values())), {}
     for position, entry in new.contracts(changed):
+        while changed[position] not in held:
+            place, contract = next(unread)
+            held[place] = msgspec.msgpack.encode(contract)
         earlier = msgspec.msgpack.decode(held.pop(changed[position]))
         # A key that only one side has was added by a later release.
         keys = (

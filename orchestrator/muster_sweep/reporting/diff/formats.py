@@ -48,8 +48,9 @@ def _edits(pair: Pair) -> list[str]:
     return edits or ["binary"]
 
 
-def _remains(loss: Loss) -> str:
-    return ", ".join(loss.remaining) or "no target"
+def _loss(loss: Loss) -> str:
+    remains = f"; it remains on {', '.join(loss.remaining)}" if loss.remaining else ""
+    return f"{loss.signature} on {', '.join(loss.targets)}{remains}"
 
 
 def _tally(diff: Diff) -> str:
@@ -86,8 +87,7 @@ def diff_text(diff: Diff) -> Iterator[str]:
     for key, title in reversed(_VERDICT_LISTS.items()):
         pairs = getattr(diff, key)
         yield from section(title, pairs, (": ".join(filter(None, (_label(p.new), *_now(p)))) for p in pairs))
-    losses = (f"{x.signature} on {', '.join(x.targets)}; it remains on {_remains(x)}" for x in diff.lost)
-    yield from section("Signatures that lost their last instance", diff.lost, losses)
+    yield from section("Signatures that lost their last instance", diff.lost, map(_loss, diff.lost))
     if diff.new_failures:
         yield f"New failures ({len(diff.new_failures):,}):"
     for pair in diff.new_failures:
@@ -120,7 +120,7 @@ def diff_markdown(diff: Diff) -> Iterator[str]:
         "Signatures that lost their last instance",
         diff.lost,
         ("Signature", "Lost on", "Remains on"),
-        ((code(x.signature), code(", ".join(x.targets)), code(_remains(x))) for x in diff.lost),
+        ((code(x.signature), code(", ".join(x.targets)), code(", ".join(x.remaining))) for x in diff.lost),
     )
     for key, title in _VERDICT_LISTS.items():
         pairs = getattr(diff, key)

@@ -8,33 +8,38 @@ from muster_sweep.reporting import text
 from muster_sweep.reporting.contracts import signature_of, tile_of
 from muster_sweep.reporting.page import page
 from muster_sweep.runs.results import Run, records
-from muster_sweep.verdicts import Finding, sizes_of
+from muster_sweep.verdicts import Finding, Verdict, sizes_of
 
 _COLUMNS = (
     *("name", "pack", "target", "verdict", "cases", "failed", "carried"),
     *("signature", "tile", "stages", "split", "device", "reason", "findings"),
 )
 _LINES_SHOWN = 20
+#: Only this many instances keep their maps, or a library that fails throughout would swamp a browser.
+MOST_MAPPED = 2000
 
 
-def _finding(finding: Finding) -> dict[str, object]:
+def _finding(finding: Finding, keeps_map: bool) -> dict[str, object]:
+    where = finding.map if keeps_map else None
     return {
         "title": text.finding_title(finding),
         "message": printable(finding.message),
         "repro": one_line(finding.repro),
-        "map": finding.map,
-        "mapped": finding.map and sizes_of(parse_case(finding.map.case)),
+        "map": where,
+        "mapped": where and sizes_of(parse_case(where.case)),
     }
 
 
 def _rows(run: Run) -> Iterator[Sequence[object]]:
+    explained = [*text.failures(run), *(r for r in run.instances if r.verdict is Verdict.known)]
+    mapped = {(result.pack, result.name) for result in explained[:MOST_MAPPED]}
     for result, record in zip(run.instances, records(run), strict=True):
         yield (
             *(result.name, result.pack, result.target, str(result.verdict), result.cases, result.failed),
             int(result.carried),
             *(signature_of(record), tile_of(record), record["stages"], record["split"], result.device),
             text.own_reason(result),
-            list(map(_finding, result.findings)),
+            [_finding(finding, (result.pack, result.name) in mapped) for finding in result.findings],
         )
 
 
