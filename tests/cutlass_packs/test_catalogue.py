@@ -79,7 +79,7 @@ def test_only_can_implement_refuses_a_generated_kernel(manifest):
     ("glob", "reason"),
     [
         ("cutlass_tensorop_i16832gemm_u8_*", "using_u8"),
-        ("cutlass3x_sm90_tensorop_spgemm_f16_*", "sparse"),
+        ("cutlass3x_*_spgemm_f16_*", "sparse"),
         ("cutlass3x_sm90_tensorop_gemm_grouped_bf16_*", "grouped"),
         ("cutlass_tensorop_s1688bf16gemm_*", "rounding_inputs"),
         ("cutlass_simt_cgemm_*_ch_align1", "conjugated"),

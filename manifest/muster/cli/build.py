@@ -4,17 +4,13 @@ import argparse
 import re
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from muster import building
-from muster.backend import Device
 from muster.cli import options
 from muster.cli.main import EXIT_FAILURE, EXIT_NOTHING_RAN
 from muster.devices import Devices
 from muster.errors import Unavailable
 from muster.instance import Instance
-from muster.manifest import Manifest
-from muster.query import Query
+from muster.query import target_matcher
 from muster.terminal import Status, counted, printable, warn
 
 
@@ -32,25 +28,22 @@ def _has_device(instance: Instance, devices: Devices) -> bool:
         return False
 
 
-def _for_targets(manifest: Manifest, query: Query) -> list[Instance]:
-    """The instances of the targets, and the portable ones that a named target can run."""
-    found = {(i.pack, i.name): i for i in options.selected(manifest, query)}
-    named = [target for target in query.targets() if re.fullmatch(r"sm_\d+[af]?", target)]
-    for instance in options.selected(manifest, replace(query, target="compute_*")) if named else ():
-        if building.is_portable(instance):
-            backend = manifest.devices.backend_for(instance.target)
-            if able := [t for t in named if backend.runs(instance, Device(backend.name, 0, "", t, 0, 0))]:
-                found[instance.pack, instance.name] = building.specialised(instance, able)
-    return list(found.values())
+def _for_targets(instance: Instance, targets: list[str]) -> Instance:
+    """A portable instance is built for the named target that takes it."""
+    if not building.is_portable(instance):
+        return instance
+    named = [target for target in targets if re.fullmatch(r"sm_\d+[af]?", target)]
+    return building.specialised(instance, (t for t in named if target_matcher([t])(instance.target)))
 
 
 def run(arguments: argparse.Namespace) -> int:
     manifest = options.load_manifest(arguments)
     query = options.query_of(arguments)
-    if arguments.target:
-        instances = _for_targets(manifest, query)
+    selected = options.selected(manifest, query)
+    if targets := query.targets():
+        instances = [_for_targets(instance, targets) for instance in selected]
     else:
-        instances = [i for i in options.selected(manifest, query) if _has_device(i, manifest.devices)]
+        instances = [instance for instance in selected if _has_device(instance, manifest.devices)]
     if not instances:
         warn("no instance matches" + ("" if arguments.target else " for the devices here; name a --target"))
         return EXIT_NOTHING_RAN
