@@ -8,7 +8,7 @@ from muster_sweep.runs.pool import Place, seats_for
 from support.commands import Swept, compiled_kernels, muster, numbered, outcomes, write_pack, write_plugin
 from support.processes import launches
 
-SIZES = ("--m", "1:4", "--n", 4, "--k", 4, "--level", "quick")
+SIZES = ("--m", "1:4", "--n", 4, "--k", 4, "--level", "quick", "--checker", "numpy")
 BACKEND = """
 import os
 from pathlib import Path
@@ -19,29 +19,15 @@ from muster_host.context import HostContext
 
 
 class Ailing(HostContext):
-    '''After the device's 20th launch, every kernel goes wrong or faults, the checker's too.'''
-
-    def load(self, path, symbol):
-        kernel = super().load(path, symbol)
-        launch = kernel.launch
-
-        def ailing(*arguments):
-            log = Path(os.environ["LAUNCH_LOG"])
-            if not log.exists() or log.read_text().count(os.environ["HOST_TAG"]) < 20:
-                return launch(*arguments)
-            if os.environ["AILMENT"] == "faults":
-                raise muster.DeviceFault("uncorrectable ECC error")
-            if symbol == "logs":
-                return None
-            launch(*arguments)
-
-        kernel.launch = ailing
-        return kernel
+    '''After its 20th launch, the device faults at every step, or its memory reads as zeros.'''
 
     def read(self, address, size):
-        data, log = super().read(address, size), Path(os.environ["LAUNCH_LOG"])
-        is_ill = log.exists() and log.read_text().count(os.environ["HOST_TAG"]) >= 20
-        return bytes(size) if is_ill and size == 256 else data
+        log = Path(os.environ["LAUNCH_LOG"])
+        if not log.exists() or log.read_text().count(os.environ["HOST_TAG"]) < 20:
+            return super().read(address, size)
+        if os.environ["AILMENT"] == "faults":
+            raise muster.DeviceFault("uncorrectable ECC error")
+        return bytes(size)
 
 
 class Toys(HostBackend):

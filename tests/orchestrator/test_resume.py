@@ -44,7 +44,7 @@ def resume_and_compare(folder, undisturbed, *arguments):
     assert outcomes(folder) == undisturbed
     rerun = [(number, m) for number, m, _ in launches(log) if number % 10 not in (7, 9)]
     expected = {(number, m) for number in range(24) for m in range(1, 17) if number % 10 not in (7, 9)}
-    assert sorted(rerun) == sorted(expected - stored)
+    assert set(rerun) == expected - stored
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -12,6 +12,7 @@ from muster_sweep.execution.supervisor import ExecutorError, Supervisor
 class Crew:
     def __init__(self) -> None:
         self._supervisors: dict[tuple[Device, str | None], Supervisor] = {}
+        self._examined: set[Supervisor] = set()
 
     def supervisor(self, site: Site) -> Supervisor:
         key = site.device, site.checker
@@ -20,9 +21,12 @@ class Crew:
         return self._supervisors[key]
 
     def check(self, batch: Batch, site: Site) -> Iterator[Update]:
-        """A failure is passed on only if its device is healthy just after it. Raises Unhealthy if not."""
+        """A device must be healthy before its first batch, and just after each failure. Raises Unhealthy."""
         supervisor = self.supervisor(site)
         try:
+            if supervisor not in self._examined:
+                require_health(supervisor)
+                self._examined.add(supervisor)
             try:
                 for update in BatchCheck(batch, supervisor).updates():
                     if update.has_failure:
