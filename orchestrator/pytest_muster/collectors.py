@@ -40,7 +40,7 @@ class _SuiteCollector(pytest.Collector):
         if manifest.errors:
             yield FailingItem.from_parent(self, name="plugins", message="\n".join(manifest.errors))
         matcher, seen = Matcher(manifest), Counter[str]()
-        matches: list[tuple[TypedTest, list[Instance]]] = []
+        matches: list[tuple[TypedTest, Sequence[Instance]]] = []
 
         def name_of(test: TypedTest, *more: str) -> str:
             name = one_line(f"{test.name}[{'-'.join([*test.types, *more])}]")
@@ -62,7 +62,7 @@ class _SuiteCollector(pytest.Collector):
                 )
 
 
-def _runnable(test: TypedTest, instances: list[Instance], manifest: Manifest) -> list[Instance]:
+def _runnable(test: TypedTest, instances: Sequence[Instance], manifest: Manifest) -> Sequence[Instance]:
     """A tuple's instances. Raises MusterError if it is already plain that none of them will run."""
     reasons = []
     for instance in instances:

@@ -1,6 +1,6 @@
 """The pytest items that typed tests become."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +52,7 @@ class TupleItem(_Item):
     """One tuple's problems, on one instance or a few."""
 
     def __init__(
-        self, *, test: TypedTest, instances: list[Instance], manifest: Manifest, **keywords: Any
+        self, *, test: TypedTest, instances: Sequence[Instance], manifest: Manifest, **keywords: Any
     ) -> None:
         super().__init__(**keywords)
         self._test, self._instances, self._manifest = test, instances, manifest

@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from muster.cli.main import EXIT_FAILURE, EXIT_NOTHING_RAN
 from muster.known import KnownFailure
-from muster.query import glob_matcher
+from muster.query import target_matcher
 from muster_sweep.runs import schema
 from muster_sweep.runs.known import Excuses
 from muster_sweep.verdicts import Finding, Verdict, gravest
@@ -76,7 +76,7 @@ class Run(Struct, frozen=True, kw_only=True):
     def idle_targets(self) -> list[str]:
         """Those of the targets asked for on which no case ran."""
         busy = {result.target for result in self.instances if result.cases}
-        return [target for target in self.targets if not any(map(glob_matcher([target]), busy))]
+        return [target for target in self.targets if not any(map(target_matcher([target]), busy))]
 
     @property
     def exit_status(self) -> int:

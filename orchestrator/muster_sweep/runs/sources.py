@@ -3,6 +3,7 @@
 import argparse
 
 from muster import Manifest
+from muster.manifest import load
 from muster.plugins import Plugins
 from muster.suites import Suite, find_suite
 
@@ -14,9 +15,8 @@ def load_sources(arguments: argparse.Namespace) -> tuple[Manifest, list[Suite]]:
         return Manifest.load(packs, names), []
     plugins = Plugins()
     suites = [find_suite(name, plugins) for name in arguments.suite]
-    if not packs and not names:
-        packs = [pack for suite in suites for pack in suite.packs]
-        names = [name for suite in suites for name in suite.plugins]
-        if (packs or names) and not all(suite.packs or suite.plugins for suite in suites):
-            names += [plugin.name for plugin in plugins.all]
-    return Manifest.load(packs, names), suites
+    if packs or names:
+        return Manifest.load(packs, names), suites
+    packs = [pack for suite in suites for pack in suite.packs]
+    names = [name for suite in suites for name in suite.plugins]
+    return load(packs, names, installed=not all(suite.packs or suite.plugins for suite in suites)), suites
