@@ -125,7 +125,9 @@ def names(text: str) -> frozenset[str]:
 def split(text: str) -> tuple[str, ...]:
     """The parts of a comma-separated expression."""
     tree = parse(text)
-    return tuple(map(ast.unparse, tree.elts if isinstance(tree, ast.Tuple | ast.List) else [tree]))
+    if not (parts := tree.elts if isinstance(tree, ast.Tuple | ast.List) else [tree]):
+        raise Invalid(f"{text!r} holds no expression")
+    return tuple(map(ast.unparse, parts))
 
 
 def conjuncts(text: str) -> tuple[str, ...]:

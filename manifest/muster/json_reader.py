@@ -10,6 +10,8 @@ from muster.documents import normal_key
 from muster.errors import Key, MusterError
 
 _BETWEEN = re.compile(r"[\s,:]*")
+#: A backslash, a pair of surrogates, or one surrogate alone.
+_ESCAPE = re.compile(r"\\(?:\\|u[dD][89abAB]..\\u[dD][c-fC-F]..|(u[dD][89a-fA-F]..))")
 
 
 class _Repeated(Exception):
@@ -28,17 +30,23 @@ _SKIPPING = json.JSONDecoder(object_pairs_hook=len)
 
 
 def read_json(path: Path, text: str) -> Any:
+    if half := next((found for found in _ESCAPE.finditer(text) if found[1]), None):
+        raise _error(path, text, half.start(), f"{half[0]} is only half of a character")
     try:
         try:
             return _STRICT.decode(text)
         except _Repeated:
             key, at = _repeated_key(text, _next(text, 0))
-            line = text.count("\n", 0, at) + 1
-            raise MusterError(f"{path}:{line}: the key {key!r} is given twice") from None
+            raise _error(path, text, at, f"the key {key!r} is given twice") from None
     except json.JSONDecodeError as error:
         raise MusterError(f"{path}:{error.lineno}: not valid JSON: {_cause(error)}") from None
     except ValueError:
         raise MusterError(f"{path}: a number has too many digits") from None
+
+
+def _error(path: Path, text: str, at: int, message: str) -> MusterError:
+    line = text.count("\n", 0, at) + 1
+    return MusterError(f"{path}:{line}: {message}")
 
 
 def _cause(error: json.JSONDecodeError) -> str:

@@ -8,7 +8,7 @@ from muster import Manifest, MusterError, Problem
 from muster.known import read_known
 from muster.operations import BUILT_IN
 from muster.suites import read_suite
-from support.commands import gemm
+from support.commands import gemm, kernel
 
 SUITE = """\
 muster: 1
@@ -92,7 +92,12 @@ def test_a_bad_suite_names_its_line_and_the_cause(write, old, new, message):
         ('{"muster": 1,\n"instances": [],\n}', "a comma stands before the closing bracket"),
         ('// Ours\n{"muster": 1}', ":1: not valid JSON: JSON has no comments"),
         ('{"muster": 1,\n"instances": [', ":2: not valid JSON: Expecting value, at the end of the file"),
-        ('{"muster": 1, "instances": [],\n"Name": "\\ud800"}', ":2: name: text cannot hold the character"),
+        ('{"muster": 1, "instances": [],\n"Name": "\\ud800"}', ":2: \\ud800 is only half of a character"),
+        ('{"muster": 1, "instances": [],\n"Name": "\\u0000"}', ":2: name: text cannot hold the character"),
+        (
+            json.dumps({"muster": 1, "instances": [gemm(launch=[kernel(args="tensormap ()")])]}),
+            "holds no expression",
+        ),
     ],
 )
 def test_bad_json_names_its_line_and_the_cause(write, text, message):
@@ -102,8 +107,8 @@ def test_bad_json_names_its_line_and_the_cause(write, text, message):
 
 
 def test_json_may_name_its_schema_and_its_entries_know_their_lines(write):
-    pack = {"$schema": "pack.schema.json", "muster": 1, "instances": [gemm()]}
-    assert [i.name for i in Manifest.load([write(json.dumps(pack), "pack.json")])] == ["gemm"]
+    pack = {"$schema": "pack.schema.json", "muster": 1, "instances": [gemm("\N{ROCKET}\\ud800")]}
+    assert [i.name for i in Manifest.load([write(json.dumps(pack), "pack.json")])] == ["\N{ROCKET}\\ud800"]
     entries = [{"name": name, "reason": "] }", "expires": "2030-01-31"} for name in "ab"]
     path = write(json.dumps({"muster": 1, "failures": entries}, indent="\t"), "known.json")
     assert [(entry.name, entry.line) for entry in read_known(path)] == [("a", 4), ("b", 9)]

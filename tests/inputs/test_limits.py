@@ -1,3 +1,4 @@
+import ctypes
 import json
 import resource
 import struct
@@ -21,6 +22,7 @@ from muster import (
     suites,
 )
 from muster.binaries import compression
+from muster.cli.main import main
 from muster.tables import gathering
 from muster_sweep.checks import scene
 from muster_sweep.checks.memory import host_memory
@@ -145,6 +147,23 @@ def test_input_past_a_limit_is_refused_by_name_under_a_memory_cap(tmp_path):
     assert {
         name: answer for name, answer in answers.items() if answer[0] != 2 or CASES[name][2] not in answer[1]
     } == {}
+
+
+def test_reading_linting_and_building_a_pack_run_none_of_its_code(tmp_path):
+    mark = tmp_path / "ran"
+    (tmp_path / "k.cpp").write_text(
+        f'#include <stdio.h>\nstatic FILE *on_load = fopen("{mark}", "w");\nextern "C" void gemm() {{}}\n'
+    )
+    source = write_pack(tmp_path, gemm(launch=[kernel(module={"source": "k.cpp"})]))
+    assert main(["build", "--pack", str(source), "-o", str(tmp_path / "built")]) == 0
+    (library,) = (tmp_path / "built").rglob("*.so")
+    built = str(write_pack(tmp_path, gemm(launch=[kernel(module=str(library))]), name="ready"))
+    for command in (["list", "--format", "json", "--m", "8"], ["show", "gemm"], ["lint"]):
+        assert main([*command, "--pack", built]) == 0
+    assert main(["inspect", str(library)]) == 2  # It holds no GPU code.
+    assert not mark.exists()
+    ctypes.CDLL(library)
+    assert mark.exists()
 
 
 def test_a_problem_that_no_memory_holds_is_declined_with_the_reason(tmp_path):
