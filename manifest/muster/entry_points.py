@@ -42,10 +42,10 @@ def find() -> Iterator[EntryPoint]:
 
 
 def _declared(folder: str) -> Iterator[EntryPoint]:
-    if section := re.search(r"(?ms)^\s*\[muster\]\s*$(.*?)(^\s*\[|\Z)", _text(f"{folder}/entry_points.txt")):
+    if section := _text(f"{folder}/entry_points.txt").partition("[muster]")[2].partition("\n[")[0]:
         metadata = _text(f"{folder}/{_METADATA[Path(folder).suffix]}")
         found = [re.search(rf"(?mi)^{key}: *(\S+)", metadata) for key in ("Name", "Version")]
-        for name, value in re.findall(r"(?m)^\s*([^#=\s][^=\n]*?)\s*=(.*)", section[1]):
+        for name, value in re.findall(r"(?m)^\s*([^#=\s][^=\n]*?)\s*=(.*)", section):
             yield EntryPoint(name, value.strip(), *(field[1] if field else "?" for field in found))
 
 

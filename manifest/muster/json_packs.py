@@ -12,11 +12,11 @@ from msgspec import Raw, Struct
 from muster import documents
 from muster.errors import Invalid
 
-_DECODING_ERRORS = (msgspec.MsgspecError, ValueError, RecursionError)
+_DECODING_ERRORS = (msgspec.MsgspecError, ValueError, IndexError, RecursionError)
 
 
 class _Top(Struct):
-    instances: Raw
+    instances: list[Raw]
 
 
 class Entries(Sequence[Any]):
@@ -25,11 +25,9 @@ class Entries(Sequence[Any]):
     def __init__(self, path: Path, content: bytes) -> None:
         self._path, self._content = path, content
         text = memoryview(content)[len(codecs.BOM_UTF8) * content.startswith(codecs.BOM_UTF8) :]
-        whole = memoryview(msgspec.json.decode(text, type=_Top).instances)
-        self._items = msgspec.json.decode(whole, type=list[Raw])
-        self._start = content.index(whole[:4096])
-        self._end = self._start + len(whole)
-        if not content.startswith(whole, self._start) or len(whole) < 4096:
+        self._items = items = msgspec.json.decode(text, type=_Top).instances
+        self._start, self._end = content.index(items[0]), content.rindex(items[-1]) + len(items[-1])
+        if msgspec.json.decode(self.excerpt(range(0)).removeprefix(codecs.BOM_UTF8), type=_Top).instances:
             raise ValueError("the list cannot be placed in the file")
 
     def __len__(self) -> int:
@@ -53,7 +51,7 @@ class Entries(Sequence[Any]):
     def excerpt(self, kept: range) -> bytes:
         """The file with only some of the entries, and everything on the line where it was."""
         content = self._content
-        start = end = self._start + 1
+        start = end = self._start
         for number in range(kept.stop):
             found = content.index(self._items[number], end)
             start, end = found if number <= kept.start else start, found + len(self._items[number])
@@ -65,7 +63,7 @@ class Entries(Sequence[Any]):
             b"\n" * after,
             content[self._end :],
         )
-        return b"%b[%b%b%b]%b" % parts
+        return b"".join(parts)
 
 
 @contextmanager

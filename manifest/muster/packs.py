@@ -1,28 +1,18 @@
 """Packs: YAML or JSON files that describe instances. Reading one runs none of its code."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from muster import fields, garbage, json_packs, matrices
-from muster.documents import normal_key
-from muster.errors import Invalid, MusterError, under
+from muster import fields, garbage
+from muster.errors import Invalid, MusterError
 from muster.fields import Fields
 from muster.instance import Instance
-from muster.instance_reader import KEYS
 from muster.operations import BUILT_IN, Operation
-from muster.tables.columns import BadRow
-from muster.tables.gathering import Gathered
-from muster.tables.reading import Duplicate, read_parts
 from muster.tables.table import PackTable
 
 VERSION = 1
 MAX_INSTANCES = 2_000_000
-
-#: Entries are decoded and gathered this many at a time.
-_BATCH = 64
-_PLAIN_KEYS = frozenset(KEYS) - {"matrix", "exclude"}
 
 
 def define(*, operation: Operation | None = None, **keys: Any) -> Instance:
@@ -36,8 +26,10 @@ def define(*, operation: Operation | None = None, **keys: Any) -> Instance:
 
 def read_keys(keys: Mapping[str, Any], operations: Mapping[str, Operation]) -> list[Instance]:
     """The instances that a pack's entry describes, given from Python."""
+    from muster.tables.entries import EntryReader
+
     try:
-        table = PackTable(_Entries([keys], {}).read("", Path.cwd(), operations))
+        table = PackTable(EntryReader([keys], {}).read("", Path.cwd(), operations))
     except Invalid as error:
         place = "".join(f"{key}: " for key in error.path[1:] if isinstance(key, str))
         raise MusterError(f"instance {keys.get('name')!r}: {place}{error}") from None
@@ -45,126 +37,14 @@ def read_keys(keys: Mapping[str, Any], operations: Mapping[str, Operation]) -> l
 
 
 def parse_pack(path: Path, content: bytes, operations: Mapping[str, Operation]) -> dict[str, Any]:
-    """The parts of a pack's table."""
+    """The parts of a pack's table. A warm query imports none of what makes them."""
+    from muster import json_packs
+    from muster.tables.entries import EntryReader, normalised
+
     with garbage.uncollected(), json_packs.parsed(path, content) as data:
         fields.check_version(data, "pack", VERSION)
         top = Fields(data, ("muster", "name", "defaults", "instances"))
         name = top.get("name", fields.text, path.absolute().stem)
-        defaults = top.get("defaults", _normalised, {})
+        defaults = top.get("defaults", normalised, {})
         entries = top.need("instances", lambda v: v if isinstance(v, list | json_packs.Entries) else [v])
-        return _Entries(entries, defaults).read(name, path.absolute().parent, operations)
-
-
-class _Entries:
-    """A pack's `instances`, over its `defaults`."""
-
-    def __init__(self, entries: Sequence[Any], defaults: dict[str, Any]) -> None:
-        self._entries, self._defaults = entries, defaults
-        self._gathered = Gathered()
-
-    def read(self, pack: str, folder: Path, operations: Mapping[str, Operation]) -> dict[str, Any]:
-        if len(self._entries) > MAX_INSTANCES:
-            raise Invalid(f"the pack is past the limit of {MAX_INSTANCES:,} instances", "instances")
-        is_counted = False
-        for start in range(0, len(self._entries), _BATCH):
-            batch = self._entries[start : start + _BATCH]
-            if self._is_plain(batch) and _PLAIN_KEYS.issuperset(self._defaults):
-                self._add_plain(range(start, start + len(batch)), list(batch))
-                continue
-            if not is_counted:
-                is_counted = True
-                self._count()
-            self._add_mixed(start, batch)
-        try:
-            return read_parts(self._gathered, pack, folder, operations)
-        except BadRow as bad:
-            number, error = self._gathered.entry_of(bad.row), bad.error
-            if isinstance(error, Duplicate) and self._whole(number, self._entries[number]).get("matrix"):
-                error = Invalid(f"{error}; put every matrix variable in the name, as {{var}}", "name")
-            with self._placed(number):
-                raise error from None
-
-    @staticmethod
-    def _is_plain(batch: Sequence[Any]) -> bool:
-        return set(map(type, batch)) == {dict} and _PLAIN_KEYS.issuperset(set().union(*batch))
-
-    def _count(self) -> None:
-        """Refuse too many combinations before any is made."""
-        total = 0
-        for start in range(0, len(self._entries), _BATCH):
-            for number, own in enumerate(self._entries[start : start + _BATCH], start):
-                if own is None or (entry := self._whole(number, own)).get("matrix") is None:
-                    total += own is not None
-                    continue
-                with self._placed(number):
-                    total += matrices.combinations(matrices.read_axes(entry))
-                    if total > MAX_INSTANCES:
-                        break
-            if total > MAX_INSTANCES:
-                cause = f"the pack is past the limit of {MAX_INSTANCES:,} instances, counted before `exclude`"
-                raise Invalid(cause, "instances", number)
-
-    def _add_mixed(self, start: int, batch: Sequence[Any]) -> None:
-        plain: dict[int, dict[str, Any]] = {}
-        for number, own in enumerate(batch, start):
-            if own is None:
-                continue
-            entry = self._whole(number, own)
-            if entry.get("matrix") is None and entry.get("exclude") is None:
-                plain[number] = entry
-                continue
-            self._add_plain(list(plain), list(plain.values()))
-            plain.clear()
-            with self._placed(number):
-                self._gathered.add_matrix(number, entry, matrices.read_axes(entry))
-        self._add_plain(list(plain), list(plain.values()))
-
-    def _add_plain(self, numbers: Sequence[int], entries: list[dict[str, Any]]) -> None:
-        if self._defaults:
-            entries = list(map(self._inherit, numbers, entries))
-        try:
-            if entries:
-                self._gathered.add_plain(numbers, entries)
-        except Invalid:
-            for number, entry in zip(numbers, entries, strict=True):
-                with self._placed(number):
-                    Gathered().add_matrix(number, entry, matrices.read_axes(entry))
-            raise
-
-    def _whole(self, number: int, own: Any) -> dict[str, Any]:
-        if not self._is_plain([own]):
-            with under("instances", number):
-                own = _normalised(own)
-        return self._inherit(number, own)
-
-    def _inherit(self, number: int, own: dict[str, Any]) -> dict[str, Any]:
-        """An instance's key replaces the default, except that `let` adds to it."""
-        entry = self._defaults | own
-        if own.get("let") and isinstance(self._defaults.get("let"), Mapping):
-            with under("instances", number, "let"):
-                entry["let"] = {**self._defaults["let"], **fields.mapping(own["let"])}
-        return entry
-
-    @contextmanager
-    def _placed(self, number: int) -> Iterator[None]:
-        """Place an error in an entry, or in the default that it inherits."""
-        try:
-            yield
-        except Invalid as error:
-            is_inherited = _is_inherited(error, self._defaults, _normalised(self._entries[number]))
-            error.path = (*(("defaults",) if is_inherited else ("instances", number)), *error.path)
-            raise
-
-
-def _normalised(entry: Any) -> dict[str, Any]:
-    Fields(entry, KEYS)
-    return {normal_key(key): value for key, value in entry.items()}
-
-
-def _is_inherited(error: Invalid, defaults: dict[str, Any], own: dict[str, Any]) -> bool:
-    match error.path:
-        case ["let", name, *_] if isinstance(own.get("let"), Mapping):
-            return name not in own["let"]
-        case [key, *_]:
-            return key in defaults and key not in own
-    return False
+        return EntryReader(entries, defaults).read(name, path.absolute().parent, operations)

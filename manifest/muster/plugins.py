@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar
 
 import pluggy
@@ -37,13 +38,23 @@ class Plugin(Struct):
         return f"plugin {self.name} ({self.origin}) is {self.state}: {self.reason}"
 
 
+class _Manager(pluggy.PluginManager):
+    def parse_hookimpl_opts(self, plugin: Any, name: str) -> Any:
+        """Most of a module's names are plainly no hooks, and pluggy is slow to say so."""
+        if isinstance(plugin, ModuleType):
+            value = vars(plugin).get(name)
+            if not callable(value) or isinstance(value, type):
+                return None
+        return super().parse_hookimpl_opts(plugin, name)
+
+
 class Plugins:
     """The installed plugins, and the modules that MUSTER_PLUGINS lists."""
 
     def __init__(self) -> None:
         self.all: list[Plugin] = []
         self._modules: dict[str, Any] = {}
-        self._manager = pluggy.PluginManager("muster")
+        self._manager = _Manager("muster")
         self._manager.add_hookspecs(hooks)
         for entry in sorted(entry_points.find(), key=lambda e: (e.distribution != "kernel-muster", e.name)):
             self._load(

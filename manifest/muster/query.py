@@ -3,9 +3,7 @@
 import fnmatch
 import re
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
-from itertools import compress, repeat
-from operator import contains
+from itertools import compress
 from typing import Any
 
 from msgspec import Struct
@@ -15,7 +13,7 @@ from muster.dtypes import Operand, is_layout, parse_dtype, parse_layout
 from muster.instance import Instance, Signature
 from muster.instance_reader import parse_target
 from muster.subset import Subset
-from muster.tables.columns import Rows, Texts, at
+from muster.tables.columns import Rows, at
 from muster.tables.table import Table
 
 Choices = str | Iterable[str]
@@ -83,37 +81,13 @@ def named(subset: Subset, patterns: Iterable[str]) -> Subset:
     patterns = list(patterns)
 
     def keep(table: Table, rows: Rows) -> Rows:
-        fitting = [_fitting(pattern, table.names, rows) for pattern in patterns if _is_glob(pattern)]
+        fitting = [table.names.fitting(pattern) for pattern in patterns if _is_glob(pattern)]
         spelt = {row for pattern in patterns for row in table.called(pattern)}
-        if len(fitting) == 1 and not spelt:
-            return fitting[0]
-        return _among(spelt.union(*fitting), rows)
+        if rows != range(table.count):
+            return list(filter(spelt.union(*fitting).__contains__, rows))
+        return fitting[0] if len(fitting) == 1 and not spelt else sorted(spelt.union(*fitting))
 
     return subset.filtered(keep)
-
-
-def _among(found: set[int], rows: Rows) -> Rows:
-    if isinstance(rows, range):
-        return sorted(filter(rows.__contains__, found))
-    return list(filter(found.__contains__, rows))
-
-
-def _fitting(pattern: str, names: Texts, rows: Rows) -> Rows:
-    """A glob's literal pieces are quick to look for, so they narrow the rows before it is tried."""
-    prefix, *pieces = re.split(r"(?s)[*?]|\[.*", pattern)
-    if len(starting := names.find(prefix, as_prefix=True)) < len(names):
-        if len(starting) < len(rows) // 4:
-            rows = _among(set(starting), rows)
-        else:
-            rows = list(compress(rows, map(names.joined.startswith, repeat(prefix), *names.spans(rows))))
-    if pattern == prefix + "*":
-        return rows
-    if longest := max(pieces, key=len):
-        rows = list(compress(rows, map(contains, names.take(rows), repeat(longest))))
-    if pattern == f"*{longest}*":
-        return rows
-    fits = partial(re.compile(fnmatch.translate(pattern)).match, names.joined)
-    return list(compress(rows, map(fits, *names.spans(rows))))
 
 
 def _is_glob(text: str) -> bool:

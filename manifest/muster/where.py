@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from functools import lru_cache, partial
-from itertools import compress
+from itertools import chain, compress, groupby
+from operator import call
 from typing import Any
 
 from muster import expressions
@@ -11,8 +12,10 @@ from muster.expressions import Definitions, Evaluator, Scope
 from muster.instance import Signature, Tiling, Traits
 from muster.subset import Subset
 from muster.tables import lets
-from muster.tables.columns import Column, Memo, Rows, at
+from muster.tables.columns import Column, Memo, Rows, rows_where
 from muster.tables.table import Table
+
+_Known = tuple[tuple[str, Any], ...]
 
 _OPERANDS = tuple(operand + suffix for operand in ("a", "b", "out") for suffix in ("", "_dtype", "_layout"))
 
@@ -39,7 +42,8 @@ _FACTS: dict[str, tuple[tuple[str, ...], Callable[[Any], tuple[Any, ...]]]] = {
     "tiling": (("tile_m", "tile_n", "tile_k", "stages"), _of_tiling),
     "traits": (("split", "scalars", "align", "deterministic"), _of_traits),
 }
-_BUILT_IN = frozenset(name for names, _ in _FACTS.values() for name in names)
+_SOURCES = {name: source for source, (names, _) in _FACTS.items() for name in names}
+_BUILT_IN = frozenset(_SOURCES)
 
 
 def check(text: str, subset: Subset) -> None:
@@ -53,11 +57,21 @@ def check(text: str, subset: Subset) -> None:
 def select(text: str, subset: Subset) -> Subset:
     """Keep the instances for which `text` holds. One that lacks a matrix variable in it does not match."""
     try:
-        for condition in expressions.conjuncts(text):
+        for condition in _conditions(text):
             subset = subset.filtered(partial(_holding, condition))
     except (Invalid, *expressions.EVALUATION_ERRORS) as error:
         raise MusterError(f"--where {text!r}: {error}") from None
     return subset
+
+
+def _conditions(text: str) -> list[str]:
+    """The parts of an `and`, each over as few columns as it can be."""
+
+    def sources(condition: str) -> set[str]:
+        return {_SOURCES.get(name, name) for name in expressions.names(condition)}
+
+    runs = [list(run) for _, run in groupby(expressions.conjuncts(text), sources)]
+    return [text] if len(runs) == 1 else [" and ".join(f"({part})" for part in run) for run in runs]
 
 
 def _holding(text: str, table: Table, rows: Rows) -> Rows:
@@ -69,33 +83,31 @@ def _holding(text: str, table: Table, rows: Rows) -> Rows:
         for source in sources
     ]
 
-    def holds(numbers: tuple[int, ...]) -> bool:
-        values: dict[str, Any] = {}
-        for source, column, number in zip(sources, columns, numbers, strict=False):
-            values.update(zip(_FACTS[source][0], _FACTS[source][1](column.values[number]), strict=True))
+    def facts(source: str, column: Column[Any]) -> Callable[[int], _Known]:
+        names, take = _FACTS[source]
+        kept = [name in wanted for name in names]
+        return lambda number: tuple(compress(zip(names, take(column.values[number]), strict=True), kept))
+
+    def holds(known: tuple[Any, ...]) -> bool:
+        values = dict(chain.from_iterable(known[: len(columns)]))
         formulas = []
-        for slot, number in zip(slots, numbers[len(columns) :], strict=True):
-            for name, definition in slot.values[number]:
-                if (value := lets.constant(definition)) is None:
-                    formulas.append((name, definition))
-                else:
-                    values[name] = value
-        kinds = tuple([(name, isinstance(values[name], str)) for name in wanted if name in values])
+        for name, definition in chain.from_iterable(known[len(columns) :]):
+            if (value := lets.constant(definition)) is None:
+                formulas.append((name, definition))
+            else:
+                values[name] = value
+        kinds = tuple([(name, isinstance(value, str)) for name, value in values.items()])
         try:
             return bool((evaluate := _compiled(text, tuple(formulas), kinds)) and evaluate(values)[0])
         except ZeroDivisionError:
             return False  # `128 % tile_m` on an instance that has no tile.
 
-    indexes = [column.index for column in (*columns, *slots)]
-    varying = [n for n, column in enumerate((*columns, *slots)) if len(column.values) > 1]
-    if len(varying) == 1:  # Plain numbers are looked up much faster than tuples.
-        before, after = (0,) * varying[0], (0,) * (len(indexes) - varying[0] - 1)
-        alone = Memo[int, bool](lambda number: holds((*before, number, *after)))
-        return list(compress(rows, map(alone.__getitem__, at(indexes[varying[0]], rows))))
-    if not varying:
-        return rows if holds((0,) * len(indexes)) else []
-    keys = zip(*(at(index, rows) for index in indexes), strict=True)
-    return list(compress(rows, map(Memo(holds).__getitem__, keys)))
+    readers: list[Callable[[int], Any]] = [
+        Memo(facts(*pair)).__getitem__ for pair in zip(sources, columns, strict=True)
+    ]
+    readers += [slot.values.__getitem__ for slot in slots]
+    verdicts = Memo(holds)
+    return rows_where(lambda *numbers: verdicts[tuple(map(call, readers, numbers))], [*columns, *slots], rows)
 
 
 @lru_cache(maxsize=4096)

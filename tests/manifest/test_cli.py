@@ -3,7 +3,11 @@ import subprocess
 import sys
 
 import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from muster.cli import outline
 from muster.cli.main import main
 from muster.problems import parse_counts
 from support.commands import Swept, gemm, kernel, muster, write_pack
@@ -69,6 +73,19 @@ def test_a_target_selects_what_is_built_for_it(tmp_path, capsys, asked, targets)
     pack = write_pack(tmp_path, gemm("{t}", target="{t}", matrix={"t": every.split()}))
     assert main(["list", "--pack", str(pack), "--target", asked, "--format", "json"]) == 0
     assert [item["target"] for item in json.loads(capsys.readouterr().out)] == targets.split()
+
+
+SCALARS = st.text("a1 :,#'\"\\[(-é\n\x1b") | st.sampled_from(
+    ["no", "Null", "1e3", 1e-5, 2, True, "cdiv(m, 2)"]
+)
+FLAT = SCALARS | st.lists(SCALARS, max_size=30) | st.dictionaries(st.text("a: ,"), SCALARS, max_size=3)
+STEP = st.dictionaries(st.sampled_from("ab"), FLAT | st.fixed_dictionaries({"x": FLAT}), min_size=1)
+
+
+@settings(max_examples=60)
+@given(st.dictionaries(st.sampled_from("abc"), FLAT | st.lists(STEP, max_size=2), min_size=1))
+def test_what_show_prints_reads_back_as_yaml(data):
+    assert yaml.safe_load("\n".join(outline.lines(data))) == data
 
 
 def test_the_table_lines_up(run):

@@ -3,6 +3,7 @@
 import fnmatch
 import json
 import os
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -182,16 +183,31 @@ def test_a_damaged_cache_is_never_believed(tmp_path, cache):
             assert entry.read_bytes() == sound
 
 
-def test_the_cache_may_go_or_be_replaced_while_it_is_in_use(tmp_path, cache):
+@pytest.mark.parametrize("large", [0, 1 << 20])
+def test_the_cache_and_the_pack_may_go_while_they_are_in_use(tmp_path, cache, monkeypatch, large):
+    monkeypatch.setattr(storing, "_LARGE", large)
     path = write_pack(tmp_path, gemm("g{i}", matrix={"i": [*range(30)]}))
-    expected = read(path)
-    first, second = Manifest.load([path]), Manifest.load([path])
-    next(cache.iterdir()).unlink()
+    expected, warm = list(Manifest.load([path])), Manifest.load([path])
+    shutil.rmtree(tmp_path)
+    assert list(warm) == expected
+
+
+def test_damage_to_a_cache_in_use_is_mended_only_from_the_same_pack(tmp_path, cache, monkeypatch):
+    monkeypatch.setattr(storing, "_LARGE", 0)
+    path = write_pack(tmp_path, gemm("g{i}", matrix={"i": [*range(30)]}))
+    expected, first, second = list(Manifest.load([path])), Manifest.load([path]), Manifest.load([path])
+    next(cache.glob("*.table")).write_bytes(b"")
     assert list(first) == expected
     path.write_text(path.read_text().replace("g{i}", "h{i}"))
-    assert read(path)[0].name == "h0"
     with pytest.raises(MusterError, match="changed while it was in use"):
         list(second)
+
+
+def test_names_are_found_in_every_block_whatever_they_hold(tmp_path, cache):
+    path = write_json(tmp_path, [gemm("{j}{i}.", matrix={"i": [*range(900)], "j": ["a", "b\n", "c\n\v"]})])
+    for manifest in (Manifest.load([path]), Manifest.load([path])):
+        assert [i.name for i in manifest.select(name="*\n?89[89].")] == ["c\n\v898.", "c\n\v899."]
+        assert [manifest.get(name).name for name in ("a0.", "b\n512.")] == ["a0.", "b\n512."]
 
 
 def test_readers_that_share_an_empty_cache_agree(tmp_path, cache):
@@ -203,7 +219,7 @@ def test_readers_that_share_an_empty_cache_agree(tmp_path, cache):
 
 
 def test_a_large_pack_is_not_hashed_again_until_it_is_touched(tmp_path, cache, monkeypatch):
-    monkeypatch.setattr(storing, "_WORTH_STAMPING", 0)
+    monkeypatch.setattr(storing, "_LARGE", 0)
     path = write_pack(tmp_path, gemm("g{i}", matrix={"i": [*range(30)]}))
     read(path)
     assert not list(cache.glob("*.stamp")), "a change within the clock's tick would not show"

@@ -9,14 +9,14 @@ from typing import Any
 from msgspec import Struct
 
 from muster.binding import why_unsupported
-from muster.cli import options, sizes
+from muster.cli import options, outline, sizes
 from muster.instance import Instance, Signature, Tiling
 from muster.manifest import only
 from muster.problems import Problem
 from muster.records import record
 from muster.subset import Subset
 from muster.tables.columns import Memo
-from muster.terminal import one_line, printable
+from muster.terminal import one_line
 from muster.told import told
 
 
@@ -127,8 +127,6 @@ def configure_show(parser: argparse.ArgumentParser) -> None:
 
 
 def run_show(arguments: argparse.Namespace) -> int:
-    import yaml
-
     problems = sizes.problems_of(arguments)
     manifest = options.load_manifest(arguments)
     instance = only(manifest, options.selected(manifest, options.query_of(arguments)), arguments.instance)
@@ -144,6 +142,5 @@ def run_show(arguments: argparse.Namespace) -> int:
         details["supported"] = {str(problem): str(_support(instance, [problem])) for problem in problems}
     details["launch"] = [{k: v for k, v in step.items() if v is not None} for step in details["launch"]]
     shown = {key: value for key, value in details.items() if value not in (None, [], {})}
-    text = yaml.safe_dump(shown, sort_keys=False, default_flow_style=None, allow_unicode=True, width=110)
-    print(printable(text), end="")
+    print("\n".join(outline.lines(shown)))
     return 0

@@ -1,11 +1,9 @@
-"""Columns of shared values, and of text. Work for each row is left to `map` and `zip`, for speed."""
+"""Columns of shared values. Work for each row is left to `map` and `zip`, for speed."""
 
-from array import array
-from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import accumulate, count, islice
+from itertools import compress, count
 from typing import Any, Generic, TypeVar
 
 from msgspec import msgpack
@@ -65,6 +63,19 @@ class Column(Generic[T]):
         return Column([self.values[number] for number in numbers], index)
 
 
+def rows_where(test: Callable[..., bool], columns: Sequence[Column[Any]], rows: Rows) -> Rows:
+    """The rows that pass a test of their indexes in the columns. It sees each combination once."""
+    varying = [place for place, column in enumerate(columns) if len(column.values) > 1]
+    if not varying:
+        return rows if test(*[0] * len(columns)) else []
+    if len(varying) > 1:
+        keys = zip(*(at(column.index, rows) for column in columns), strict=True)
+        return list(compress(rows, map(Memo[Rows, bool](lambda key: test(*key)).__getitem__, keys)))
+    before, after = [0] * varying[0], [0] * (len(columns) - varying[0] - 1)
+    passed = Memo[int, bool](lambda number: test(*before, number, *after))
+    return list(compress(rows, map(passed.__getitem__, at(columns[varying[0]].index, rows))))
+
+
 class BadRow(Exception):
     """A row's values are invalid."""
 
@@ -117,39 +128,3 @@ class Pool:
                 if not isinstance(key, bytes) or b"{" in key:
                     check(value)
         return list(map(numbers.__getitem__, keys))
-
-
-class Texts:
-    """Many strings, kept as one. `order` sorts them, if they are to be found."""
-
-    def __init__(self, joined: str, bounds: Rows, order: Rows = ()) -> None:
-        self.joined, self.bounds, self.order = joined, bounds, order
-
-    @classmethod
-    def of(cls, texts: list[str], findable: bool = False) -> "Texts":
-        order = sorted(range(len(texts)), key=texts.__getitem__) if findable else ()
-        return cls("".join(texts), array("I", accumulate(map(len, texts), initial=0)), array("I", order))
-
-    def __len__(self) -> int:
-        return len(self.bounds) - 1
-
-    def __getitem__(self, row: int) -> str:
-        return self.joined[self.bounds[row] : self.bounds[row + 1]]
-
-    def spans(self, rows: Rows) -> tuple[Iterable[int], Iterable[int]]:
-        """Where the rows' strings start and end in `joined`."""
-        if rows == range(len(self)):
-            return islice(self.bounds, len(self)), islice(self.bounds, 1, None)
-        return at(self.bounds, rows), at(self.bounds[1:], rows)
-
-    def take(self, rows: Rows) -> Iterator[str]:
-        return map(self.joined.__getitem__, map(slice, *self.spans(rows)))
-
-    def find(self, text: str, as_prefix: bool = False) -> Rows:
-        """The rows that hold `text`, in the order of their strings."""
-        key = (lambda row: self[row][: len(text)]) if as_prefix else self.__getitem__
-        return self.order[bisect_left(self.order, text, key=key) : bisect_right(self.order, text, key=key)]
-
-    def beside(self, text: str, reach: int) -> Rows:
-        place = bisect_left(self.order, text, key=self.__getitem__)
-        return self.order[max(place - reach, 0) : place + reach]

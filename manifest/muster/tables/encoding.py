@@ -1,7 +1,7 @@
 """A table's parts as MessagePack. They are data, and decode only to the types named here."""
 
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any, cast
 
@@ -10,9 +10,10 @@ from msgspec import Raw, Struct, msgpack
 from muster.expressions import Definitions
 from muster.instance import Conditions, Signature, Tiling, Traits
 from muster.steps import Binary, InstanceStep, KernelStep, LibraryStep, Step
-from muster.tables.columns import Column, Memo, Rows, Texts
+from muster.tables.columns import Column, Memo, Rows
 from muster.tables.lets import Lets
 from muster.tables.table import Arguments
+from muster.tables.texts import Texts
 
 #: An array's type code, and its bytes.
 _Numbers = tuple[str, memoryview]
@@ -49,23 +50,26 @@ _TYPES: dict[str, Any] = {
 }
 
 
-def encode(name: str, part: Any) -> bytes:
+def encode(name: str, part: Any) -> list[bytes]:
+    """A part's pieces, each of which can be loaded alone."""
     if isinstance(part, Texts):
-        part = part.joined, _packed(part.bounds), _packed(part.order)
-    elif isinstance(part, Lets):
+        blocks = [part.block(number).encode() for number in part.blocks]
+        return [msgpack.encode((len(part), _packed(part.order))), *blocks]
+    if isinstance(part, Lets):
         part = [(slot.values, _packed(slot.index)) for slot in part.slots], part.names, part.reads
     elif isinstance(part, Column):
         values = [list(map(_Step.of, steps)) for steps in part.values] if name == "steps" else part.values
         part = values, _packed(part.index)
     elif isinstance(part, array):
         part = _packed(part)
-    return msgpack.encode(part)
+    return [msgpack.encode(part)]
 
 
-def decode(name: str, data: bytes) -> Any:
+def decode(name: str, piece: Callable[[int], bytes]) -> Any:
+    data = piece(0)
     if name in ("names", "symbols"):
-        joined, bounds, order = msgpack.decode(data, type=tuple[str, _Numbers, _Numbers])
-        return Texts(joined, _unpacked(bounds), _unpacked(order))
+        size, order = msgpack.decode(data, type=tuple[int, _Numbers])
+        return Texts(size, lambda number: piece(number + 1).decode(), _unpacked(order))
     if name == "lets":
         slots, names, reads = msgpack.decode(
             data, type=tuple[list[_Column], list[list[str]], dict[str, list[str]]]
@@ -83,7 +87,7 @@ def _packed(numbers: Rows) -> _Numbers:
 
 
 def _unpacked(numbers: _Numbers) -> Rows:
-    return array(numbers[0], bytes(numbers[1]))
+    return numbers[1].cast(numbers[0])  # type: ignore[call-overload, no-any-return]
 
 
 @cache
@@ -95,18 +99,16 @@ class _Values(Memo[int, Any]):
     """A column's values, each decoded when it is first needed."""
 
     def __init__(self, name: str, encoded: list[Raw]) -> None:
-        def decoded(number: int) -> Any:
-            value = _decoder(name).decode(encoded[number])
-            return tuple(map(_Step.step, value)) if name == "steps" else value
-
-        super().__init__(decoded)
-        self._count = len(encoded)
+        decode = _decoder(name).decode
+        self._decoded = (lambda data: tuple(map(_Step.step, decode(data)))) if name == "steps" else decode
+        super().__init__(lambda number: self._decoded(encoded[number]))
+        self._encoded = encoded
 
     def __len__(self) -> int:
-        return self._count
+        return len(self._encoded)
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self.__getitem__, range(self._count))
+        return map(self._decoded, self._encoded)
 
 
 def _column(name: str, column: _Column) -> Column[Any]:

@@ -14,10 +14,11 @@ from muster.operations import Operation
 from muster.step_reader import StepReader, read_binary
 from muster.steps import InstanceStep
 from muster.tables import lets
-from muster.tables.columns import BadRow, Column, Texts, combine
+from muster.tables.columns import BadRow, Column, combine
 from muster.tables.gathering import PARTS, Gathered, Taken
 from muster.tables.lets import Lets
 from muster.tables.table import Arguments, launches_others
+from muster.tables.texts import Texts
 
 #: The types of argument whose reading needs the values of constants, and the whole signature.
 _PARTICULAR = ("pad", "tensor", "cutensor")

@@ -1,8 +1,8 @@
 """Packs' tables, through the cache.
 
 A pack has one file there: a header, which holds a hash of all that the table was made from, and then the
-table's parts. A part is read only when it is needed, and checked then. The pack is read again in place of
-anything that is missing, stale or damaged.
+table's parts, in pieces. A piece is read only when it is needed, and checked then. The pack is read again in
+place of anything that is missing, stale or damaged.
 """
 
 import contextlib
@@ -10,9 +10,11 @@ import hashlib
 import os
 import sys
 import time
+import weakref
 import zlib
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +30,8 @@ from muster.tables.table import PackTable
 
 #: A smaller pack is read again in no time.
 _WORTH_KEEPING = 20
-_WORTH_STAMPING = 1 << 20
+#: A file of fewer bytes is simply read whole, and a pack hashed each time.
+_LARGE = 1 << 20
 #: A file's times show every change only once it is older than the coarsest clock of a file system.
 _SETTLED_NS = 2 * 10**9
 
@@ -37,8 +40,8 @@ class _Header(Struct):
     #: Hashes of the pack's bytes, and of all else that the table depends on.
     content: bytes
     circumstances: bytes
-    #: Each part's offset, size and checksum.
-    parts: dict[str, tuple[int, int, int]]
+    #: The offset, size and checksum of each piece of each part.
+    pieces: dict[str, list[tuple[int, int, int]]]
 
 
 def read_table(path: Path, operations: Mapping[str, Operation], plugin: str = "") -> PackTable:
@@ -60,37 +63,47 @@ class _Entry:
         self._circumstances = hashlib.sha256(place + _reader_version()).digest()
         name = hashlib.sha256(place + os.fsencode(__file__)).hexdigest()[:24]
         self._file = cache_folder() / "packs" / f"{name}.table"
-        self._read_again: dict[str, Any] = {}
+        self._read: Callable[[int, int], bytes] = lambda size, offset: b""
+        self._read_again: dict[str, list[bytes]] = {}
 
     def parts(self) -> Mapping[str, Any]:
-        header, start = self._header()
+        header = self._open()
         if not header or not self._is_stamped(header.content):
             content, digest = self._content(self._path)
             if not header or header.content != digest:
                 return self._parsed(content, digest)
-        return Memo(lambda name: self._part(header, start, name))
+        return Memo(lambda name: encoding.decode(name, partial(self._piece, header, name)))
 
-    def _header(self) -> tuple[_Header | None, int]:
+    def _open(self) -> _Header | None:
+        """What is opened stays readable, though the file be deleted or replaced."""
         with contextlib.suppress(OSError, MsgspecError), self._file.open("rb") as file:
-            checksum, size = int.from_bytes(file.read(4)), int.from_bytes(file.read(2))
-            if zlib.crc32(data := file.read(size)) == checksum:
-                header = msgpack.decode(data, type=_Header)
-                if header.circumstances == self._circumstances:
-                    return header, file.tell()
-        return None, 0
+            checksum, size = int.from_bytes(file.read(4)), int.from_bytes(file.read(4))
+            total = os.fstat(file.fileno()).st_size
+            if zlib.crc32(data := file.read(min(size, total))) != checksum:
+                return None
+            if (header := msgpack.decode(data, type=_Header)).circumstances != self._circumstances:
+                return None
+            if total < _LARGE:
+                body = file.read()
+                self._read = lambda size, offset: body[offset : offset + size]
+            else:
+                descriptor, start = os.dup(file.fileno()), file.tell()
+                weakref.finalize(self, os.close, descriptor)
+                self._read = lambda size, offset: os.pread(descriptor, size, start + offset)
+            return header
+        return None
 
-    def _part(self, header: _Header, start: int, name: str) -> Any:
-        offset, size, checksum = header.parts[name]
-        with contextlib.suppress(OSError), self._file.open("rb") as file:
-            file.seek(start + offset)
-            if zlib.crc32(data := file.read(size)) == checksum:
-                return encoding.decode(name, data)
+    def _piece(self, header: _Header, name: str, number: int) -> bytes:
+        offset, size, checksum = header.pieces[name][number]
+        with contextlib.suppress(OSError):
+            if len(data := self._read(size, offset)) == size and zlib.crc32(data) == checksum:
+                return data
         if not self._read_again:
             content, digest = self._content(self._absolute)
             if digest != header.content:
                 raise MusterError(f"{self._path}: the pack changed while it was in use")
-            self._read_again = self._parsed(content, digest)
-        return self._read_again[name]
+            self._read_again = _encoded(self._parsed(content, digest))
+        return self._read_again[name][number]
 
     def _parsed(self, content: bytes, digest: bytes) -> dict[str, Any]:
         from muster import packs
@@ -98,23 +111,24 @@ class _Entry:
         parts = packs.parse_pack(self._path, content, self._operations)
         if len(parts["names"]) >= _WORTH_KEEPING:
             with contextlib.suppress(UnicodeEncodeError):  # Such as a folder whose name is not UTF-8.
-                self._store(digest, {name: encoding.encode(name, part) for name, part in parts.items()})
+                self._store(digest, _encoded(parts))
         return parts
 
-    def _store(self, digest: bytes, parts: dict[str, bytes]) -> None:
-        header, offset = _Header(digest, self._circumstances, {}), 0
-        for name, data in parts.items():
-            header.parts[name] = offset, len(data), zlib.crc32(data)
-            offset += len(data)
+    def _store(self, digest: bytes, parts: dict[str, list[bytes]]) -> None:
+        header, offset = _Header(digest, self._circumstances, {name: [] for name in parts}), 0
+        for name, pieces in parts.items():
+            for piece in pieces:
+                header.pieces[name].append((offset, len(piece), zlib.crc32(piece)))
+                offset += len(piece)
         data = msgpack.encode(header)
-        keep(self._file, [zlib.crc32(data).to_bytes(4), len(data).to_bytes(2), data, *parts.values()])
+        keep(self._file, chain([zlib.crc32(data).to_bytes(4), len(data).to_bytes(4), data], *parts.values()))
 
     def _content(self, path: Path) -> tuple[bytes, bytes]:
         """The pack's bytes and their hash. A large pack's hash is noted until the file is touched."""
         started, status = time.time_ns(), _status(path)
         content = documents.read_bytes(path)
         digest = hashlib.sha256(content).digest()
-        if status and status.st_size > _WORTH_STAMPING and started - status.st_ctime_ns > _SETTLED_NS:
+        if status and status.st_size > _LARGE and started - status.st_ctime_ns > _SETTLED_NS:
             keep(self._file.with_suffix(".stamp"), [_stamp(status, digest)])
         return content, digest
 
@@ -123,6 +137,10 @@ class _Entry:
             return self._file.with_suffix(".stamp").read_bytes() == _stamp(self._path.stat(), digest)
         except OSError:
             return False
+
+
+def _encoded(parts: dict[str, Any]) -> dict[str, list[bytes]]:
+    return {name: encoding.encode(name, part) for name, part in parts.items()}
 
 
 def _status(path: Path) -> os.stat_result | None:

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from muster.instance import Conditions, Instance, Tiling, Traits
 from muster.steps import Argument, Binary, InstanceStep, KernelStep, LibraryStep, Step
-from muster.tables.columns import Column, Memo, Rows, Texts, numbered
+from muster.tables.columns import Column, Memo, Rows, numbered
 from muster.tables.lets import Lets
+from muster.tables.texts import Texts
 
 #: Stands in a shared step for the binary or a symbol, which each row has of its own.
 HOLE = ""
