@@ -104,10 +104,45 @@ def test_a_matrix_its_json_and_its_cached_table_agree_with_each_instance_read_al
     ids=range(7),
 )
 def test_a_large_json_pack_may_be_spelt_in_any_way(tmp_path, cache, respell):
-    path = write_json(tmp_path, [gemm(f"g{n}", f"k{n}") for n in range(100)])
+    path = write_json(tmp_path, [gemm(f"g{n}", f"k{n}") for n in range(300)])
     expected = read(path)
     path.write_text(respell(path.read_text()))
     assert read(path) == expected
+
+
+STEPS = st.sampled_from(
+    [
+        {"instance": "other"},
+        *(
+            {"module": m, "symbol": s, **args}
+            for m in "xy"
+            for s in "pq"
+            for args in ({}, {"args": None}, {"args": "i32 m"})
+        ),
+        *(
+            {"library": "x", "symbol": "p", key: s}
+            for key in ("supports", "workspace_size")
+            for s in ("q", "!", None)
+        ),
+    ]
+)
+OWN = st.fixed_dictionaries(
+    {"launch": STEPS | st.lists(STEPS, min_size=1, max_size=2)},
+    optional={"stages": st.sampled_from([None, 1, 1.0, "s"]), "let": st.sampled_from([{"s": 3}, {"t": 3}])},
+)
+
+
+@settings(max_examples=30)
+@given(st.lists(OWN, min_size=12, max_size=19))
+def test_entries_that_are_recognised_by_their_bytes_are_what_they_would_be_alone(tmp_path, monkeypatch, own):
+    monkeypatch.setattr("muster.tables.entries._BATCH", 2)
+    defaults = gemm(stages=2, let={"s": 4})
+    entries = [{"name": f"g{n}"} | keys for n, keys in enumerate(own)]
+    path = write_json(tmp_path, entries, defaults=defaults)
+    recognised = read(path)
+    monkeypatch.setattr("muster.tables.recognising.Recogniser.batch", lambda *_: None)
+    assert recognised == read(path)
+    monkeypatch.undo()
 
 
 @pytest.mark.parametrize(
@@ -117,10 +152,10 @@ def test_a_large_json_pack_may_be_spelt_in_any_way(tmp_path, cache, respell):
         ('"acc"', '"acc": "f16", "acc"', "'acc' is given twice"),
         ('"source"', '"source": "x", "source"', "'source' is given twice"),
         ('"acc"', '"acd"', "did you mean 'acc'"),
-        ('"g90"', '"g3"', "name: duplicate instance name 'g3'"),
-        ('"g90"', "true", "name: expected text"),
-        ('"g90"', '"g{x}"', "name: unknown matrix variable 'x'"),
-        ('"k90"', '" "', "symbol: expected text"),
+        ('"g290"', '"g3"', "name: duplicate instance name 'g3'"),
+        ('"g290"', "true", "name: expected text"),
+        ('"g290"', '"g{x}"', "name: unknown matrix variable 'x'"),
+        ('"k290"', '" "', "symbol: expected text"),
         ('"source"', '"sauce"', "did you mean 'source'"),
         ('"i32 k"', '"i32 tile_n"', "did you mean 'tile_m'"),
         ('"i32 k"', '"i32 {k}"', "unknown matrix variable 'k'"),
@@ -131,13 +166,13 @@ def test_a_large_json_pack_may_be_spelt_in_any_way(tmp_path, cache, respell):
     ],
 )
 def test_one_bad_entry_among_many_is_named_by_its_line(tmp_path, old, new, cause):
-    path = write_json(tmp_path, [gemm(f"g{n}", f"k{n}", stages=1, let={"tile_m": 8}) for n in range(100)])
+    path = write_json(tmp_path, [gemm(f"g{n}", f"k{n}", stages=1, let={"tile_m": 8}) for n in range(300)])
     lines = path.read_text().split("\n")
-    lines[91] = lines[91].replace(old, new)
+    lines[291] = lines[291].replace(old, new)
     path.write_text("\n".join(lines))
     with pytest.raises(MusterError) as caught:
         read(path)
-    assert str(caught.value).startswith(f"{path}:92: ")
+    assert str(caught.value).startswith(f"{path}:292: ")
     assert cause in str(caught.value)
 
 

@@ -123,8 +123,8 @@ class Pool:
             return list(map(numbers.__getitem__, keys))
         for key, value in zip(keys, values, strict=True):
             if key not in numbers:
-                numbers[key] = len(self._values)
-                self._values.append(value)
                 if not isinstance(key, bytes) or b"{" in key:
                     check(value)
+                numbers[key] = len(self._values)
+                self._values.append(value)
         return list(map(numbers.__getitem__, keys))

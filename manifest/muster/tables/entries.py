@@ -1,7 +1,7 @@
 """A pack's entries over its defaults, in batches, with every error placed in its entry."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,13 @@ from muster.documents import normal_key
 from muster.errors import Invalid, under
 from muster.fields import Fields
 from muster.instance_reader import KEYS
+from muster.json_packs import Entries
 from muster.operations import Operation
 from muster.packs import MAX_INSTANCES
 from muster.tables.columns import BadRow
-from muster.tables.gathering import Gathered
+from muster.tables.gathering import Batch, Gathered
 from muster.tables.reading import Duplicate, read_parts
+from muster.tables.recognising import Recogniser
 
 #: Entries are decoded and gathered this many at a time.
 _BATCH = 64
@@ -24,16 +26,19 @@ _PLAIN_KEYS = frozenset(KEYS) - {"matrix", "exclude"}
 class EntryReader:
     def __init__(self, entries: Sequence[Any], defaults: dict[str, Any]) -> None:
         self._entries, self._defaults = entries, defaults
-        self._gathered = Gathered()
+        self._gathered, self._recogniser = Gathered(), Recogniser()
 
     def read(self, pack: str, folder: Path, operations: Mapping[str, Operation]) -> dict[str, Any]:
         if len(self._entries) > MAX_INSTANCES:
             raise Invalid(f"the pack is past the limit of {MAX_INSTANCES:,} instances", "instances")
         is_counted = False
         for start in range(0, len(self._entries), _BATCH):
-            batch = self._entries[start : start + _BATCH]
-            if self._is_plain(batch) and _PLAIN_KEYS.issuperset(self._defaults):
-                self._add_plain(range(start, start + len(batch)), list(batch))
+            numbers = range(len(self._entries))[start : start + _BATCH]
+            may_be_plain = _PLAIN_KEYS.issuperset(self._defaults)
+            if may_be_plain and self._add_recognised(numbers):
+                continue
+            if self._is_plain(batch := self._entries[start : start + _BATCH]) and may_be_plain:
+                self._add_plain(numbers, list(batch))
                 continue
             if not is_counted:
                 is_counted = True
@@ -47,6 +52,21 @@ class EntryReader:
                 error = Invalid(f"{error}; put every matrix variable in the name, as {{var}}", "name")
             with self._placed(number):
                 raise error from None
+
+    def _add_recognised(self, numbers: range) -> bool:
+        """False if the entries must be read one by one, as they must to place an error."""
+        if not isinstance(entries := self._entries, Entries):
+            return False
+
+        def read(rows: list[int]) -> Batch:
+            own = [numbers[row] for row in rows]
+            return self._gathered.batch(list(map(self._inherit, own, entries.take(own))))
+
+        with suppress(Invalid):
+            if batch := self._recogniser.batch(entries.text(numbers), read):
+                self._gathered.add_batch(numbers, batch)
+                return True
+        return False
 
     @staticmethod
     def _is_plain(batch: Sequence[Any]) -> bool:
@@ -88,7 +108,7 @@ class EntryReader:
             entries = list(map(self._inherit, numbers, entries))
         try:
             if entries:
-                self._gathered.add_plain(numbers, entries)
+                self._gathered.add_batch(numbers, self._gathered.batch(entries))
         except Invalid:
             for number, entry in zip(numbers, entries, strict=True):
                 with self._placed(number):

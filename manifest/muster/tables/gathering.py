@@ -3,8 +3,10 @@
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain, repeat
+from itertools import accumulate, chain, islice, repeat
 from typing import Any
+
+from msgspec import Struct
 
 from muster import matrices
 from muster.errors import Invalid, Key
@@ -26,6 +28,14 @@ PARTS = {
 Taken = tuple[tuple[int, ...], str, tuple[str, ...], Any]
 
 
+class Batch(Struct):
+    """For each of some entries: its value's number in each pool (for "binaries", several), and its texts."""
+
+    numbers: dict[str, list[Any]]
+    names: list[Any]
+    symbols: Sequence[list[Any]]
+
+
 class Gathered:
     """A row for each instance. A row's binaries and symbols follow one another, from its first."""
 
@@ -41,34 +51,40 @@ class Gathered:
     def entry_of(self, row: int) -> int:
         return self._entries[bisect_right(self._first_rows, row) - 1]
 
-    def add_plain(self, numbers: Sequence[int], entries: Sequence[dict[str, Any]]) -> None:
-        """Add entries that have no matrix. For an error's place, give each to `add_matrix`."""
-        self._first_rows.extend(range(len(self.names), len(self.names) + len(entries)))
-        self._entries.extend(numbers)
-
+    def batch(self, entries: Sequence[dict[str, Any]]) -> Batch:
+        """Number the values of entries that have no matrix. An error here does not know its place."""
         given = set().union(*entries)
 
         def values(key: str) -> list[Any]:
             return list(map(dict.get, entries, repeat(key))) if key in given else [None] * len(entries)
 
-        binaries: list[Any] = []
-        symbols: list[Any] = []
-        all_steps, all_taken = [], []
-        known_binaries, known_symbols = len(self.pools["binaries"].index), len(self.symbols)
-        for launch in values("launch"):
-            self.first_binary.append(known_binaries + len(binaries))
-            self.first_symbol.append(known_symbols + len(symbols))
-            steps, taken = _split(launch, binaries, symbols)
-            all_steps.append(steps)
-            all_taken.append(taken)
-        written = {name: list(zip(*map(values, keys), strict=True)) for name, keys in PARTS.items()}
-        launches = {"steps": all_steps, "taken": all_taken, "binaries": binaries}
-        for name, column in (*written.items(), ("let", values("let")), *launches.items()):
-            self.pools[name].index += self.pools[name].numbers(column, _refuse_placeholders)
-        for kept, texts in ((self.names, values("name")), (self.symbols, symbols)):
+        steps, taken, binaries, symbols = zip(*map(_split, values("launch")), strict=True)
+        written: dict[str, Sequence[Any]] = {"let": values("let"), "steps": steps, "taken": taken}
+        written |= {name: list(zip(*map(values, keys), strict=True)) for name, keys in PARTS.items()}
+        written["binaries"] = list(chain.from_iterable(binaries))
+        numbers: dict[str, list[Any]] = {
+            name: self.pools[name].numbers(column, _refuse_placeholders) for name, column in written.items()
+        }
+        flat = iter(numbers["binaries"])
+        numbers["binaries"] = list(map(tuple, map(islice, repeat(flat), map(len, binaries))))
+        return Batch(numbers, values("name"), symbols)
+
+    def add_batch(self, entries: Sequence[int], batch: Batch) -> None:
+        symbols = list(chain.from_iterable(batch.symbols))
+        for texts in (batch.names, symbols):
             if set(map(type, texts)) != {str} or "{" in "".join(texts):
                 _refuse_placeholders(texts)
-            kept += texts
+        self._first_rows.extend(range(len(self.names), len(self.names) + len(entries)))
+        self._entries.extend(entries)
+        for firsts, known, own in (
+            (self.first_binary, self.pools["binaries"].index, batch.numbers["binaries"]),
+            (self.first_symbol, self.symbols, batch.symbols),
+        ):
+            firsts.extend(accumulate(map(len, own[:-1]), initial=len(known)))
+        for name, numbers in batch.numbers.items():
+            self.pools[name].index += chain.from_iterable(numbers) if name == "binaries" else numbers
+        self.names += batch.names
+        self.symbols += symbols
 
     def add_matrix(self, number: int, entry: Mapping[str, Any], axes: list[Axis]) -> None:
         matrix = Matrix(entry, axes, self._spend)
@@ -76,9 +92,7 @@ class Gathered:
             return
         self._first_rows.append(len(self.names))
         self._entries.append(number)
-        binaries: list[Any] = []
-        symbols: list[Any] = []
-        steps, taken = _split(entry.get("launch"), binaries, symbols)
+        steps, taken, binaries, symbols = _split(entry.get("launch"))
         names, own_symbols = matrix.texts(entry.get("name")), list(map(matrix.texts, symbols))
         self.first_binary.extend(_firsts(len(self.pools["binaries"].index), binaries, matrix.count))
         self.first_symbol.extend(_firsts(len(self.symbols), symbols, matrix.count))
@@ -132,11 +146,12 @@ def _add(pool: Pool, *columns: Column[Any]) -> None:
     pool.index += numbers[0] if len(numbers) == 1 else chain.from_iterable(zip(*numbers, strict=True))
 
 
-def _split(launch: Any, binaries: list[Any], symbols: list[Any]) -> tuple[Any, list[Taken]]:
+def _split(launch: Any) -> tuple[Any, list[Taken], list[Any], list[Any]]:
     """Take out of the steps what few instances share, and leave holes. An unusual step stays whole."""
     is_list = isinstance(launch, (list, tuple))
     steps = list(launch) if is_list else [launch]
     taken: list[Taken] = []
+    binaries, symbols = [], []
     for index, step in enumerate(steps):
         if type(step) is not dict or (symbol := step.get("symbol")) is None:
             continue
@@ -156,4 +171,4 @@ def _split(launch: Any, binaries: list[Any], symbols: list[Any]) -> tuple[Any, l
         if (args := step.get("args")) is not None:
             step["args"] = ()
         taken.append(((index,) if is_list else (), kind, keys, args))
-    return steps if is_list else steps[0], taken
+    return steps if is_list else steps[0], taken, binaries, symbols

@@ -1,0 +1,89 @@
+"""Recognising the parts of a JSON pack's entries by their bytes, which spares decoding them again."""
+
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any
+
+from msgspec import MsgspecError, Raw, defstruct, json
+
+from muster.step_reader import _KEYS
+from muster.tables.gathering import PARTS, Batch
+
+#: Neither is JSON, so neither can be in a file.
+_ABSENT, _TAKEN = Raw(b"?"), Raw(b"!")
+_OPTIONS: dict[str, Any] = {"forbid_unknown_fields": True, "omit_defaults": True, "gc": False}
+_SYMBOLS = ("symbol", "supports", "workspace_size")
+_Step: Any = defstruct(
+    "_Step",
+    [
+        (k, str | None, None) if k in _SYMBOLS else (k, Raw, _ABSENT)
+        for k in sorted(set().union(*_KEYS.values()))
+    ],
+    **_OPTIONS,
+)
+_SHARED = PARTS | {"let": ("let",)}
+_Entry: Any = defstruct(
+    "_Entry",
+    [("name", str), ("launch", list[_Step] | _Step)]
+    + [(key, Raw, _ABSENT) for keys in _SHARED.values() for key in keys],
+    **_OPTIONS,
+)
+_decode, _encode = json.Decoder(list[_Entry]).decode, json.Encoder().encode
+
+
+class Recogniser:
+    """It knows nothing of what a part means. An entry with a part that it has not seen is read in full."""
+
+    def __init__(self) -> None:
+        self._seen: dict[str, dict[bytes, Any]] = {n: {} for n in (*_SHARED, "steps", "taken", "binaries")}
+
+    def batch(self, text: bytes, read: Callable[[list[int]], Batch]) -> Batch | None:
+        """What `read` would give for all the entries in a JSON list. None if any is at all unusual."""
+        try:
+            entries = _decode(text)
+        except (MsgspecError, ValueError, RecursionError):
+            return None
+        # A key that is given twice is dropped, and with it a colon.
+        if (b"\\" in text and b"\\u003" in text) or _encode(entries).count(b":") != text.count(b":"):
+            return None
+        symbols, binaries, taken = zip(*map(_take, entries), strict=True)
+        parts = {name: map(attrgetter(*keys), entries) for name, keys in _SHARED.items()}
+        launches = {"steps": map(attrgetter("launch"), entries), "taken": taken, "binaries": binaries}
+        keys = {name: list(map(_encode, values)) for name, values in (*parts.items(), *launches.items())}
+        numbers = {name: list(map(self._seen[name].get, own)) for name, own in keys.items()}
+        new = {
+            row for own in numbers.values() if None in own for row, found in enumerate(own) if found is None
+        }
+        if rows := sorted(new):
+            learnt = read(rows)
+            if list(learnt.symbols) != [symbols[row] for row in rows]:
+                return None
+            for name, own in learnt.numbers.items():
+                for row, number in zip(rows, own, strict=True):
+                    self._seen[name][keys[name][row]] = numbers[name][row] = number
+        return Batch(numbers, [entry.name for entry in entries], symbols)
+
+
+def _take(entry: Any) -> tuple[list[str], list[Raw], list[object]]:
+    """Take the symbols, the binaries and the arguments out of an entry's steps."""
+    symbols, binaries = [], []
+    taken: list[object] = []
+    launch = entry.launch
+    for place, step in enumerate(launch) if type(launch) is list else [(None, launch)]:
+        if step.symbol:
+            symbols.append(step.symbol)
+            if is_kernel := step.module is not _ABSENT:
+                binaries.append(step.module)
+                step.module = _TAKEN
+            else:
+                binaries.append(step.library)
+                step.library = _TAKEN
+            if step.supports:
+                symbols.append(step.supports)
+                step.supports = "!"
+            if step.workspace_size:
+                symbols.append(step.workspace_size)
+                step.workspace_size = "!"
+            taken += place, is_kernel, step.supports, step.workspace_size, step.args
+            step.symbol, step.args = "!", _TAKEN
+    return symbols, binaries, taken
