@@ -1,6 +1,7 @@
 """Recognising the parts of a JSON pack's entries by their bytes, which spares decoding them again."""
 
 from collections.abc import Callable
+from itertools import count
 from operator import attrgetter
 from typing import Any
 
@@ -47,21 +48,23 @@ class Recogniser:
         if (b"\\" in text and b"\\u003" in text) or _encode(entries).count(b":") != text.count(b":"):
             return None
         symbols, binaries, taken = zip(*map(_take, entries), strict=True)
+        names = [entry.name for entry in entries]
         parts = {name: map(attrgetter(*keys), entries) for name, keys in _SHARED.items()}
         launches = {"steps": map(attrgetter("launch"), entries), "taken": taken, "binaries": binaries}
         keys = {name: list(map(_encode, values)) for name, values in (*parts.items(), *launches.items())}
-        numbers = {name: list(map(self._seen[name].get, own)) for name, own in keys.items()}
-        new = {
-            row for own in numbers.values() if None in own for row, found in enumerate(own) if found is None
-        }
-        if rows := sorted(new):
-            learnt = read(rows)
-            if list(learnt.symbols) != [symbols[row] for row in rows]:
-                return None
-            for name, own in learnt.numbers.items():
-                for row, number in zip(rows, own, strict=True):
-                    self._seen[name][keys[name][row]] = numbers[name][row] = number
-        return Batch(numbers, [entry.name for entry in entries], symbols)
+        try:
+            return Batch(self._numbers(keys), names, symbols)
+        except KeyError:
+            new = [(self._seen[name], dict(zip(own, count()))) for name, own in keys.items()]
+        rows = sorted({row for seen, own in new for key, row in own.items() if key not in seen})
+        if list((learnt := read(rows)).symbols) != [symbols[row] for row in rows]:
+            return None
+        for name, numbers in learnt.numbers.items():
+            self._seen[name].update(zip(map(keys[name].__getitem__, rows), numbers, strict=True))
+        return Batch(self._numbers(keys), names, symbols)
+
+    def _numbers(self, keys: dict[str, list[bytes]]) -> dict[str, list[Any]]:
+        return {name: list(map(self._seen[name].__getitem__, own)) for name, own in keys.items()}
 
 
 def _take(entry: Any) -> tuple[list[str], list[Raw], list[object]]:
