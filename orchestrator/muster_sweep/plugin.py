@@ -24,7 +24,7 @@ def _configure_sweep(parser: argparse.ArgumentParser) -> None:
         "--jobs",
         type=options.positive_integer,
         metavar="N",
-        help="workers on each host (default: the cores, or 4 a GPU)",
+        help="workers on each host (default: the cores, or up to 4 a GPU)",
     )
     add("--seed", type=int, help="changes every case's data")
     add("--checker", choices=("device", "numpy"), help="default: device, wherever it can be built")

@@ -4,7 +4,7 @@ import pytest
 
 import muster as api
 from muster_sweep.runs.hosts import Host
-from muster_sweep.runs.pool import Place, seats_for
+from muster_sweep.runs.pool import Load, Place, seats_for
 from support.commands import Swept, compiled_kernels, muster, numbered, outcomes, write_pack, write_plugin
 from support.processes import launches
 
@@ -120,18 +120,19 @@ def test_an_executor_unloads_the_modules_that_it_has_finished_with(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("gpus", "cores", "workers", "expected"),
+    ("gpus", "cores", "workers", "launches", "expected"),
     [
-        (1, 16, None, ["0"] * 4),
-        (8, 2, None, list("01234567")),
-        (2, 3, None, ["0", "1", "0"]),
-        (3, 16, 2, ["02", "1"]),
-        (1, 2, 6, ["0"] * 6),
+        (1, 16, None, 10**6, ["0"] * 4),
+        (8, 2, None, 10**6, list("01234567")),
+        (2, 3, None, 10**6, ["0", "1", "0"]),
+        (3, 16, 2, 10**6, ["02", "1"]),
+        (1, 2, 6, 300, ["0"] * 6),
+        (2, 16, None, 300, ["0", "1"]),
     ],
 )
-def test_every_gpu_gets_a_worker(gpus, cores, workers, expected):
+def test_every_gpu_gets_a_worker(gpus, cores, workers, launches, expected):
     host = Host(api.Manifest())
     host.cores = cores
     places = [Place(host, api.Device("cuda", index, "GPU", "sm_90", 1, 1)) for index in range(gpus)]
-    seats = seats_for(dict.fromkeys(places, 100), workers)
+    seats = seats_for(dict.fromkeys(places, Load(100, launches)), workers)
     assert ["".join(str(place.device.index) for place in seat) for seat in seats] == expected

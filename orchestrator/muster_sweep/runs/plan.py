@@ -15,7 +15,7 @@ from muster_sweep.execution.batches import Batch, Progress
 from muster_sweep.execution.portable import portable
 from muster_sweep.execution.runner import Site
 from muster_sweep.runs.hosts import Host
-from muster_sweep.runs.pool import Place, Seat, places_for, seats_for
+from muster_sweep.runs.pool import Load, Place, Seat, places_for, seats_for
 from muster_sweep.runs.roster import Entry, Roster
 from muster_sweep.runs.settings import Settings
 from muster_sweep.runs.sites import shared_site
@@ -24,6 +24,8 @@ from muster_sweep.verdicts import Verdict
 #: Every worker collects every item.
 MAX_ITEMS = 2000
 _BATCH_SIZE = 48
+#: About what an instance gets when its sizes are left to Muster.
+_DERIVED_LAUNCHES = 900
 #: Instances that are built side by side, and held at once.
 _WINDOW = 4096
 
@@ -114,9 +116,15 @@ class Plan:
                 self._built[entry.number] = instance
 
     def close(self) -> None:
-        loads: Counter[Place] = Counter()
-        for (_, _, places), group in self._groups.items():
-            loads.update(dict.fromkeys(places, len(group)))
+        loads: dict[Place, Load] = defaultdict(Load)
+        launches = [
+            sum(1 if problem.m and problem.n else _DERIVED_LAUNCHES for problem in test.problems)
+            for test in self._roster.tests
+        ]
+        for (_, test, places), group in self._groups.items():
+            for place in places:
+                loads[place].jobs += len(group)
+                loads[place].launches += len(group) * launches[test]
         self.seats = seats_for(loads, self._settings.workers)
         sharing = Counter(place for seat in self.seats for place in seat)
         for place, count in sharing.items():
@@ -128,7 +136,7 @@ class Plan:
         for (_, test, places), group in self._groups.items():
             # A GPU gains most from sharing references, and the host from keeping every core busy to the end.
             parts = sum(sharing[place] for place in places) * (4 if places[0].is_cpu else 1)
-            size = min(math.ceil(loads[places[0]] / parts), _BATCH_SIZE)
+            size = min(math.ceil(loads[places[0]].jobs / parts), _BATCH_SIZE)
             jobs = [(job, number) for _, job, number in sorted(group)]
             routes[places] += [Parcel(test, tuple(jobs[i : i + size])) for i in range(0, len(jobs), size)]
         self._groups.clear()

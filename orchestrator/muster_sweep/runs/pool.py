@@ -8,6 +8,8 @@ from muster import Device, Instance, Unavailable
 from muster_sweep.runs.hosts import LOCAL, Host
 
 _WORKERS_PER_GPU = 4
+#: Another worker for a GPU costs a start-up and its own references, which takes this many launches to repay.
+_LAUNCHES_PER_WORKER = 5000
 
 
 class Place(Struct, frozen=True, cache_hash=True):
@@ -49,15 +51,27 @@ def places_for(instance: Instance, hosts: Sequence[Host]) -> tuple[Place, ...]:
     return tuple(places)
 
 
-def seats_for(loads: dict[Place, int], workers: int | None) -> list[Seat]:
-    """`loads` counts the jobs that each place could run. A GPU's workers also help with the CPU's jobs."""
+class Load(Struct):
+    """What a place could run. The launches are an estimate."""
+
+    jobs: int = 0
+    launches: int = 0
+
+
+def seats_for(loads: dict[Place, Load], workers: int | None) -> list[Seat]:
+    """A GPU's workers also help with the CPU's jobs."""
     seats: list[Seat] = []
     for host in dict.fromkeys(place.host for place in loads):
         gpus = [place for place in loads if place.host is host and not place.is_cpu]
         cpus = [place for place in loads if place.host is host and place.is_cpu]
         most = _WORKERS_PER_GPU if cpus or not workers else workers
-        turns = [gpu for turn in range(most) for gpu in gpus if turn < loads[gpu]]
-        wanted = len(turns) + sum(loads[cpu] for cpu in cpus)
+        turns = [
+            gpu
+            for turn in range(most)
+            for gpu in gpus
+            if turn < loads[gpu].jobs and (workers or turn * _LAUNCHES_PER_WORKER < loads[gpu].launches)
+        ]
+        wanted = len(turns) + sum(loads[cpu].jobs for cpu in cpus)
         count = min(workers or max(host.cores, len(gpus)), wanted)
         for number in range(count):
             own = gpus[number::count] if count < len(gpus) else turns[number : number + 1]
