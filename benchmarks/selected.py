@@ -3,7 +3,7 @@
     python benchmarks/selected.py FOLDER --plugin tiles --pack cutlass/pack.json --pack triton/pack.json
 
 `muster bench` checks and times the providers' deterministic instances, and `muster select` saves the winners.
-Each winner is then timed afresh, called through the selection on torch tensors, in turns with PyTorch. A winner
+Each is then timed afresh, called through the selection on torch tensors, in turns with PyTorch. A winner
 is held against the faster of torch.matmul and Muster's own cuBLAS instance. FOLDER keeps the runs.
 """
 

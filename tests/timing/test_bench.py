@@ -194,7 +194,7 @@ def test_host_kernels_take_problems_from_a_file_and_a_suite(tmp_path, benched):
     verdicts = {}
     for ranking in run.run.rankings:
         for entry in ranking.entries:
-            assert bool(entry.samples) == (entry.verdict == "passed")
+            assert bool(entry.samples) == bool(entry.pace) == (entry.verdict == "passed")
             verdicts[entry.name] = f"{verdicts.get(entry.name, '')} {entry.verdict}".strip()
     assert (run.status, verdicts) == (
         1,

@@ -74,15 +74,15 @@ def timed(name, *microseconds, **keys):
     return Entry(name=name, samples=tuple(value * 1e-6 for value in microseconds), **keys)
 
 
-def stored(folder, *entries, members=None, model="CPU", m=8):
-    device = Device("host", 0, model, "host", 4, 1)
+def stored(folder, *entries, members=None, model="GPU", m=8, backend="cuda"):
+    device = Device(backend, 0, model, "host", 4, 1)
     folder = folder / f"run-{len(list(folder.glob('run-*')))}"
     writer = Writer(folder, Start(muster="0", started="", level="default", devices=(device,)))
     named = ({"pack": entry.pack, "name": entry.name, "id": entry.id, "target": "host"} for entry in entries)
     writer.add(members or [Member(record=keys) for keys in named])
     given = {"m": m, "n": 8, "k": 8}
     ranking = Ranking(
-        device="host:0", signature="gemm", given=given, flops=1, bytes=1, entries=results.ranked(entries)
+        device=str(device), signature="gemm", given=given, flops=1, bytes=1, entries=results.ranked(entries)
     )
     writer.add([ranking, End(seconds=1)])
     return open_bench(folder)
@@ -112,6 +112,23 @@ def test_a_change_counts_only_beyond_its_noise_and_the_threshold(tmp_path, new, 
     assert ([change.kind for change in comparison.changes], comparison.exit_status) == (kinds, status)
 
 
+def test_the_host_and_the_losers_of_a_disturbed_run_are_given_more_room(tmp_path):
+    def kinds(old, new, **keys):
+        return [
+            change.kind
+            for change in compare(stored(tmp_path, *old, **keys), stored(tmp_path, *new, **keys)).changes
+        ]
+
+    assert kinds([timed("x", *STEADY)], [timed("x", 115)], backend="host") == []
+    assert kinds([timed("x", *STEADY)], [timed("x", 130)], backend="host") == ["slower"]
+    steady = [timed("x", *STEADY, pace=(1, 1))]
+    assert kinds(steady, [timed("x", 180, pace=(1.7, 1.8))], backend="host") == []
+    assert kinds(steady, [timed("x", 180, pace=(1, 1.1))], backend="host") == ["slower"]
+    old, loser = [timed("x", *STEADY), timed("y", 500, is_final=False)], timed("y", 800, is_final=False)
+    assert kinds(old, [timed("x", *STEADY), loser]) == ["slower"]
+    assert kinds(old, [timed("x", 100, 150, 200, 250, 300), loser]) == []
+
+
 def test_a_comparison_takes_each_best_split_k_and_says_what_else_changed(tmp_path):
     wrong = {"verdict": Verdict.wrong}
     old = stored(
@@ -123,7 +140,7 @@ def test_a_comparison_takes_each_best_split_k_and_says_what_else_changed(tmp_pat
         tmp_path,
         *(timed("x", 100, id="other"), timed("y", 100), timed("y", split_k=2, **wrong), timed("mended", 9)),
         *(timed("still_wrong", **wrong), timed("blas", 150, role="baseline")),
-        model="another CPU",
+        model="another GPU",
     )
     comparison = compare(old, new)
     assert [(c.kind, c.instance) for c in comparison.changes] == [

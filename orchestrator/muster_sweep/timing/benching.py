@@ -57,8 +57,7 @@ class Bench:
             (self._entrant(instance), problems, in_suite) for instance, problems, in_suite in wishes
         )
         self._add_baselines(found)
-        self._build(found)
-        devices = sorted({contest.device for contest in found if contest.device}, key=str)
+        devices = self._build(found)
         start = results.Start(
             muster=version("kernel-muster"),
             started=time.strftime("%Y-%m-%dT%H:%M:%S%z"),
@@ -70,7 +69,7 @@ class Bench:
         writer.add(_member(entrant.instance) for entrant in self._entrants.values())
         spreads = []
         try:
-            for ranking in self._rank(found):
+            for ranking in self._rank(found, devices):
                 writer.add([ranking])
                 spreads += [entry.spread or 0 for entry in ranking.entries if entry.is_final]
         except ExecutorError as error:
@@ -122,8 +121,8 @@ class Bench:
                 if entrant.device == contest.device:
                     contest.entrants.setdefault(entrant, set())
 
-    def _build(self, found: Sequence[Contest]) -> None:
-        """Build only those that can run one of their problems."""
+    def _build(self, found: Sequence[Contest]) -> list[Device]:
+        """Build only those that can run one of their problems. Return their devices."""
         needed = list(dict.fromkeys(entrant for contest in found for entrant in _able(contest)[0]))
         with _status() as show:
             built = building.build_all(
@@ -141,12 +140,13 @@ class Bench:
                 entrant.built = portable(instance)
             except MusterError as error:
                 entrant.retired = Verdict.load_error, str(error)
+        return sorted({entrant.device for entrant in needed if entrant.device}, key=str)
 
-    def _rank(self, found: Sequence[Contest]) -> Iterator[Ranking]:
+    def _rank(self, found: Sequence[Contest], devices: Sequence[Device]) -> Iterator[Ranking]:
         referees: dict[Device, Referee] = {}
         with ExitStack() as stack, _status() as show:
             # Locks are taken in one order, so that two runs cannot wait for each other.
-            for device in sorted({c.device for c in found if c.device and _able(c)[0]}, key=str):
+            for device in devices:
                 stack.enter_context(_alone_on(device))
                 site = make_site(self._manifest, device, None, 1, self.notes.append)
                 if remark := site.backend.busy(device):

@@ -2,7 +2,6 @@
 
 import math
 import statistics
-from collections import defaultdict
 
 from msgspec import Struct
 
@@ -11,8 +10,9 @@ from muster.cli.main import EXIT_FAILURE, EXIT_NOTHING_RAN
 from muster_sweep.timing.results import BenchRun, Entry
 
 THRESHOLD = 0.05
-#: The least noise of a finalist's time, and of a dropped one's, whose few samples all saw one clock speed.
-_LEAST_NOISE = {True: 0.01, False: 0.15}
+#: How far a time may move between runs though its samples agree. An instance that was dropped early saw only
+#: one moment's clock speed.
+_DEVICE_NOISE, _HOST_NOISE, _DROPPED_NOISE = 0.01, 0.10, 0.15
 _KINDS = ("failed", "slower", "faster", "fixed", "removed", "added")
 
 
@@ -56,38 +56,58 @@ class Comparison(Struct, frozen=True):
         return 0 if self.compared else EXIT_NOTHING_RAN
 
 
-def noise(entry: Entry) -> float:
+class _Outcome(Struct, frozen=True):
+    device: str
+    entry: Entry
+    #: The least noise that its time has, however well its own samples agree.
+    floor: float
+
+
+def _noise(entry: Entry) -> float:
     """From the fastest sample to the upper quartile, as a fraction. A disturbance only ever adds time."""
     samples = entry.samples
-    upper = statistics.quantiles(samples, method="inclusive")[2] if len(samples) > 1 else samples[0]
-    return max(upper / min(samples) - 1, _LEAST_NOISE[entry.is_final])
+    return statistics.quantiles(samples, method="inclusive")[2] / min(samples) - 1 if len(samples) > 1 else 0
 
 
-def _outcomes(run: BenchRun) -> dict[tuple[str, str, str, str], tuple[str, Entry]]:
+def _outcomes(run: BenchRun) -> dict[tuple[str, str, str, str], _Outcome]:
     """Each instance's failure on each problem, or else its best time. Devices match by their backend."""
-    grouped = defaultdict(list)
+    noises = [_noise(entry) for entry in run.candidates() if entry.is_final]
+    typical = statistics.median(noises or [0])
+    outcomes: dict[tuple[str, str, str, str], _Outcome] = {}
     for ranking in run.rankings:
-        place = ranking.device.partition(":")[0], ranking.signature, str(ranking.problem)
+        backend = ranking.device.partition(":")[0]
+        least = _HOST_NOISE if backend == "host" else _DEVICE_NOISE
+        place = backend, ranking.signature, str(ranking.problem)
         for entry in ranking.entries:
-            if entry.role != "baseline" and (entry.samples or entry.verdict.failed):
-                grouped[*place, entry.label].append((ranking.device, entry))
-    return {key: min(pairs, key=lambda pair: not pair[1].verdict.failed) for key, pairs in grouped.items()}
+            is_news = entry.verdict.failed or (entry.samples and (*place, entry.label) not in outcomes)
+            if is_news and entry.role != "baseline":
+                floor = least if entry.is_final else max(_DROPPED_NOISE, typical)
+                outcomes[*place, entry.label] = _Outcome(ranking.device, entry, floor)
+    return outcomes
 
 
-def _judge(old: Entry | None, new: Entry | None, threshold: float) -> tuple[str, float, str] | None:
+def _judge(
+    before: _Outcome | None, after: _Outcome | None, threshold: float
+) -> tuple[str, float, str] | None:
     """The kind of change, its noise and its detail."""
-    if new and new.verdict.failed:
-        return None if old and old.verdict.failed else ("failed", 0, f"{new.verdict}: {new.reason}")
-    if not old or not new:
-        return "added" if new else "removed", 0, ""
+    if after and after.entry.verdict.failed:
+        is_new = not (before and before.entry.verdict.failed)
+        return ("failed", 0, f"{after.entry.verdict}: {after.entry.reason}") if is_new else None
+    if not before or not after:
+        return "added" if after else "removed", 0, ""
+    old, new = before.entry, after.entry
     if not old.seconds or not new.seconds:
         return "fixed", 0, f"it was {old.verdict}"
-    chance = noise(old) + noise(new)
-    if max(old.seconds, new.seconds) / min(old.seconds, new.seconds) - 1 <= max(chance, threshold):
+    fast, slow = (before, after) if old.seconds < new.seconds else (after, before)
+    noise = max(_noise(fast.entry), fast.floor) + slow.floor
+    if old.pace and new.pace:  # The CPU itself may have been slower.
+        noise = max(noise, max(slow.entry.pace) / min(fast.entry.pace) * (1 + fast.floor + slow.floor) - 1)
+    is_apart = min(slow.entry.samples) / min(fast.entry.samples) - 1 > noise
+    if not is_apart or max(old.seconds / new.seconds, new.seconds / old.seconds) - 1 <= max(threshold, noise):
         return None
     details = ["its binary or contract changed"] * (old.id != new.id)
     details += [f"split_k went from {old.split_k} to {new.split_k}"] * (old.split_k != new.split_k)
-    return "slower" if new.seconds > old.seconds else "faster", chance, "; ".join(details)
+    return "slower" if slow is after else "faster", noise, "; ".join(details)
 
 
 def compare(old: BenchRun, new: BenchRun, threshold: float = THRESHOLD) -> Comparison:
@@ -96,16 +116,16 @@ def compare(old: BenchRun, new: BenchRun, threshold: float = THRESHOLD) -> Compa
         raise MusterError(f"the threshold must be a number from 0 up, not {threshold:.0%}")
     before, after = _outcomes(old), _outcomes(new)
     changes, compared = [], 0
-    for key, (device, _) in (before | after).items():
-        first, second = (side[key][1] if key in side else None for side in (before, after))
-        times = [entry.seconds if entry else None for entry in (first, second)]
+    for key, latest in (before | after).items():
+        first, second = before.get(key), after.get(key)
+        times = [outcome.entry.seconds if outcome else None for outcome in (first, second)]
         compared += all(times)
         if found := _judge(first, second, threshold):
             changes.append(
                 Change(
                     **dict(zip(("signature", "problem", "instance"), key[1:], strict=True)),
                     kind=found[0],
-                    device=device,
+                    device=latest.device,
                     old=times[0],
                     new=times[1],
                     noise=found[1],

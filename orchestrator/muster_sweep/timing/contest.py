@@ -1,7 +1,6 @@
 """Ranking one signature's instances on one problem: verify, screen, search split_k, and race the best."""
 
 import math
-import statistics
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -100,7 +99,8 @@ class Referee:
                 attempt.verdict,
                 split_k=attempt.pinned["split_k"],
                 **{
-                    key: getattr(attempt, key) for key in ("reason", "repro", "samples", "method", "is_final")
+                    key: getattr(attempt, key)
+                    for key in ("reason", "repro", "samples", "method", "pace", "is_final")
                 },
             )
             for attempt in attempts
@@ -152,7 +152,7 @@ class Referee:
     ) -> Any:
         instances = [attempt.entrant.built for attempt in attempts]
         lanes = [
-            stopwatch.Lane(member, a.pinned, a.in_graph, statistics.median(a.samples or [math.inf]))
+            stopwatch.Lane(member, a.pinned, a.in_graph, min(a.samples, default=math.inf))
             for member, a in enumerate(attempts)
         ]
         trials = Trials(self._supervisor, instances[0].signature, self._settings.timeout)
@@ -166,7 +166,12 @@ def _record(attempt: Attempt, result: stopwatch.Timing | Outcome) -> None:
         attempt.verdict, attempt.samples, attempt.method = result.verdict, (), ""
         attempt.reason = f"it passed its check, but as it was timed: {result.detail}"
     else:
-        attempt.samples, attempt.method = tuple(float(f"{s:.5g}") for s in result.samples), result.method
+        attempt.samples, attempt.pace = _rounded(result.samples), _rounded(result.pace)
+        attempt.method = result.method
+
+
+def _rounded(seconds: Sequence[float]) -> tuple[float, ...]:
+    return tuple(float(f"{value:.5g}") for value in seconds)
 
 
 def _retire_if_costly(attempt: Attempt, contest: Contest) -> None:

@@ -3,6 +3,7 @@
 import os
 import statistics
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -40,6 +41,8 @@ class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     is_final: bool = False
     #: How its launches were queued: "graph" or "stream".
     method: str = ""
+    #: On the host, the least and the median seconds that a fixed piece of work took between its samples.
+    pace: tuple[Annotated[float, Meta(gt=0)], ...] = ()
 
     @property
     def seconds(self) -> float | None:
@@ -65,7 +68,7 @@ def ranked(entries: Iterable[Entry]) -> tuple[Entry, ...]:
     )
 
 
-class Ranking(Struct, frozen=True, kw_only=True, tag="ranking"):
+class Ranking(Struct, frozen=True, kw_only=True, dict=True, tag="ranking"):
     """Every instance of one signature, on one problem and device."""
 
     device: str
@@ -94,7 +97,7 @@ class Ranking(Struct, frozen=True, kw_only=True, tag="ranking"):
     def best(self) -> Entry | None:
         return next((entry for entry in self.entries if entry.samples and entry.role != "baseline"), None)
 
-    @property
+    @cached_property
     def baseline(self) -> Entry | None:
         return next((entry for entry in self.entries if entry.samples and entry.role != "candidate"), None)
 

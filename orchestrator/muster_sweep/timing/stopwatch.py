@@ -4,12 +4,14 @@ import ctypes
 import math
 import mmap
 import random
+import statistics
+import timeit
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from muster import Instance
 from muster.launching import Launcher, Run
@@ -23,17 +25,18 @@ from muster_sweep.timing.operands import Operands, operand_bytes
 
 #: The seconds that a sample should last, and the most launches that it may have for that.
 _SCREENING_SAMPLE = 0.0003, 16
-_FINAL_SAMPLE = 0.002, 128
+#: The host's samples are short, so that most of them fall between the scheduler's interruptions.
+_FINAL_SAMPLE = {"host": (0.0002, 128), "device": (0.002, 128)}
 _SCREENING_SAMPLES = 3
 #: A launch that takes this many seconds needs no warming up. A clear loser of this kind is sampled once.
 _LONG = 0.01
 _CLEAR_LOSS = 2.0
-#: The host's samples are cheap and easily disturbed, so it takes more of them.
-_ROUNDS = {"host": 45, "device": 15}
+_ROUNDS = {"host": 61, "device": 15}
 _FEWEST_ROUNDS = 5
 #: The seconds after which a race ends, once it has had its fewest rounds.
 _RACE_SECONDS = 2.0
 _SCALAR_SIZE = 16
+_YARDSTICK = timeit.Timer("sum(range(1000))")
 
 
 class Lane(Struct, frozen=True):
@@ -52,6 +55,7 @@ class Timing(Struct, frozen=True):
     #: Seconds for one launch.
     samples: tuple[float, ...]
     method: str
+    pace: tuple[float, ...]
 
 
 class _Sampler(Struct):
@@ -60,6 +64,17 @@ class _Sampler(Struct):
     run: Run
     launches: int
     method: str
+    #: On the host, the time of a fixed piece of work after each sample.
+    paces: list[float] = field(default_factory=list)
+
+    def timing(self, samples: Sequence[float]) -> Timing:
+        pace = (min(self.paces), statistics.median(self.paces)) if self.paces else ()
+        return Timing(tuple(samples), self.method, pace)
+
+
+def _pace() -> float:
+    """A CPU's speed can halve with the work of its other threads, which only a yardstick can show."""
+    return min(_YARDSTICK.repeat(3, number=1))
 
 
 class _Scalars:
@@ -185,6 +200,8 @@ class _Stopwatch:
     def sample(self, sampler: _Sampler) -> float:
         """The flush also keeps a GPU busy while the launches are queued, so their latency is not counted."""
         seconds = self._context.time(self._stream, [self._flush, sampler.run])[1]
+        if self._runner.site.device.target == "host":
+            sampler.paces.append(_pace())
         page = self._runner.page
         page.publish(page.begin_launch(Phase.launching) - 1)  # The timeout starts again.
         return max(seconds, 1e-9) / sampler.launches
@@ -212,7 +229,7 @@ def screen(runner: Runner, lanes: Sequence[Lane], leader: float) -> list[Timing 
         if not samples or samples[0] < _CLEAR_LOSS * leader:
             samples += [watch.sample(sampler) for _ in range(_SCREENING_SAMPLES - len(samples))]
         leader = min(leader, *samples)
-        timings[task] = Timing(tuple(samples), sampler.method)
+        timings[task] = sampler.timing(samples)
 
     watch.each(lanes, look, Phase.warming)
     return [failures.get(task) or timings[task] for task in range(len(lanes))]
@@ -221,17 +238,19 @@ def screen(runner: Runner, lanes: Sequence[Lane], leader: float) -> list[Timing 
 def race(runner: Runner, lanes: Sequence[Lane]) -> list[Timing | Outcome]:
     """Sample the lanes in turn, round after round, so that they all see the same clock speeds."""
     watch, samplers = _stopwatch(runner), {}
-    failures = watch.set(lanes, _FINAL_SAMPLE[1])
+    kind = "host" if runner.site.device.target == "host" else "device"
+    failures = watch.set(lanes, _FINAL_SAMPLE[kind][1])
 
     def warm_up(task: int, lane: Lane) -> None:
-        samplers[task] = watch.sampler(task, lane, _launches(lane.seconds, _FINAL_SAMPLE), lane.in_graph)
+        launches = _launches(lane.seconds, _FINAL_SAMPLE[kind])
+        samplers[task] = watch.sampler(task, lane, launches, lane.in_graph)
         if lane.seconds < _LONG:
             watch.sample(samplers[task])
 
     watch.each(lanes, warm_up, Phase.warming)
     samples: dict[int, list[float]] = {task: [] for task in samplers}
     order, shuffler, spent = list(samplers), random.Random(0), 0.0
-    for count in range(_ROUNDS["host" if runner.site.device.target == "host" else "device"]):
+    for count in range(_ROUNDS[kind]):
         if count >= _FEWEST_ROUNDS and spent > _RACE_SECONDS:
             break
         shuffler.shuffle(order)
@@ -239,7 +258,4 @@ def race(runner: Runner, lanes: Sequence[Lane]) -> list[Timing | Outcome]:
             with watch.blaming(task):
                 samples[task].append(watch.sample(samplers[task]))
                 spent += samples[task][-1] * samplers[task].launches
-    return [
-        failures.get(task) or Timing(tuple(samples[task]), samplers[task].method)
-        for task in range(len(lanes))
-    ]
+    return [failures.get(task) or samplers[task].timing(samples[task]) for task in range(len(lanes))]

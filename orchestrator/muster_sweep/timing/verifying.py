@@ -33,6 +33,7 @@ class Attempt(Struct):
     in_graph: bool = False
     samples: tuple[float, ...] = ()
     method: str = ""
+    pace: tuple[float, ...] = ()
     is_final: bool = False
 
 
