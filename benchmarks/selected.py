@@ -1,4 +1,4 @@
-"""The instances that `muster select` chooses, against cuBLAS and PyTorch, on one NVIDIA GPU.
+"""The instances that `muster select` chooses, against cuBLAS and PyTorch, on one Hopper GPU.
 
     python benchmarks/selected.py FOLDER --plugin tiles --pack cutlass/pack.json --pack triton/pack.json
 
@@ -66,6 +66,7 @@ def bench(
         f"--b={dtype}:col",
         f"--out={dtype}:row",
         "--acc=f32",
+        "--target=sm_90",
         "--where=deterministic",
     ]
     command(

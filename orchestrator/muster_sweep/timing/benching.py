@@ -10,6 +10,8 @@ from contextlib import ExitStack, closing, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from muster import Device, Instance, Manifest, MusterError, Problem, Unavailable, building
 from muster.cache import cache_folder
 from muster.linting import Linter
@@ -19,7 +21,6 @@ from muster.terminal import Status, warn
 from muster_sweep.cases.case import Case
 from muster_sweep.execution.portable import portable
 from muster_sweep.execution.supervisor import ExecutorError, Supervisor
-from muster_sweep.runs.settings import HOST_WORK_LIMIT
 from muster_sweep.runs.sites import make_site
 from muster_sweep.timing import results
 from muster_sweep.timing.contest import Referee, Settings, ranking_of, unranked
@@ -31,6 +32,10 @@ from muster_sweep.verdicts import Verdict
 CUBLAS = "cublas"
 #: If the finalists' samples typically spread more than this, something disturbed them.
 _DISTURBED = 0.10
+#: The share of an executor's memory for reference products, which every data contract and split_k reuses.
+_KEPT_SHARE = 1 / 16
+#: The most multiply-adds of a problem that reaches the host only incidentally. It is launched dozens of times.
+HOST_WORK_LIMIT = 1 << 27
 
 #: An instance, its problems, and whether they are a suite's own.
 Wish = tuple[Instance, Sequence[Problem], bool]
@@ -56,6 +61,9 @@ class Bench:
         found = contests(
             (self._entrant(instance), problems, in_suite) for instance, problems, in_suite in wishes
         )
+        has_gpu = any(contest.device and contest.device.target != "host" for contest in found)
+        for contest in found:
+            contest.spares_host = (contest.spares_host or has_gpu) and "host" not in targets
         self._add_baselines(found)
         devices = self._build(found)
         start = results.Start(
@@ -79,13 +87,8 @@ class Bench:
                 f"samples typically spread by {spread:.0%}: something else may be using the device"
             )
         errors = (*self._manifest.errors, *self._manifest.devices.errors, *self.errors)
-        writer.add(
-            [
-                results.End(
-                    seconds=round(time.monotonic() - started, 3), notes=tuple(self.notes), errors=errors
-                )
-            ]
-        )
+        seconds = round(time.monotonic() - started, 3)
+        writer.add([results.End(seconds=seconds, notes=tuple(self.notes), errors=errors)])
         return results.open_bench(folder)
 
     def _entrant(self, instance: Instance, role: results.Role = "candidate") -> Entrant:
@@ -149,6 +152,7 @@ class Bench:
             for device in devices:
                 stack.enter_context(_alone_on(device))
                 site = make_site(self._manifest, device, None, 1, self.notes.append)
+                site = replace(site, kept=int(site.memory * _KEPT_SHARE))
                 if remark := site.backend.busy(device):
                     warn(remark)
                     self.notes.append(remark)
@@ -162,13 +166,13 @@ class Bench:
 
 
 def _able(contest: Contest) -> tuple[dict[Entrant, list[int]], list[results.Entry]]:
-    """As `unranked`, but a baseline does not run alone, and the host skips a suite's largest problems."""
+    """As `unranked`, but a baseline does not run alone, and the host may be spared a large problem."""
     factors, entries = unranked(contest)
     if all(entrant.role == "baseline" for entrant in factors):
         return {}, entries
-    is_limited = contest.is_from_suite and contest.device and contest.device.target == "host"
+    is_limited = contest.spares_host and contest.device and contest.device.target == "host"
     if is_limited and Case(**contest.given).work(contest.signature) > HOST_WORK_LIMIT:
-        reason = f"not run: past the host's work limit of {HOST_WORK_LIMIT:,} multiply-adds"
+        reason = f"not run: past the host's work limit of {HOST_WORK_LIMIT:,} multiply-adds; --target host lifts it"
         return {}, entries + [entrant.entry(Verdict.unsupported, reason=reason) for entrant in factors]
     return factors, entries
 

@@ -105,8 +105,8 @@ class Contest(Struct):
     free: set[str]
     #: Each entrant, and the factors of split_k that were asked of it, if any were.
     entrants: dict[Entrant, set[int]]
-    #: Whether only suites ask for it.
-    is_from_suite: bool = True
+    #: Whether its problem may be meant for a GPU: only suites ask for it, or the run has a GPU too.
+    spares_host: bool = True
 
 
 def _given(entrant: Entrant, problem: Problem) -> dict[str, Any]:
@@ -133,7 +133,7 @@ def contests(wishes: Iterable[tuple[Entrant, Sequence[Problem], bool]]) -> list[
                 _ = places[_sizes(given)]
             contest = found[key]
             contest.free -= problem.given().keys()
-            contest.is_from_suite &= is_from_suite
+            contest.spares_host &= is_from_suite
             contest.entrants.setdefault(entrant, set()).update([problem.split_k] if problem.split_k else [])
     return sorted(found.values(), key=lambda contest: places[_sizes(contest.given)])
 

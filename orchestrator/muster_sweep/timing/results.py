@@ -176,10 +176,10 @@ class BenchRun(Struct, kw_only=True):
     @property
     def idle_targets(self) -> list[str]:
         """The targets that were asked for, and for which nothing was timed."""
-        from muster.query import glob_matcher
+        from muster.query import target_matcher
 
         timed = {self.instances[entry.label].record["target"] for entry in self.candidates() if entry.samples}
-        return [target for target in self.targets if not any(map(glob_matcher([target]), timed))]
+        return [target for target in self.targets if not any(map(target_matcher([target]), timed))]
 
     @property
     def exit_status(self) -> int:

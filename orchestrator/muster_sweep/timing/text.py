@@ -95,11 +95,13 @@ def _summary(run: BenchRun) -> Iterator[str]:
     yield from (f"Nothing was timed for the target {target}" for target in run.idle_targets)
     timed = {entry.label for entry in run.candidates() if entry.samples}
     failed = {entry.label for entry in run.candidates() if entry.verdict.failed}
+    absent = {entry.label for entry in run.candidates() if entry.verdict == "no_device"}
     problems = {ranking.problem for ranking in run.rankings}
     took = "" if run.seconds is None else f" in {run.seconds:.1f} s"
     yield (
         f"{counted(len(timed), 'instance')} timed on {counted(len(problems), 'problem')}"
-        f"{f', {len(failed):,} failed' * bool(failed)}{took}; the run is in {run.folder}"
+        f"{f', {len(failed):,} failed' * bool(failed)}{f', {len(absent):,} with no device' * bool(absent)}"
+        f"{took}; the run is in {run.folder}"
     )
 
 
@@ -109,7 +111,9 @@ def as_text(run: BenchRun, shown: int | None = None) -> str:
     names = {
         label: label if uses[name := m.record["name"]] > 1 else name for label, m in run.instances.items()
     }
-    blocks = ["\n".join(_ranking(ranking, shown, names)) for ranking in run.rankings]
+    present = [r for r in run.rankings if any(entry.verdict != "no_device" for entry in r.entries)]
+    rankings = present if present and shown is not None else run.rankings
+    blocks = ["\n".join(_ranking(ranking, shown, names)) for ranking in rankings]
     return "\n\n".join([*blocks, printable("\n".join(_summary(run)))])
 
 
