@@ -1,6 +1,6 @@
 """The instances that `muster select` chooses, against cuBLAS and PyTorch, on one Hopper GPU.
 
-    python benchmarks/selected.py FOLDER --plugin tiles --pack cutlass/pack.json --pack triton/pack.json
+    python benchmarks/selected.py FOLDER --plugin tiles --pack cutlass/pack.json
 
 `muster bench` checks and times the providers' deterministic instances, and `muster select` saves the winners.
 Each is then timed afresh, called through the selection on torch tensors, in turns with PyTorch. A winner

@@ -10,9 +10,10 @@ import sys
 import numpy as np
 import pytest
 
-from muster import DType, define
+from muster import Device, DType, define
 from muster.runtime.selection_file import read_selection
 from muster_sweep.checks import values
+from muster_sweep.timing.entrants import Entrant
 from muster_sweep.timing.operands import normal_numbers, operand_bytes
 from support.commands import gemm, kernel, muster, write_pack
 
@@ -69,6 +70,14 @@ def test_each_split_k_is_checked_and_the_search_ends_at_a_failure_or_past_the_be
 
     assert tried("bad_split") == [(1, "passed"), (2, "passed"), (4, "wrong")]
     assert tried("split") == [(factor, "passed") for factor in (1, 2, 4, 8, 16)]
+
+
+def test_a_problem_with_many_blocks_is_split_only_on_request():
+    device = Device("cuda", 0, "GPU", "sm_90", 132, 1)
+    keys = gemm(tile=[128, 128, 64], launch=[kernel(args=["ptr a", "ptr b", "ptr out", "i32 split_k"])])
+    entrant, large = Entrant(define(**keys), "candidate", device), {"m": 4096, "n": 4096, "k": 4096}
+    assert (entrant.factors(large, []), entrant.factors(large, [3, 2])) == ([1], [2, 3])
+    assert entrant.factors({"m": 256, "n": 256, "k": 4096}, []) == [1, 2, 4, 8, 16, 32, 33, 64]
 
 
 def test_clear_losers_are_dropped_early(field):

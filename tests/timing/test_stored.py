@@ -112,7 +112,7 @@ def test_a_change_counts_only_beyond_its_noise_and_the_threshold(tmp_path, new, 
     assert ([change.kind for change in comparison.changes], comparison.exit_status) == (kinds, status)
 
 
-def test_the_host_and_the_losers_of_a_disturbed_run_are_given_more_room(tmp_path):
+def test_a_device_that_was_itself_slower_or_disturbed_is_not_blamed_on_a_kernel(tmp_path):
     def kinds(old, new, **keys):
         return [
             change.kind
@@ -124,6 +124,8 @@ def test_the_host_and_the_losers_of_a_disturbed_run_are_given_more_room(tmp_path
     steady = [timed("x", *STEADY, pace=(1, 1))]
     assert kinds(steady, [timed("x", 180, pace=(1.7, 1.8))], backend="host") == []
     assert kinds(steady, [timed("x", 180, pace=(1, 1.1))], backend="host") == ["slower"]
+    cool, hot = ([timed("x", time), timed("blas", time, role="baseline")] for time in (100, 120))
+    assert kinds(cool, hot) == [] and kinds(cool, [hot[0], cool[1]]) == ["slower"]
     old, loser = [timed("x", *STEADY), timed("y", 500, is_final=False)], timed("y", 800, is_final=False)
     assert kinds(old, [timed("x", *STEADY), loser]) == ["slower"]
     assert kinds(old, [timed("x", 100, 150, 200, 250, 300), loser]) == []

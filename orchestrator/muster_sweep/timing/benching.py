@@ -33,8 +33,8 @@ CUBLAS = "cublas"
 #: If the finalists' samples typically spread more than this, something disturbed them.
 _DISTURBED = 0.10
 #: The share of an executor's memory for reference products, which every data contract and split_k reuses.
-_KEPT_SHARE = 1 / 16
-#: The most multiply-adds of a problem that reaches the host only incidentally. It is launched dozens of times.
+_KEPT_SHARE = 1 / 10
+#: The most multiply-adds of a problem that the host is not spared. It is launched dozens of times.
 HOST_WORK_LIMIT = 1 << 27
 
 #: An instance, its problems, and whether they are a suite's own.
@@ -172,7 +172,7 @@ def _able(contest: Contest) -> tuple[dict[Entrant, list[int]], list[results.Entr
         return {}, entries
     is_limited = contest.spares_host and contest.device and contest.device.target == "host"
     if is_limited and Case(**contest.given).work(contest.signature) > HOST_WORK_LIMIT:
-        reason = f"not run: past the host's work limit of {HOST_WORK_LIMIT:,} multiply-adds; --target host lifts it"
+        reason = f"past the host's work limit of {HOST_WORK_LIMIT:,} multiply-adds; --target host lifts it"
         return {}, entries + [entrant.entry(Verdict.unsupported, reason=reason) for entrant in factors]
     return factors, entries
 

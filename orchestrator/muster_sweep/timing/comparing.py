@@ -61,6 +61,8 @@ class _Outcome(Struct, frozen=True):
     entry: Entry
     #: The least noise that its time has, however well its own samples agree.
     floor: float
+    #: Times of fixed work in the same rounds, which show the device's own speed: the host's, or a baseline's.
+    pace: tuple[float, ...]
 
 
 def _noise(entry: Entry) -> float:
@@ -78,11 +80,15 @@ def _outcomes(run: BenchRun) -> dict[tuple[str, str, str, str], _Outcome]:
         backend = ranking.device.partition(":")[0]
         least = _HOST_NOISE if backend == "host" else _DEVICE_NOISE
         place = backend, ranking.signature, str(ranking.problem)
+        yardstick = ranking.baseline
+        pace = (min(yardstick.samples), statistics.median(yardstick.samples)) if yardstick else ()
         for entry in ranking.entries:
             is_news = entry.verdict.failed or (entry.samples and (*place, entry.label) not in outcomes)
             if is_news and entry.role != "baseline":
                 floor = least if entry.is_final else max(_DROPPED_NOISE, typical)
-                outcomes[*place, entry.label] = _Outcome(ranking.device, entry, floor)
+                outcomes[*place, entry.label] = _Outcome(
+                    ranking.device, entry, floor, entry.pace or (pace if entry.role == "candidate" else ())
+                )
     return outcomes
 
 
@@ -100,8 +106,8 @@ def _judge(
         return "fixed", 0, f"it was {old.verdict}"
     fast, slow = (before, after) if old.seconds < new.seconds else (after, before)
     noise = max(_noise(fast.entry), fast.floor) + slow.floor
-    if old.pace and new.pace:  # The CPU itself may have been slower.
-        noise = max(noise, max(slow.entry.pace) / min(fast.entry.pace) * (1 + fast.floor + slow.floor) - 1)
+    if fast.pace and slow.pace:
+        noise = max(noise, max(slow.pace) / min(fast.pace) * (1 + fast.floor + slow.floor) - 1)
     is_apart = min(slow.entry.samples) / min(fast.entry.samples) - 1 > noise
     if not is_apart or max(old.seconds / new.seconds, new.seconds / old.seconds) - 1 <= max(threshold, noise):
         return None

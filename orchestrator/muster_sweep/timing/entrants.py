@@ -23,6 +23,8 @@ _POWERS = tuple(2**power for power in range(9))
 _USUAL_TILE = (64, 64, 16)
 #: The blocks for each multiprocessor at which a device counts as full.
 _FULL = 2
+#: With this many, a GPU's last wave leaves too little idle for split-K to gain.
+_CROWDED = 6
 
 
 class Entrant:
@@ -91,7 +93,8 @@ class Entrant:
                 reasons.append(reason)
         if not able:
             raise reasons[0]
-        return able
+        is_crowded = self.device.target != "host" and self._blocks(given) >= _CROWDED * self.device.sm_count
+        return able[:1] if is_crowded and not asked else able
 
 
 class Contest(Struct):

@@ -5,6 +5,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator
 
+from muster.instance import COUNTS
 from muster.terminal import counted, one_line, printable, table
 from muster_sweep.timing.comparing import Comparison
 from muster_sweep.timing.results import BenchRun, Entry, Ranking
@@ -96,7 +97,7 @@ def _summary(run: BenchRun) -> Iterator[str]:
     timed = {entry.label for entry in run.candidates() if entry.samples}
     failed = {entry.label for entry in run.candidates() if entry.verdict.failed}
     absent = {entry.label for entry in run.candidates() if entry.verdict == "no_device"}
-    problems = {ranking.problem for ranking in run.rankings}
+    problems = {tuple(map(ranking.given.get, COUNTS)) for ranking in run.rankings}
     took = "" if run.seconds is None else f" in {run.seconds:.1f} s"
     yield (
         f"{counted(len(timed), 'instance')} timed on {counted(len(problems), 'problem')}"
