@@ -29,6 +29,7 @@ _TUNED = (
     ((128, 256, 64), (2, 1, 1), "cooperative", "row"),
     ((128, 128, 64), (2, 1, 1), "cooperative", "row"),
     ((128, 128, 64), (2, 1, 1), "pingpong", "row"),
+    ((128, 64, 64), (1, 2, 1), "cooperative", "row"),
     ((64, 128, 64), (2, 1, 1), "pingpong", "row"),
     ((128, 16, 128), (1, 1, 1), "cooperative", "col"),
 )
@@ -106,7 +107,7 @@ def tuned() -> Iterator[Entry]:
             kernel = _hopper(dtype, "none", dtype, tile, cluster, schedule, layout)
             entry = entries.gemm(kernel, layout == "col", alpha="1", overlap="1")
             yield _prefixed("tuned", entry) | {"epilogue": "identity"}
-            if tile[0] == 128 and layout == "row":
+            if min(tile[:2]) >= 128:
                 yield from _fused(_hopper(dtype, dtype, dtype, tile, cluster, schedule, layout))
         yield _parallel_3x(_hopper(dtype, "none", "f32", (64, 64, 128), (1, 1, 1), "pingpong", "row"), dtype)
 
