@@ -10,7 +10,7 @@ import sys
 import numpy as np
 import pytest
 
-from muster import Device, DType, define
+from muster import Device, DType, Selection, define
 from muster.runtime.selection_file import read_selection
 from muster_sweep.checks import values
 from muster_sweep.timing.entrants import Entrant
@@ -220,6 +220,10 @@ def test_host_kernels_take_problems_from_a_file_and_a_suite(tmp_path, benched):
     run = benched(tmp_path, "--suite", suite)
     assert (run.status, [r.best and r.best.name for r in run.run.rankings]) == (0, ["gemm", None])
     assert "past the host's work limit" in run.text and "has no sizes to time" in run.text
+
+    assert muster("select", run.folder, "-o", tmp_path / "best.json").returncode == 0
+    a, out = np.arange(15, dtype=np.float32).reshape(3, 5), np.empty((3, 3), np.float32)
+    assert (Selection(tmp_path / "best.json")(a, a.T, out=out) == a @ a.T).all()
 
 
 @pytest.mark.parametrize("arguments", [("--name", "nothing"), ("--batch", 2), ("--target", "sm_90")])

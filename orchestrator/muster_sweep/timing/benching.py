@@ -1,7 +1,6 @@
 """A bench run, from its selection to its stored results."""
 
 import fcntl
-import secrets
 import statistics
 import time
 from collections import defaultdict
@@ -22,6 +21,7 @@ from muster_sweep.cases.case import Case
 from muster_sweep.execution.portable import portable
 from muster_sweep.execution.supervisor import ExecutorError, Supervisor
 from muster_sweep.runs.sites import make_site
+from muster_sweep.runs.sweeping import new_folder
 from muster_sweep.timing import results
 from muster_sweep.timing.contest import Referee, Settings, ranking_of, unranked
 from muster_sweep.timing.entrants import Contest, Entrant, contests
@@ -54,9 +54,7 @@ class Bench:
 
     def run(self, wishes: Iterable[Wish], targets: Sequence[str], folder: Path | None) -> BenchRun:
         started = time.monotonic()
-        folder = (
-            folder or cache_folder() / "runs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
-        )
+        folder = folder or new_folder()
         results.refuse_existing(folder)
         found = contests(
             (self._entrant(instance), problems, in_suite) for instance, problems, in_suite in wishes

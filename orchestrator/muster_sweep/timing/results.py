@@ -14,6 +14,7 @@ from muster import Device, MusterError, Problem
 from muster.cli.main import EXIT_FAILURE, EXIT_NOTHING_RAN
 from muster.instance import COUNTS
 from muster.problems import parse_scalar
+from muster_sweep.runs import schema
 from muster_sweep.verdicts import Verdict
 
 VERSION = 1
@@ -215,7 +216,7 @@ def is_bench(folder: str | os.PathLike[str]) -> bool:
 
 
 def refuse_existing(folder: Path) -> None:
-    if is_bench(folder) or (folder / "run.sqlite").exists():
+    if is_bench(folder) or (folder / schema.FILE).exists():
         raise MusterError(f"{folder} already holds a run; name another folder, or remove this one")
 
 
