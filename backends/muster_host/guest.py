@@ -8,12 +8,17 @@ from muster.runtime.guests import Guest
 from muster_host.context import HostContext
 
 
+class _GuestContext(HostContext):
+    def _reset_float_environment(self) -> None:
+        """Rounding and flush modes are the calling program's own to set."""
+
+
 class HostGuest(Guest):
     def __init__(self) -> None:
         self._allocated: dict[int, mmap.mmap] = {}
 
     def context(self) -> muster.Context:
-        return HostContext()
+        return _GuestContext()
 
     def allocate(self, size: int, stream: int) -> int:
         try:

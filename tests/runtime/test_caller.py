@@ -94,6 +94,17 @@ def test_each_call_reaches_its_own_arrays_and_spares_their_padding(callers, kind
     assert all((whole == expected).all() for _, _, whole, expected in kept)
 
 
+def test_a_call_leaves_the_programs_rounding_mode_alone(callers):
+    libm, upward = ctypes.CDLL("libm.so.6"), 0x800
+    callers["plain"](A, B, out=OUT)
+    libm.fesetround(upward)
+    try:
+        callers["plain"](A, B, out=OUT)
+        assert libm.fegetround() == upward
+    finally:
+        libm.fesetround(0)
+
+
 def test_threads_do_not_disturb_each_other(callers):
     def is_right(seed):
         a, b = numbers(20, 30, seed=seed), numbers(10, 30, seed=seed).T
