@@ -20,7 +20,8 @@ import muster_sweep
 from muster.cli.main import main
 from support.commands import ROOT
 
-PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")])
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*MANUAL, *sorted(ROOT.glob("examples/*/README.md"))]
 NEEDS_GPU = "# needs a GPU"
 
 
@@ -61,7 +62,9 @@ def follow(page, folder, has_gpu):
 
 def pages_with(test):
     return pytest.mark.parametrize(
-        "page", [page for page in PAGES if any(test(*block) for block in blocks(page))], ids=lambda page: page.stem
+        "page",
+        [page for page in MANUAL if any(test(*block) for block in blocks(page))],
+        ids=lambda page: page.stem,
     )
 
 
@@ -86,7 +89,10 @@ def test_commands_that_cannot_run_here_have_real_options(page, capsys):
         with pytest.raises(SystemExit) as ending:
             main([command, "--help"])
         options = re.findall(r"(?<![\w-])--?[a-z][\w-]*", capsys.readouterr().out)
-        assert (ending.value.code, {word for word in words if word.startswith("-")} - set(options)) == (0, set())
+        assert (ending.value.code, {word for word in words if word.startswith("-")} - set(options)) == (
+            0,
+            set(),
+        )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -97,7 +103,10 @@ def test_links_lead_somewhere(page):
         assert target.exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], (path, anchor)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], (
+                path,
+                anchor,
+            )
 
 
 def test_the_reference_names_every_command_and_public_name(capsys):
