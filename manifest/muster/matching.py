@@ -65,6 +65,6 @@ class Matcher:
     def _kinds(self) -> list[Instance]:
         """The first instance of each signature and split."""
         kinds: dict[object, Instance] = {}
-        for (signature, traits), group in self._instances.grouped("signature", "traits").items():
-            kinds.setdefault((signature, traits.split), group[0])
+        for instance in self._instances.examples("signature", "traits"):
+            kinds.setdefault((instance.signature, instance.split), instance)
         return list(kinds.values())

@@ -132,13 +132,13 @@ class StepReader:
         return args
 
     def kernel_arguments(self, value: Any) -> tuple[Argument, ...]:
-        args = fields.each(self._argument)(value)
+        args = fields.each(lambda item: _argument(self._scope, self._signature, fields.text(item)))(value)
         if sum(map(arguments.size_of, args)) > arguments.MAX_BYTES:
             raise Invalid(f"the arguments are past the limit of {arguments.MAX_BYTES:,} bytes")
         return args
 
-    def _argument(self, value: Any) -> Argument:
-        word, *rest = fields.text(value).split(maxsplit=1)
+    def argument(self, text: str) -> Argument:
+        word, *rest = text.split(maxsplit=1)
         if not rest:
             raise Invalid(f"{word!r} is not an argument; write a type and an expression, such as `i32 m`")
         if (kind := arguments.parse_type(word)) == "tensormap":
@@ -154,6 +154,11 @@ class StepReader:
 @lru_cache(maxsize=65536)
 def _check(scope: Scope, text: str, variables: frozenset[str]) -> None:
     scope.check(text, variables)
+
+
+@lru_cache(maxsize=4096)
+def _argument(scope: Scope, signature: Signature, text: str) -> Argument:
+    return StepReader(scope, signature).argument(text)
 
 
 def _symbol(value: Any) -> str:

@@ -2,14 +2,15 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate, compress, count, groupby, repeat
-from typing import Any, overload
+from itertools import accumulate, groupby
+from typing import Any, TypeVar, overload
 
 from muster.errors import MusterError, unknown
 from muster.instance import Instance
-from muster.tables.columns import Rows, at
+from muster.tables.columns import Column, Rows, at
 from muster.tables.table import ListTable, Table
 
+T = TypeVar("T")
 #: Gives those of a table's rows that are to be kept, in their order.
 Filter = Callable[[Table, Rows], Rows]
 
@@ -47,7 +48,8 @@ class Subset(Sequence[Instance]):
     def __getitem__(self, position: slice) -> "Subset": ...
     def __getitem__(self, position: int | slice) -> "Instance | Subset":
         if isinstance(position, slice):
-            return self.take(range(len(self))[position])
+            runs = groupby(map(self._row, range(len(self))[position]), lambda pair: pair[0])
+            return Subset(((table, [row for _, row in run]) for table, run in runs), self._finish)
         table, row = self._row(position)
         return self._finish(table.instance(row))
 
@@ -57,46 +59,23 @@ class Subset(Sequence[Instance]):
         table, rows = self.pieces[piece]
         return table, rows[position - self._starts[piece]]
 
-    def take(self, positions: Iterable[int]) -> "Subset":
-        runs = groupby(map(self._row, positions), lambda pair: pair[0])
-        return Subset(((table, [row for _, row in run]) for table, run in runs), self._finish)
-
     def filtered(self, keep: Filter) -> "Subset":
         return Subset(((table, keep(table, rows)) for table, rows in self.pieces), self._finish)
 
-    def _members(self) -> dict[Table, set[int]]:
-        members: dict[Table, set[int]] = {}
+    def examples(self, *columns: str) -> "Subset":
+        """In each table, the first instance with each combination of some columns' values."""
+
+        def firsts(table: Table, rows: Rows) -> Rows:
+            keys = zip(*(at(table.column(name).index, rows[::-1]) for name in columns), strict=True)
+            return sorted(dict(zip(keys, rows[::-1], strict=True)).values())
+
+        return self.filtered(firsts)
+
+    def values(self, name: str, function: Callable[[Any], T]) -> Iterator[T]:
+        """A function of each instance's value in a column, computed once for each distinct value."""
         for table, rows in self.pieces:
-            members.setdefault(table, set()).update(rows)
-        return members
-
-    def __and__(self, other: "Subset") -> "Subset":
-        """Those of these instances that another subset of the same Manifest has too."""
-        members = other._members()
-        return self.filtered(lambda table, rows: list(filter(members.get(table, ()).__contains__, rows)))
-
-    def positions(self, other: "Subset") -> list[int]:
-        """Where the instances of another subset of the same Manifest are in this one."""
-        members, found = other._members(), list[int]()
-        for (table, rows), start in zip(self.pieces, self._starts, strict=False):
-            found += compress(count(start), map(members.get(table, ()).__contains__, rows))
-        return found
-
-    def groups(self, *columns: str) -> list["Subset"]:
-        """The instances that agree in some of a table's columns, in the order of each group's first."""
-        return list(self.grouped(*columns).values())
-
-    def grouped(self, *columns: str) -> dict[tuple[Any, ...], "Subset"]:
-        groups: dict[tuple[Any, ...], list[tuple[Table, Rows]]] = {}
-        for table, rows in self.pieces:
-            own = list(map(table.column, columns))
-            members: dict[tuple[int, ...], list[int]] = {}
-            keys = zip(*(at(column.index, rows) for column in own), strict=True) if own else repeat(())
-            for key, row in zip(keys, rows, strict=False):
-                members.setdefault(key, []).append(row)
-            for found in members.values():
-                groups.setdefault(tuple(column[found[0]] for column in own), []).append((table, found))
-        return {key: Subset(pieces, self._finish) for key, pieces in groups.items()}
+            column = table.column(name)
+            yield from Column(list(map(function, column.values)), column.index).take(rows)
 
     def names(self) -> Iterator[str]:
         for table, rows in self.pieces:

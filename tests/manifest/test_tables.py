@@ -3,6 +3,7 @@
 import fnmatch
 import json
 import os
+import pickle
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -313,9 +314,8 @@ def test_a_selection_is_a_sequence_over_several_tables(tmp_path):
     assert list(every[::-3]) == listed[::-3]
     with pytest.raises(IndexError):
         every[len(listed)]
-    halves = Query(a="f16").select(manifest)
-    assert [listed[n] for n in every.positions(halves)] == list(halves) == list(every & halves)
-    assert [len(group) for group in every.groups("signature")] == [23, 18]
+    assert list(every.examples("signature").names()) == ["first", "g_f16_8x8_1", "added"]
+    assert b"_digests" not in pickle.dumps(listed[0])
     assert manifest.get("test/last") == listed[-2]
 
 

@@ -4,18 +4,19 @@ import argparse
 import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import chain, repeat
 from typing import Any
 
 from msgspec import Struct
 
 from muster.binding import why_unsupported
 from muster.cli import options, outline, sizes
-from muster.instance import Instance, Signature, Tiling
+from muster.instance import Instance
 from muster.manifest import only
 from muster.problems import Problem
 from muster.records import record
 from muster.subset import Subset
-from muster.tables.columns import Memo
 from muster.terminal import one_line
 from muster.told import told
 
@@ -74,49 +75,32 @@ def run_list(arguments: argparse.Namespace) -> int:
     return 0
 
 
+#: The table's columns after the name: a title, the column that it comes from, and its cell for a value there.
+_COLUMNS: list[tuple[str, str, Callable[[Any], object]]] = [
+    ("PACK", "pack", str),
+    ("OP", "signature", lambda signature: signature.operation.name),
+    ("TARGET", "target", str),
+    ("A", "signature", lambda signature: signature.a),
+    ("B", "signature", lambda signature: signature.b or "-"),
+    ("DS", "signature", lambda signature: ",".join(map(str, signature.ds)) or "-"),
+    ("OUT", "signature", lambda signature: signature.out),
+    ("ACC", "signature", lambda signature: signature.acc),
+    ("TILE", "tiling", lambda tiling: "x".join(map(str, tiling.tile or "-"))),
+    ("EPILOGUE", "signature", lambda signature: signature.epilogue),
+]
+
+
 def _lines(instances: Subset, problems: Sequence[Problem]) -> Iterator[str]:
-    """The table, a line at a time. The widths come from the distinct values, so no line is held."""
-    cells = Memo[tuple[str, Any], list[str]](lambda key: list(map(one_line, _CELLS[key[0]](key[1]))))
-    header = ["NAME", "PACK", "OP", "TARGET", "A", "B", "DS", "OUT", "ACC", "TILE", "EPILOGUE"]
-    widths = dict(zip(header, map(len, header), strict=True))
-    widths["NAME"] = max(widths["NAME"], max(map(len, map(one_line, instances.names()))))
-    for column, titles in _TITLES.items():
-        for (value,) in instances.grouped(column):
-            for title, cell in zip(titles, cells[column, value], strict=True):
-                widths[title] = max(widths[title], len(cell))
-    form = "  ".join(f"{{{title}:{width}}}" for title, width in widths.items()) + "  {SUPPORTED}"
-    yield (
-        form.format(**{title: title for title in header}, SUPPORTED="SUPPORTED" * bool(problems)).rstrip()
-        + "\n"
-    )
-    for instance in instances:
-        row = {
-            "NAME": one_line(instance.name),
-            "SUPPORTED": one_line(_support(instance, problems)) if problems else "",
-        }
-        values = instance.pack, instance.target, instance.signature, Tiling(instance.tile, instance.stages)
-        for (column, titles), value in zip(_TITLES.items(), values, strict=True):
-            row.update(zip(titles, cells[column, value], strict=True))
-        yield form.format_map(row).rstrip() + "\n"
+    """The table, a line at a time. Each column is made twice, first for its width, so no line is held."""
 
+    def column(title: str, source: str, cell: Callable[[Any], object]) -> Iterator[str]:
+        return chain([title], instances.values(source, lambda value: one_line(cell(value))))
 
-def _signature_cells(signature: Signature) -> list[object]:
-    operands = signature.a, signature.b or "-", ",".join(map(str, signature.ds)) or "-", signature.out
-    return [signature.operation.name, *operands, signature.acc, signature.epilogue]
-
-
-_TITLES = {
-    "pack": ("PACK",),
-    "target": ("TARGET",),
-    "signature": ("OP", "A", "B", "DS", "OUT", "ACC", "EPILOGUE"),
-    "tiling": ("TILE",),
-}
-_CELLS: dict[str, Callable[[Any], list[object]]] = {
-    "pack": lambda pack: [pack],
-    "target": lambda target: [target],
-    "signature": _signature_cells,
-    "tiling": lambda tiling: ["x".join(map(str, tiling.tile or "-"))],
-}
+    makers: list[Callable[[], Iterator[str]]] = [lambda: chain(["NAME"], map(one_line, instances.names()))]
+    makers += [partial(column, *each) for each in _COLUMNS]
+    columns = [map(str.ljust, make(), repeat(max(map(len, make())))) for make in makers]
+    support = [chain(["SUPPORTED"], (one_line(_support(i, problems)) for i in instances))] if problems else []
+    return ("  ".join(cells).rstrip() + "\n" for cells in zip(*columns, *support, strict=True))
 
 
 def configure_show(parser: argparse.ArgumentParser) -> None:

@@ -74,19 +74,22 @@ class EntryReader:
 
     def _count(self) -> None:
         """Refuse too many combinations before any is made."""
-        total = 0
-        for start in range(0, len(self._entries), _BATCH):
-            for number, own in enumerate(self._entries[start : start + _BATCH], start):
-                if own is None or (entry := self._whole(number, own)).get("matrix") is None:
-                    total += own is not None
-                    continue
+        total = len(self._entries)
+        for number in self._maybe_matrices():
+            own = self._entries[number]
+            if own is not None and (entry := self._whole(number, own)).get("matrix") is not None:
                 with self._placed(number):
-                    total += matrices.combinations(matrices.read_axes(entry))
-                    if total > MAX_INSTANCES:
-                        break
+                    total += matrices.combinations(matrices.read_axes(entry)) - 1
             if total > MAX_INSTANCES:
                 cause = f"the pack is past the limit of {MAX_INSTANCES:,} instances, counted before `exclude`"
                 raise Invalid(cause, "instances", number)
+
+    def _maybe_matrices(self) -> Iterator[int]:
+        entries = self._entries
+        for number in range(len(entries)):
+            text = entries.text([number]).lower() if isinstance(entries, Entries) else None
+            if text is None or b"matrix" in text or b"\\" in text or "matrix" in self._defaults:
+                yield number
 
     def _add_mixed(self, start: int, batch: Sequence[Any]) -> None:
         plain: dict[int, dict[str, Any]] = {}
