@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-
-from msgspec.structs import replace
+from operator import attrgetter
 
 from muster import epilogues
 from muster.errors import MusterError
@@ -11,6 +10,8 @@ from muster.instance import Instance, Signature
 from muster.query import glob_matcher, having, named
 from muster.subset import Subset
 from muster.suites import TypedTest
+
+_types = attrgetter("a", "b", "out", "ds", "acc", "operation")
 
 
 def differences(test: TypedTest, instance: Instance) -> list[str]:
@@ -42,12 +43,10 @@ class Matcher:
 
     def matching(self, test: TypedTest) -> Subset:
         """Raises MusterError, naming what is nearest, if the tuple matches nothing."""
-        ours = test.signature
+        ours, types = test.signature, _types(test.signature)
 
         def is_ours(theirs: Signature) -> bool:
-            return replace(theirs, epilogue=ours.epilogue) == ours and epilogues.same(
-                ours.epilogue, theirs.epilogue
-            )
+            return _types(theirs) == types and epilogues.same(ours.epilogue, theirs.epilogue)
 
         found = having(self._instances, "signature", is_ours)
         if test.split:

@@ -108,7 +108,9 @@ class _Values(Memo[int, Any]):
         return len(self._encoded)
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self._decoded, self._encoded)
+        if super().__len__() < len(self):
+            self.update(enumerate(map(self._decoded, self._encoded)))
+        return map(self.__getitem__, range(len(self)))
 
 
 def _column(name: str, column: _Column) -> Column[Any]:
