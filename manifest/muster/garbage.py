@@ -1,5 +1,6 @@
 """Pausing Python's cycle collector."""
 
+import atexit
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,3 +15,9 @@ def uncollected() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def leave_at_exit() -> None:
+    """Spare a short command the last collection, a tenth of its time. Output is still flushed."""
+    atexit.unregister(gc.freeze)
+    atexit.register(gc.freeze)

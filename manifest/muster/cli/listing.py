@@ -10,10 +10,11 @@ from typing import Any
 
 from msgspec import Struct
 
+from muster import garbage
 from muster.binding import why_unsupported
 from muster.cli import options, outline, sizes
 from muster.instance import Instance
-from muster.manifest import only
+from muster.manifest import Manifest, only
 from muster.problems import Problem
 from muster.records import record
 from muster.subset import Subset
@@ -47,6 +48,13 @@ def _record(instance: Instance, problems: Sequence[Problem]) -> dict[str, Any]:
     return record(instance) | {"supported": support.supported, "reason": support.reason}
 
 
+def _selected(arguments: argparse.Namespace) -> tuple[Manifest, Subset]:
+    garbage.leave_at_exit()
+    with garbage.uncollected():
+        manifest = options.load_manifest(arguments)
+        return manifest, options.selected(manifest, options.query_of(arguments))
+
+
 def configure_list(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=("text", "json"), default="text")
     parser.add_argument(
@@ -58,7 +66,7 @@ def configure_list(parser: argparse.ArgumentParser) -> None:
 
 def run_list(arguments: argparse.Namespace) -> int:
     problems = sizes.problems_of(arguments)
-    instances = options.selected(options.load_manifest(arguments), options.query_of(arguments))
+    _, instances = _selected(arguments)
     if arguments.count and not problems:
         print(len(instances))
     elif arguments.count:
@@ -112,8 +120,7 @@ def configure_show(parser: argparse.ArgumentParser) -> None:
 
 def run_show(arguments: argparse.Namespace) -> int:
     problems = sizes.problems_of(arguments)
-    manifest = options.load_manifest(arguments)
-    instance = only(manifest, options.selected(manifest, options.query_of(arguments)), arguments.instance)
+    instance = only(*_selected(arguments), arguments.instance)
     details: dict[str, Any] = _record(instance, problems) | {
         "origin": instance.origin,
         "told": sorted(told(instance)),
