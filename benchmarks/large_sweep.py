@@ -16,6 +16,7 @@ from pathlib import Path
 from library import write_library
 
 import muster_sweep
+from muster_sweep.reporting.text import as_text
 
 
 def peaks(pid):
@@ -36,7 +37,7 @@ def measure(label, pack, folder, *more):
             time.sleep(0.05)
     seconds, run = time.perf_counter() - started, muster_sweep.open_run(folder)
     if process.returncode:
-        sys.exit(f"the sweep in {folder} exited with {process.returncode}")
+        sys.exit(as_text(run, most_failures=5))
     cases = sum(result.cases for result in run.instances if not result.carried)
     print(
         f"{len(run.instances):9,} {label:6} {cases:9,} {seconds:7.1f} s {memory.pop(process.pid):7.0f} MB "

@@ -171,6 +171,11 @@ def test_two_sweeps_cannot_write_to_one_run(tmp_path, pack):
     assert (second.returncode, "another sweep is writing" in second.stderr) == (2, True)
 
 
+def test_a_sweep_stays_out_of_a_bench_runs_folder(tmp_path, pack):
+    (tmp_path / "bench.jsonl").touch()
+    assert "holds a bench run" in muster("sweep", "--pack", pack, "--run", tmp_path, "--resume").stderr
+
+
 def test_bad_input_leaves_no_run_behind(tmp_path, pack):
     assert muster("sweep", "--pack", tmp_path / "absent.yaml", "--run", tmp_path).returncode == 2
     assert muster("sweep", "--pack", pack, "--name", "nothing", "--run", tmp_path).returncode == 5

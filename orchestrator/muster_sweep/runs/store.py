@@ -4,7 +4,6 @@ import fcntl
 import hashlib
 import json
 import sqlite3
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -16,6 +15,7 @@ from muster import MusterError
 from muster_sweep.execution.batches import Progress, Standing, Update
 from muster_sweep.runs import schema
 from muster_sweep.runs.schema import explained
+from muster_sweep.timing.results import is_bench
 from muster_sweep.verdicts import Verdict
 
 
@@ -50,19 +50,19 @@ class Store:
 
     def progress(self, jobs: Iterable[int]) -> dict[int, Progress]:
         """How far each of these jobs has come. Those that have finished are left out."""
-        among = "IN (SELECT value FROM json_each(?))", [json.dumps(list(jobs))]
-        done: dict[int, dict[str, str]] = defaultdict(dict)
+        unfinished = (
+            "SELECT number, standing FROM jobs "
+            "WHERE verdict IS NULL AND number IN (SELECT value FROM json_each(?))"
+        )
+        cases = "SELECT text, verdict FROM cases JOIN specs ON hash = spec WHERE job = ?"
+        progress, shared = {}, dict[frozenset[str], frozenset[str]]()
         with self.transaction() as database:
-            cases = "SELECT job, text, verdict FROM cases JOIN specs ON hash = spec WHERE job "
-            for job, text, verdict in database.execute(cases + among[0], among[1]):
-                done[job][text] = verdict
-            unfinished = "SELECT number, standing FROM jobs WHERE verdict IS NULL AND number "
-            rows = database.execute(unfinished + among[0], among[1]).fetchall()
-        progress = {}
-        for job, text in rows:
-            standing = msgspec.json.decode(text or "{}", type=Standing)
-            standing.verdicts.update(map(Verdict, set(done[job].values())))
-            progress[job] = Progress(standing, frozenset(done[job]))
+            for job, text in database.execute(unfinished, [json.dumps(list(jobs))]).fetchall():
+                verdicts = dict(database.execute(cases, [job]))
+                standing = msgspec.json.decode(text or "{}", type=Standing)
+                standing.verdicts.update(map(Verdict, set(verdicts.values())))
+                done = frozenset(verdicts)  # A batch's jobs have mostly done the same cases.
+                progress[job] = Progress(standing, shared.setdefault(done, done))
         return progress
 
     def add(self, update: Update, device: str, model: str) -> None:
@@ -101,6 +101,8 @@ class Store:
 def claimed(folder: Path, resume: bool = False) -> Iterator[Store]:
     """The store in a folder, for this process alone. A new one goes if bad input leaves it unplanned."""
     file = folder / schema.FILE
+    if is_bench(folder):
+        raise MusterError(f"{folder} already holds a bench run; name another folder")
     folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         lock = stack.enter_context((folder / "lock").open("w"))
