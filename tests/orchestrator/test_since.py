@@ -1,4 +1,5 @@
 import shutil
+import signal
 import sqlite3
 from contextlib import closing
 
@@ -7,7 +8,7 @@ import pytest
 import muster as api
 import muster_sweep
 from support.commands import Swept, compiled_kernels, gemm, muster, numbered, outcomes, write_pack
-from support.processes import launches
+from support.processes import background, launches, wait_for
 
 SIZES = ("--m", 5, "--n", 4, "--k", 4, "--level", "quick", "-j", 1)
 
@@ -76,6 +77,22 @@ def test_a_pass_under_another_checker_is_retested(tmp_path, earlier, monkeypatch
     assert not any(r.carried for r in muster_sweep.sweep(manifest, run=tmp_path / "a", **options).instances)
     monkeypatch.undo()
     assert all(r.carried for r in muster_sweep.sweep(manifest, run=tmp_path / "b", **options).instances)
+
+
+def test_a_run_whose_binary_was_rebuilt_under_it_fails_and_carries_nothing(tmp_path):
+    binary, module, log = compiled_kernels().read_bytes(), tmp_path / "module.so", tmp_path / "log"
+    module.write_bytes(binary)
+    pack = write_pack(tmp_path, numbered(6, step={"module": "module.so"}))
+    arguments = ("--pack", pack, *SIZES, "--m", "8:60")
+    with background("sweep", *arguments, "--run", tmp_path / "a", env={"LAUNCH_LOG": str(log)}) as process:
+        wait_for(lambda: launches(log))
+        process.send_signal(signal.SIGSTOP)
+        (tmp_path / "new.so").write_bytes(binary + b"rebuilt")
+        (tmp_path / "new.so").replace(module)
+        process.send_signal(signal.SIGCONT)
+    assert (process.returncode, "1 file changed during the sweep" in process.output) == (1, True)
+    module.write_bytes(binary)
+    assert Swept(tmp_path, *arguments, "--since", tmp_path / "a").report["carried"] == 0
 
 
 def test_since_a_folder_without_a_run_is_refused(tmp_path):

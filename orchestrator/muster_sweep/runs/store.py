@@ -48,6 +48,11 @@ class Store:
             rows = [(key, as_json(value)) for key, value in facts.items()]
             database.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", rows)
 
+    def carry_nothing(self) -> None:
+        """Keep `--since` from taking this run's passes."""
+        with self.transaction() as database:
+            database.execute("UPDATE jobs SET key = NULL")
+
     def progress(self, jobs: Iterable[int]) -> dict[int, Progress]:
         """How far each of these jobs has come. Those that have finished are left out."""
         unfinished = (

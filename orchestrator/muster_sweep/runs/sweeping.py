@@ -109,6 +109,9 @@ def run_sweep(
         seconds=None,
     )
     errors += _execute(plan, store)
+    if changed := plan.changed_binaries():
+        errors.append(f"{counted(len(changed), 'file')} changed during the sweep, such as {changed[0]}")
+        store.carry_nothing()
     seconds = (stored.get("seconds") or 0) + time.monotonic() - started
     store.note(errors=list(dict.fromkeys(errors)), notes=plan.notes, seconds=round(seconds, 3))
 
