@@ -243,6 +243,9 @@ def test_names_are_found_in_every_block_whatever_they_hold(tmp_path, cache):
     path = write_json(tmp_path, [gemm("{j}{i}.", matrix={"i": [*range(900)], "j": ["a", "b\n", "c\n\v"]})])
     for manifest in (Manifest.load([path]), Manifest.load([path])):
         assert [i.name for i in manifest.select(name="*\n?89[89].")] == ["c\n\v898.", "c\n\v899."]
+        for glob in ("*", "a*", "a1*", "*1*", "*9.", "?\n*1?.", "*[bc]*00*"):
+            found = list(Query(name=glob).select(manifest).names())
+            assert found == fnmatch.filter(Subset.of(manifest).names(), glob) != []
         assert [manifest.get(name).name for name in ("a0.", "b\n512.")] == ["a0.", "b\n512."]
 
 

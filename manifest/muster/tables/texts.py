@@ -12,6 +12,8 @@ from operator import contains
 from muster.tables.columns import Rows
 
 BLOCK = 1024
+#: Up to this many texts are found in a block faster than it is split into all of them.
+_FEW = 64
 
 
 def _joined(texts: Sequence[str]) -> str:
@@ -64,17 +66,35 @@ class Texts:
         pieces = re.split(r"(?s)[*?]|\[.*", glob)
         longest = max(reversed(pieces), key=len)
         fits = re.compile(fnmatch.translate(glob)).match
+        simple: dict[str, Callable[[str, str], bool]] = {f"*{longest}*": contains}
+        simple |= {f"{longest}*": str.startswith, f"*{longest}": str.endswith}
+        has = simple.get(glob, contains)
         found: list[int] = []
         for number in self.blocks:
-            block = self.block(number)
-            if block[0] + pieces[0] not in block or not all(map(block.__contains__, pieces)):
+            block, first = self.block(number), number * BLOCK
+            if block[0] in longest or block[0] + pieces[0] not in block:
+                continue
+            if longest and len(cuts := block.split(longest, _FEW)) <= _FEW:
+                found += [first + place for place, text in _around(block, cuts, longest) if fits(text)]
+                continue
+            rows = range(first, min(first + BLOCK, self._size))
+            if glob == longest + "*" and block.count(block[0] + longest) == len(rows):
+                found += rows
                 continue
             texts = block.split(block[0])[1:]
-            rows = range(number * BLOCK, number * BLOCK + len(texts))
-            if glob == pieces[0] + "*":
-                found += compress(rows, map(str.startswith, texts, repeat(pieces[0])))
-                continue
-            kept = list(map(contains, texts, repeat(longest)))
+            kept = list(map(has, texts, repeat(longest)))
             likely = compress(rows, kept)
-            found += likely if glob == f"*{longest}*" else compress(likely, map(fits, compress(texts, kept)))
+            found += likely if glob in simple else compress(likely, map(fits, compress(texts, kept)))
         return found
+
+
+def _around(block: str, cuts: list[str], literal: str) -> Iterator[tuple[int, str]]:
+    """The place and text of each of a block's texts in which it was cut at a literal."""
+    separator, place, at = block[0], -1, 0
+    for cut in cuts[:-1]:
+        at += len(cut)
+        if passed := cut.count(separator):
+            place += passed
+            end = block.find(separator, at)
+            yield place, block[block.rindex(separator, 0, at) + 1 : end if end >= 0 else None]
+        at += len(literal)
