@@ -8,7 +8,7 @@ import pytest
 from support.commands import Swept, muster
 
 AMPERE = "cutlass_tensorop_s16816gemm_f16_64x64_64x5_tn_align8"
-SPLIT = [f"serial_splitk_{AMPERE}", f"rows_parallel_splitk_f16_{AMPERE}"]
+SERIAL, PARALLEL = f"serial_splitk_{AMPERE}", f"rows_parallel_splitk_f16_{AMPERE}"
 HOPPER = "cutlass3x_*_gemm_f16_f16_f32_f16_f16_128x128x64_2x1x1_0_tnn_align8_warpspecialized_epi_nosmem"
 
 C_TYPES = {"ptr": ctypes.c_void_p, "i64": ctypes.c_int64, "i32": ctypes.c_int, "f32": ctypes.c_float}
@@ -21,7 +21,7 @@ def selecting(*names):
 @pytest.fixture(scope="module")
 def pack(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pack")
-    result = muster("build", *selecting(AMPERE, *SPLIT, HOPPER), "--target=sm_90a", "-o", folder)
+    result = muster("build", *selecting(AMPERE, SERIAL, HOPPER), "--target=sm_90a", "-o", folder)
     assert result.returncode == 0, result.stderr
     return folder / "pack.json"
 
@@ -39,8 +39,8 @@ def refusal(pack, prefix, **sizes):
 
 def test_a_built_pack_is_for_the_named_target_shares_its_libraries_and_lints(pack):
     instances = json.loads(pack.read_text())["instances"]
-    assert sorted(instance["target"] for instance in instances) == ["sm_90", "sm_90", "sm_90", "sm_90a"]
-    assert len(list(pack.parent.glob("*.so"))) == 3
+    assert sorted(instance["target"] for instance in instances) == ["sm_90", "sm_90", "sm_90a"]
+    assert len(list(pack.parent.glob("*.so"))) == 2
     assert muster("lint", pack).returncode == 0
     broken = pack.with_name("broken.json")
     broken.write_text(pack.read_text().replace("cutlass_run", "cutlass_ran"))
@@ -67,5 +67,5 @@ def test_a_missing_nvcc_is_named():
 
 @pytest.mark.gpu
 def test_a_sweep_builds_on_first_use_and_passes_both_kinds_of_split(tmp_path):
-    run = Swept(tmp_path, *selecting(AMPERE, *SPLIT))
+    run = Swept(tmp_path, *selecting(AMPERE, SERIAL, PARALLEL))
     assert list(run.verdicts.values()) == ["passed"] * 3, run.text
