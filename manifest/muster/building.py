@@ -17,6 +17,7 @@ from muster.cache import cache_folder
 from muster.devices import Devices
 from muster.digests import source_digest
 from muster.errors import BuildError, MusterError, Unavailable
+from muster.fields import several
 from muster.instance import Instance
 from muster.records import pack_entry
 from muster.steps import Binary, CallStep, InstanceStep, KernelStep, LibraryStep, Source, Step
@@ -197,12 +198,14 @@ def write_pack(instances: Iterable[Instance], folder: Path) -> Path:
     return file
 
 
-def build(instances: Iterable[Instance], folder: str | os.PathLike[str] | None = None) -> Path | None:
+def build(
+    instances: Instance | Iterable[Instance], folder: str | os.PathLike[str] | None = None
+) -> Path | None:
     """Compile instances' sources into the cache. Given a folder, write a pack there and return its file."""
     from muster.plugins import Plugins
 
     built = []
-    for result in build_all(instances, Devices(Plugins().backends.values())):
+    for result in build_all(several(instances), Devices(Plugins().backends.values())):
         if isinstance(result, MusterError):
             raise result
         built.append(result)

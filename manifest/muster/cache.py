@@ -1,4 +1,4 @@
-"""The cache folder. Any of it is safe to delete."""
+"""The cache folder. All of it but the runs is made again if it is deleted."""
 
 import contextlib
 import os

@@ -9,6 +9,7 @@ SPLIT_ADVICE = (
     "Inside [ ] or { }, YAML splits at every comma: put the value in quotes, or leave the outer brackets "
     "out, as in `grid: cdiv(m, 64), 1`"
 )
+_CHOICES_WIDTH = 320
 
 
 class MusterError(Exception):
@@ -54,5 +55,7 @@ def unknown(kind: str, word: object, known: Iterable[str]) -> str:
         word = word[:400] + "…"
     if close := difflib.get_close_matches(str(word).lower(), choices, n=1):
         return f"unknown {kind} {word!r}; did you mean {close[0]!r}?"
-    shown = ", ".join(choices[:30]) + (", …" if len(choices) > 30 else "")
+    shown = ", ".join(choices)
+    if len(shown) > _CHOICES_WIDTH:
+        shown = shown[:_CHOICES_WIDTH].rpartition(", ")[0] + ", …"
     return f"unknown {kind} {word!r}; " + (f"choose from {shown}" if choices else "there are none")

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
 from muster.documents import normal_key
@@ -14,6 +14,12 @@ Reader = Callable[[Any], T]
 
 #: What no path, symbol or UTF-8 file can hold.
 _UNUSABLE = re.compile(r"[\0\ud800-\udfff]")
+#: The keys at the top by which each kind of file is known. A suite may have `instances` too.
+_TELLING_KEYS = {
+    "suite": {"types", "tests", "sizes", "problems"},
+    "known-failure file": {"failures"},
+    "pack": {"instances"},
+}
 
 
 class Fields:
@@ -112,6 +118,11 @@ def each(read: Reader[T]) -> Reader[tuple[T, ...]]:
     return read_all
 
 
+def several(given: object) -> list[Any]:
+    """The items of a Python argument, in which one name, path or instance stands for a list of one."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
 def some(read: Reader[T]) -> Reader[tuple[T, ...]]:
     """As `each`, for a list that may not be empty."""
 
@@ -151,3 +162,7 @@ def check_version(document: Any, kind: str, newest: int) -> None:
         raise Invalid(
             f"this Muster reads {kind}s of version {newest}, not {described(versions[0])}", "muster"
         )
+    keys = set(map(normal_key, top))
+    kinds = [each for each, telling in _TELLING_KEYS.items() if telling & keys]
+    if kinds and kind not in kinds:
+        raise Invalid(f"this is a {kinds[0]}, not a {kind}")

@@ -64,7 +64,8 @@ class Linter:
         for step in instance.launch:
             if isinstance(step, InstanceStep) and step.callee:
                 for finding in self.findings(step.callee, device):
-                    yield replace(finding, message=f"{step.callee.name}: {finding.message}")
+                    lead = "" if finding.level is Level.unchecked else f"{step.callee.name}: "
+                    yield replace(finding, message=lead + finding.message)
             elif isinstance(step, KernelStep | LibraryStep):
                 yield from self._step(instance, step, device)
 

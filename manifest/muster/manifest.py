@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from muster.devices import Devices
 from muster.errors import MusterError
+from muster.fields import several
 from muster.instance import Instance
 from muster.linking import Linker
 from muster.plugins import Plugin, Plugins
@@ -43,10 +44,10 @@ class Manifest:
         self._digests: dict[Binary, str] = {}
 
     @classmethod
-    def load(cls, packs: Iterable[PathLike] = (), plugins: Iterable[str] = ()) -> Self:
+    def load(cls, packs: PathLike | Iterable[PathLike] = (), plugins: Iterable[str] = ()) -> Self:
         """Load every installed plugin's instances or, given packs or plugins, only theirs."""
         manifest = cls()
-        packs, plugins = list(packs), list(plugins)
+        packs, plugins = several(packs), several(plugins)
         manifest._load(packs, plugins, installed=not (packs or plugins))
         return manifest
 
@@ -202,10 +203,12 @@ def only(manifest: Manifest, subset: Subset, name: str) -> Instance:
     try:
         return subset.only(name)
     except MusterError as error:
-        if manifest._unopened and not manifest._subset.called(name):
-            options = " or ".join(f"--plugin {plugin}" for plugin in manifest._unopened)
-            raise MusterError(f"{error}\nOpt-in instances are found only with {options}.") from None
-        raise
+        if manifest._subset.called(name):
+            raise
+        advice = "A pack's instances are found only with --pack FILE"
+        if options := " or ".join(f"--plugin {plugin}" for plugin in manifest._unopened):
+            advice += f", and opt-in ones with {options}"
+        raise MusterError(f"{error}\n{advice}.") from None
 
 
 def _copied(value: Any) -> Any:

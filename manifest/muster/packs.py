@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from muster import fields, garbage
-from muster.errors import Invalid, MusterError
+from muster.errors import Invalid, MusterError, unknown
 from muster.fields import Fields
 from muster.instance import Instance
 from muster.operations import BUILT_IN, Operation
@@ -15,10 +15,11 @@ VERSION = 1
 MAX_INSTANCES = 2_000_000
 
 
-def define(*, operation: Operation | None = None, **keys: Any) -> Instance:
-    """Make one instance from a pack's keys. Pass `operation` if `op` is not a built-in one."""
-    operations = BUILT_IN | ({operation.name: operation} if operation else {})
-    instances = read_keys({"op": operation and operation.name, **keys}, operations)
+def define(**keys: Any) -> Instance:
+    """Make one instance from a pack's keys. `op` is a built-in operation's name, or an `Operation`."""
+    if isinstance(op := keys.get("op"), str) and op.strip().lower() not in BUILT_IN:
+        raise MusterError(f"{unknown('op', op, BUILT_IN)}\nFor another, give `define` the Operation itself.")
+    instances = read_keys(keys, BUILT_IN)
     if len(instances) != 1:
         raise MusterError(f"the keys describe {len(instances)} instances; give a matrix to Manifest.add")
     return instances[0]
@@ -28,6 +29,8 @@ def read_keys(keys: Mapping[str, Any], operations: Mapping[str, Operation]) -> l
     """The instances that a pack's entry describes, given from Python."""
     from muster.tables.entries import EntryReader
 
+    if isinstance(op := keys.get("op"), Operation):
+        keys, operations = {**keys, "op": op.name}, {**operations, op.name: op}
     try:
         table = PackTable(EntryReader([keys], {}).read("", Path.cwd(), operations))
     except Invalid as error:

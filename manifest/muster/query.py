@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from muster import epilogues, where
 from muster.dtypes import Operand, is_layout, parse_dtype, parse_layout
+from muster.fields import several
 from muster.instance import Instance, Signature
 from muster.instance_reader import parse_target
 from muster.subset import Subset
@@ -35,7 +36,7 @@ class Query(Struct, frozen=True, kw_only=True):
 
     def select(self, instances: Iterable[Instance]) -> Subset:
         subset = Subset.of(instances)
-        for text in (conditions := _values(self.where)):
+        for text in (conditions := several(self.where)):
             where.check(text, subset)
         if tests := list(self._tests()):
             subset = having(subset, "signature", lambda value: all(test(value) for test in tests))
@@ -43,7 +44,7 @@ class Query(Struct, frozen=True, kw_only=True):
             subset = having(subset, "target", target_matcher(targets))
         for text in conditions:
             subset = where.select(text, subset)
-        return named(subset, names) if (names := _values(self.name)) else subset
+        return named(subset, names) if (names := several(self.name)) else subset
 
     def ops(self) -> list[str]:
         return [word.lower() for word in _words(self.op)]
@@ -60,7 +61,7 @@ class Query(Struct, frozen=True, kw_only=True):
                 yield _operand_test(operand, words)
         if accs := set(map(parse_dtype, _words(self.acc))):
             yield lambda signature: signature.acc in accs
-        if wanted := list(map(epilogues.canonical, _values(self.epilogue))):
+        if wanted := list(map(epilogues.canonical, several(self.epilogue))):
             yield lambda signature: any(epilogues.same(signature.epilogue, e) for e in wanted)
 
 
@@ -114,12 +115,8 @@ def target_matcher(targets: Iterable[str]) -> Callable[[str], bool]:
     return glob_matcher(patterns)
 
 
-def _values(choices: Choices) -> list[str]:
-    return [choices] if isinstance(choices, str) else list(choices)
-
-
 def _words(choices: Choices) -> list[str]:
-    return [word.strip() for value in _values(choices) for word in value.split(",") if word.strip()]
+    return [word.strip() for value in several(choices) for word in value.split(",") if word.strip()]
 
 
 def _operand_test(name: str, words: list[str]) -> _Test:

@@ -50,8 +50,8 @@ def check(text: str, subset: Subset) -> None:
     if strangers := expressions.names(text) - _BUILT_IN - {"true", "false"}:
         own = {name for table, _ in subset.pieces for names in table.lets.names for name in names}
         for name in sorted(strangers - own):
-            cause = unknown("name", name, _BUILT_IN | own)
-            raise MusterError(f"--where {text!r}: {cause} Text needs quotes.")
+            advice = f"Give sizes as --{name}." if name in ("m", "n", "k", "batch") else "Text needs quotes."
+            raise MusterError(f"--where {text!r}: {unknown('name', name, _BUILT_IN | own)}\n{advice}")
 
 
 def select(text: str, subset: Subset) -> Subset:

@@ -7,6 +7,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from muster import Manifest, MusterError, Operation, define
 from muster.cli import outline
 from muster.cli.main import main
 from muster.problems import parse_counts
@@ -217,3 +218,59 @@ def test_a_killed_build_leaves_nothing_that_a_later_one_takes_for_finished(tmp_p
     assert muster("build", "--pack", pack, env=env).returncode == -9
     assert Swept(tmp_path, "--pack", pack, "--level", "quick", "--checker", "numpy", env=env).status == 0
     assert not list((tmp_path / "cache").rglob("*.partial"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["sweep", "pack.yaml"], "write --pack before each pack"),
+        (["sweep", "--levl=quick"], "unknown option '--levl'; did you mean '--level'?"),
+        (["report", "run", "page.html"], "unexpected argument 'page.html'\n"),
+    ],
+)
+def test_a_stray_word_gets_its_own_commands_usage(capsys, arguments, cause):
+    with pytest.raises(SystemExit, match="2"):
+        main(arguments)
+    err = capsys.readouterr().err
+    assert err.startswith(f"usage: muster {arguments[0]} ")
+    assert cause in err
+
+
+@pytest.mark.parametrize(
+    ("option", "keys", "cause"),
+    [
+        ("--pack", {"epilogue": "add", "types": []}, "this is a suite, not a pack"),
+        ("--pack", {"failures": []}, "this is a known-failure file, not a pack"),
+        ("--suite", {"name": "p", "instances": [{}]}, "this is a pack, not a suite"),
+        ("--known", {"Instances": []}, "this is a pack, not a known-failure file"),
+    ],
+)
+def test_a_file_of_another_kind_is_named_as_such(run, tmp_path, option, keys, cause):
+    (path := tmp_path / "other.yaml").write_text(yaml.safe_dump({"muster": 1, **keys}))
+    status, _, err = run("sweep", option, str(path))
+    assert status == 2
+    assert cause in err
+
+
+def test_a_folder_that_cannot_be_made_is_named_without_an_error_number(run, pack):
+    assert run("sweep", "--run", str(pack)) == (2, "", f"muster: {pack}: a file is in the way\n")
+    assert run("sweep", "--run", str(pack / "run")) == (2, "", f"muster: {pack}/run: Not a directory\n")
+
+
+def test_an_instance_of_a_pack_that_was_not_named_gets_short_advice(capsys):
+    assert main(["show", "mine"]) == 2
+    err = capsys.readouterr().err
+    assert "found only with --pack FILE" in err
+    assert len(err) < 600
+
+
+def test_in_python_one_path_or_name_stands_for_a_list_of_one(pack):
+    assert len(Manifest.load(pack)) == len(Manifest.load(str(pack))) == 4
+    assert {instance.plugin for instance in Manifest.load(plugins="tiles").select(op="epilogue")} == {"tiles"}
+
+
+def test_define_takes_a_new_operation_itself():
+    keys = gemm("mv")
+    assert define(**keys | {"op": Operation("gemv", "mk,k->m")}).signature.operation.formula == "mk,k->m"
+    with pytest.raises(MusterError, match="give `define` the Operation itself"):
+        define(**keys | {"op": "gemv"})

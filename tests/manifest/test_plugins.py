@@ -128,7 +128,7 @@ def test_a_catalogue_is_opened_only_when_its_plugin_is_named(install, tmp_path, 
     assert main(["plugins"]) == 0
     assert "2 instances, opt-in instances: select them with --plugin vast" in capsys.readouterr().out
     assert main(["show", "rare"]) == 2
-    assert "only with --plugin vast" in capsys.readouterr().err
+    assert "opt-in ones with --plugin vast" in capsys.readouterr().err
     assert not sys.modules["vast"].opened
     assert names(Manifest.load(plugins=["vast"])) == ["usual", "common", "rare"]
 

@@ -5,6 +5,8 @@ import json
 import os
 import pickle
 import shutil
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -326,3 +328,22 @@ def test_a_selection_is_a_sequence_over_several_tables(tmp_path):
 def test_a_tuple_matches_the_instances_with_no_difference(manifest, keys):
     test = TypedTest("t", manifest.get("first").signature, (), **keys)
     assert list(Matcher(manifest).matching(test)) == [i for i in manifest if not differences(test, i)]
+
+
+def test_processes_that_share_a_cold_cache_all_read_the_whole_pack(tmp_path, cache):
+    path = write_pack(tmp_path, gemm("g{i}_{j}", matrix={"i": list(range(40)), "j": list(range(50))}))
+    code = (
+        "import sys, muster; print(flush=True); sys.stdin.read()\n"
+        "for _ in range(4): print(*(i.name for i in muster.Manifest.load(sys.argv[1])))"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    readers = [subprocess.Popen([sys.executable, "-c", code, path], **pipes) for _ in range(4)]
+    for reader in readers:
+        reader.stdout.readline()
+    for reader in readers:
+        reader.stdin.close()
+    names = " ".join(f"g{i}_{j}" for i in range(40) for j in range(50))
+    for reader in readers:
+        with reader:
+            assert reader.stdout.read().splitlines() == [names] * 4
+    assert [file.suffix for file in cache.iterdir()] == [".table"]
