@@ -12,7 +12,7 @@ from muster.backend import Launch, LoadError
 from muster.dtypes import DType
 from muster.errors import Unsupported
 from muster.expressions import EVALUATION_ERRORS, Definitions, Evaluator, Scope, Values, names, scope_of
-from muster.instance import SCALARS, Instance
+from muster.instance import COUNTS, SCALARS, Instance
 from muster.problems import NOMINAL_POINTER, Problem, nominal_values, packed_strides
 from muster.steps import Argument, CallStep, InstanceStep, KernelStep, LibraryStep, Step
 from muster.told import passed_on, told
@@ -247,6 +247,9 @@ def why_unsupported(instance: Instance, problem: Problem, *, sm_count: int | Non
 
     Requirements on what is left out, a size or `sm_count`, are passed over.
     """
+    for name in COUNTS:
+        if (size := getattr(problem, name)) is not None and (size < 1 or size % 1):
+            return f"{name} is {size}, not a whole number of at least 1"
     try:
         given = tellable(instance, told(instance), problem.given())
         values = nominal_values(instance.signature, given, sm_count or 1)

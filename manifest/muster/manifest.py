@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from muster.devices import Devices
 from muster.errors import MusterError
-from muster.fields import several
+from muster.fields import described, several
 from muster.instance import Instance
 from muster.linking import Linker
 from muster.plugins import Plugin, Plugins
@@ -53,6 +53,10 @@ class Manifest:
 
     def add(self, instance: Instance | Mapping[str, Any]) -> None:
         """Add an instance, or those that a mapping of a pack's keys describes."""
+        if not isinstance(instance, Instance | Mapping):
+            raise MusterError(
+                f"`add` takes an Instance or a mapping, not {described(instance)}; see `add_pack`"
+            )
         if self._registered is None:
             self._insert(self._instances(instance))
         else:
@@ -72,7 +76,7 @@ class Manifest:
 
     def select(self, **filters: Any) -> list[Instance]:
         """The instances that pass the command line's filters: `select(op="gemm", a="f16:row")`."""
-        return list(Query(**filters).select(self))
+        return list(Query(**{key: value for key, value in filters.items() if value is not None}).select(self))
 
     def get(self, name: str) -> Instance:
         """The one instance called `name`, or `pack/name`."""

@@ -116,7 +116,7 @@ def target_matcher(targets: Iterable[str]) -> Callable[[str], bool]:
 
 
 def _words(choices: Choices) -> list[str]:
-    return [word.strip() for value in several(choices) for word in value.split(",") if word.strip()]
+    return [word.strip() for value in several(choices) for word in str(value).split(",") if word.strip()]
 
 
 def _operand_test(name: str, words: list[str]) -> _Test:

@@ -55,10 +55,11 @@ def _remembered(arguments: argparse.Namespace, store: Store) -> argparse.Namespa
         for key, value in vars(arguments).items()
         if value not in (None, []) and key not in ("run", "resume")
     }
-    if (first := store.facts().get("arguments")) is None:
-        store.note(arguments=given)
-        return arguments
-    return argparse.Namespace(**(vars(arguments) | first | given))
+    facts = store.facts()
+    chosen = facts.get("arguments", {}) | given
+    if "planned" not in facts:
+        store.note(arguments=chosen)
+    return argparse.Namespace(**(vars(arguments) | chosen)) if "arguments" in facts else arguments
 
 
 def _anchored(value: Any) -> Any:

@@ -7,7 +7,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from muster import Manifest, MusterError, Operation, define
+from muster import Manifest, MusterError, Operation, Problem, define, why_unsupported
 from muster.cli import outline
 from muster.cli.main import main
 from muster.problems import parse_counts
@@ -274,3 +274,19 @@ def test_define_takes_a_new_operation_itself():
     assert define(**keys | {"op": Operation("gemv", "mk,k->m")}).signature.operation.formula == "mk,k->m"
     with pytest.raises(MusterError, match="give `define` the Operation itself"):
         define(**keys | {"op": "gemv"})
+
+
+def test_filters_take_an_instances_own_operand_and_pass_over_none(pack):
+    manifest = Manifest.load(pack)
+    chosen = manifest.select(a=manifest.get("half_64").signature.a, target=None)
+    assert [instance.name for instance in chosen] == ["half_64", "half_128"]
+
+
+@pytest.mark.parametrize("m", [0, -64, 1.5])
+def test_a_size_that_cannot_be_is_not_supported(m):
+    assert f"m is {m}, not a whole number" in why_unsupported(define(**gemm()), Problem(m=m, n=1, k=1))
+
+
+def test_adding_a_path_points_to_add_pack(pack):
+    with pytest.raises(MusterError, match="see `add_pack`"):
+        Manifest().add(pack)

@@ -227,3 +227,14 @@ def test_a_stranger_adds_a_backend_an_operation_a_suite_a_command_and_a_python_s
     }
     greeting = muster("greet", "you", env=env)
     assert (greeting.returncode, greeting.stdout) == (3, "hello you\n")
+
+
+def test_a_build_that_a_broken_plugin_leaves_empty_fails(tmp_path):
+    env = write_plugin(tmp_path, registering("1 / 0"))
+    assert muster("build", "--plugin", "stranger", env=env).returncode == 1
+
+
+def test_a_percent_sign_in_a_commands_help_stays_text(tmp_path):
+    source = registering("return [muster.Command('cover', '100% of them', print, print)]")
+    env = write_plugin(tmp_path, source.replace("register(manifest)", "commands()"))
+    assert "100% of them" in muster("--help", env=env).stdout

@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
         instances = [instance for instance in selected if _has_device(instance, manifest.devices)]
     if not instances:
         warn("no instance matches" + ("" if arguments.target else " for the devices here; name a --target"))
-        return EXIT_NOTHING_RAN
+        return EXIT_FAILURE if manifest.errors else EXIT_NOTHING_RAN
     status = Status()
     results = building.build_all(
         instances, manifest.devices, lambda done, total: status.show(f"built {done}/{total}")

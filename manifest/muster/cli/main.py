@@ -43,7 +43,10 @@ def make_parser(plugins: Plugins, argv: Sequence[str]) -> argparse.ArgumentParse
     for _, command in sorted(plugins.commands.items()):
         if command.name == chosen or chosen not in plugins.commands or argv[0] != chosen:
             subparser = commands.add_parser(
-                command.name, help=command.help, description=command.help, allow_abbrev=False
+                command.name,
+                help=command.help.replace("%", "%%"),
+                description=command.help,
+                allow_abbrev=False,
             )
         if command.name == chosen:
             with plugins.blaming(plugins.provider(f"command {command.name}")):
