@@ -11,11 +11,17 @@ from support.processes import launches
 SIZES = ("--m", "1:4", "--n", 4, "--k", 4, "--level", "quick", "--checker", "numpy")
 BACKEND = """
 import os
+import time
 from pathlib import Path
 
 import muster
 from muster_host import HostBackend
 from muster_host.context import HostContext
+
+if os.environ.get("AILMENT") == "hangs":
+    from muster_sweep.execution import supervisor
+
+    supervisor.START_UP_SECONDS = 0.05
 
 
 class Ailing(HostContext):
@@ -46,6 +52,8 @@ class Toys(HostBackend):
             return HostContext()
         if os.environ["AILMENT"] == "does not open":
             raise muster.DeviceFault("it has fallen off the bus")
+        if os.environ["AILMENT"] == "hangs":
+            time.sleep(20)
         return Ailing()
 
 
@@ -97,6 +105,25 @@ def test_with_no_device_left_the_run_fails_and_can_be_resumed(tmp_path):
     env = write_plugin(tmp_path, BACKEND) | {"TOYS": "toy1", "AILING": ""}
     assert muster("sweep", "--run", run.folder, "--resume", env=env).returncode == 0
     assert [result[1:3] for result in outcomes(run.folder)[2]] == [("passed", 4)] * 12
+
+
+def test_a_shard_without_its_device_stops_the_merge_until_it_is_resumed_on_one(tmp_path):
+    entries = [toys("toy1", 0, 4), toys("toy2", 0, 2)]
+    shards = [
+        sweep(tmp_path, present, entries, arguments=("--shard", part, "-j", 1))[0].folder
+        for present, part in [("toy1", "1/2"), ("", "2/2")]
+    ]
+    merged = muster("merge", *shards, "--run", tmp_path / "merged")
+    assert (merged.returncode, "had no device for toy1" in merged.stderr) == (2, True), merged.stdout
+    env = write_plugin(tmp_path, BACKEND) | {"TOYS": "toy1", "AILING": ""}
+    assert muster("sweep", "--run", shards[1], "--resume", env=env).returncode == 0
+    assert muster("merge", *shards, "--run", tmp_path / "merged").returncode == 0
+    assert [result[1] for result in outcomes(tmp_path / "merged")[2]] == ["passed"] * 4 + ["no_device"] * 2
+
+
+def test_a_device_that_hangs_as_it_opens_is_retired(tmp_path):
+    run, _ = sweep(tmp_path, "toy1", [toys("toy1", 0, 1)], "0", "hangs")
+    assert (run.status, "was retired" in run.text, "did not finish within" in run.text) == (1, True, True)
 
 
 def test_an_executor_unloads_the_modules_that_it_has_finished_with(tmp_path):

@@ -108,6 +108,15 @@ def test_a_host_that_is_lost_in_the_middle_costs_no_result(tmp_path, hosts):
     assert (copy.stat().st_ino, copy.stat().st_mtime_ns) == sent
 
 
+def test_a_host_that_cannot_keep_binaries_leaves_its_work_to_the_others(tmp_path, hosts):
+    left, right = hosts
+    (left.folder / "cache").mkdir()
+    (left.folder / "cache" / "binaries").touch()
+    sources = "--pack", write_pack(tmp_path, numbered(60)), "--name", "k*[0-6]", *SIZES, "--checker", "numpy"
+    run = Swept(tmp_path, *sources, "--host", left.spec, "--host", right.spec)
+    assert (run.status, "binaries cannot be stored" in run.text) == (0, True), run.text
+
+
 def test_a_killed_controller_leaves_no_process_on_a_host(tmp_path, hosts):
     pack = write_pack(tmp_path, numbered(60))
     with background(

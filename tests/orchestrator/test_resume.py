@@ -9,7 +9,7 @@ import pytest
 
 import muster_sweep
 from muster_sweep.cases.case import parse_case
-from support.commands import Swept, gemm, muster, numbered, outcomes, write_pack
+from support.commands import Swept, gemm, kernel, muster, numbered, outcomes, write_pack
 from support.processes import background, family, launches, wait_for
 
 SIZES = ("--m", "1:16", "--n", 4, "--k", 4, "--level", "quick", "-j", 2)
@@ -124,6 +124,33 @@ def test_a_kill_before_the_first_result_is_resumed_from_the_folder_alone(tmp_pat
         os.killpg(p.pid, signal.SIGKILL)
     assert "add --resume" in muster("report", tmp_path / "run").stderr
     resume_and_compare(tmp_path / "run", undisturbed)
+
+
+def test_resume_builds_what_could_not_be_built(tmp_path):
+    (compiler := tmp_path / "c++").write_text(
+        '#!/bin/sh\ncase "$* $FULL" in *" -o "*yes) echo no space left >&2; exit 1;; esac\nexec c++ "$@"\n'
+    )
+    compiler.chmod(0o755)
+    (source := tmp_path / "one.cpp").write_text('extern "C" void gemm(float **p) { *p[2] = *p[0] * *p[1]; }')
+    pack = write_pack(tmp_path, gemm(launch=[kernel(module={"source": str(source)})]))
+    sizes, env = ("--m", 1, "--n", 1, "--k", 1, "--checker", "numpy"), {"CXX": str(compiler)}
+    run = Swept(tmp_path, "--pack", pack, *sizes, env=env | {"FULL": "yes"})
+    assert run.verdicts == {"gemm": "load_error"}
+    assert muster("sweep", "--run", run.folder, "--resume", env=env).returncode == 0
+    assert Swept(tmp_path, "--pack", pack, *sizes, "--since", run.folder, env=env).report["carried"] == 1
+
+
+def test_workers_that_die_as_they_start_are_reported_with_the_cause(tmp_path, pack):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, sys\n"
+        "class Finder:\n"
+        "    def find_spec(self, name, *_):\n"
+        "        if name == '_pytest' and sys.argv[0] == '-c':\n"
+        "            raise ImportError('this installation is damaged')\n"
+        "sys.meta_path.insert(0, Finder())\n"
+    )
+    run = Swept(tmp_path, "--pack", pack, *SIZES, env={"PYTHONPATH": str(tmp_path)})
+    assert (run.status, "this installation is damaged" in run.text) == (1, True), run.text
 
 
 def test_resume_starts_a_run_that_is_not_there_and_leaves_a_finished_one(tmp_path):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import muster as api
 import muster_sweep
+from muster_sweep.runs.merging import merge
 from muster_sweep.runs.roster import Roster
 from support.commands import Swept, gemm, muster, numbered, outcomes, write_pack
 
@@ -58,6 +59,17 @@ def test_merge_names_what_is_missing_repeated_or_unfinished(tmp_path, shards):
     )
     short = altered(shards[2], tmp_path / "short", f"DELETE FROM instances {first}")
     assert "hold 10 of the sweep's 11 instances" in refusal(tmp_path, *shards[:2], short)
+
+
+def test_an_interrupted_merge_can_be_repeated(tmp_path, shards, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("muster_sweep.runs.store.Store.note", interrupt)
+        merge(shards, tmp_path)
+    merge(shards, tmp_path)
+    assert len(muster_sweep.open_run(tmp_path).instances) == 11
 
 
 @pytest.mark.parametrize(

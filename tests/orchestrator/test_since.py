@@ -92,6 +92,7 @@ def test_a_run_whose_binary_was_rebuilt_under_it_fails_and_carries_nothing(tmp_p
         process.send_signal(signal.SIGCONT)
     assert (process.returncode, "1 file changed during the sweep" in process.output) == (1, True)
     module.write_bytes(binary)
+    assert "1 file changed during the sweep" in muster("sweep", "--run", tmp_path / "a", "--resume").stdout
     assert Swept(tmp_path, *arguments, "--since", tmp_path / "a").report["carried"] == 0
 
 

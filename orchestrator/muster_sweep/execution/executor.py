@@ -32,12 +32,17 @@ class _Service:
         self._manifests: dict[str, Manifest] = {}
 
     def open(self, site: Any) -> None:
+        self._page.enter(Phase.loading)  # So that a driver that hangs is timed out.
         self._runner = Runner(site, self._page)
+        self._page.enter(Phase.own)
         self.run, self.supports = self._runner.run, self._runner.supports
 
     def load(self, instances: Sequence[Instance]) -> bool:
         """False if a new executor should take them, since this one holds too much that it cannot unload."""
-        self._runner.load([with_functions(instance, self._manifests) for instance in instances])
+        whole = [with_functions(instance, self._manifests) for instance in instances]
+        self._page.enter(Phase.loading)  # Unloading runs a library's own code.
+        self._runner.load(whole)
+        self._page.enter(Phase.own)
         return SharedObject.kept <= _MOST_KEPT_LIBRARIES
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -30,9 +30,10 @@ def _contract() -> DataContract:
 
 def _examine(runner: Runner, contract: DataContract) -> str:
     """What is wrong with the device, if anything. This runs in an executor."""
-    bench, context = runner.bench(contract=contract), runner.context
     runner.page.begin_task(0)
-    serial = runner.page.begin_launch(Phase.warming)  # So that a device that has stopped is timed out.
+    runner.page.enter(Phase.loading)  # So that a device that has stopped is timed out.
+    bench, context = runner.bench(contract=contract), runner.context
+    serial = runner.page.begin_launch(Phase.warming)
     scene = bench.set(contract, Case(_SIZE, _SIZE, _SIZE))
     a, b = (_MATRIX.unpack(context.read(scene.values[name], _MATRIX.size)) for name in "ab")
     lines = range(0, _SIZE * _SIZE, _SIZE)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from muster.terminal import Status, counted
 from muster_sweep.execution.batches import Update
 from muster_sweep.runs import shipping
-from muster_sweep.runs.hosts import LOCAL
+from muster_sweep.runs.hosts import LOCAL, Host
 from muster_sweep.runs.plan import Plan
 from muster_sweep.runs.pool import Place
 from muster_sweep.runs.store import Store
@@ -38,6 +38,10 @@ class Dispatch:
 
     def can_run(self, item: int) -> bool:
         return bool(self.usable(self.items[item].places))
+
+    @property
+    def has_work(self) -> bool:
+        return any(map(self.can_run, self.waiting))
 
     def take(self, seat: int, pending: list[int]) -> tuple[int, bytes] | None:
         """The first pending item that a seat can run, and what is left to do of it, for its worker."""
@@ -91,10 +95,14 @@ class Dispatch:
             del self.waiting[item]
         return item in self.waiting
 
+    def lose(self, host: Host, fate: str) -> None:
+        self._lost.update(place for place in self.plan.sites if place.host is host)
+        self.plan.notes.append(f"the host {host.name} {fate}")
+
     def drop_silent_hosts(self) -> bool:
         """Whether any was found."""
-        places = self.usable(self.plan.sites)
-        silent = [host for host in dict.fromkeys(place.host for place in places) if not host.answers()]
-        self._lost.update(place for place in places if place.host in silent)
-        self.plan.notes += [f"the host {host.name} was lost during the sweep" for host in silent]
+        hosts = dict.fromkeys(place.host for place in self.usable(self.plan.sites))
+        silent = [host for host in hosts if not host.answers()]
+        for host in silent:
+            self.lose(host, "was lost during the sweep")
         return bool(silent)

@@ -25,13 +25,19 @@ _CARRIED = (
     f"INSERT INTO jobs (number, instance, test, key, model, device, {schema.COUNTS}, verdict, carried) "
     "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'passed', 1)"
 )
-_PASSES = f"SELECT model, device, {schema.COUNTS} FROM jobs WHERE key = ? AND verdict = 'passed'"
+_SETTLE = "UPDATE jobs SET verdict = ?, reason = ? WHERE number = ?"
+_START = "UPDATE jobs SET key = ?, verdict = NULL, reason = '' WHERE number = ?"
+#: A job that two compilers' binaries have a part in is never carried.
+_GO_ON = "UPDATE jobs SET key = NULL WHERE key != ? AND number = ?"
+_PASSES = (
+    f"SELECT model, device, {schema.COUNTS} FROM jobs WHERE key = ? AND model = ? AND verdict = 'passed'"
+)
 
 
 def enrol(roster: Roster, plan: Plan, settings: Settings, store: Store) -> None:
     """Write every instance and job. The caller commits them."""
     database = store.database
-    methods = [repr((settings.method(), bool(test.name), test.digest())) for test in roster.tests]
+    methods = _methods(roster, settings)
     with schema.reading(settings.since) if settings.since else nullcontext() as earlier:
         for entry, state in plan.prepare(roster):
             instance, to_run = entry.instance, []
@@ -54,6 +60,10 @@ def enrol(roster: Roster, plan: Plan, settings: Settings, store: Store) -> None:
                 plan.add(entry, state, to_run)
 
 
+def _methods(roster: Roster, settings: Settings) -> list[str]:
+    return [repr((settings.method(), bool(test.name), test.digest())) for test in roster.tests]
+
+
 def _key(instance: Instance, built: Instance, method: str) -> bytes | None:
     """None for an instance with a Python step, since nothing tells what that depends on."""
     files = []
@@ -65,21 +75,34 @@ def _key(instance: Instance, built: Instance, method: str) -> bytes | None:
 
 
 def _pass_in(earlier: sqlite3.Connection, key: bytes | None, ready: Ready) -> Any:
-    models = [place.model for place in ready.places]
-    return next((row for row in earlier.execute(_PASSES, [key]).fetchall() if row[0] in models), None)
+    rows = (earlier.execute(_PASSES, [key, place.model]).fetchone() for place in ready.places)
+    return next(filter(None, rows), None)
 
 
-def enrol_the_rest(roster: Roster, plan: Plan, store: Store) -> None:
-    """Plan the jobs that a stored run has not finished. Raises MusterError if its instances have changed."""
+def enrol_the_rest(roster: Roster, plan: Plan, settings: Settings, store: Store) -> list[str]:
+    """Plan the jobs that a stored run has not finished, or could not start. Return why some cannot go on.
+
+    Raises MusterError if its instances have changed.
+    """
+    methods, obstacles = _methods(roster, settings), dict[str, None]()
     with store.transaction() as database:
-        unfinished = {job for (job,) in database.execute("SELECT number FROM jobs WHERE verdict IS NULL")}
+        rows = database.execute("SELECT number, verdict IS NULL FROM jobs WHERE cases IS NULL")
+        is_unfinished = dict[int, int](rows)
         stored = database.execute("SELECT number, pack, name, id FROM instances")
-        entries = (e for e in _unchanged(roster, stored, store) if any(j in unfinished for j, _ in e.jobs))
+        entries = (e for e in _unchanged(roster, stored, store) if any(j in is_unfinished for j, _ in e.jobs))
         for entry, state in plan.prepare(entries):
+            jobs = [pair for pair in entry.jobs if pair[0] in is_unfinished]
+            for job, test in jobs:
+                if isinstance(state, Ready):
+                    key = _key(entry.instance, state.instance, methods[test])
+                    database.execute(_GO_ON if is_unfinished[job] else _START, (key, job))
+                elif is_unfinished[job]:
+                    obstacles[f"{state.verdict}: {state.reason}"] = None
+                elif state.verdict.failed:
+                    database.execute(_SETTLE, (state.verdict, state.reason, job))
             if isinstance(state, Ready):
-                plan.add(entry, state, [pair for pair in entry.jobs if pair[0] in unfinished])
-            elif (note := f"{state.verdict}: {state.reason}") not in plan.notes[-1:]:
-                plan.notes.append(note)
+                plan.add(entry, state, jobs)
+    return list(obstacles)
 
 
 def _unchanged(roster: Roster, stored: sqlite3.Cursor, store: Store) -> Iterator[Entry]:

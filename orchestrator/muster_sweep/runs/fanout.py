@@ -3,6 +3,7 @@
 import os
 import pickle
 import signal
+from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -21,8 +22,12 @@ _UNUSED_PLUGINS = (
     *("stepwise", "terminal", "threadexception", "tmpdir", "unittest", "unraisableexception", "warnings"),
 )
 _ENVIRONMENT = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": ""}
-#: How often xdist is started again after it failed to start a worker, though every host answers.
+#: How often a worker that did not start is started again, though its host answers.
 _RESTARTS = 3
+
+
+class _Stillborn(Exception):
+    """A host's workers die as they start, so xdist must stop replacing them."""
 
 
 class _Controller:
@@ -30,6 +35,8 @@ class _Controller:
         self._dispatch, self._seats = dispatch, seats
         self._decoder = msgspec.msgpack.Decoder(Update)
         self._channels: dict[Any, Any] = {}
+        self._started: set[Any] = set()
+        self._failed_starts: Counter[int] = Counter()
         self.raised: BaseException | None = None
 
     @pytest.hookimpl(wrapper=True)
@@ -65,6 +72,18 @@ class _Controller:
 
     def pytest_xdist_make_scheduler(self, config: pytest.Config) -> DeviceScheduling:
         return DeviceScheduling(config, self._dispatch, lambda node, work: self._channels[node].send(work))
+
+    def pytest_xdist_node_collection_finished(self, node: Any) -> None:
+        self._started.add(node)
+        del self._failed_starts[_seat(node)]
+
+    def pytest_testnodedown(self, node: Any, error: object) -> None:
+        if error and node not in self._started:
+            self._failed_starts[seat := _seat(node)] += 1
+            if self._failed_starts[seat] > _RESTARTS:
+                cause = str(error).strip().rpartition("\n")[2]
+                self._dispatch.lose(self._dispatch.plan.seats[seat][0].host, f"cannot start workers: {cause}")
+                raise _Stillborn
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if update := getattr(report, "muster_update", None):
@@ -126,9 +145,13 @@ def _run_pytest(dispatch: Dispatch) -> BaseException | None:
 def fan_out(dispatch: Dispatch) -> None:
     """xdist gives up if it cannot replace a worker. It is then restarted on the hosts that still answer."""
     restarts = 0
-    while any(map(dispatch.can_run, dispatch.waiting)) and (raised := _run_pytest(dispatch)):
+    while dispatch.has_work and (raised := _run_pytest(dispatch)):
+        if isinstance(raised, _Stillborn):
+            continue
         if not isinstance(raised, execnet.HostNotFound | EOFError | OSError):
             raise raised
         if not dispatch.drop_silent_hosts() and (restarts := restarts + 1) > _RESTARTS:
             dispatch.errors.append(f"workers cannot be started: {type(raised).__name__}: {raised}")
             return
+    if dispatch.has_work:
+        dispatch.errors.append("the sweep stopped because its workers kept dying; add --resume")

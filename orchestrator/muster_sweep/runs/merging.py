@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,12 @@ from muster_sweep.runs import schema
 from muster_sweep.runs.store import claimed
 
 _NAMED = 5
+_MISSING_NAMED = 1000
+#: Each target, with every reason that it had no device, and with NULL if it had one.
+_PLACEMENTS = (
+    "SELECT DISTINCT target, CASE verdict WHEN 'no_device' THEN reason END "
+    "FROM jobs JOIN instances ON instances.number = instance"
+)
 _TABLES = ("instances", "jobs", "cases", "findings")
 
 
@@ -32,16 +39,37 @@ def merge(folders: Sequence[Path], output: Path) -> None:
             else:
                 shards[facts[folder]["shard"][0]].append(folder)
         count = model["shard"][1]
-        if missing := [f"{number}/{count}" for number in range(1, count + 1) if number not in shards]:
-            faults.append(f"missing: {'shards' if missing[1:] else 'shard'} {', '.join(missing)}")
+        absent = (f"{number}/{count}" for number in range(1, count + 1) if number not in shards)
+        if missing := list(islice(absent, _MISSING_NAMED)):
+            more = ", …" * any(absent)
+            faults.append(f"missing: {'shards' if missing[1:] else 'shard'} {', '.join(missing)}{more}")
         faults += [
             f"shard {number}/{count} is given more than once: {', '.join(map(str, given))}"
             for number, given in shards.items()
             if given[1:]
         ]
-    if faults:
+    if faults := faults or _lacking_devices(facts):
         raise MusterError("\n  ".join(["the shards cannot be merged:", *faults]))
-    _join(facts, output)
+    _join(dict(sorted(facts.items(), key=lambda item: item[1]["shard"])), output)
+
+
+def _lacking_devices(facts: dict[Path, dict[str, Any]]) -> list[str]:
+    """A shard on a machine without a device would else hide behind the cases that the others ran."""
+    ran: dict[Path, set[str]] = {}
+    unrun: dict[Path, set[tuple[str, str]]] = {}
+    for folder in facts:
+        with schema.reading(folder) as database:
+            rows = database.execute(_PLACEMENTS).fetchall()
+        ran[folder] = {target for target, reason in rows if reason is None}
+        unrun[folder] = {(target, reason) for target, reason in rows if reason is not None}
+    return [
+        "shard {}/{} in {} ".format(*facts[folder]["shard"], folder)
+        + f"had no device for {target}, though others had: {reason}; add --resume where there is one"
+        for folder in facts
+        for target, reason in sorted(unrun[folder])
+        if target not in ran[folder]
+        and any(target in ran[other] and (target, reason) not in unrun[other] for other in facts)
+    ]
 
 
 def _finished_shard(folder: Path, faults: list[str]) -> dict[str, Any]:
@@ -62,10 +90,12 @@ def _finished_shard(folder: Path, faults: list[str]) -> dict[str, Any]:
 
 
 def _join(facts: dict[Path, dict[str, Any]], output: Path) -> None:
+    """One transaction, so that a merge that is stopped leaves nothing in the way of the next."""
     first = next(iter(facts.values()))
     with claimed(output) as store:
+        database = store.database
         for folder in facts:
-            with schema.reading(folder) as shard, store.transaction() as database:
+            with schema.reading(folder) as shard, schema.explained(output):
                 database.executemany(
                     "INSERT OR IGNORE INTO specs VALUES (?, ?)", shard.execute("SELECT * FROM specs")
                 )
@@ -74,7 +104,7 @@ def _join(facts: dict[Path, dict[str, Any]], output: Path) -> None:
                     places = ", ".join("?" * len(rows.description))
                     database.executemany(f"INSERT INTO {table} VALUES ({places})", rows)
         expected = first["definition"]["number of instances"]
-        if (found := store.database.execute("SELECT count(*) FROM instances").fetchone()[0]) != expected:
+        if (found := database.execute("SELECT count(*) FROM instances").fetchone()[0]) != expected:
             raise MusterError(f"the shards hold {found:,} of the sweep's {counted(expected, 'instance')}")
         kept = {key: first[key] for key in ("planned", "muster", "definition", "targets", "known")}
         joined = {

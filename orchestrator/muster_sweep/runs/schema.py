@@ -28,10 +28,11 @@ CREATE TABLE jobs (
     key BLOB, device TEXT NOT NULL DEFAULT '', model TEXT NOT NULL DEFAULT '',
     -- Until it has finished, it has no verdict or counts, and may have a standing to go on from.
     verdict TEXT, reason TEXT NOT NULL DEFAULT '', standing TEXT,
+    -- One that could not be built, or had no device, has a verdict but no counts.
     cases INTEGER, failed INTEGER, launches INTEGER, not_run INTEGER,
     -- The result of a carried job is an earlier run's, which has its cases.
     carried INTEGER NOT NULL DEFAULT 0);
-CREATE INDEX passes ON jobs (key) WHERE verdict = 'passed';
+CREATE INDEX passes ON jobs (key, model) WHERE verdict = 'passed';
 -- Cases as `muster repro --case` takes them, by their hashes.
 CREATE TABLE specs (hash INTEGER PRIMARY KEY, text TEXT NOT NULL);
 -- A case that did not run has no launches.

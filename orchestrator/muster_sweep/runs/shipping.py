@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -50,10 +51,15 @@ def receive(path: str, digest: str, channel: Any) -> str:
             if file_digest(str(copy)) != digest:
                 partial, arrived = copy.parent.with_suffix(".partial"), hashlib.sha256()
                 channel.send(digest)
-                with partial.open("wb") as file:
-                    while chunk := channel.receive():
-                        file.write(chunk)
-                        arrived.update(chunk)
+                chunks = iter(channel.receive, b"")
+                try:
+                    with partial.open("wb") as file:
+                        for chunk in chunks:
+                            file.write(chunk)
+                            arrived.update(chunk)
+                except OSError:
+                    deque(chunks, maxlen=0)  # The rest must not be taken for the next file.
+                    raise
                 if arrived.hexdigest() != digest:
                     raise MusterError(f"{path} changed during the sweep")
                 partial.replace(copy)

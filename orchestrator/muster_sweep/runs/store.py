@@ -48,10 +48,11 @@ class Store:
             rows = [(key, as_json(value)) for key, value in facts.items()]
             database.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", rows)
 
-    def carry_nothing(self) -> None:
-        """Keep `--since` from taking this run's passes."""
+    def spoil(self, error: str) -> None:
+        """Keep `--since` from taking this run's passes, and `--resume` from forgetting why."""
         with self.transaction() as database:
             database.execute("UPDATE jobs SET key = NULL")
+            self.note(**{"lasting errors": [error]})
 
     def progress(self, jobs: Iterable[int]) -> dict[int, Progress]:
         """How far each of these jobs has come. Those that have finished are left out."""
@@ -115,13 +116,13 @@ def claimed(folder: Path, resume: bool = False) -> Iterator[Store]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise MusterError(f"another sweep is writing to {folder}") from None
-        is_new = not file.exists()
-        if not is_new and not resume:
-            raise MusterError(f"{folder} already holds a run; name another folder, or add --resume")
         with explained(folder):
             store = Store(folder, database := sqlite3.connect(file))
             stack.callback(_close, database)
             is_blank = schema.is_blank(database, folder)
+            is_new = is_blank or not store.facts()
+            if not is_new and not resume:
+                raise MusterError(f"{folder} already holds a run; name another folder, or add --resume")
             database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
             if is_blank:
                 database.executescript(schema.TABLES)

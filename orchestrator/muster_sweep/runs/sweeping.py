@@ -91,11 +91,13 @@ def run_sweep(
         ours = definition | {"shard": settings.shard and list(settings.shard)}
         if difference := schema.difference(stored["definition"] | {"shard": stored["shard"]}, ours):
             raise enrolment.not_resumable(store, f"it differs in {difference}")
-        enrolment.enrol_the_rest(roster, plan, store)
+        errors = enrolment.enrol_the_rest(roster, plan, settings, store)
     else:
+        errors = []
         enrolment.enrol(roster, plan, settings, store)
+    plan.notes += stored.get("notes", ())
     plan.close()
-    errors = [*manifest.errors, *manifest.devices.errors, *roster.errors]
+    errors += [*manifest.errors, *manifest.devices.errors, *roster.errors, *stored.get("lasting errors", ())]
     store.note(
         planned=stored.get("planned") or time.strftime("%Y-%m-%dT%H:%M:%S%z"),
         muster=version("kernel-muster"),
@@ -105,15 +107,18 @@ def run_sweep(
         known=known,
         today=datetime.date.today(),
         errors=errors,
-        notes=plan.notes,
+        notes=list(dict.fromkeys(plan.notes)),
         seconds=None,
     )
-    errors += _execute(plan, store)
-    if changed := plan.changed_binaries():
-        errors.append(f"{counted(len(changed), 'file')} changed during the sweep, such as {changed[0]}")
-        store.carry_nothing()
-    seconds = (stored.get("seconds") or 0) + time.monotonic() - started
-    store.note(errors=list(dict.fromkeys(errors)), notes=plan.notes, seconds=round(seconds, 3))
+    seconds = None
+    try:
+        errors += _execute(plan, store)
+        seconds = round((stored.get("seconds") or 0) + time.monotonic() - started, 3)
+    finally:
+        if changed := plan.changed_binaries():
+            errors.append(f"{counted(len(changed), 'file')} changed during the sweep, such as {changed[0]}")
+            store.spoil(errors[-1])
+        store.note(errors=list(dict.fromkeys(errors)), notes=list(dict.fromkeys(plan.notes)), seconds=seconds)
 
 
 def _execute(plan: Plan, store: Store) -> list[str]:

@@ -38,7 +38,10 @@ class _Worker:
     def take(self) -> tuple[Site, Sequence[Batch]]:
         site, batches, digests = pickle.loads(self._inbox.get())
         if digests:
-            paths = {path: shipping.receive(path, digest, self._files) for path, digest in digests.items()}
+            try:
+                paths = {path: shipping.receive(path, known, self._files) for path, known in digests.items()}
+            except OSError as error:
+                raise Unhealthy(f"binaries cannot be stored on its host: {error}") from None
             batches = [replace(b, instances=tuple(relocated(i, paths) for i in b.instances)) for b in batches]
         return site, batches
 
@@ -68,8 +71,8 @@ class _Batches(pytest.Item):
         self._worker = worker
 
     def runtest(self) -> None:
-        site, batches = self._worker.take()
         try:
+            site, batches = self._worker.take()
             for batch in batches:
                 for update in self._worker.crew.check(batch, site):
                     self._report(muster_update=msgspec.msgpack.encode(update))
