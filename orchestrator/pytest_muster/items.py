@@ -14,7 +14,8 @@ from muster_sweep.execution.health import Unhealthy
 from muster_sweep.reporting.text import finding_text
 from muster_sweep.runs.crew import Crew
 from muster_sweep.runs.hosts import Host
-from muster_sweep.runs.plan import Plan, Ready
+from muster_sweep.runs.plan import Plan
+from muster_sweep.runs.preparing import Ready
 from muster_sweep.runs.roster import Roster
 from muster_sweep.runs.settings import Settings
 from muster_sweep.verdicts import Verdict

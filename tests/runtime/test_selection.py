@@ -31,6 +31,7 @@ ENTRIES = [
     entry("large", tile=[2, 2, 2]),
     entry("even", requires=["k % 2 == 0"]),
     entry("relu", epilogue="relu(acc)"),
+    *(entry(layout, epilogue="add", ds=[f"f32:{layout}"]) for layout in ("per_row", "per_col")),
     entry("foreign", target="gfx942"),
 ]
 
@@ -130,6 +131,15 @@ def test_signatures_that_arrays_cannot_tell_apart_need_a_filter(select):
     assert taken(muster.Selection(path, epilogue="relu(acc)"), 4) == "relu"
     with pytest.raises(muster.MusterError, match="no entry that passes the filters"):
         muster.Selection(path, op="reduce")
+
+
+def test_a_vector_that_could_run_along_either_axis_needs_two_dimensions(select):
+    selection, (a, b, out) = muster.Selection(select(("per_row", 4), ("per_col", 4))), arrays(4)
+    bias = np.ones(4, "f4")
+    with pytest.raises(muster.MusterError, match=r"give it the shape \(m, 1\) or \(1, n\)"):
+        selection.which(a, b, bias, out=out)
+    assert selection.which(a, b, bias[:, None], out=out).name == "per_row"
+    assert selection.which(a, b, bias[None], out=out).name == "per_col"
 
 
 def test_arrays_that_no_entry_takes_are_explained(select):

@@ -275,3 +275,8 @@ def test_bytes_count_batches_broadcasts_and_half_bytes():
     keys = gemm(a="i4:row", b="i8:col", acc="i32", ds=["f32:per_col"], epilogue="add")
     sizes = operand_bytes(define(**keys).signature, {"m": 4, "n": 3, "k": 10, "batch": 2})
     assert sizes == {"a": 40, "b": 60, "d0": 24, "out": 96}
+
+
+def test_a_broken_device_is_blamed_and_its_kernels_are_not(tmp_path, benched):
+    bench = benched(tmp_path, "--m", 16, "--n", 16, "--k", 16, env={"TOY_BROKEN": "1"}, right={})
+    assert (bench.status, bench.run.rankings, "failed its health check" in bench.text) == (1, [], True)

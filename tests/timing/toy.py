@@ -52,6 +52,9 @@ def log(*event):
 
 
 class ToyContext(HostContext):
+    def read(self, address, size):
+        return bytes(size) if os.environ.get("TOY_BROKEN") else super().read(address, size)
+
     def clear(self, address, size, stream):
         Queue.submit(lambda: (log("clear", address, size), ctypes.memset(address, 0, size)))
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from muster.dtypes import Layout
 from muster.errors import MusterError, Unsupported
 from muster.instance import Instance, Signature
 from muster.manifest import Manifest
@@ -92,6 +93,13 @@ class Selection(Dispatcher):
                     [f"{self._path} has several signatures for these arrays; {advice}", *map(str, problems)]
                 )
             )
+        for index, array in enumerate(arrays):
+            layouts = {list(signature.operands.values())[index].layout for signature in problems}
+            if len(array.shape) == 1 and array.shape[0] > 1 and layouts >= {Layout.per_row, Layout.per_col}:
+                raise MusterError(
+                    f"{self._path} has entries that take input {index + 1} per row and per column; "
+                    "give it the shape (m, 1) or (1, n)"
+                )
         return problems
 
 

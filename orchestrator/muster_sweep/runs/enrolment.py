@@ -14,7 +14,8 @@ from muster import Instance, MusterError
 from muster.records import record
 from muster.steps import CallStep
 from muster_sweep.runs import schema
-from muster_sweep.runs.plan import Plan, Ready
+from muster_sweep.runs.plan import Plan
+from muster_sweep.runs.preparing import Ready
 from muster_sweep.runs.roster import Entry, Roster
 from muster_sweep.runs.settings import Settings
 from muster_sweep.runs.store import Store

@@ -3,46 +3,26 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
 
 from msgspec import Struct
 
-from muster import Instance, Manifest, MusterError, Unavailable, building
+from muster import Instance, Manifest
 from muster.digests import file_digest
-from muster.linting import Linter
-from muster.terminal import Status
 from muster_sweep.cases.contract import data_contract
 from muster_sweep.execution.batches import Batch, Progress
-from muster_sweep.execution.portable import portable
 from muster_sweep.execution.runner import Site
 from muster_sweep.runs.hosts import Host
-from muster_sweep.runs.pool import Load, Place, Seat, places_for, seats_for
+from muster_sweep.runs.pool import Load, Place, Seat, seats_for
+from muster_sweep.runs.preparing import Ready, Settled, prepared
 from muster_sweep.runs.roster import Entry, Roster
 from muster_sweep.runs.settings import Settings
 from muster_sweep.runs.sites import shared_site
-from muster_sweep.verdicts import Verdict
 
 #: Every worker collects every item.
 MAX_ITEMS = 2000
 _BATCH_SIZE = 48
 #: About what an instance gets when its sizes are left to Muster.
 _DERIVED_LAUNCHES = 900
-#: Instances that are built side by side, and held at once.
-_WINDOW = 4096
-
-
-class Ready(Struct, frozen=True):
-    """An instance that is built, and has somewhere to run."""
-
-    instance: Instance
-    places: tuple[Place, ...]
-
-
-class Settled(Struct, frozen=True):
-    """An instance that has its verdict without running."""
-
-    verdict: Verdict
-    reason: str
 
 
 class Parcel(Struct, frozen=True):
@@ -65,7 +45,6 @@ class Plan:
 
     def __init__(self, manifest: Manifest, roster: Roster, hosts: list[Host], settings: Settings) -> None:
         self._manifest, self._roster, self._hosts, self._settings = manifest, roster, hosts, settings
-        self._linter = Linter(manifest.devices)
         self._groups: dict[tuple[object, int, tuple[Place, ...]], list[tuple[object, int, int]]]
         self._groups = defaultdict(list)
         self._built: dict[int, Instance] = {}
@@ -78,35 +57,7 @@ class Plan:
         self.jobs = 0
 
     def prepare(self, entries: Iterable[Entry]) -> Iterator[tuple[Entry, Ready | Settled]]:
-        """Find each entry's devices, build it and lint it."""
-        status, entries, seen = Status(), iter(entries), 0
-        while window := list(islice(entries, _WINDOW)):
-            states = [self._placed(entry.instance) for entry in window]
-            results = building.build_all(
-                (state.instance for state in states if isinstance(state, Ready)),
-                self._manifest.devices,
-                lambda done, total: status.show(f"Building {done:,} of {total:,} modules"),
-            )
-            built = iter(results)
-            for entry, state in zip(window, states, strict=True):
-                yield entry, self._linted(state, next(built)) if isinstance(state, Ready) else state
-            status.show(f"Planning: {(seen := seen + len(window)):,} instances")
-        status.clear()
-
-    def _placed(self, instance: Instance) -> Ready | Settled:
-        try:
-            return Ready(instance, places_for(instance, self._hosts))
-        except Unavailable as reason:
-            return Settled(Verdict.no_device, str(reason))
-
-    def _linted(self, unbuilt: Ready, built: Instance | MusterError) -> Ready | Settled:
-        try:
-            if isinstance(built, MusterError):
-                raise built
-            self._linter.check(unbuilt.instance, [place.device for place in unbuilt.places])
-            return Ready(portable(built), unbuilt.places)
-        except MusterError as error:
-            return Settled(Verdict.load_error, str(error))
+        return prepared(entries, self._manifest, self._hosts)
 
     def add(self, entry: Entry, ready: Ready, jobs: Iterable[tuple[int, int]]) -> None:
         instance = ready.instance

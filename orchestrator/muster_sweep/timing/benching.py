@@ -4,22 +4,21 @@ import fcntl
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from muster import Device, Instance, Manifest, MusterError, Problem, Unavailable, building
+from muster import Device, Instance, Manifest, Problem, Unavailable
 from muster.cache import cache_folder
-from muster.linting import Linter
 from muster.records import record
 from muster.steps import InstanceStep
 from muster.terminal import Status, warn
 from muster_sweep.cases.case import Case
-from muster_sweep.execution.portable import portable
 from muster_sweep.execution.supervisor import ExecutorError, Supervisor
+from muster_sweep.runs.preparing import Builder, Settled
 from muster_sweep.runs.sites import make_site
 from muster_sweep.runs.sweeping import new_folder
 from muster_sweep.timing import results
@@ -125,27 +124,18 @@ class Bench:
     def _build(self, found: Sequence[Contest]) -> list[Device]:
         """Build only those that can run one of their problems. Return their devices."""
         needed = list(dict.fromkeys(entrant for contest in found for entrant in _able(contest)[0]))
-        with _status() as show:
-            built = building.build_all(
-                (entrant.instance for entrant in needed),
-                self._manifest.devices,
-                lambda done, total: show(f"Building {done:,} of {total:,} modules"),
-            )
-        linter = Linter(self._manifest.devices)
-        for entrant, instance in zip(needed, built, strict=True):
-            try:
-                if isinstance(instance, MusterError):
-                    raise instance
-                assert entrant.device
-                linter.check(entrant.instance, [entrant.device])
-                entrant.built = portable(instance)
-            except MusterError as error:
-                entrant.retired = Verdict.load_error, str(error)
+        with _status() as status:
+            wanted = [(entrant.instance, [entrant.device]) for entrant in needed if entrant.device]
+            for entrant, built in zip(needed, Builder(self._manifest, status).build(wanted), strict=True):
+                if isinstance(built, Settled):
+                    entrant.retired = built.verdict, built.reason
+                else:
+                    entrant.built = built
         return sorted({entrant.device for entrant in needed if entrant.device}, key=str)
 
     def _rank(self, found: Sequence[Contest], devices: Sequence[Device]) -> Iterator[Ranking]:
         referees: dict[Device, Referee] = {}
-        with ExitStack() as stack, _status() as show:
+        with ExitStack() as stack, _status() as status:
             # Locks are taken in one order, so that two runs cannot wait for each other.
             for device in devices:
                 stack.enter_context(_alone_on(device))
@@ -156,7 +146,7 @@ class Bench:
                     self.notes.append(remark)
                 referees[device] = Referee(stack.enter_context(closing(Supervisor(site))), self._settings)
             for done, contest in enumerate(found):
-                show(f"Timing {done + 1:,} of {len(found):,}: {Problem(**contest.given)}")
+                status.show(f"Timing {done + 1:,} of {len(found):,}: {Problem(**contest.given)}")
                 factors, entries = _able(contest)
                 if factors and contest.device:
                     entries += referees[contest.device].run(contest, factors)
@@ -185,10 +175,10 @@ def _member(instance: Instance) -> Member:
 
 
 @contextmanager
-def _status() -> Iterator[Callable[[str], None]]:
+def _status() -> Iterator[Status]:
     status = Status()
     try:
-        yield status.show
+        yield status
     finally:
         status.clear()
 

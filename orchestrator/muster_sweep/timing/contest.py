@@ -9,8 +9,9 @@ from msgspec import Struct
 from muster import Unsupported
 from muster_sweep.cases.case import Case
 from muster_sweep.execution.batches import CRASH_LIMIT
+from muster_sweep.execution.health import Unhealthy, require_health
 from muster_sweep.execution.outcomes import Outcome
-from muster_sweep.execution.supervisor import Death, Supervisor
+from muster_sweep.execution.supervisor import Death, ExecutorError, Supervisor
 from muster_sweep.execution.trials import Trials
 from muster_sweep.timing import stopwatch
 from muster_sweep.timing.entrants import Contest, Entrant
@@ -87,11 +88,19 @@ class Referee:
         self._verifier = Verifier(supervisor, settings.level, settings.timeout)
 
     def run(self, contest: Contest, factors: dict[Entrant, list[int]]) -> list[Entry]:
+        """Raises ExecutorError, as when a failure is the device's and not an instance's."""
         attempts = self._search(contest, factors)
         racing = finalists(attempts, self._settings.keeps_losers)
         self._time(racing, stopwatch.race)
         for attempt in racing:
             attempt.is_final = bool(attempt.samples)
+        if any(attempt.verdict.failed for attempt in attempts):
+            try:
+                require_health(self._supervisor)
+            except Unhealthy as cause:
+                raise ExecutorError(
+                    f"{contest.device} failed its health check, so no kernel is blamed: {cause}"
+                ) from None
         for attempt in attempts:
             _retire_if_costly(attempt, contest)
         return [
