@@ -5,6 +5,7 @@ import pytest
 
 import muster
 from binaries.containers import bundle, fatbin
+from muster.cli.main import main
 from muster.linting import Linter
 from support.commands import Swept, gemm, kernel, write_pack
 
@@ -168,3 +169,9 @@ def test_a_sweep_lints_what_has_a_device_before_it_loads_anything(shared_object,
     assert run.verdicts == {"misspelt": "load_error", "elsewhere": "no_device", "gemm": "passed"}
     assert "has no symbol 'gemm'" in run.results["misspelt"]["reason"]
     assert not (tmp_path / "loaded").exists()
+
+
+def test_a_source_is_named_once_however_many_callees_lead_to_it(capsys):
+    assert main(["lint", "--plugin", "tiles", "--target", "host"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert sum("reduce.cpp is a source" in line for line in lines) == 1
