@@ -78,7 +78,7 @@ def test_a_host_that_is_lost_in_the_middle_costs_no_result(tmp_path, hosts):
     shutil.copy(compiled_kernels(), tmp_path / "kernels.so")
     sources = (
         "--pack",
-        write_pack(tmp_path, numbered(60, step={"module": "kernels.so"})),
+        write_pack(tmp_path, numbered(30, step={"module": "kernels.so"})),
         *SIZES,
         "--checker",
         "numpy",

@@ -1,5 +1,6 @@
 import os
 import random
+import re
 import resource
 import signal
 import sqlite3
@@ -140,17 +141,14 @@ def test_resume_builds_what_could_not_be_built(tmp_path):
     assert Swept(tmp_path, "--pack", pack, *sizes, "--since", run.folder, env=env).report["carried"] == 1
 
 
-def test_workers_that_die_as_they_start_are_reported_with_the_cause(tmp_path, pack):
-    (tmp_path / "sitecustomize.py").write_text(
-        "import os, sys\n"
-        "class Finder:\n"
-        "    def find_spec(self, name, *_):\n"
-        "        if name == '_pytest' and sys.argv[0] == '-c':\n"
-        "            raise ImportError('this installation is damaged')\n"
-        "sys.meta_path.insert(0, Finder())\n"
+@pytest.mark.parametrize("damage", ["sys.modules['_pytest'] = None", "del os.memfd_create"])
+def test_workers_that_fail_as_they_start_are_given_up_with_the_cause(tmp_path, pack, damage):
+    (tmp_path / "sitecustomize.py").write_text(f"import os, sys\nif sys.argv[0] == '-c': {damage}\n")
+    result = muster("sweep", "--pack", pack, *SIZES, "-j", 1, env={"PYTHONPATH": str(tmp_path)})
+    assert (result.returncode, "the host local cannot start workers" in result.stdout) == (1, True)
+    assert re.search(
+        r"ModuleNotFoundError.*_pytest|no attribute 'memfd_create'", result.stdout + result.stderr
     )
-    run = Swept(tmp_path, "--pack", pack, *SIZES, env={"PYTHONPATH": str(tmp_path)})
-    assert (run.status, "this installation is damaged" in run.text) == (1, True), run.text
 
 
 def test_resume_starts_a_run_that_is_not_there_and_leaves_a_finished_one(tmp_path):

@@ -12,6 +12,7 @@ import pytest
 from msgspec.structs import replace
 
 from muster import MusterError
+from muster.terminal import warn
 from muster_sweep.execution.batches import Batch
 from muster_sweep.execution.health import Unhealthy
 from muster_sweep.execution.portable import relocated
@@ -27,8 +28,18 @@ class _Worker:
         self.crew = Crew()
         signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is the controller's to handle.
         given["muster_work"].setcallback(self._arrive, endmarker=None)
-        if site := pickle.loads(given["muster_site"]):
+        self._first_site = given["muster_site"]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        if site := pickle.loads(self._first_site):
             self.crew.supervisor(site).start()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        """xdist replaces a worker that dies, but would leave the work of one that reports an error."""
+        warn(f"a worker failed: {excinfo.exconly()}")
+        os._exit(1)
 
     def _arrive(self, work: bytes | None) -> None:
         if work is None:  # The controller has finished, or died. The executors die with this process.
