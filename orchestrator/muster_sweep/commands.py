@@ -11,12 +11,13 @@ from muster.errors import unknown
 from muster.terminal import one_line, printable, warn
 from muster_sweep.cases.case import parse_case
 from muster_sweep.reporting import text
+from muster_sweep.runs.folders import new_folder
 from muster_sweep.runs.results import open_run
 from muster_sweep.runs.settings import Settings, parse_shard
 from muster_sweep.runs.sites import make_site
 from muster_sweep.runs.sources import load_sources
 from muster_sweep.runs.store import Store, claimed
-from muster_sweep.runs.sweeping import new_folder, roster_of, run_sweep
+from muster_sweep.runs.sweeping import roster_of, run_sweep
 from muster_sweep.verdicts import Verdict
 
 _FAILURES_SHOWN = 50

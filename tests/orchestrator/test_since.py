@@ -101,3 +101,22 @@ def test_since_a_folder_without_a_run_is_refused(tmp_path):
         "sweep", "--pack", write_pack(tmp_path, gemm()), "--since", tmp_path, "--run", tmp_path / "new"
     )
     assert (result.returncode, "holds no run" in result.stderr) == (2, True)
+
+
+def test_a_path_that_is_no_run_is_called_what_it_is(tmp_path, earlier):
+    (tmp_path / "bench.jsonl").touch()
+    for path, cause in [
+        (tmp_path / "absent", "does not exist"),
+        (earlier.folder / "run.sqlite", "is a file"),
+        (tmp_path, "from `muster bench`"),
+        (earlier.folder.parent, "its folders do"),
+    ]:
+        with pytest.raises(api.MusterError, match=cause):
+            muster_sweep.open_run(path)
+
+
+def test_one_instance_problem_or_host_needs_no_list(tmp_path, earlier):
+    manifest = api.Manifest.load([write_pack(tmp_path, numbered(2))])
+    options = {"problems": api.Problem(5, 4, 4), "hosts": "local", "level": "quick", "since": earlier.folder}
+    run = muster_sweep.sweep(manifest, manifest.get("k1"), run=tmp_path / "run", **options)
+    assert [(result.name, result.carried) for result in run.instances] == [("k1", True)]

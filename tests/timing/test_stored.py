@@ -28,7 +28,7 @@ VERSION_1 = """\
 
 
 def opened(folder, content):
-    (folder / results.FILE).write_bytes(content if isinstance(content, bytes) else content.encode())
+    (folder / "bench.jsonl").write_bytes(content if isinstance(content, bytes) else content.encode())
     return open_bench(folder)
 
 

@@ -54,5 +54,6 @@ def _save(path: Path, scene: Scene, **more: Any) -> None:
     bounds = {"expected": expectation.value, "low": expectation.low, "high": expectation.high}
     arrays |= {name: values.joined(array) for name, array in bounds.items()}
     strides = {name: value for name, value in scene.values.items() if name.startswith(("ld_", "stride_"))}
+    path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:
         np.savez(file, **arrays, **scene.case.problem(), **strides, **more)

@@ -13,7 +13,7 @@ from muster_sweep.reporting.diff import changes, formats, sides
 from muster_sweep.reporting.page.bench import bench_page
 from muster_sweep.reporting.page.sweep import sweep_page
 from muster_sweep.reporting.plugin import DIFF_FORMATS, FORMATS
-from muster_sweep.runs import schema
+from muster_sweep.runs import folders
 from muster_sweep.runs.results import Run, open_run
 from muster_sweep.timing import comparing
 from muster_sweep.timing import results as timings
@@ -49,7 +49,7 @@ def _format(arguments: argparse.Namespace, choices: Iterable[str]) -> str:
 
 
 def _refuse_to_overwrite(output: Path | None, *inputs: Path) -> None:
-    files = (file for path in inputs for file in (path, path / schema.FILE, path / timings.FILE))
+    files = (file for path in inputs for file in (path, path / folders.SWEEP_FILE, path / folders.BENCH_FILE))
     if output and output.is_file() and any(file.is_file() and file.samefile(output) for file in files):
         raise MusterError(f"{output} is what is being read; name another file")
 
@@ -68,7 +68,7 @@ def _write(lines: Iterable[str], output: Path | None) -> None:
 def report(arguments: argparse.Namespace) -> int:
     name, folder = _format(arguments, FORMATS), arguments.run
     _refuse_to_overwrite(arguments.output, folder)
-    if timings.is_bench(folder):
+    if folders.is_bench(folder):
         _write(BENCH_WRITERS[name](timings.open_bench(folder)), arguments.output)
     else:
         _write(SWEEP_WRITERS[name](open_run(folder)), arguments.output)
@@ -82,7 +82,7 @@ def diff(arguments: argparse.Namespace) -> int:
     for path in paths:
         if not path.exists():
             raise MusterError(f"{path}: there is no such file or folder")
-    benches = [path for path in paths if timings.is_bench(path)]
+    benches = [path for path in paths if folders.is_bench(path)]
     if len(benches) == 1:
         other = paths[paths[0] in benches]
         raise MusterError(

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from muster import MusterError
+from muster_sweep.runs.folders import SWEEP_FILE, why_without
 
 VERSION = 1
-FILE = "run.sqlite"
 
 TABLES = f"""
 BEGIN;
@@ -62,7 +62,7 @@ def explained(folder: Path) -> Iterator[None]:
     except sqlite3.Error as error:
         is_full = error.sqlite_errorname.startswith(("SQLITE_FULL", "SQLITE_IOERR"))
         advice = "; if the disk is full, make room and add --resume" * is_full
-        raise MusterError(f"{folder / FILE}: {error}{advice}") from None
+        raise MusterError(f"{folder / SWEEP_FILE}: {error}{advice}") from None
 
 
 def is_blank(database: sqlite3.Connection, folder: Path) -> bool:
@@ -82,14 +82,14 @@ def facts(database: sqlite3.Connection) -> dict[str, Any]:
 
 
 def address(folder: Path) -> str:
-    return (folder / FILE).absolute().as_uri() + "?mode=ro"
+    return (folder / SWEEP_FILE).absolute().as_uri() + "?mode=ro"
 
 
 @contextmanager
 def reading(folder: Path) -> Iterator[sqlite3.Connection]:
     """A planned run as it is now, even while a sweep writes to it."""
-    if not (folder / FILE).is_file():
-        raise MusterError(f"{folder} holds no run: it has no {FILE}")
+    if not (folder / SWEEP_FILE).is_file():
+        raise MusterError(f"{folder} holds no run: {why_without(folder, SWEEP_FILE)}")
     with explained(folder), closing(sqlite3.connect(address(folder), uri=True)) as database:
         database.execute("BEGIN")
         if is_blank(database, folder) or "planned" not in facts(database):

@@ -14,8 +14,8 @@ import msgspec
 from muster import MusterError
 from muster_sweep.execution.batches import Progress, Standing, Update
 from muster_sweep.runs import schema
+from muster_sweep.runs.folders import SWEEP_FILE, is_bench
 from muster_sweep.runs.schema import explained
-from muster_sweep.timing.results import is_bench
 from muster_sweep.verdicts import Verdict
 
 
@@ -106,7 +106,7 @@ class Store:
 @contextmanager
 def claimed(folder: Path, resume: bool = False) -> Iterator[Store]:
     """The store in a folder, for this process alone. A new one goes if bad input leaves it unplanned."""
-    file = folder / schema.FILE
+    file = folder / SWEEP_FILE
     if is_bench(folder):
         raise MusterError(f"{folder} already holds a bench run; name another folder")
     folder.mkdir(parents=True, exist_ok=True)

@@ -8,13 +8,14 @@ from importlib.metadata import version
 from pathlib import Path
 
 from muster import Instance, Manifest, Problem
-from muster.cache import cache_folder
+from muster.fields import several
 from muster.known import read_known
 from muster.matching import Matcher
 from muster.suites import Suite, find_suite
 from muster.terminal import counted
 from muster_sweep.runs import enrolment, schema
 from muster_sweep.runs.dispatch import Dispatch
+from muster_sweep.runs.folders import new_folder
 from muster_sweep.runs.hosts import find_hosts
 from muster_sweep.runs.plan import Plan
 from muster_sweep.runs.results import Run, open_run
@@ -27,10 +28,10 @@ PathLike = str | os.PathLike[str]
 
 def sweep(
     manifest: Manifest,
-    instances: Iterable[Instance] | None = None,
+    instances: Iterable[Instance] | Instance | None = None,
     *,
-    problems: Iterable[Problem] = (),
-    suites: Iterable[PathLike] = (),
+    problems: Iterable[Problem] | Problem = (),
+    suites: Iterable[PathLike] | PathLike = (),
     run: PathLike | None = None,
     level: str = "default",
     seed: int = 0,
@@ -52,20 +53,16 @@ def sweep(
         workers=workers,
         checker=checker,
         work_limit=work_limit,
-        hosts=tuple(hosts),
+        hosts=tuple(several(hosts)),
         shard=shard,
         since=None if since is None else Path(since),
         known=None if known is None else Path(known),
     )
-    found = [find_suite(name, manifest.plugins) for name in suites]
-    selected = manifest.select() if instances is None else list(instances)
+    found = [find_suite(name, manifest.plugins) for name in several(suites)]
+    selected = manifest.select() if instances is None else several(instances)
     with claimed(new_folder() if run is None else Path(run), resume) as store:
-        run_sweep(manifest, roster_of(manifest, selected, list(problems), found), [], settings, store)
+        run_sweep(manifest, roster_of(manifest, selected, several(problems), found), [], settings, store)
     return open_run(store.folder)
-
-
-def new_folder() -> Path:
-    return cache_folder() / "runs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
 
 
 def roster_of(

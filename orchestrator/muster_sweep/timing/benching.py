@@ -18,9 +18,9 @@ from muster.steps import InstanceStep
 from muster.terminal import Status, warn
 from muster_sweep.cases.case import Case
 from muster_sweep.execution.supervisor import ExecutorError, Supervisor
+from muster_sweep.runs.folders import new_folder
 from muster_sweep.runs.preparing import Builder, Settled
 from muster_sweep.runs.sites import make_site
-from muster_sweep.runs.sweeping import new_folder
 from muster_sweep.timing import results
 from muster_sweep.timing.contest import Referee, Settings, ranking_of, unranked
 from muster_sweep.timing.entrants import Contest, Entrant, contests

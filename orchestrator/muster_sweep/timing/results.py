@@ -14,11 +14,10 @@ from muster import Device, MusterError, Problem
 from muster.cli.main import EXIT_FAILURE, EXIT_NOTHING_RAN
 from muster.instance import COUNTS
 from muster.problems import parse_scalar
-from muster_sweep.runs import schema
+from muster_sweep.runs.folders import BENCH_FILE, SWEEP_FILE, is_bench, why_without
 from muster_sweep.verdicts import Verdict
 
 VERSION = 1
-FILE = "bench.jsonl"
 
 #: A baseline stands beside the candidates. It is one of them too only if the user selected it.
 Role = Literal["candidate", "baseline", "both"]
@@ -211,12 +210,8 @@ def rows(run: BenchRun) -> Iterator[dict[str, Any]]:
             }
 
 
-def is_bench(folder: str | os.PathLike[str]) -> bool:
-    return Path(folder, FILE).is_file()
-
-
 def refuse_existing(folder: Path) -> None:
-    if is_bench(folder) or (folder / schema.FILE).exists():
+    if is_bench(folder) or (folder / SWEEP_FILE).exists():
         raise MusterError(f"{folder} already holds a run; name another folder, or remove this one")
 
 
@@ -226,7 +221,7 @@ class Writer:
     def __init__(self, folder: Path, start: Start) -> None:
         refuse_existing(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        self._path = folder / FILE
+        self._path = folder / BENCH_FILE
         self._path.touch(exist_ok=False)  # Of two runs that start at once, one fails here.
         self.add([start])
 
@@ -241,9 +236,9 @@ class _Version(Struct):
 
 def open_bench(folder: str | os.PathLike[str]) -> BenchRun:
     """Read the run that `muster bench` stored in a folder."""
-    path = Path(folder, FILE)
+    path = Path(folder, BENCH_FILE)
     if not path.is_file():
-        raise MusterError(f"{folder} holds no bench run: it has no {FILE}, which `muster bench --run` writes")
+        raise MusterError(f"{folder} holds no bench run: {why_without(path.parent, BENCH_FILE)}")
     decoder, run, number = msgspec.json.Decoder(Line), None, 0
     try:
         with path.open("rb") as file:

@@ -1,0 +1,31 @@
+"""A run's folder, and which kind of run it holds."""
+
+import os
+import time
+from pathlib import Path
+
+from muster.cache import cache_folder
+
+SWEEP_FILE = "run.sqlite"
+BENCH_FILE = "bench.jsonl"
+
+
+def new_folder() -> Path:
+    return cache_folder() / "runs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+
+
+def is_bench(folder: str | os.PathLike[str]) -> bool:
+    return Path(folder, BENCH_FILE).is_file()
+
+
+def why_without(folder: Path, file: str) -> str:
+    """What a path is, given that it is not a folder with this file."""
+    if not folder.is_dir():
+        return "it is a file, and a run is a folder" if folder.exists() else "it does not exist"
+    if is_bench(folder):
+        return "it is from `muster bench`, not `muster sweep`"
+    if (folder / SWEEP_FILE).is_file():
+        return "it is from `muster sweep`, not `muster bench`"
+    if inner := min(folder.glob(f"*/{file}"), default=None):
+        return f"its folders do, such as {inner.parent}"
+    return f"it has no {file}"
