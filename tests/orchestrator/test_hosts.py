@@ -78,7 +78,10 @@ def test_a_host_that_is_lost_in_the_middle_costs_no_result(tmp_path, hosts):
     shutil.copy(compiled_kernels(), tmp_path / "kernels.so")
     sources = (
         "--pack",
-        write_pack(tmp_path, numbered(30, step={"module": "kernels.so"})),
+        write_pack(
+            tmp_path,
+            numbered(34, step={"module": "kernels.so"}, exclude=["number % 10 in (7, 9) and number > 10"]),
+        ),
         *SIZES,
         "--checker",
         "numpy",
