@@ -22,7 +22,7 @@ from muster.backend import (
 from muster.binding import why_unsupported
 from muster.building import build
 from muster.dtypes import DType, Layout, Operand
-from muster.errors import BuildError, MusterError, Unavailable, Unsupported
+from muster.errors import BuildError, MusterError, Unavailable, Unsupported, Unusable
 from muster.hooks import Command, hookimpl
 from muster.instance import Instance, Numerics, Signature
 from muster.manifest import Manifest
@@ -72,6 +72,7 @@ __all__ = [
     "Source",
     "Unavailable",
     "Unsupported",
+    "Unusable",
     "build",
     "define",
     "hookimpl",

@@ -20,6 +20,10 @@ class Unavailable(MusterError):
     """A plugin lacks its extra, driver, device or compiler. This is not a failure."""
 
 
+class Unusable(Unavailable):
+    """A device is present, but cannot be used. This fails a sweep that names kernels for it."""
+
+
 class Unsupported(MusterError):
     """An instance cannot run a problem, for the reason given."""
 

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from muster import expressions
 from muster.digests import binary_digest
@@ -70,6 +70,27 @@ def identify(instance: Instance) -> str:
             names.append(_names((step.when or "0", *step.expressions())))
     lines.append(_stated(let=_used(i.let, names)))
     return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:24]
+
+
+class Renewer:
+    """Gives instances whose ids are of their files as they are now, not as they were when first asked for.
+
+    It looks at each file once, so make a new one for each operation.
+    """
+
+    def __init__(self) -> None:
+        self._digests: dict[Binary, str] = {}
+
+    def __call__(self, instance: Instance) -> Instance:
+        launch = tuple(
+            replace(step, callee=self(step.callee))
+            if isinstance(step, InstanceStep) and step.callee
+            else step
+            for step in instance.launch
+        )
+        renewed = replace(instance, launch=launch)
+        vars(renewed)["_digests"] = self._digests
+        return renewed
 
 
 _quoted = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode

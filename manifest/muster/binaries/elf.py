@@ -14,10 +14,11 @@ CUDA, AMDGPU = 190, 224
 
 _LITTLE_ENDIAN_64 = b"\x02\x01"
 _HEADER = struct.Struct("<8xB7xHH12xQQI2xHHHHH")
-_SECTION = struct.Struct("<II16xQQI20x")
-_SYMBOL = struct.Struct("<IxBH16x")
+_SECTION = struct.Struct("<IIQQQQI20x")
+_SYMBOL = struct.Struct("<IBBHQQ")
 _NOTE, _DYNAMIC = 7, 6
-_NEEDED = 1
+#: Tags of the dynamic section whose values are text.
+NEEDED, SONAME, RPATH, RUNPATH = 1, 14, 15, 29
 _IN_FIRST_SECTION = 0xFFFF
 #: A sound file is read about once. This bounds the work on one whose entries overlap.
 _REREADS = 16
@@ -28,6 +29,8 @@ Bytes = bytes | mmap.mmap
 class Section(Struct, frozen=True):
     name_offset: int
     kind: int
+    flags: int
+    address: int
     offset: int
     size: int
     link: int
@@ -35,9 +38,13 @@ class Section(Struct, frozen=True):
 
 class Symbol(Struct, frozen=True):
     name: str
+    #: The binding in the upper four bits, and the type in the lower.
+    info: int
     other: int
     #: 0 if another file defines the symbol.
     section: int
+    address: int
+    size: int
 
 
 class Elf:
@@ -84,14 +91,22 @@ class Elf:
         if not (section := self.sections.get(table)):
             return []
         strings, entries = self.read(self._table[section.link]), _SYMBOL.iter_unpack(self.read(section))
-        return [Symbol(self._string(strings, name), other, place) for name, other, place in entries]
+        return [Symbol(self._string(strings, name), *rest) for name, *rest in entries]
 
-    def dependencies(self) -> Iterator[str]:
+    def section_of(self, symbol: Symbol) -> Section | None:
+        return self._table[symbol.section] if 0 < symbol.section < len(self._table) else None
+
+    def contents(self, symbol: Symbol) -> bytes:
+        section = self._table[symbol.section]
+        return self._bytes(section.offset + symbol.address - section.address, symbol.size)
+
+    def dynamic(self, *tags: int) -> Iterator[str]:
+        """The values of the dynamic section's entries that have one of these tags."""
         for section in self._table:
             if section.kind == _DYNAMIC:
                 strings = self.read(self._table[section.link])
                 entries = struct.iter_unpack("<QQ", self.read(section))
-                yield from (self._string(strings, value) for tag, value in entries if tag == _NEEDED)
+                yield from (self._string(strings, value) for tag, value in entries if tag in tags)
 
     def notes(self) -> Iterator[tuple[bytes, int, bytes]]:
         """Each note's owner, type and contents."""

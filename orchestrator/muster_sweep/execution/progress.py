@@ -11,6 +11,7 @@ from muster_sweep.checks.checker import SLOTS
 _FINISHED, _STARTED, _TASK, _PHASE, _HEADER = range(5)
 _SCALARS = (_HEADER + SLOTS + 4) * 8 // 16 * 16
 _SCALAR_SIZE = 16
+_CLOSE_ON_EXEC = 1
 SIZE = 1 << 20
 
 
@@ -25,7 +26,10 @@ class Phase(IntEnum):
 
 
 def create_file() -> int:
-    descriptor = os.memfd_create("muster-progress")
+    """Through libc, since a Python that was built against an old one, as conda's are, lacks the function."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"muster-progress", _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     os.ftruncate(descriptor, SIZE)
     return descriptor
 

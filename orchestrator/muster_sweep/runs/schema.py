@@ -50,8 +50,8 @@ COMMIT;
 COUNTS = "cases, failed, launches, not_run"
 #: Those counts, given a clause that picks a job's cases.
 TALLY = """
-SELECT count(*) FILTER (WHERE launches), count(*) FILTER (WHERE launches AND verdict != 'passed'),
-    coalesce(sum(launches), 0), count(*) FILTER (WHERE verdict = 'unsupported')
+SELECT count(nullif(launches, 0)), count(nullif(launches AND verdict != 'passed', 0)),
+    coalesce(sum(launches), 0), count(nullif(verdict = 'unsupported', 0))
 FROM cases"""
 
 

@@ -56,14 +56,12 @@ class Store:
 
     def progress(self, jobs: Iterable[int]) -> dict[int, Progress]:
         """How far each of these jobs has come. Those that have finished are left out."""
-        unfinished = (
-            "SELECT number, standing FROM jobs "
-            "WHERE verdict IS NULL AND number IN (SELECT value FROM json_each(?))"
-        )
+        numbers = ", ".join(f"{job:d}" for job in jobs)
+        unfinished = f"SELECT number, standing FROM jobs WHERE verdict IS NULL AND number IN ({numbers})"
         cases = "SELECT text, verdict FROM cases JOIN specs ON hash = spec WHERE job = ?"
         progress, shared = {}, dict[frozenset[str], frozenset[str]]()
         with self.transaction() as database:
-            for job, text in database.execute(unfinished, [json.dumps(list(jobs))]).fetchall():
+            for job, text in database.execute(unfinished).fetchall():
                 verdicts = dict(database.execute(cases, [job]))
                 standing = msgspec.json.decode(text or "{}", type=Standing)
                 standing.verdicts.update(map(Verdict, set(verdicts.values())))
