@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from support.commands import ACME, Swept, build_acme, gemm, muster, write_pack
+from support.programs import need
 
 pytestmark = pytest.mark.gpu
 HERE = Path(__file__).parent
@@ -17,6 +18,7 @@ ARGS = ["ptr a", "ptr b", "ptr out", "i32 m", "i32 n", "i32 k"]
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
+    need("nvcc")
     folder = tmp_path_factory.mktemp("cuda")
     outputs = {
         "90.cubin": "-cubin -arch=sm_90",
@@ -98,7 +100,7 @@ def test_an_illegal_address_and_a_spin_are_blamed_and_the_others_pass(tmp_path, 
     assert "CUDA_ERROR_ILLEGAL_ADDRESS" in run.text
 
     repro = shlex.split(run.results["illegal_address1"]["findings"][0]["repro"])[1:]
-    command = ["compute-sanitizer", sys.executable, "-m", "muster", *repro]
+    command = [*need("compute-sanitizer"), sys.executable, "-m", "muster", *repro]
     watched = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert "Invalid __global__ write" in watched.stdout, watched.stdout + watched.stderr
 

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from support.commands import Swept, muster
+from support.programs import need
 
 AMPERE = "cutlass_tensorop_s16816gemm_f16_64x64_64x5_tn_align8"
 SERIAL, PARALLEL = f"serial_splitk_{AMPERE}", f"rows_parallel_splitk_f16_{AMPERE}"
@@ -20,6 +21,7 @@ def selecting(*names):
 
 @pytest.fixture(scope="module")
 def pack(tmp_path_factory):
+    need("gcc", "g++")  # nvcc calls them.
     folder = tmp_path_factory.mktemp("pack")
     result = muster("build", *selecting(AMPERE, SERIAL, HOPPER), "--target=sm_90a", "-o", folder)
     assert result.returncode == 0, result.stderr

@@ -14,14 +14,14 @@ import amd_rig
 import muster
 from amd_rig.remote import SimulatedDevice
 from muster_hip import HipBackend
+from support.programs import need_simulated_devices
 
 KERNELS = Path(__file__).with_name("kernels")
 
 
 @pytest.fixture(scope="session")
 def rocm():
-    if not amd_rig.is_installed():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs the ROCm runtime: run ci/install-rocm")
+    need_simulated_devices()
     return amd_rig.ROCM
 
 

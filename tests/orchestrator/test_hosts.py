@@ -15,6 +15,7 @@ import pytest
 import muster_sweep
 from support.commands import Swept, compiled_kernels, muster, numbered, outcomes, write_pack
 from support.processes import background, family, is_alive, launches, wait_for
+from support.programs import PATH, need
 
 SIZES = ("--m", "1:12", "--n", 4, "--k", 4, "--level", "quick", "-j", 1)
 
@@ -34,7 +35,8 @@ class Server:
         self.name, self.folder, self.port = name, folder / name, free_port()
         self.folder.mkdir()
         key = self.folder / "key"
-        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
+        self.program, keygen, _ = need("sshd", "ssh-keygen", "ssh")
+        subprocess.run([keygen, "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
         (self.folder / "known_hosts").write_text(f"[127.0.0.1]:{self.port} {Path(f'{key}.pub').read_text()}")
         variables = f"MUSTER_CACHE_DIR={self.folder}/cache LAUNCH_LOG={folder}/log HOST_TAG={name}"
         (self.folder / "sshd_config").write_text(
@@ -49,11 +51,11 @@ class Server:
 
     @contextmanager
     def running(self):
-        if os.geteuid() == 0:
-            Path("/run/sshd").mkdir(exist_ok=True)
-        program = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
-        command = [program, "-D", "-f", self.folder / "sshd_config", "-E", self.folder / "sshd.log"]
-        with subprocess.Popen(command) as self.process:
+        command = [self.program, "-f", self.folder / "sshd_config"]
+        complaint = subprocess.run([*command, "-t"], capture_output=True, text=True).stderr
+        if "privilege separation" in complaint.lower():
+            pytest.skip(f"needs an sshd that root can start: {complaint.strip()}")
+        with subprocess.Popen([*command, "-D", "-E", self.folder / "sshd.log"]) as self.process:
             try:
                 wait_for(lambda: listens(self.port))
                 yield self
@@ -68,7 +70,8 @@ class Server:
 
 
 @pytest.fixture
-def hosts(tmp_path):
+def hosts(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", PATH)
     with Server(tmp_path, "left").running() as left, Server(tmp_path, "right").running() as right:
         yield left, right
 

@@ -1,10 +1,10 @@
 import os
-import shutil
 
 import pytest
 from selenium import webdriver
 
 from reporting.made_up import Runs
+from support.programs import need
 
 _FLAGS = (
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
@@ -14,21 +14,21 @@ _FLAGS = (
 )
 
 
-def start_browser():
+def start_browser(home):
     """Given both programs' paths, Selenium downloads nothing."""
-    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    assert chromium and driver, "these tests need chromium and chromedriver; ci/install-tools installs them"
+    chromium, driver = need("chromium", "chromedriver")
     options = webdriver.ChromeOptions()
     options.binary_location = chromium
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     for flag in (*_FLAGS, *["--no-sandbox"] * (os.geteuid() == 0)):
         options.add_argument(flag)
-    return webdriver.Chrome(options, webdriver.ChromeService(driver))
+    env = {name: value for name, value in os.environ.items() if not name.startswith("XDG_")}
+    return webdriver.Chrome(options, webdriver.ChromeService(driver, env=env | {"HOME": str(home)}))
 
 
 @pytest.fixture(scope="session")
-def browser():
-    with start_browser() as driver:
+def browser(tmp_path_factory):
+    with start_browser(tmp_path_factory.mktemp("browser")) as driver:
         yield driver
 
 

@@ -5,21 +5,18 @@ import os
 import re
 import shutil
 import subprocess
-import sys
-from pathlib import Path
 
 import yaml
 
 from muster_sweep import open_run
 from support.commands import KERNELS, ROOT, gemm, kernel, write_pack
+from support.programs import PATH, need
 
 WORKFLOW = ROOT / "ci" / "github-workflow.yml"
-PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 
 
 def test_actionlint_and_shellcheck_accept_it():
-    linter, checker = (shutil.which(name, path=PATH) for name in ("actionlint", "shellcheck"))
-    assert linter and checker, "this test needs actionlint and shellcheck; ci/install-tools installs them"
+    linter, checker = need("actionlint", "shellcheck")
     result = subprocess.run([linter, "-shellcheck", checker, WORKFLOW], capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (0, "")
 

@@ -12,6 +12,7 @@ import muster_sweep
 from muster import Source
 from muster.building import compile_cached
 from muster_host.compiler import HostCompiler
+from support.programs import need
 
 ROOT = Path(__file__).parents[2]
 KERNELS = Path(__file__).with_name("kernels.cpp")
@@ -104,7 +105,6 @@ def build_acme(folder, with_cubin):
         (folder / name).write_bytes((ACME / "acme_kernels" / name).read_bytes())
     subprocess.run(["cc", "-O2", "-shared", "-fPIC", "acme.c", "-o", "acme.so"], cwd=folder, check=True)
     if with_cubin:
-        subprocess.run(
-            ["nvcc", "-cubin", "-arch=sm_90", "acme.cu", "-o", "acme.cubin"], cwd=folder, check=True
-        )
+        command = [*need("nvcc"), "-cubin", "-arch=sm_90", "acme.cu", "-o", "acme.cubin"]
+        subprocess.run(command, cwd=folder, check=True)
     return folder / "pack.yaml"

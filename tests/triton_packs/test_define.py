@@ -11,6 +11,7 @@ import amd_rig
 import muster
 import muster_triton
 from support import commands
+from support.programs import need_simulated_devices
 from triton_packs.kernels import config, define_matmul, define_with_bias, define_with_descriptors
 
 ONE = [config(32, 32, 32, num_warps=2)]
@@ -44,8 +45,7 @@ def test_each_autotune_configuration_becomes_an_instance_that_lints_clean(tmp_pa
 
 @pytest.mark.parametrize("target", amd_rig.TARGETS)
 def test_a_pack_is_swept_where_triton_cannot_be_imported(tmp_path, target):
-    if not amd_rig.is_installed():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs the ROCm runtime: run ci/install-rocm")
+    need_simulated_devices()
     instances = [
         *define_with_bias(target, configs=ONE, divisible=["K", "stride_am", "stride_bn"]),
         *define_matmul(target, configs=ONE, args={"FAULT": "short_loop"}),
