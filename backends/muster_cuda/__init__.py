@@ -1,16 +1,10 @@
 """The CUDA backend: cubins, fatbins and PTX on NVIDIA GPUs, through cuda-python."""
 
 import os
-from importlib.util import find_spec
 
 import muster
 from muster.runtime.guests import Guest, GuestBackend
 from muster_cuda import targets
-
-
-def _need_bindings() -> None:
-    if not (find_spec("cuda") and find_spec("cuda.bindings")):
-        raise muster.Unavailable("cuda-python is not installed; install Muster's `cuda` extra")
 
 
 class CudaBackend(GuestBackend):
@@ -21,7 +15,6 @@ class CudaBackend(GuestBackend):
         return targets.parse(target) is not None
 
     def devices(self) -> list[muster.Device]:
-        _need_bindings()
         from muster_cuda.discovery import find_devices
 
         return find_devices(self.name)
@@ -53,7 +46,10 @@ class CudaBackend(GuestBackend):
         return CudaGuest(device.index)
 
     def compiler(self, target: str) -> muster.Compiler:
-        _need_bindings()
+        from muster_cuda.discovery import has_bindings
+
+        if not has_bindings():
+            raise muster.Unavailable("cuda-python is not installed; install Muster's `cuda` extra")
         from muster_cuda.compiler import NvrtcCompiler
 
         return NvrtcCompiler(target)

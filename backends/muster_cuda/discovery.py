@@ -4,14 +4,22 @@ import ctypes
 import re
 import threading
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import muster
+from muster.presence import Gpus
 
 _LIBRARY = "libcuda.so.1"
 # From CUdevice_attribute, in cuda.h.
 _SM_COUNT, _L2_SIZE, _MAJOR, _MINOR = 16, 38, 75, 76
+#: CUDA_ERROR_STUB_LIBRARY and CUDA_ERROR_NO_DEVICE. Any other error comes from a driver that has a GPU.
+_FOUND_NOTHING = (34, 100)
+#: For each major version of CUDA, the oldest driver that offers it, and Muster's extra for it.
+_DRIVERS, _EXTRAS = {12: 525, 13: 580}, {12: "cuda12", 13: "cuda"}
+#: The PCI ids start at Maxwell, the oldest architecture in CUDA 12.
+_GPUS = Gpus(0x10DE, [range(0x1340, 0x10000)], "nvidia[0-9]*", ["CUDA_VISIBLE_DEVICES"])
 
 
 @cache
@@ -19,7 +27,41 @@ def library() -> ctypes.CDLL:
     try:
         return ctypes.CDLL(_LIBRARY)
     except OSError:
-        raise muster.Unavailable(f"no NVIDIA driver is installed ({_LIBRARY} was not found)") from None
+        raise _failure(f"no NVIDIA driver is installed ({_LIBRARY} was not found)") from None
+
+
+def _failure(message: str, driver_has_gpu: bool = False) -> muster.Unavailable:
+    if not (_GPUS.are_present() or (driver_has_gpu and not _GPUS.are_hidden())):
+        return muster.Unavailable(message)
+    if node := _GPUS.closed_node():
+        message += f"; this user may not open {node}, so join the group that owns it"
+    return muster.Unusable(message)
+
+
+def has_bindings() -> bool:
+    return bool(find_spec("cuda") and find_spec("cuda.bindings"))
+
+
+def _bindings_major() -> int:
+    """The major version of CUDA that the installed cuda-bindings is for, or 0 without one."""
+    from importlib.metadata import distributions
+
+    found = next(iter(distributions(name="cuda-bindings")), None)
+    return int(found.version.partition(".")[0]) if found and has_bindings() else 0
+
+
+def _check_bindings(api: int) -> None:
+    """cuda-bindings asks the driver for functions of its own major version, which older drivers lack."""
+    offered, wanted, oldest = api // 1000, _bindings_major(), min(_DRIVERS)
+    extra = f"install Muster's `{_EXTRAS.get(offered, 'cuda')}` extra"
+    too_old = f"the NVIDIA driver ({_version(api)}) is too old"
+    if offered < oldest:
+        raise muster.Unusable(f"{too_old}; install driver {_DRIVERS[oldest]} or later")
+    if wanted < oldest:
+        raise muster.Unusable(f"cuda-python is not installed; {extra}")
+    if offered < wanted:
+        newer = f"driver {_DRIVERS[wanted]} or later" if wanted in _DRIVERS else f"a driver for CUDA {wanted}"
+        raise muster.Unusable(f"{too_old} for cuda-bindings {wanted}; {extra}, or {newer}")
 
 
 def find_devices(backend: str) -> list[muster.Device]:
@@ -32,7 +74,8 @@ def find_devices(backend: str) -> list[muster.Device]:
             driver.cuGetErrorName(status, ctypes.byref(name))
             driver.cuGetErrorString(status, ctypes.byref(text))
             cause = b"%s (%s)" % (name.value or b"%d" % status, text.value or b"")
-            raise muster.Unavailable(f"the NVIDIA driver has no usable GPU: {cause.decode()}")
+            message = f"the NVIDIA driver has no usable GPU: {cause.decode()}"
+            raise _failure(message, driver_has_gpu=status not in _FOUND_NOTHING)
 
     def ask(function: str, *arguments: Any, kind: Any = ctypes.c_int) -> int:
         call(function, ctypes.byref(answer := kind()), *arguments)
@@ -50,8 +93,11 @@ def find_devices(backend: str) -> list[muster.Device]:
         )
 
     call("cuInit", 0)
-    version = _version(ask("cuDriverGetVersion"))
-    return [describe(index) for index in range(ask("cuDeviceGetCount"))]
+    if not (count := ask("cuDeviceGetCount")):
+        raise _failure("the NVIDIA driver finds no GPU")
+    _check_bindings(api := ask("cuDriverGetVersion"))
+    version = _version(api)
+    return [describe(index) for index in range(count)]
 
 
 def _version(api: int) -> str:

@@ -15,6 +15,8 @@ _LaunchAttribute = cu.CUlaunchAttributeID
 _MAX_PORTABLE_CLUSTER = 8
 #: Filling in a CUlaunchConfig takes longer than the launch.
 _CONFIGS_KEPT = 256
+#: cuFuncGetParamInfo came with CUDA 12.4.
+_TELLS_PARAMETERS = 12040
 
 
 class CudaModule:
@@ -53,6 +55,10 @@ class CudaModule:
 
 def _ask_driver(function: Any) -> tuple[muster.Parameter, ...]:
     """The parameters of a kernel that the driver chose from a fatbin, or compiled from PTX."""
+    if check(cu.cuDriverGetVersion()) < _TELLS_PARAMETERS:
+        raise muster.LoadError(
+            "fatbins and PTX need NVIDIA's driver 550 or later; install that, or use a cubin"
+        )
     answers = (cu.cuFuncGetParamInfo(function, index) for index in itertools.count())
     return tuple(muster.Parameter(*answer[1:]) for answer in itertools.takewhile(lambda a: not a[0], answers))
 

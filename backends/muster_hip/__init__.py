@@ -3,8 +3,27 @@
 from importlib.util import find_spec
 
 import muster
+from muster.presence import Gpus
 from muster.runtime.guests import Guest, GuestBackend
 from muster_hip import targets
+
+#: The PCI ids are those of Vega 20, of Instinct and Radeon cards since, and of Strix Halo. They leave out the
+#: graphics inside other Ryzen processors, which has a /dev/kfd too.
+_GPUS = Gpus(
+    0x1002,
+    [range(0x66A0, 0x66B0), range(0x7300, 0x7600), [0x1586]],
+    "kfd",
+    ["HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"],
+)
+
+
+def _find_devices(backend: str) -> list[muster.Device]:
+    package = find_spec("hip")
+    if not (package and package.origin):  # Any folder called hip has a spec, but no origin.
+        raise muster.Unavailable("hip-python is not installed; install Muster's `hip` extra")
+    from muster_hip.runtime import find_devices
+
+    return find_devices(backend)
 
 
 class HipBackend(GuestBackend):
@@ -15,12 +34,12 @@ class HipBackend(GuestBackend):
         return targets.parse(target) is not None
 
     def devices(self) -> list[muster.Device]:
-        package = find_spec("hip")
-        if not (package and package.origin):  # Any folder called hip has a spec, but no origin.
-            raise muster.Unavailable("hip-python is not installed; install Muster's `hip` extra")
-        from muster_hip.runtime import find_devices
-
-        return find_devices(self.name)
+        try:
+            return _find_devices(self.name)
+        except muster.Unavailable as reason:
+            if _GPUS.are_present():
+                raise muster.Unusable(str(reason)) from None
+            raise
 
     def runs(self, instance: muster.Instance, device: muster.Device) -> bool:
         return targets.runs(instance.target, device.target)
