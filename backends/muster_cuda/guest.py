@@ -64,6 +64,17 @@ class CudaGuest(Guest):
         self._stream.value = stream
         return not self._is_capturing(self._stream, self._status) and bool(self._status[0])
 
+    def order(self, earlier: int, later: int) -> None:
+        event = check(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        try:
+            check(cu.cuEventRecord(event, earlier), muster.LaunchError)
+            check(cu.cuStreamWaitEvent(later, event, 0), muster.LaunchError)
+        finally:
+            cu.cuEventDestroy(event)
+
+    def synchronize(self, stream: int) -> None:
+        check(cu.cuStreamSynchronize(stream), muster.LaunchError)
+
     def context(self) -> muster.Context:
         return CudaContext(self._index)
 

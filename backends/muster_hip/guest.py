@@ -1,23 +1,26 @@
 """Running beside the HIP code of the program that calls."""
 
 import ctypes
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import muster
 from hip import hip
 from muster.runtime.guests import Guest
 from muster_hip.context import HipContext
-from muster_hip.runtime import check
+from muster_hip.runtime import check, loaded_runtimes
 
 
 class HipGuest(Guest):
     def __init__(self, device: muster.Device) -> None:
         self._device = device
-        # hip-python gives this function no mode to swap in, so it is called in the library that was loaded.
-        path = re.findall(r"/\S*libamdhip64\S*", Path("/proc/self/maps").read_text(errors="replace"))[0]
+        path, *others = loaded_runtimes()
+        if others:
+            raise muster.Unavailable(
+                f"several HIP runtimes are loaded, which share no streams: {path}, {', '.join(others)}; "
+                "import the tensors' library before Muster first looks for devices"
+            )
+        # hip-python gives this function no mode to swap in, so it is called in the library itself.
         self._swap_capture_mode = ctypes.CDLL(path).hipThreadExchangeStreamCaptureMode
 
     def current(self) -> int:
@@ -42,7 +45,22 @@ class HipGuest(Guest):
             self._swap_capture_mode(ctypes.byref(mode))
 
     def is_capturing(self, stream: int) -> bool:
-        return bool(check(hip.hipStreamIsCapturing(stream), muster.LaunchError))
+        answer = hip.hipStreamIsCapturing(stream)
+        if answer[0] == hip.hipError_t.hipErrorStreamCaptureImplicit:  # The default stream, beside a capture.
+            hip.hipGetLastError()
+            return False
+        return bool(check(answer, muster.LaunchError))
+
+    def order(self, earlier: int, later: int) -> None:
+        event = check(hip.hipEventCreateWithFlags(hip.hipEventDisableTiming))
+        try:
+            check(hip.hipEventRecord(event, earlier), muster.LaunchError)
+            check(hip.hipStreamWaitEvent(later, event, 0), muster.LaunchError)
+        finally:
+            hip.hipEventDestroy(event)
+
+    def synchronize(self, stream: int) -> None:
+        check(hip.hipStreamSynchronize(stream), muster.LaunchError)
 
     def context(self) -> muster.Context:
         return HipContext(self._device)

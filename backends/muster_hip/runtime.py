@@ -1,8 +1,12 @@
 """Calling the HIP runtime, and finding its devices."""
 
 import os
+import re
 from functools import partial
+from pathlib import Path
 from typing import Any
+
+from rocm.bindings.util import paths
 
 import muster
 from hip import hip
@@ -22,8 +26,28 @@ def failure(status: Any, otherwise: type[muster.MusterError]) -> muster.MusterEr
 check = partial(checked, failure)
 
 
+def loaded_runtimes() -> list[str]:
+    """The copies of libamdhip64 in this process."""
+    maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
+    return list(dict.fromkeys(re.findall(r" (/.*/libamdhip64[^/\s]*)$", maps, re.MULTILINE)))
+
+
+def _adopt_loaded_runtime() -> None:
+    """PyTorch's wheels bring their own runtime, and a second would know none of its streams or memory.
+
+    hip-python asks for its library's path once, at its first call, and has no setting for it.
+    """
+    if loaded := loaded_runtimes():
+        search, paths.get_library_path = paths.get_library_path, lambda _: os.fsencode(loaded[0])
+        try:
+            hip.has_symbol("hipGetDeviceCount")
+        finally:
+            paths.get_library_path = search
+
+
 def find_devices(backend: str) -> list[muster.Device]:
     """The runtime itself applies HIP_VISIBLE_DEVICES and ROCR_VISIBLE_DEVICES."""
+    _adopt_loaded_runtime()
     try:
         status, count = hip.hipGetDeviceCount()
     except RuntimeError as error:

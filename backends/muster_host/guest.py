@@ -17,6 +17,9 @@ class HostGuest(Guest):
     def __init__(self) -> None:
         self._allocated: dict[int, mmap.mmap] = {}
 
+    def synchronize(self, stream: int) -> None:
+        """The host's work is done when its call returns."""
+
     def context(self) -> muster.Context:
         return _GuestContext()
 

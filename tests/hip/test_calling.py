@@ -1,10 +1,15 @@
 """The run-time API on DLPack tensors in a simulated device's memory."""
 
 import ctypes
+import os
+import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
+import amd_rig
 from muster.launching import Launcher
 from support import callable
 
@@ -20,9 +25,10 @@ class Tensor:
         context.commit(self._address, context.page_size)
         context.write(self._address, whole.tobytes())
 
-    def __dlpack__(self, stream=None):
-        capsule = self._view.__dlpack__()
-        fields = (ctypes.c_uint64 * 2).from_address(callable.capsule_address(capsule, b"dltensor"))
+    def __dlpack__(self, stream=None, **keywords):
+        capsule = self._view.__dlpack__(**keywords)
+        start = callable.capsule_address(capsule, b"dltensor_versioned") + 32
+        fields = (ctypes.c_uint64 * 2).from_address(start)
         fields[:] = fields[0] - self._whole.ctypes.data + self._address, ROCM
         return capsule
 
@@ -75,3 +81,35 @@ def count_module_calls(context, path):
 def test_launchers_share_a_module_and_the_last_unloads_it(simulated, compile_for):
     path = compile_for("gfx942", callable.SOURCE)
     assert simulated["gfx942"].run(count_module_calls, path) == [(1, 0), (1, 1)]
+
+
+def multiply_after_another_stream(context):
+    from unittest import mock
+
+    from hip import hip
+    from muster.runtime import arrays
+
+    other, cupy = context.create_stream(), mock.Mock()
+    cupy.cuda.get_current_stream().ptr = other
+    with (
+        mock.patch.dict(sys.modules, cupy=cupy),
+        mock.patch.object(Tensor, "__module__", "cupy"),
+        mock.patch.dict(arrays.PRODUCERS, clear=True),
+        mock.patch.object(Tensor, "__dlpack_device__", lambda _: (ROCM, 0), create=True),
+        mock.patch.object(hip, "hipStreamWaitEvent", wraps=hip.hipStreamWaitEvent) as wait,
+    ):
+        return multiply(context, "gfx942", "plain", is_captured=False)[1], wait.call_count
+
+
+def test_a_call_waits_for_the_stream_of_its_tensors_library(simulated):
+    assert simulated["gfx942"].run(multiply_after_another_stream) == ([10, 28, 9, 28, 100, 9], 2)
+
+
+def test_the_runtime_that_a_program_has_loaded_is_the_one_used(rocm, tmp_path):
+    bundled = shutil.copy(rocm / "lib/libamdhip64.so", tmp_path)  # As a wheel of PyTorch has one.
+    code = (
+        f"import ctypes, muster_hip.runtime as r; ctypes.CDLL({bundled!r}); "
+        "print(len(r.find_devices('hip')), *r.loaded_runtimes())"
+    )
+    env = os.environ | amd_rig.environment("gfx942") | {"LD_LIBRARY_PATH": str(rocm / "lib")}
+    assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True) == f"1 {bundled}\n"

@@ -3,6 +3,7 @@
 import ctypes
 import subprocess
 import sys
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -61,6 +62,20 @@ class Elsewhere(Foreign):
         return capsule
 
 
+class Null(Foreign):
+    """Its pointer is null, and its offset is not."""
+
+    def __dlpack__(self, stream=None):
+        capsule = self._array.__dlpack__()
+        fields = (ctypes.c_uint64 * 6).from_address(capsule_address(capsule, b"dltensor"))
+        fields[0], fields[5] = 0, 4096
+        return capsule
+
+
+class Jax(Foreign):
+    __module__ = "jaxlib._jax"
+
+
 @ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)
 def describe(tensor, destination):
     tensor.capsule = tensor.array.__dlpack__()
@@ -79,7 +94,15 @@ class Exchanged:
         self.array = array
 
 
-@pytest.mark.parametrize("wrap", [np.asarray, Foreign, Old, Exchanged])
+class Both(Exchanged):
+    def __dlpack__(self, **keywords):
+        return self.array.__dlpack__(**keywords)
+
+    def __dlpack_device__(self):
+        return 1, 0
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, Foreign, Old, Exchanged, Both])
 @pytest.mark.parametrize("kind", callable.KINDS)
 def test_each_call_reaches_its_own_arrays_and_spares_their_padding(callers, kind, wrap):
     kept = []
@@ -88,7 +111,7 @@ def test_each_call_reaches_its_own_arrays_and_spares_their_padding(callers, kind
         whole = np.full((3, 7, 6), 99, "f4")
         expected = whole.copy()
         expected[:, :5, 1:5] = alpha * a @ b
-        out = wrap(whole[:, :5, 1:5])
+        out = (Foreign if wrap is Old else wrap)(whole[:, :5, 1:5])
         assert callers[kind](wrap(a), wrap(b), out=out, alpha=alpha) is out
         kept.append((a, b, whole, expected))
     assert all((whole == expected).all() for _, _, whole, expected in kept)
@@ -201,6 +224,10 @@ A, B, OUT = zeros(4, 8), zeros(12, 8).T, zeros(4, 12)
         ((zeros(3, 8), B), {"out": zeros(3, 12)}, "requires m % 2 == 0"),
         ((A, B), {"out": np.broadcast_to(OUT, OUT.shape)}, "out is read-only"),
         ((A, B), {"out": Foreign(np.broadcast_to(OUT, OUT.shape))}, "out is read-only"),
+        ((A, B), {"out": Both(np.broadcast_to(OUT, OUT.shape))}, "out is read-only"),
+        ((A, B), {"out": Old(OUT)}, "out is not known to be writable"),
+        ((A, B), {"out": Jax(OUT)}, "out is immutable"),
+        ((Null(A), B), {}, "a has no memory"),
         ((A, zeros(8, 8).T), {"out": A}, "does not work in place"),
         ((A, B), {"alpha": 2}, "the epilogue identity has no alpha"),
         ((A, B), {"alpha": zeros(1)}, "alpha must be a finite number"),
@@ -245,6 +272,54 @@ def test_out_is_an_input_only_in_place_or_where_that_is_not_read():
     with pytest.raises(muster.Unsupported, match="does not work in place"):
         apart(A, B, OUT, out=OUT)
     assert (len(first), len(second)) == (1, 1)
+
+
+def test_an_alias_must_be_exact_and_excuses_no_other_input():
+    keys = {"ds": ["f32:row"], "epilogue": "add", "alias": {"out": "d0"}}
+    (call, heard), room = spy("out d0 ld_out ld_d0", **keys), zeros(8, 24)
+    out = room[:4, :12]
+    for d0 in (room[1:5, :12], room[::2, :12]):
+        with pytest.raises(muster.Unsupported, match="out must be d0 itself"):
+            call(A, B, d0, out=out)
+    with pytest.raises(muster.Unsupported, match="out overlaps a"):
+        call(room.ravel()[24:56].reshape(4, 8), B, out, out=out)
+    assert not heard
+
+
+class Tensor(Foreign):
+    """What Muster asks of PyTorch's tensors. test_on_torch.py has the real ones."""
+
+    __module__ = "torch"
+    requires_grad = negated = conjugated = False
+    itemsize, offset, version = 4, 0, 0
+
+    def __init__(self, array, **facts):
+        vars(self).update(facts, _array=array)
+        self.is_neg, self.is_conj = lambda: self.negated, lambda: self.conjugated
+        self.storage_offset, self.detach = lambda: self.offset, lambda: Tensor(array)
+        self.__dlpack_device__ = array.__dlpack_device__
+
+    def count_a_write(self):
+        self.version += 1
+
+
+def test_what_dlpack_does_not_say_of_a_torch_tensor_is_asked(monkeypatch):
+    graph = types.SimpleNamespace(increment_version=Tensor.count_a_write)
+    monkeypatch.setitem(
+        sys.modules, "torch", types.SimpleNamespace(autograd=types.SimpleNamespace(graph=graph))
+    )
+    (call, heard), out = spy(), Tensor(OUT)
+    call(Tensor(A, requires_grad=True), B, out=out)
+    for a, written, cause in [
+        (Tensor(A, negated=True), out, "negated"),
+        (Tensor(A, conjugated=True), out, "conjugated"),
+        (Tensor(A, offset=A.ctypes.data // 4), out, "a has no memory"),
+        (Tensor(A), Tensor(OUT, negated=True), "negated"),
+        (Tensor(A), Tensor(OUT, requires_grad=True), "out requires grad"),
+    ]:
+        with pytest.raises(muster.Unsupported, match=cause):
+            call(a, B, out=written)
+    assert (len(heard), out.version) == (1, 1)
 
 
 def test_an_empty_output_launches_nothing():

@@ -21,6 +21,7 @@ def test_the_example_goes_from_a_pack_to_a_call(tmp_path, script, agreements):
     folder = shutil.copytree(EXAMPLE, tmp_path / "example", ignore=shutil.ignore_patterns("*timings"))
     for line in next(block for block in blocks if script in block).splitlines():
         program, *arguments = shlex.split(line)
+        arguments += ["--accept-noise"] * ("select" in arguments)  # Other tests share the machine.
         command = [sys.executable, *["-m", "muster"] * (program == "muster"), *arguments]
         result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
         print(result.stdout)

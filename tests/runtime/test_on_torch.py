@@ -8,6 +8,7 @@ import pytest
 import muster
 from support import callable
 from support.commands import ROOT, gemm
+from support.programs import need
 
 pytestmark = pytest.mark.gpu
 BACKEND_TESTS = ROOT / "tests" / "backends"
@@ -23,7 +24,7 @@ def torch():
 def callers(tmp_path_factory):
     library = tmp_path_factory.mktemp("torch") / "library.so"
     flags = ["-shared", "-Xcompiler=-fPIC", "-arch=sm_90"]
-    subprocess.run(["nvcc", *flags, BACKEND_TESTS / "launches.cu", "-o", library], check=True)
+    subprocess.run([*need("nvcc"), *flags, BACKEND_TESTS / "launches.cu", "-o", library], check=True)
     maps = [f"tensormap {name}, box(32, 32, 1), swizzle(128)" for name in "ab"]
     steps = {
         "library": {"library": str(library), "symbol": "on_given_stream", "args": [*ARGS, "ptr stream"]},
@@ -133,3 +134,77 @@ def test_what_cannot_run_is_refused(torch, callers):
 def test_tensors_on_the_cpu_go_to_the_host(torch):
     a, b, out = (tensor.cpu() for tensor in operands(torch))
     assert is_product(a, b, callable.callers("host")["plain"](a, b, out=out))
+
+
+def test_a_tensor_whose_memory_is_not_its_value_is_refused(torch, callers):
+    a, b, out = operands(torch)
+    callers["plain"](a, b, out=out)
+    freed = torch.cat([a, a])
+    halves = freed[:8], freed[8:]
+    freed.untyped_storage().resize_(0)
+    for bad, cause in zip((*halves, torch._neg_view(a)), ("null", "null", "negated"), strict=True):
+        with pytest.raises(muster.Unsupported, match=cause):
+            callers["plain"](bad, b, out=out)
+
+
+def test_autograd_never_uses_what_a_call_overwrote(torch, callers):
+    a, b, out = operands(torch)
+    with pytest.raises(muster.Unsupported, match="out requires grad"):
+        callers["plain"](a, b, out=out.clone().requires_grad_())
+    loss = (torch.ones_like(out, requires_grad=True) * out).sum()
+    assert is_product(a, b, callers["plain"](torch.nn.Parameter(a), b, out=out))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+@pytest.mark.parametrize("kind", ["plain", "two_steps"])
+def test_a_call_keeps_its_place_on_the_streams_of_two_libraries(torch, callers, kind):
+    cupy = pytest.importorskip("cupy", reason="it mixes CuPy's arrays with PyTorch's")
+    a, b, out = operands(torch)
+    theirs, first = cupy.zeros((8, 12), "f4"), a.clone()
+    with torch.cuda.stream(torch.cuda.Stream()), cupy.cuda.Stream(non_blocking=True) as other:
+        for slow in (torch.cuda.current_stream(), torch.cuda.ExternalStream(other.ptr)) * 2:
+            a.zero_()
+            torch.cuda.synchronize()
+            with torch.cuda.stream(slow):
+                torch.cuda._sleep(100_000_000)
+            a.copy_(first)
+            callers[kind](a, b, out=theirs)
+            a.zero_()
+            torch.cuda.synchronize()
+            assert is_product(first, b, torch.tensor(theirs.get()))
+        for _ in range(2):
+            late = cupy.zeros((8, 16), "f4")
+            with torch.cuda.stream(torch.cuda.ExternalStream(other.ptr)):
+                torch.cuda._sleep(100_000_000)
+            late += 1
+            assert is_product(torch.ones(8, 16), b, callers[kind](late, b, out=out))
+
+
+def test_a_call_is_finished_for_a_library_that_does_not_tell_its_stream(torch, callers):
+    a, b, out = operands(torch)
+    for _ in range(2):
+        torch.cuda._sleep(100_000_000)
+        callers["plain"](a, b, out=Plain(out))
+        assert torch.cuda.default_stream().query()
+
+
+def test_a_graph_takes_another_librarys_input_but_not_its_out(torch, callers):
+    cupy = pytest.importorskip("cupy", reason="it mixes CuPy's arrays with PyTorch's")
+    (a, b, out), graph = operands(torch), torch.cuda.CUDAGraph()
+    weight, theirs = cupy.ones((8, 16), "f4"), cupy.zeros((8, 12), "f4")
+    with torch.cuda.graph(graph):
+        callers["plain"](weight, b, out=out)
+        with pytest.raises(muster.Unsupported, match="would be left out"):
+            callers["plain"](a, b, out=theirs)
+    graph.replay()
+    assert is_product(torch.ones(8, 16), b, out)
+
+
+def test_an_array_of_jax_is_an_input_and_never_out(torch, callers, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jnp = pytest.importorskip("jax.numpy", reason="it calls a kernel on JAX's arrays")
+    a, b, out = operands(torch)
+    assert is_product(torch.ones(8, 16), b, callers["plain"](jnp.ones((8, 16)), b, out=out))
+    with pytest.raises(muster.Unsupported, match="out is immutable"):
+        callers["plain"](a, b, out=jnp.zeros((8, 12)))

@@ -12,9 +12,9 @@ from muster.errors import Unsupported
 
 #: A DLDevice as one number: its type, and its index in the upper half.
 CPU = 1
-#: The device, the dtype, the shape, the strides and whether it is read-only: cheap to make and to hash.
-View = tuple[int, Any, tuple[int, ...], tuple[int, ...] | None, bool]
-#: The address, the view, and what keeps the memory alive.
+#: The device, dtype, shape and strides, and any reason not to write it: cheap to make and to hash.
+View = tuple[int, Any, tuple[int, ...], tuple[int, ...] | None, str]
+#: The address or 0 if it has no memory, the view, and what keeps the memory alive.
 Export = tuple[int, View, object]
 
 #: Pinned and managed memory count as their device's own.
@@ -22,8 +22,9 @@ _ORDINARY_DEVICE_TYPES = {3: CPU, 11: CPU, 13: 2}
 _DEVICE_NAMES = {CPU: "host", 2: "cuda", 10: "hip"}
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
 _FLOAT8 = {10: "float8_e4m3fn", 11: "float8_e4m3fnuz", 12: "float8_e5m2", 13: "float8_e5m2fnuz"}
-_COMPLEX64 = 5 | 64 << 8 | 1 << 16
 _READ_ONLY, _COPIED = 1, 2
+#: As the stream of `__dlpack__`, it leaves ordering to whoever asks.
+_UNORDERED = -1
 
 # `struct` reads at an address several times as fast as a ctypes structure does. A buffer cannot start at 0.
 _FIRST = 8
@@ -42,6 +43,8 @@ _CURRENT_STREAMS: dict[str, Callable[[Any, int], int]] = {
     "torch": lambda torch, index: torch.cuda.current_stream(index).cuda_stream,
     "cupy": lambda cupy, index: cupy.cuda.get_current_stream(index).ptr,
 }
+#: Their arrays never change, so they share and cache them.
+_IMMUTABLE = ("jax", "jaxlib", "tensorflow")
 
 
 class Array(Struct, frozen=True):
@@ -52,11 +55,12 @@ class Array(Struct, frozen=True):
     dtype: str
     shape: tuple[int, ...]
     strides: tuple[float, ...]
-    is_read_only: bool
+    #: Why it may not be written, or "" if it may.
+    immutability: str
 
 
 def described(address: int, view: View) -> Array:
-    device, dtype, shape, given, is_read_only = view
+    device, dtype, shape, given, immutability = view
     strides: list[float] = list(given or ())
     if given is None:
         for size in reversed((*shape[1:], 1)[: len(shape)]):
@@ -67,7 +71,7 @@ def described(address: int, view: View) -> Array:
         name += f"x{lanes}" * (lanes != 1)
     else:
         name, strides = str(dtype), [stride / (dtype.itemsize or 1) for stride in strides]
-    return Array(address, ordinary(device), name, shape, tuple(strides), is_read_only)
+    return Array(address, ordinary(device), name, shape, tuple(strides), immutability)
 
 
 def ordinary(device: int) -> int:
@@ -91,49 +95,69 @@ def stream_handle(stream: Any) -> int:
     return int(stream)
 
 
-def _export_tensor(address: int, is_read_only: bool, owner: object) -> Export:
+def _export_tensor(address: int, immutability: str, owner: object) -> Export:
     data, device, rank, dtype, shape, strides, offset = _read_tensor(_MEMORY, address - _FIRST)
     if not rank:
-        return data + offset, (device, dtype, (), (), is_read_only), owner
+        return data and data + offset, (device, dtype, (), (), immutability), owner
     read = _READ_SIZES[rank]
     steps = read(_MEMORY, strides - _FIRST) if strides else None
-    return data + offset, (device, dtype, read(_MEMORY, shape - _FIRST), steps, is_read_only), owner
+    return data and data + offset, (device, dtype, read(_MEMORY, shape - _FIRST), steps, immutability), owner
+
+
+def _not_exported(array: Any, error: Exception) -> Unsupported:
+    cause = str(error).partition("\n")[0]
+    return Unsupported(f"a {type(array).__name__} was not exported: {cause}")
 
 
 class Producer:
     """Exports one class of array through `__dlpack__`."""
 
     def __init__(self, kind: type) -> None:
-        libraries = (base.__module__.partition(".")[0] for base in kind.__mro__)
-        self._library = next((name for name in libraries if name in _CURRENT_STREAMS), None)
+        libraries = [base.__module__.partition(".")[0] for base in kind.__mro__]
+        #: What has one current stream, or None if that cannot be asked for.
+        self.library: object = next((name for name in libraries if name in _CURRENT_STREAMS), None)
+        #: Tells the library that an array has been written, if it keeps count.
+        self.mark_written: Callable[[Any], None] | None = None
+        self._is_mutable = self.library is not None
+        self._immutability = next(
+            (f"immutable, as all arrays of {name} are" for name in _IMMUTABLE if name in libraries), ""
+        )
         self._keywords: dict[str, Any] = {"max_version": (1, 1), "copy": False}
 
-    def current_stream(self, device: int) -> int:
-        if not self._library or ordinary(device) == CPU:
-            return 0
-        return _CURRENT_STREAMS[self._library](sys.modules[self._library], device >> 32)
+    def current_stream(self, device: int) -> int | None:
+        """None if the library does not tell it."""
+        if not isinstance(self.library, str) or ordinary(device) == CPU:
+            return None
+        return _CURRENT_STREAMS[self.library](sys.modules[self.library], device >> 32)
 
     def export(self, array: Any, stream: int | None) -> Export:
-        """The array's library orders its own work before what is next queued on the stream."""
-        if stream is None and self._library:
-            kind, index = array.__dlpack_device__()
-            stream = self.current_stream(index << 32 | kind)
+        """A library that does not tell its stream orders its own work before what is next queued on this."""
+        return self._export_capsule(array, stream)
+
+    def export_out(self, array: Any, stream: int | None) -> Export:
+        """Export an array that is about to be written."""
+        return self.export(array, stream)
+
+    def _export_capsule(self, array: Any, stream: int | None) -> Export:
         try:
+            if self.library:
+                stream = None if ordinary(array.__dlpack_device__()[0]) == CPU else _UNORDERED
             capsule = array.__dlpack__(stream=stream or None, **self._keywords)
         except TypeError:
             if not self._keywords:
                 raise
             self._keywords = {}  # It is older than DLPack 1.0.
-            return self.export(array, stream)
-        except (BufferError, RuntimeError) as error:
-            raise Unsupported(f"a {type(array).__name__} was not exported: {error}") from None
+            return self._export_capsule(array, stream)
+        except (BufferError, RuntimeError, ValueError) as error:
+            raise _not_exported(array, error) from None
         address = _capsule_address(capsule, name := _capsule_name(capsule))
         if name == b"dltensor":
-            return _export_tensor(address, False, capsule)
+            doubt = "" if self._is_mutable else "not known to be writable, since its DLPack is older than 1.0"
+            return _export_tensor(address, self._immutability or doubt, capsule)
         major, _, _, _, flags = _read_versioned_header(_MEMORY, address - _FIRST)
         if major != 1 or flags & _COPIED:
             raise Unsupported(f"a {type(array).__name__} was exported as a copy, or not as DLPack 1")
-        return _export_tensor(address + 32, bool(flags & _READ_ONLY), capsule)
+        return _export_tensor(address + 32, self._immutability or "read-only" * (flags & _READ_ONLY), capsule)
 
 
 class _Exchanger(Producer):
@@ -141,15 +165,16 @@ class _Exchanger(Producer):
 
     def __init__(self, kind: type, describe: int, current_stream: int) -> None:
         super().__init__(kind)
+        self.library = self.library or current_stream
         integer, pointer = ctypes.c_int, ctypes.c_void_p
         self._describe = ctypes.PYFUNCTYPE(integer, ctypes.py_object, pointer)(describe)
         self._current_stream = ctypes.PYFUNCTYPE(integer, integer, integer, pointer)(current_stream)
         self._answer = (ctypes.c_uint64 * 6)()
         self._address = ctypes.addressof(self._answer)
 
-    def current_stream(self, device: int) -> int:
+    def current_stream(self, device: int) -> int | None:
         if device == CPU:
-            return 0
+            return None
         self._current_stream(device & 0xFFFFFFFF, device >> 32, self._address)
         stream: int = self._answer[0]
         return stream
@@ -158,10 +183,39 @@ class _Exchanger(Producer):
         try:
             self._describe(array, self._address)
         except (BufferError, RuntimeError) as error:
-            raise Unsupported(f"a {type(array).__name__} was not exported: {error}") from None
-        export = _export_tensor(self._address, False, None)
-        # Only `__dlpack__` refuses a tensor that PyTorch has merely marked as conjugated.
-        return super().export(array, stream) if export[1][1] == _COMPLEX64 else export
+            raise _not_exported(array, error) from None
+        return _export_tensor(self._address, self._immutability, None)
+
+    def export_out(self, array: Any, stream: int | None) -> Export:
+        """Only a capsule says whether an array is read-only."""
+        return (self._export_capsule if hasattr(array, "__dlpack__") else self.export)(array, stream)
+
+
+class _Torch(Producer):
+    """Adds to an export what DLPack cannot say of PyTorch's tensors."""
+
+    def __init__(self, kind: type, plain: Producer) -> None:
+        super().__init__(kind)
+        self._plain, self._must_detach = plain.export, not isinstance(plain, _Exchanger)
+        self.current_stream = plain.current_stream  # type: ignore[method-assign]
+        # A backward pass that saved a tensor's old values then refuses to use the new.
+        self.mark_written = sys.modules["torch"].autograd.graph.increment_version
+
+    def export(self, array: Any, stream: int | None) -> Export:
+        if array.is_neg():
+            raise Unsupported("a tensor is only marked as negated; pass its resolve_neg()")
+        if array.is_conj():
+            raise Unsupported("a tensor is only marked as conjugated; pass its resolve_conj()")
+        export = self._plain(array.detach() if self._must_detach and array.requires_grad else array, stream)
+        # A view of storage that has no memory is exported at its offset from the null pointer.
+        if (offset := array.storage_offset()) and export[0] == offset * array.itemsize:
+            return 0, export[1], export[2]
+        return export
+
+    def export_out(self, array: Any, stream: int | None) -> Export:
+        if array.requires_grad:
+            raise Unsupported("out requires grad, and autograd would not see it change; pass out.detach()")
+        return self.export(array, stream)
 
 
 class _NumPy(Producer):
@@ -169,12 +223,13 @@ class _NumPy(Producer):
 
     def export(self, array: Any, stream: int | None) -> Export:
         address, is_read_only = array.__array_interface__["data"]
-        return address, (CPU, array.dtype, array.shape, array.strides, is_read_only), None
+        return address, (CPU, array.dtype, array.shape, array.strides, "read-only" * is_read_only), None
 
 
 class _Producers(dict[type, Producer]):
     def __missing__(self, kind: type) -> Producer:
-        return self.setdefault(kind, _producer(kind))
+        producer = _producer(kind)
+        return self.setdefault(kind, _Torch(kind, producer) if producer.library == "torch" else producer)
 
 
 def _producer(kind: type) -> Producer:

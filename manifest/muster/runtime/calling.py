@@ -4,21 +4,25 @@ import cmath
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from numbers import Complex
 from typing import Any, TypeVar
 
 from muster.binding import Binder
 from muster.errors import MusterError, Unsupported
 from muster.instance import Instance
+from muster.launching import Launcher
 from muster.problems import parse_scalar
-from muster.runtime.arrays import PRODUCERS, Array, described, device_name, ordinary, stream_handle
+from muster.runtime.arrays import CPU, PRODUCERS, Array, described, device_name, ordinary, stream_handle
+from muster.runtime.ordering import launch_in_order
+from muster.runtime.overlaps import AddressCheck, address_check
 from muster.runtime.placing import Stated, stated, values_for
 from muster.runtime.plans import Plan, make_plan
-from muster.runtime.venues import Place, place_of
+from muster.runtime.venues import Place, Venue, place_of
 
 T = TypeVar("T")
-#: An instance, its split_k, and the problem in its terms.
-Candidate = tuple[Instance, int, Stated]
+#: An instance, the fingerprint that it must have or "", its split_k, and the problem in its terms.
+Candidate = tuple[Instance, str, int, Stated]
 
 MAX_PLANS = 4096
 _REASONS_SHOWN = 4
@@ -42,49 +46,64 @@ class Dispatcher(ABC):
     def __init__(self, instances: Iterable[Instance]) -> None:
         alignments = (size for instance in instances for name, size in instance.align if name != "workspace")
         self._modulus = max([_LEAST_MODULUS, *alignments])
-        self._plans: dict[tuple[Any, ...], Plan] = {}
+        self._plans: dict[tuple[Any, ...], tuple[AddressCheck, Plan]] = {}
+        self._launchers: dict[tuple[Venue, Instance, str], Launcher] = {}
 
     def __call__(self, *inputs: Any, out: T, alpha: complex = 1, beta: complex = 1, stream: Any = None) -> T:
         """Queue `out = epilogue(...)` for the inputs a, b, d0, d1, …, and return out. Raises Unsupported."""
         if stream is not None and type(stream) is not int:
             stream = stream_handle(stream)
         with _LOCK:
-            producer, modulus = PRODUCERS[type(out)], self._modulus
-            target, view, owner = producer.export(out, stream)
-            if stream is None:
-                stream = producer.current_stream(view[0])
-            place = _PLACES[view[0]]
+            home, modulus = PRODUCERS[type(out)], self._modulus
+            target, view, owner = home.export_out(out, stream)
+            place = _PLACES[device := view[0]]
             if not (context := place.guest.current()):
                 with place.guest.visiting():
                     return self(*inputs, out=out, alpha=alpha, beta=beta, stream=stream)
+            own = home.current_stream(device)
+            queue = (own or 0) if stream is None else stream
             key: list[Any] = [context, alpha, beta]
-            pointers, owners = [], [owner]
+            pointers, owners, library = [], [owner], home.library
+            others = [] if own == queue else [own]
             for array in inputs:
-                address, seen, owner = PRODUCERS[type(array)].export(array, stream)
+                producer = PRODUCERS[type(array)]
+                address, seen, owner = producer.export(array, queue)
                 key += seen, address % modulus, address == target
                 pointers.append(address)
                 owners.append(owner)
+                if producer.library != library:
+                    others.append(producer.current_stream(seen[0]))
             key += view, target % modulus
             pointers.append(target)
             try:
-                plan = self._plans.get(whole := tuple(key))
+                known = self._plans.get(whole := tuple(key))
             except TypeError:  # A scalar that is no number, which planning explains.
-                plan = None
-            if plan:
-                plan(pointers, stream)
-                return out
-            with place.guest.preparing():
-                arrays = list(map(described, pointers, key[3::3]))
-                _, plan = self._choose(place, arrays, alpha, beta)
+                known = None
+            if known:
+                check, plan = known
+                check(pointers)
+            else:
+                with place.guest.preparing():
+                    arrays = list(map(described, pointers, key[3::3]))
+                    _, check, plan = self._choose(place, arrays, alpha, beta)
                 if len(self._plans) == MAX_PLANS:
                     del self._plans[next(iter(self._plans))]
-                self._plans[whole] = plan
-                plan(pointers, stream)
+                self._plans[whole] = check, plan
+                plan = partial(_run_first, place, plan)
+            if others and device != CPU:
+                launch_in_order(partial(plan, pointers, queue), place.guest, queue, others, stream is None)
+            else:
+                plan(pointers, queue)
+            if home.mark_written:
+                home.mark_written(out)
             return out
 
     def _chosen(self, given: Sequence[Any], alpha: complex, beta: complex) -> Instance | None:
         with _LOCK:
-            arrays = [described(*PRODUCERS[type(array)].export(array, None)[:2]) for array in given]
+            *inputs, out = given
+            exports = [PRODUCERS[type(array)].export(array, None) for array in inputs]
+            exports.append(PRODUCERS[type(out)].export_out(out, None))
+            arrays = [described(address, view) for address, view, _ in exports]
             place = _PLACES[arrays[-1].device]
             if not place.guest.current():
                 with place.guest.visiting():
@@ -98,7 +117,7 @@ class Dispatcher(ABC):
 
     def _choose(
         self, place: Place, arrays: Sequence[Array], alpha: complex, beta: complex
-    ) -> tuple[Instance | None, Plan]:
+    ) -> tuple[Instance | None, AddressCheck, Plan]:
         scalars = {"alpha": _scalar("alpha", alpha), "beta": _scalar("beta", beta)}
         for number, array in enumerate(arrays, 1):
             if array.device != arrays[-1].device:
@@ -106,18 +125,28 @@ class Dispatcher(ABC):
                     f"input {number} is on {device_name(array.device)}, and out on {place.device}"
                 )
         reasons: dict[str, str] = {}
-        for instance, split_k, problem in self._candidates(place, arrays):
+        for instance, fingerprint, split_k, problem in self._candidates(place, arrays):
             if 0 in arrays[-1].shape:
-                return None, lambda pointers, stream: None
+                return None, lambda pointers: None, lambda pointers, stream: None
             try:
                 values = values_for(instance, problem, scalars | {"split_k": split_k}, place.device.sm_count)
+                check = address_check(instance, problem, values)
+                check([array.address for array in arrays])
                 Binder(instance).bind(values)  # Nothing is built or loaded for a problem that it refuses.
                 venue = place.venue(place.guest.current())
-                return instance, make_plan(instance, values, problem.operands["out"], venue)
+                if not (launcher := self._launchers.get(key := (venue, instance, fingerprint))):
+                    launcher = self._launchers[key] = venue.launcher(instance, fingerprint)
+                return instance, check, make_plan(instance, launcher, values, problem.operands["out"], venue)
             except Unsupported as reason:
                 reasons.setdefault(instance.name, str(reason))
         lines = [f"{name}: {reason}" for name, reason in reasons.items()]
         raise Unsupported(listed(lines))
+
+
+def _run_first(place: Place, plan: Plan, pointers: list[int], stream: int) -> None:
+    """A library may load code in its first launch."""
+    with place.guest.preparing():
+        plan(pointers, stream)
 
 
 def listed(lines: Sequence[str]) -> str:
@@ -147,6 +176,6 @@ class Caller(Dispatcher):
                 raise Unsupported(
                     f"it is for {instance.target}, and the arrays are on {device} ({device.target})"
                 )
-            yield instance, self._split_k, stated(instance.signature, arrays)
+            yield instance, "", self._split_k, stated(instance.signature, arrays)
         except Unsupported as reason:
             raise Unsupported(f"{instance.name}: {reason}") from None

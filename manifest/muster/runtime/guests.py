@@ -24,6 +24,14 @@ class Guest(ABC):
     def is_capturing(self, stream: int) -> bool:
         return False
 
+    def order(self, earlier: int, later: int) -> None:
+        """Have the work that is next queued on `later` wait for what has been queued on `earlier`."""
+        self.synchronize(earlier)
+
+    def synchronize(self, stream: int) -> None:
+        """Wait for a stream's work."""
+        self.context().synchronize()
+
     @abstractmethod
     def context(self) -> Context:
         """The context that is current."""

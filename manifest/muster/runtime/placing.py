@@ -56,8 +56,8 @@ def stated(signature: Signature, arrays: Sequence[Array]) -> Stated:
         raise Unsupported(f"the inputs are {', '.join(names[:-1])}, but {len(arrays) - 1} were given")
     origins: dict[str, tuple[int, str]] = {}
     operands = {name: _place(signature, name, a, origins) for name, a in zip(names, arrays, strict=True)}
-    if arrays[-1].is_read_only:
-        raise Unsupported("out is read-only")
+    if immutability := arrays[-1].immutability:
+        raise Unsupported(f"out is {immutability}")
     return Stated({axis: size for axis, (size, _) in origins.items()}, operands)
 
 
@@ -150,7 +150,6 @@ def values_for(
                     raise Unsupported(fault)
                 step = packed
             values[variable], packed = step, step * count
-    _check_sharing(instance, values)
     return values
 
 
@@ -166,14 +165,3 @@ def _stride_fault(
     if step * bits % alignment:
         return f"{variable} is {step}, but a padded stride must keep the alignment of {alignment // 8} bytes"
     return None
-
-
-def _check_sharing(instance: Instance, values: Mapping[str, Any]) -> None:
-    signature = instance.signature
-    is_unread = signature.epilogue == "linear_combination" and values["beta"] == 0
-    for name in list(signature.operands)[:-1]:
-        if name == instance.alias:
-            if any(values[prefix + name] != values[prefix + "out"] for prefix in ("", "ld_", "stride_")):
-                raise Unsupported(f"it works in place, so out must be {name} itself")
-        elif values[name] == values["out"] and not (name == "d0" and is_unread):
-            raise Unsupported(f"out is {name}'s memory, but it does not work in place")

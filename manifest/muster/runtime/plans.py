@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from muster.errors import Unsupported
 from muster.expressions import Values
 from muster.instance import Instance
+from muster.launching import Launcher
 from muster.runtime.moving import Queue, queue_for
 from muster.runtime.placing import Placement
 from muster.runtime.venues import Venue
@@ -13,9 +14,8 @@ from muster.runtime.venues import Venue
 Plan = Callable[[list[int], int], None]
 
 
-def make_plan(instance: Instance, values: Values, out: Placement, venue: Venue) -> Plan:
+def make_plan(instance: Instance, launcher: Launcher, values: Values, out: Placement, venue: Venue) -> Plan:
     """Raises Unsupported if the instance, or its library, refuses the problem."""
-    launcher = venue.launcher(instance)
     size = launcher.workspace_size(values)
     queue = queue_for(instance, launcher, values, size)
     if not launcher.keeps_to_stream and instance.target != "host":

@@ -27,6 +27,8 @@ class Winner(Struct, frozen=True, kw_only=True):
     batch: Count = 1
     #: The id that the instance had, before its sources were built, when it was checked.
     id: str
+    #: Of the files that ran, linked libraries included. It may be missing.
+    fingerprint: str = ""
     name: str
     pack: str
     split_k: Count = 1

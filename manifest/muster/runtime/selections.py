@@ -9,6 +9,7 @@ from typing import Any
 
 from muster.dtypes import Layout
 from muster.errors import MusterError, Unsupported
+from muster.fingerprints import Fingerprints
 from muster.instance import Instance, Signature
 from muster.manifest import Manifest
 from muster.query import Query, having
@@ -17,6 +18,7 @@ from muster.runtime.calling import Candidate, Dispatcher, listed
 from muster.runtime.placing import Stated, stated
 from muster.runtime.selection_file import SelectionFile, Winner, read_selection
 from muster.runtime.venues import Place
+from muster.steps import Source
 from muster.subset import Subset
 
 
@@ -42,7 +44,7 @@ class Selection(Dispatcher):
         chosen = {(i.pack, i.name) for i in Query(**filters).select(holding.values())}
         self._entries: dict[Signature, list[tuple[Winner, Instance]]] = {}
         for winner in selection.winners:
-            instance = holding.get((winner.pack, winner.name, winner.id))
+            instance = holding.get(_identity(winner))
             if instance and (instance.pack, instance.name) in chosen:
                 self._entries.setdefault(instance.signature, []).append((winner, instance))
         if not self._entries:
@@ -69,9 +71,9 @@ class Selection(Dispatcher):
             return winner.device != device.name, math.hypot(*ratios)
 
         entries.sort(key=remoteness)
-        choices = [(i, w.split_k) for w, i in entries] + [(i, 1) for _, i in entries]
-        for instance, split_k in {(id(i), split_k): (i, split_k) for i, split_k in choices}.values():
-            yield instance, split_k, problems[instance.signature]
+        choices = [(w, i, w.split_k) for w, i in entries] + [(w, i, 1) for w, i in entries]
+        for winner, instance, split_k in {(_identity(w), s): (w, i, s) for w, i, s in choices}.values():
+            yield instance, winner.fingerprint, split_k, problems[instance.signature]
 
     def _problems(self, arrays: Sequence[Array]) -> dict[Signature, Stated]:
         """What the arrays state in each signature that takes them. Those may differ only in layouts."""
@@ -107,14 +109,19 @@ def _of_signature(manifest: Manifest, signature: str) -> Iterable[Instance]:
     return having(Subset.of(manifest), "signature", lambda own: str(own) == signature)
 
 
-def _find(selection: SelectionFile) -> dict[tuple[str, str, str], Instance | str]:
-    """For each winner's pack, name and id, its instance or why there is none."""
+def _identity(winner: Winner) -> tuple[str, ...]:
+    return winner.pack, winner.name, winner.id, winner.fingerprint
+
+
+def _find(selection: SelectionFile) -> dict[tuple[str, ...], Instance | str]:
+    """For each winner, its instance or why there is none. Sources are checked later, once they are built."""
     packs = [pack for pack in selection.packs if Path(pack).exists()]
     manifest = Manifest.load(packs, selection.plugins) if packs or selection.plugins else Manifest()
     missing = [f"{pack} does not exist" for pack in selection.packs if pack not in packs]
-    found: dict[tuple[str, str, str], Instance | str] = {}
+    found: dict[tuple[str, ...], Instance | str] = {}
+    fingerprints = Fingerprints()
     for winner in selection.winners:
-        if (key := (winner.pack, winner.name, winner.id)) in found:
+        if (key := _identity(winner)) in found:
             continue
         name = f"{winner.pack}/{winner.name}"
         try:
@@ -126,4 +133,8 @@ def _find(selection: SelectionFile) -> dict[tuple[str, str, str], Instance | str
         else:
             changed = f"the binary or contract of {name} has changed"
             found[key] = instance if instance.id == winner.id else changed
+        if winner.fingerprint and isinstance(held := found[key], Instance):
+            is_built = not any(isinstance(binary, Source) for binary in held.binaries())
+            if is_built and fingerprints.of(held) != winner.fingerprint:
+                found[key] = f"a library that {name} links to has changed"
     return found

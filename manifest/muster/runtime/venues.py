@@ -5,19 +5,17 @@ import mmap
 import threading
 from functools import cache
 
-from msgspec.structs import replace
-
 from muster.backend import Device, LoadError
 from muster.building import build_all
 from muster.devices import Devices
-from muster.digests import file_digest
 from muster.errors import MusterError, Unavailable, Unsupported
+from muster.fingerprints import Fingerprints
+from muster.identity import Renewer
 from muster.instance import Instance
 from muster.launching import Launcher
 from muster.plugins import Plugins
 from muster.runtime.arrays import device_name
 from muster.runtime.guests import Guest, GuestBackend
-from muster.steps import InstanceStep
 
 #: The handle that means another stream in each thread.
 _PER_THREAD_STREAM = 2
@@ -33,40 +31,45 @@ def _devices() -> Devices:
     return Devices(Plugins().backends.values())
 
 
-def _anew(instance: Instance) -> Instance:
-    """A copy that remembers no id, nor do the instances that it launches."""
-    steps = (
-        replace(step, callee=_anew(step.callee)) if isinstance(step, InstanceStep) and step.callee else step
-        for step in instance.launch
-    )
-    return replace(instance, launch=tuple(steps))
-
-
 class Venue:
     """One of the program's contexts. What it holds stays, since a captured graph may use it at any time."""
 
     def __init__(self, guest: Guest) -> None:
         self.guest = guest
         self.context = guest.context()
-        self._launchers: dict[tuple[Instance, str], Launcher] = {}
+        self._launchers: dict[Instance, Launcher] = {}
         self._workspaces: dict[object, tuple[int, int]] = {}
         self._scalars: dict[bytes, int] = {}
         self._pages: list[tuple[mmap.mmap, int]] = []
 
-    def launcher(self, instance: Instance) -> Launcher:
-        if (key := (instance, instance.id)) not in self._launchers:
-            if _anew(instance).id != instance.id:
-                raise LoadError(f"the binary of {instance.name} has changed since it was chosen")
-            (built,) = build_all([instance], _devices())
-            if isinstance(built, MusterError):
-                raise built
-            files = {str(path): file_digest(str(path)) for path in built.binaries()}
-            for path, digest in files.items():
-                if _DIGESTS.get(path, digest) != digest:
-                    raise LoadError(f"{path} has changed since this process loaded it; restart the process")
-            self._launchers[key] = Launcher(built, self.context, self._scalar_address)
+    def launcher(self, instance: Instance, fingerprint: str) -> Launcher:
+        """Raises LoadError if the files are not those of the instance's id and of the fingerprint, if any."""
+        chosen_id = instance.id
+        (built,) = build_all([instance], _devices())
+        if isinstance(built, MusterError):
+            raise built
+        now = Fingerprints()
+        files = now.files(built)
+        if Renewer()(instance).id != chosen_id:
+            raise LoadError(f"the binary of {instance.name} has changed since it was chosen")
+        if fingerprint and now.of(built) != fingerprint:
+            raise LoadError(
+                f"the build of {instance.name}, or a library that it links to, has changed since it was "
+                "chosen; time it and select it again"
+            )
+        for path, digest in files.items():
+            if _DIGESTS.get(path, digest) != digest:
+                raise LoadError(f"{path} has changed since this process loaded it; restart the process")
+        if built not in self._launchers:
+            launcher = Launcher(built, self.context, self._scalar_address)
+            if Fingerprints().files(built) != files:
+                _DIGESTS.update(dict.fromkeys(files, "unknown"))
+                raise LoadError(
+                    f"the files of {instance.name} changed as they were loaded; restart the process"
+                )
             _DIGESTS.update(files)
-        return self._launchers[key]
+            self._launchers[built] = launcher
+        return self._launchers[built]
 
     def workspace(self, size: int, stream: int) -> int:
         """Memory that only this stream's work uses, and so may be used again by its next call."""
