@@ -148,16 +148,35 @@ class Context(ABC):
         return None
 
 
+class Dependencies(Struct, frozen=True, kw_only=True):
+    """What a compiler read besides the source, and where it looked. Paths are as the compiler spelt them."""
+
+    headers: Sequence[str] = ()
+    #: The include path, without the source's own folder.
+    include_folders: Sequence[str] = ()
+    #: Objects and libraries, and any other files that are not source text.
+    linked: Sequence[str] = ()
+    library_folders: Sequence[str] = ()
+
+
 class Compiler(ABC):
     """Compiles sources for one target. `compile` is called from several threads."""
 
-    #: The compiler's version and flags, for the cache's key.
+    #: The compiler's version and flags. They go into a binary's name, so they should hold no absolute path.
     identity: str
     suffix: str
+    #: Whatever else decides which files the compiler finds, such as paths in its flags and its environment.
+    search_paths: str = ""
+    #: Paths that are written into binaries. Binaries that differ in them are kept in different folders.
+    runtime_paths: str = ""
 
     @abstractmethod
-    def compile(self, source: Source, output: Path) -> None:
-        """Raises BuildError."""
+    def compile(self, source: Source, output: Path) -> Dependencies | None:
+        """Raises BuildError. After None, the dependencies are the files that the source's text names."""
+
+    def for_devices(self, targets: Sequence[str]) -> "Compiler":
+        """The compiler of this target's sources into machine code for devices that have these targets."""
+        return self
 
     def for_libraries(self) -> "Compiler":
         """The compiler of `library` steps' sources, which makes shared objects. Raises Unavailable."""

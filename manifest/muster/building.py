@@ -1,7 +1,5 @@
 """Compiling sources into the cache, and writing built instances out as an ordinary pack."""
 
-import fcntl
-import hashlib
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -13,9 +11,9 @@ from msgspec.structs import replace
 
 from muster import packs
 from muster.backend import Compiler
-from muster.cache import cache_folder
+from muster.build_cache import compile_cached, find_cached
+from muster.dependencies import Snapshot
 from muster.devices import Devices
-from muster.digests import source_digest
 from muster.errors import BuildError, MusterError, Unavailable
 from muster.fields import several
 from muster.instance import Instance
@@ -30,82 +28,60 @@ class _Job(Struct, frozen=True):
     source: Source
     target: str
     is_library: bool
-
-
-def cached_path(source: Source, compiler: Compiler) -> Path:
-    key = hashlib.sha256(f"{source_digest(source)} {compiler.identity}".encode()).hexdigest()[:24]
-    return cache_folder() / "build" / f"{Path(source.path).stem}-{key}{compiler.suffix}"
-
-
-def compile_cached(source: Source, compiler: Compiler) -> Path:
-    """Compile unless the cache has the result. A file appears there only whole, and one process builds it."""
-    path = cached_path(source, compiler)
-    if not path.exists():
-        import glob
-
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not path.exists():
-                for abandoned in path.parent.glob(f"{glob.escape(path.stem)}.*.partial"):
-                    abandoned.unlink(missing_ok=True)
-                # A killed build's compiler may still be writing, so no two builds share a name.
-                partial = path.with_suffix(f".{os.getpid()}.partial")
-                try:
-                    compiler.compile(source, partial)
-                    partial.replace(path)
-                finally:
-                    partial.unlink(missing_ok=True)
-    return path
+    #: The targets of the devices that a virtual architecture is compiled for.
+    devices: tuple[str, ...]
 
 
 def is_portable(instance: Instance) -> bool:
-    """Whether an instance is all library sources for a virtual architecture, which build for later ones."""
-    return instance.target.startswith("compute_") and all(
-        isinstance(step, LibraryStep) and isinstance(step.binary, Source) for step in instance.launch
-    )
+    """Whether an instance has sources for a virtual architecture, which build for later ones."""
+    return any(job.target.startswith("compute_") for job in _jobs(instance, ()))
 
 
-def specialised(instance: Instance, targets: Iterable[str]) -> Instance:
-    """A portable instance for the one target that is to run it, which spares the driver compiling PTX."""
-    plain = {target.rstrip("af") for target in targets}
-    return replace(instance, target=plain.pop()) if len(plain) == 1 else instance
-
-
-def _for_present_devices(instance: Instance, devices: Devices) -> Instance:
+def _present_targets(instance: Instance, devices: Devices) -> list[str]:
     if is_portable(instance):
         with suppress(Unavailable):
-            return specialised(instance, (device.target for device in devices.running(instance)))
-    return instance
+            return [device.target for device in devices.running(instance)]
+    return []
 
 
 def build_all(
     instances: Iterable[Instance], devices: Devices, progress: Progress = lambda done, total: None
 ) -> list[Instance | MusterError]:
     """Each instance with files in place of its sources, or the reason that it could not be built."""
-    instances = [_for_present_devices(instance, devices) for instance in instances]
+    return build_for(((i, _present_targets(i, devices)) for i in instances), devices, progress)
+
+
+def build_for(
+    wanted: Iterable[tuple[Instance, Iterable[str]]],
+    devices: Devices,
+    progress: Progress = lambda done, total: None,
+) -> list[Instance | MusterError]:
+    """As `build_all`, given the targets of the devices that are to run each instance, here or elsewhere."""
+    placed = [(instance, tuple(sorted({t.rstrip("af") for t in targets}))) for instance, targets in wanted]
 
     @cache
-    def compiler_of(target: str, is_library: bool) -> Compiler | Unavailable:
+    def compiler_of(target: str, is_library: bool, targets: tuple[str, ...]) -> Compiler | Unavailable:
         try:
             compiler = devices.backend_for(target).compiler(target)
-            return compiler.for_libraries() if is_library else compiler
+            compiler = compiler.for_libraries() if is_library else compiler
+            return compiler.for_devices(targets) if targets else compiler
         except Unavailable as error:
             return error
 
     results: dict[_Job, str | MusterError] = {}
     pending: list[tuple[_Job, Compiler]] = []
-    for job in dict.fromkeys(job for instance in instances for job in _jobs(instance)):
-        if isinstance(compiler := compiler_of(job.target, job.is_library), Unavailable):
+    snapshot = Snapshot()
+    for job in dict.fromkeys(job for pair in placed for job in _jobs(*pair)):
+        if isinstance(compiler := compiler_of(job.target, job.is_library, job.devices), Unavailable):
             results[job] = compiler
-            continue
-        results[job] = str(path := cached_path(job.source, compiler))
-        if not path.exists():
+        elif path := find_cached(job.source, compiler, snapshot):
+            results[job] = str(path)
+        else:
             pending.append((job, compiler))
 
     def compile_one(job: _Job, compiler: Compiler) -> None:
         try:
-            compile_cached(job.source, compiler)
+            results[job] = str(compile_cached(job.source, compiler))
         except BuildError as error:
             results[job] = error
 
@@ -117,38 +93,43 @@ def build_all(
             for done, _ in enumerate(pool.map(lambda pair: compile_one(*pair), pending), 1):
                 progress(done, len(pending))
 
-    def built(instance: Instance) -> Instance | MusterError:
-        outcomes = [results[job] for job in _jobs(instance)]
+    def built(instance: Instance, targets: tuple[str, ...]) -> Instance | MusterError:
+        outcomes = [results[job] for job in _jobs(instance, targets)]
         if errors := [outcome for outcome in outcomes if isinstance(outcome, MusterError)]:
             return errors[0]
-        return _with_files(instance, lambda job: str(results[job])) if outcomes else instance
+        return _with_files(instance, targets, lambda job: str(results[job])) if outcomes else instance
 
-    return list(map(built, instances))
+    return [built(*pair) for pair in placed]
 
 
-def _job(instance: Instance, step: Step) -> _Job | None:
+def _job(instance: Instance, step: Step, targets: tuple[str, ...]) -> _Job | None:
     if isinstance(step, KernelStep | LibraryStep) and isinstance(step.binary, Source):
-        return _Job(step.binary, instance.target, isinstance(step, LibraryStep))
+        devices = targets if instance.target.startswith("compute_") else ()
+        return _Job(step.binary, instance.target, isinstance(step, LibraryStep), devices)
     return None
 
 
-def _jobs(instance: Instance) -> list[_Job]:
+def _jobs(instance: Instance, targets: tuple[str, ...]) -> list[_Job]:
     jobs = []
     for step in instance.launch:
         if isinstance(step, InstanceStep) and step.callee:
-            jobs += _jobs(step.callee)
-        elif job := _job(instance, step):
+            jobs += _jobs(step.callee, targets)
+        elif job := _job(instance, step, targets):
             jobs.append(job)
     return jobs
 
 
-def _with_files(instance: Instance, file_of: Callable[[_Job], str]) -> Instance:
+def _with_files(instance: Instance, targets: tuple[str, ...], file_of: Callable[[_Job], str]) -> Instance:
     def rebuilt(step: Step) -> Step:
         if isinstance(step, InstanceStep) and step.callee:
-            return replace(step, callee=_with_files(step.callee, file_of))
-        return replace(step, binary=file_of(job)) if (job := _job(instance, step)) else step
+            return replace(step, callee=_with_files(step.callee, targets, file_of))
+        return replace(step, binary=file_of(job)) if (job := _job(instance, step, targets)) else step
 
-    return replace(instance, launch=tuple(map(rebuilt, instance.launch)))
+    target = instance.target
+    if len(targets) == 1 and target.startswith("compute_") and is_portable(instance):
+        # It now has machine code for one architecture alone. A suffix, `a` or `f`, stays.
+        target = targets[0] + target.removeprefix("compute_").lstrip("0123456789")
+    return replace(instance, target=target, launch=tuple(map(rebuilt, instance.launch)))
 
 
 def write_pack(instances: Iterable[Instance], folder: Path) -> Path:

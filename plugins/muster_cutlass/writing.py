@@ -32,7 +32,6 @@ def _write_sources(folder: Path, unused: tuple[str, ...]) -> None:
         else:
             Path(copy).symlink_to(header)
 
-    shutil.rmtree(folder, ignore_errors=True)
     shutil.copytree(generator.HEADERS, folder, copy_function=link)
     shutil.copytree(Path(__file__).with_name("kernels"), folder, dirs_exist_ok=True)
 
@@ -49,13 +48,11 @@ def _entries() -> Iterator[entries.Entry]:
 
 
 def write(pack: Path) -> None:
-    """The pack comes last and whole, so its presence means that the folder is complete."""
+    shutil.rmtree(pack.parent, ignore_errors=True)
     for name, unused in _UNUSED_HEADERS.items():
         _write_sources(pack.parent / name, unused)
     body = b",\n".join(map(msgspec.json.encode, _entries()))
-    partial = pack.with_suffix(".partial")
-    partial.write_bytes(b'{"muster": 1, "name": "cutlass", "instances": [\n%b\n]}\n' % body)
-    partial.replace(pack)
+    pack.write_bytes(b'{"muster": 1, "name": "cutlass", "instances": [\n%b\n]}\n' % body)
 
 
 if __name__ == "__main__":

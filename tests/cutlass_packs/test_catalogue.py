@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import muster
+from muster_cutlass import catalogue
 from support.commands import muster as run
 
 AMPERE = "cutlass_tensorop_f16_s16816gemm_f16_128x256_32x3_tn_align8"
@@ -102,3 +103,25 @@ def test_an_id_does_not_depend_on_where_the_catalogue_is(manifest, tmp_path):
         json.dumps({"muster": 1, "instances": [json.loads(entry.rstrip(","))]})
     )
     assert muster.Manifest.load([tmp_path / "pack.json"]).get(AMPERE).id == instance.id
+
+
+@pytest.mark.parametrize("name", ["pack.json", "2x/gemm_2x.cu", "2x/cutlass/version.h"])
+def test_a_damaged_catalogue_is_written_again(tmp_path, monkeypatch, name):
+    whole, writes = catalogue.catalogue_pack().parent, []
+
+    def generator(command, **_):
+        writes.append(folder := Path(command[-1]).parent)
+        shutil.rmtree(folder, ignore_errors=True)
+        shutil.copytree(whole, folder, symlinks=True)
+        return subprocess.CompletedProcess(command, 0)
+
+    monkeypatch.setenv("MUSTER_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(subprocess, "run", generator)
+    file = catalogue.catalogue_pack().parent / name
+    sound = file.read_bytes()
+    catalogue.catalogue_pack()
+    assert len(writes) == 1
+    file.unlink()  # It may be a link into the wheel.
+    file.write_bytes(sound[:-1] + b"?")
+    catalogue.catalogue_pack()
+    assert file.read_bytes() == sound

@@ -28,29 +28,32 @@ def _has_device(instance: Instance, devices: Devices) -> bool:
         return False
 
 
-def _for_targets(instance: Instance, targets: list[str]) -> Instance:
-    """A portable instance is built for the named target that takes it."""
+def _taking(instance: Instance, targets: list[str]) -> list[str]:
+    """The named architectures for which a portable instance is built."""
     if not building.is_portable(instance):
-        return instance
+        return []
     named = [target for target in targets if re.fullmatch(r"sm_\d+[af]?", target)]
-    return building.specialised(instance, (t for t in named if target_matcher([t])(instance.target)))
+    return [target for target in named if target_matcher([target])(instance.target)]
 
 
 def run(arguments: argparse.Namespace) -> int:
     manifest = options.load_manifest(arguments)
     query = options.query_of(arguments)
     selected = options.selected(manifest, query)
-    if targets := query.targets():
-        instances = [_for_targets(instance, targets) for instance in selected]
-    else:
-        instances = [instance for instance in selected if _has_device(instance, manifest.devices)]
+    targets, devices = query.targets(), manifest.devices
+    instances = [instance for instance in selected if targets or _has_device(instance, devices)]
     if not instances:
         warn("no instance matches" + ("" if arguments.target else " for the devices here; name a --target"))
         return EXIT_FAILURE if manifest.errors else EXIT_NOTHING_RAN
     status = Status()
-    results = building.build_all(
-        instances, manifest.devices, lambda done, total: status.show(f"built {done}/{total}")
-    )
+
+    def progress(done: int, total: int) -> None:
+        status.show(f"built {done}/{total}")
+
+    if targets:
+        results = building.build_for(((i, _taking(i, targets)) for i in instances), devices, progress)
+    else:
+        results = building.build_all(instances, devices, progress)
     status.clear()
     failed = {str(r): i.name for i, r in zip(instances, results, strict=True) if not isinstance(r, Instance)}
     for error, name in failed.items():

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from muster import Backend, Context, Device, Launch, Signature, Source, epilogues, operations
-from muster.building import compile_cached
+from muster.build_cache import compile_cached
 from muster.dtypes import Format
 from muster.epilogues import Program
 from muster_sweep.cases.inputs import BY_ROW, Fill
@@ -43,7 +43,7 @@ _STACK_CHANGE = {"const": 1, "load": 1, "dup": 1, "select": -3} | dict.fromkeys(
 def build_checker(backend: Backend, device: Device) -> str:
     """The checker's binary for a device, from the cache. Raises Unavailable or BuildError."""
     source = Source(str(Path(__file__).with_name("device") / "checker.cpp"))
-    return str(compile_cached(source, backend.compiler(device.target)))
+    return str(compile_cached(source, backend.compiler(device.target).for_devices([device.target])))
 
 
 @lru_cache(maxsize=4096)
