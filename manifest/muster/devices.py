@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from muster.architectures import is_made_up
 from muster.backend import Backend, Device
-from muster.errors import Unavailable
+from muster.errors import Unavailable, UnknownTarget, Unusable
 from muster.instance import Instance
 
 
@@ -14,6 +15,8 @@ class Devices:
         self.backends = {backend.name: backend for backend in backends}
         #: Why a backend that was asked has no devices.
         self.unavailable: dict[str, str] = {}
+        #: Those of these backends that found a device, and cannot use it.
+        self.unusable: set[str] = set()
         #: A message for each backend whose own code failed.
         self.errors: list[str] = []
         self._found: dict[str, Sequence[Device]] = {}
@@ -28,6 +31,8 @@ class Devices:
                 self._found[backend.name] = backend.devices()
             except Unavailable as error:
                 self.unavailable[backend.name] = str(error)
+                if isinstance(error, Unusable):
+                    self.unusable.add(backend.name)
             except Exception as error:
                 self.unavailable[backend.name] = f"{type(error).__name__}: {error}"
                 self.errors.append(f"the {backend.name} backend is broken: {self.unavailable[backend.name]}")
@@ -37,15 +42,18 @@ class Devices:
         for backend in self.backends.values():
             if backend.owns(target):
                 return backend
-        raise Unavailable(f"no installed backend knows the target {target}")
+        raise UnknownTarget(f"no installed backend knows the target {target}")
 
     def running(self, instance: Instance) -> tuple[Device, ...]:
         """The devices that can run an instance. Raises Unavailable, with the reason, if there are none."""
         backend = self.backend_for(instance.target)
         present = self.of(backend)
-        if not present:
-            raise Unavailable(self.unavailable.get(backend.name, f"no {backend.name} device is present"))
         if able := tuple(device for device in present if backend.runs(instance, device)):
             return able
+        if is_made_up(instance.target):
+            raise UnknownTarget(f"no GPU is known to have the target {instance.target}")
+        if not present:
+            kind = Unusable if backend.name in self.unusable else Unavailable
+            raise kind(self.unavailable.get(backend.name, f"no {backend.name} device is present"))
         targets = ", ".join(sorted({device.target for device in present}))
         raise Unavailable(f"{instance.target} code does not run on {targets}")

@@ -24,6 +24,10 @@ class Unusable(Unavailable):
     """A device is present, but cannot be used. This fails a sweep that names kernels for it."""
 
 
+class UnknownTarget(Unavailable):
+    """No backend or vendor knows a target, so no machine would ever check its instances."""
+
+
 class Unsupported(MusterError):
     """An instance cannot run a problem, for the reason given."""
 

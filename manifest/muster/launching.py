@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
 
@@ -12,7 +13,8 @@ from muster.binding import Binder, Bound, ScalarAddress, narrowed
 from muster.errors import MusterError, Unsupported
 from muster.expressions import Scope, Values, scope_of
 from muster.instance import Instance
-from muster.modules import Modules, SharedObject
+from muster.modules import Modules
+from muster.shared_objects import SharedObject, VendorLibrary
 from muster.steps import Argument, CallStep, KernelStep, LibraryStep
 from muster.tensor_maps import TensorMap
 
@@ -36,16 +38,7 @@ _C_TYPES: dict[str, Any] = {
 }
 
 
-class _VendorLibrary(SharedObject):
-    def unload(self) -> None:
-        """A GPU runtime leaves callbacks with the driver, so closing it could crash a later instance."""
-        if self._path not in _VENDORS_KEPT:
-            _VENDORS_KEPT.add(self._path)
-            SharedObject.kept += 1
-
-
-_VENDORS_KEPT: set[str] = set()
-_HOST_LIBRARIES, _VENDOR_LIBRARIES = Modules(SharedObject), Modules(_VendorLibrary)
+_HOST_LIBRARIES, _VENDOR_LIBRARIES = Modules(SharedObject), Modules(VendorLibrary)
 
 
 @lru_cache(maxsize=4096)
@@ -61,6 +54,7 @@ def _packer(args: tuple[Argument, ...], parameters: tuple[Parameter, ...] | None
 
 
 _mentions = lru_cache(maxsize=4096)(Scope.mentions)
+_LAST_ERROR, _ERROR_NAME = ctypes.CFUNCTYPE(ctypes.c_int), ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_int)
 
 
 class _Library:
@@ -71,6 +65,18 @@ class _Library:
         self._run = run(find(step.symbol))
         self._supports = step.supports and supports(find(step.supports))
         self._size = step.workspace_size and size(find(step.workspace_size))
+        #: The functions that clear and name the last error, in each GPU runtime that it links to.
+        self._runtimes = []
+        for prefix in ("cuda", "hip"):
+            with suppress(LoadError):
+                last, name = find(f"{prefix}GetLastError"), find(f"{prefix}GetErrorName")
+                self._runtimes.append((_LAST_ERROR(last), _ERROR_NAME(name)))
+
+    def take_error(self) -> str:
+        for last_error, name in self._runtimes:
+            if status := last_error():
+                return f"{self._step.symbol} left {name(status).decode()} behind as the runtime's last error"
+        return ""
 
     def _arguments(self, members: Sequence[Any]) -> Sequence[Any]:
         if not self._has_complex:
@@ -116,6 +122,7 @@ class Launcher:
         except LoadError:
             self.close()
             raise
+        self.has_libraries = bool(self._libraries)
 
     def _load(self, source: Context | Modules[int], step: KernelStep | LibraryStep, symbol: str) -> Any:
         assert isinstance(step.binary, str)
@@ -135,6 +142,10 @@ class Launcher:
         self._kernels, self._libraries = {}, {}
         while self._unloads:
             self._unloads.pop()()
+
+    def take_error(self) -> str:
+        """Clear any error that its libraries left for the next caller of a GPU runtime, and describe it."""
+        return "; ".join(filter(None, (library.take_error() for library in self._libraries.values())))
 
     def workspace_size(self, values: Values) -> int:
         """The bytes that a problem needs. Raises Unsupported. Call it before `prepare`."""

@@ -50,7 +50,7 @@ class Linked(Struct, frozen=True):
         library = self.contents[file]
         wanted = library.imports | (library.exports or frozenset())
         return any(
-            not is_standard(symbol) and symbol not in ("_init", "_fini", "_end", "_edata", "__bss_start")
+            not is_standard(symbol)
             for other, content in self.contents.items()
             if other != file and content.soname not in library.needed
             for symbol in wanted & (content.exports or frozenset())
@@ -58,24 +58,25 @@ class Linked(Struct, frozen=True):
 
 
 class Linkage:
-    """It looks at each file once, so make a new one for each operation."""
+    """Shared objects that ask for the same libraries in the same folders cost one question to the loader."""
 
     def __init__(self) -> None:
-        self._linked: dict[str, Linked] = {}
         self._traces: dict[object, dict[str, str]] = {}
 
     def of(self, path: str) -> Linked:
-        if path not in self._linked:
-            libraries = {}
-            if (own := _library(path, file_version(path))) and (own.needed or own.exports is None):
-                key = (Path(path).parent, own.needed, own.search_path) if own.needed else path
-                if key not in self._traces:
-                    self._traces[key] = _trace(path)
-                libraries = self._traces[key]
-            files = [path, *(file for name, file in libraries.items() if not is_runtime(name))]
-            contents = {file: found for file in files if (found := _library(file, file_version(file)))}
-            self._linked[path] = Linked(path, libraries, contents)
-        return self._linked[path]
+        libraries = {}
+        if (own := library_at(path)) and (own.needed or own.exports is None):
+            folder = Path(path).parent if any(own.search_path) else None
+            if (key := (folder, own.needed, own.search_path) if own.needed else path) not in self._traces:
+                self._traces[key] = _trace(path, has_runpath=bool(own.search_path[1]))
+            libraries = self._traces[key]
+        files = [path, *(file for name, file in libraries.items() if not is_runtime(name))]
+        return Linked(path, libraries, {file: found for file in files if (found := library_at(file))})
+
+
+def library_at(path: str) -> Library | None:
+    """None if the file cannot be read as a shared object. Linting or loading it says why."""
+    return _library(path, file_version(path))
 
 
 @lru_cache(maxsize=4096)
@@ -83,23 +84,21 @@ def _library(path: str, version: Version | None) -> Library | None:
     try:
         return read_library(Path(path)) if version else None
     except MusterError:
-        return None  # Linting or loading it says what is wrong.
+        return None
 
 
 @cache
 def _loader() -> tuple[str, list[str]]:
-    """This program's dynamic loader, and the folders that the program has it search first, as conda's does."""
+    """This program's dynamic loader, and its RPATH: folders to search first, which conda's Python has."""
     program = Path("/proc/self/exe").resolve()
     with opened(program) as image:
         loader = os.fsdecode(image.read(image.sections[".interp"]).rstrip(b"\0"))
         return loader, [text.replace("$ORIGIN", str(program.parent)) for text in image.dynamic(elf.RPATH)]
 
 
-def _trace(path: str) -> dict[str, str]:
-    """Ask the loader, as ldd does. It runs none of the file's code."""
+def _trace(path: str, has_runpath: bool) -> dict[str, str]:
+    """Ask the loader, as ldd does, which runs none of the file's code. A RUNPATH overrides any RPATH."""
     loader, first = _loader()
-    own = _library(path, file_version(path))
-    has_runpath = bool(own and own.search_path[1])  # The loader then ignores the program's RPATH.
     folders = [*(() if has_runpath else first), os.environ.get("LD_LIBRARY_PATH", "")]
     environment = {"LD_TRACE_LOADED_OBJECTS": "1", "LD_LIBRARY_PATH": ":".join(filter(None, folders))}
     output = subprocess.run([loader, path], env=environment, capture_output=True, check=False).stdout

@@ -42,6 +42,8 @@ class Manifest:
         self._is_deferring = False
         self._linked: Subset | None = None
         self._digests: dict[Binary, str] = {}
+        #: The plugins that were asked for by name.
+        self.named_plugins: list[Plugin] = []
 
     @classmethod
     def load(cls, packs: PathLike | Iterable[PathLike] = (), plugins: Iterable[str] = ()) -> Self:
@@ -93,7 +95,7 @@ class Manifest:
 
     def _load(self, packs: Iterable[PathLike], plugins: Iterable[str], installed: bool) -> None:
         files = {Path(path).resolve(): Path(path) for path in packs}
-        named = [self.plugins.named(name) for name in plugins]
+        self.named_plugins = named = [self.plugins.named(name) for name in plugins]
         self.plugins.gather_all()
         for plugin in self.plugins.all:
             self._register(plugin, is_named=plugin in named, is_selected=installed or plugin in named)

@@ -45,6 +45,8 @@ def sweep(arguments: argparse.Namespace) -> int:
         settings = Settings(**{key: value for key, value in given.items() if value is not None})
         manifest, suites = load_sources(arguments)
         roster = roster_of(manifest, options.selected(manifest, query), problems, suites)
+        if roster.instances:  # Otherwise nothing runs, which has an exit status of its own.
+            roster.errors += options.unmet(manifest, query)
         run_sweep(manifest, roster, query.targets(), settings, store)
     return _conclude(store.folder)
 

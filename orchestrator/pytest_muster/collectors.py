@@ -54,11 +54,16 @@ class _SuiteCollector(pytest.Collector):
                 yield FailingItem.from_parent(self, name=name_of(test), message=str(error))
         size = -(-sum(len(instances) for _, instances in matches) // MAX_ITEMS)
         for test, instances in matches:
-            for start in range(0, len(instances), size):
+            for start in (starts := range(0, len(instances), size)):
                 group = instances[start : start + size]
                 label = group[0].name + (f"+{len(group) - 1}" if len(group) > 1 else "")
                 yield TupleItem.from_parent(
-                    self, name=name_of(test, label), test=test, instances=group, manifest=manifest
+                    self,
+                    name=name_of(test, label),
+                    test=test,
+                    instances=group,
+                    manifest=manifest,
+                    parts=len(starts),
                 )
 
 

@@ -19,7 +19,7 @@ from muster_sweep.runs.preparing import Ready
 from muster_sweep.runs.roster import Roster
 from muster_sweep.runs.settings import Settings
 from muster_sweep.verdicts import Verdict
-from pytest_muster.plugin import CASES_PROPERTY
+from pytest_muster.plugin import CASES_PROPERTY, TUPLE_PROPERTY
 
 _CREW = pytest.StashKey[Crew]()
 
@@ -53,9 +53,17 @@ class TupleItem(_Item):
     """One tuple's problems, on one instance or a few."""
 
     def __init__(
-        self, *, test: TypedTest, instances: Sequence[Instance], manifest: Manifest, **keywords: Any
+        self,
+        *,
+        test: TypedTest,
+        instances: Sequence[Instance],
+        manifest: Manifest,
+        parts: int,
+        **keywords: Any,
     ) -> None:
+        """`parts` is the number of items that the tuple has."""
         super().__init__(**keywords)
+        self._tuple = f"{parts} {test}"
         self._test, self._instances, self._manifest = test, instances, manifest
         self.extra_keyword_matches.update(word for i in instances for word in (i.name, i.target))
 
@@ -90,14 +98,17 @@ class TupleItem(_Item):
         plan.close()
         details: dict[int, list[str]] = {}
         not_run: dict[str, None] = {}
-        cases = 0
+        cases, earlier = 0, []
         for update in self._updates(plan):
             cases += update.cases
             not_run |= {f"{case}: {why}": None for _, case, launches, _, why in update.others if not launches}
             for number, finding in update.findings:
                 details.setdefault(number, []).append(finding_text(finding))
+            earlier += [
+                f"{name}, which ran before this test: {finding_text(f)}" for _, name, f in update.overturned
+            ]
             ends |= {number: (verdict, reason) for number, verdict, reason in update.finished}
-        self.user_properties.append((CASES_PROPERTY, cases))
+        self.user_properties += [(CASES_PROPERTY, cases), (TUPLE_PROPERTY, self._tuple)]
         if not_run:
             self.add_report_section("call", "cases not run", "\n".join(map(one_line, not_run)))
         failures = [
@@ -107,7 +118,7 @@ class TupleItem(_Item):
             for number, (verdict, reason) in sorted(ends.items())
             if verdict.failed
         ]
-        if failures:
-            raise MusterError("\n\n".join(failures))
+        if failures or earlier:
+            raise MusterError("\n\n".join(failures + earlier))
         if not cases:
             pytest.skip(one_line("{}: {}".format(*ends[0])))

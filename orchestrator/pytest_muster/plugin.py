@@ -1,5 +1,6 @@
 """pytest's hooks. They do nothing in a run that has no Muster suite."""
 
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,8 @@ from pytest_muster.declaration import Declaration
 _SUFFIXES = (".muster.yaml", ".muster.yml", ".muster.json")
 #: A report's user property: how many cases its item checked.
 CASES_PROPERTY = "muster_cases"
+#: Another: how many items its tuple has, and then the tuple.
+TUPLE_PROPERTY = "muster_tuple"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -47,7 +50,7 @@ def pytest_pycollect_makeitem(collector: pytest.Collector, name: str, obj: objec
 
 
 def pytest_sessionfinish(session: pytest.Session) -> None:
-    """A run whose typed tests were all skipped has checked nothing, and must not pass."""
+    """A run must not pass if all of its typed tests were skipped, or all of one tuple's."""
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
     if session.exitstatus != pytest.ExitCode.OK or not reporter or "skipped" not in reporter.stats:
         return
@@ -58,3 +61,10 @@ def pytest_sessionfinish(session: pytest.Session) -> None:
     if counts and not any(counts):
         reporter.write_line("\nmuster: no case ran", red=True)
         session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
+        return
+    properties = (dict(getattr(report, "user_properties", ())) for report in reporter.stats["skipped"])
+    for text, count in Counter(found.get(TUPLE_PROPERTY, "") for found in properties).items():
+        parts, _, test = text.partition(" ")
+        if parts == str(count):
+            reporter.write_line(f"\nmuster: {test!a} was not run by any of its instances", red=True)
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED

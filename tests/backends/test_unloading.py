@@ -8,7 +8,7 @@ import pytest
 
 import muster
 from muster.launching import Launcher
-from muster.modules import SharedObject
+from muster.shared_objects import SharedObject
 from muster_host import HostBackend
 
 SOURCE = """

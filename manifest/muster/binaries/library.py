@@ -23,7 +23,9 @@ _START_UP_VARIABLE = re.compile(
     r"completed\.\d+|__dso_handle|DW\.ref\..*|_ZStL8__ioinit|__cpu_(model|features2)|__do_(init|fini)\..*"
 )
 _START_UP_BYTES = 256
-_IN_STANDARD_LIBRARY = re.compile(r"_Z(GV|T[VIS])?Z?N?K?(S[tsaiod]|9__gnu_cxx)")
+_IN_STANDARD_LIBRARY = re.compile(
+    r"_Z(GV|T[VIS])?Z?N?K?(S[tsaiod]|9__gnu_cxx)|_Z(nw|na|dl|da)|(_init|_fini|_end|_edata|__bss_start)$"
+)
 C_RUNTIME = re.compile(r"(lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|gomp)|ld-linux[\w-]*)\.so[.\d]*")
 
 
@@ -56,7 +58,7 @@ class Library(Struct, frozen=True):
 
 
 def is_standard(symbol: str) -> bool:
-    """Whether a symbol is the C++ library's own, and so means the same in every file."""
+    """Whether a symbol is the C++ library's own or the linker's, and so means the same in every file."""
     return _IN_STANDARD_LIBRARY.match(symbol) is not None
 
 

@@ -3,8 +3,9 @@
 import argparse
 
 from muster.errors import MusterError, unknown
+from muster.fields import several
 from muster.manifest import Manifest
-from muster.query import Query
+from muster.query import Query, named
 from muster.subset import Subset
 from muster.terminal import warn
 
@@ -54,6 +55,15 @@ def selected(manifest: Manifest, query: Query) -> Subset:
         if op not in operations:
             raise MusterError(unknown("op", op, operations))
     return query.select(manifest)
+
+
+def unmet(manifest: Manifest, query: Query) -> list[str]:
+    """An error for each name that matches no instance, and each named plugin that could not give its own."""
+    errors = [str(plugin) for plugin in manifest.named_plugins if plugin.state == "unavailable"]
+    everything = Subset.of(manifest)
+    return errors + [
+        f"--name {name} matches no instance" for name in several(query.name) if not named(everything, [name])
+    ]
 
 
 def positive_integer(text: str) -> int:

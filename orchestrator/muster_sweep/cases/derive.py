@@ -14,6 +14,7 @@ from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.fitting import Fitter
 from muster_sweep.cases.inputs import shape_of_inputs
 from muster_sweep.cases.strides import case_values
+from muster_sweep.cases.visibility import shows_product
 from muster_sweep.cases.wishes import Scalars, Wish, Wishes
 
 LEVELS = ("quick", "default", "deep")
@@ -30,6 +31,7 @@ _REPEAT_WORK = {"host": 4_000_000, "device": 400_000_000}
 _DEEP_WORK_FACTOR = 20
 _FEWEST_REPEATS = {"quick": 2, "default": 4, "deep": 50}
 _FEWEST_LAUNCHES = 200
+BLIND = "its contract allows only cases whose output does not depend on the product"
 
 
 class Derived(Struct, frozen=True):
@@ -110,6 +112,10 @@ class Deriver:
                 )
                 if found := self._grant(wish, case, _ROTATION[index % len(_ROTATION)], level):
                     cases |= dict.fromkeys(_parts(self._contract, found))
+        epilogue = self._contract.signature.epilogue
+        is_chosen = "alpha" in self._pinned  # Whoever names an alpha of 0 means it.
+        if cases and not is_chosen and not any(shows_product(epilogue, c.alpha, c.beta) for c in cases):
+            return Derived((), BLIND)
         missing = _FEWEST_LAUNCHES - sum(case.repeats for case in cases)
         if cases and missing > 0 and level != "quick":
             smallest = min(cases, key=lambda case: case.work(self._contract.signature))

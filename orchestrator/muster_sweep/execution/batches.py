@@ -1,5 +1,6 @@
 """Checking a batch: instances that share a data contract, and so each case's buffers and reference."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -12,21 +13,26 @@ from muster.binding import tellable
 from muster.instance import COUNTS
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import data_contract
-from muster_sweep.cases.derive import Deriver, cases_for_problem
+from muster_sweep.cases.derive import BLIND, Deriver, cases_for_problem
 from muster_sweep.cases.inputs import shape_of_inputs
+from muster_sweep.cases.visibility import shows_product
 from muster_sweep.checks.checker import SLOTS
-from muster_sweep.execution.investigate import Investigation
+from muster_sweep.execution.blame import Author, Replay, name_of
+from muster_sweep.execution.investigate import Conclusion, Investigation
+from muster_sweep.execution.isolation import compatible_groups
 from muster_sweep.execution.learning import learn_requirements
 from muster_sweep.execution.outcomes import Outcome
 from muster_sweep.execution.reproduce import repro_command
-from muster_sweep.execution.supervisor import Supervisor
-from muster_sweep.execution.trials import Task, Trials
+from muster_sweep.execution.supervisor import Death, ExecutorError, Supervisor
+from muster_sweep.execution.trials import History, Task, Trials
 from muster_sweep.verdicts import Finding, Verdict, gravest
 
 #: Multiply-adds sent to an executor at once. They are run again if one of their tasks kills it.
 _CHUNK_WORK = {"host": 100_000_000, "device": 2_000_000_000_000}
 #: An instance stops after it has cost this many executors.
 CRASH_LIMIT = 16
+#: How many executors may die on a batch with no instance to blame.
+_MOST_UNEXPLAINED_DEATHS = 3
 
 
 class Standing(Struct, omit_defaults=True):
@@ -78,6 +84,8 @@ class Update(Struct, array_like=True):
     standings: dict[int, Standing] = field(default_factory=dict)
     #: Each finished job, its verdict and the reason, if that needs one.
     finished: list[tuple[int, Verdict, str]] = field(default_factory=list)
+    #: Jobs of earlier batches that have turned out to harm later ones, each with its instance's name.
+    overturned: list[tuple[int, str, Finding]] = field(default_factory=list)
 
     @property
     def cases(self) -> int:
@@ -85,43 +93,116 @@ class Update(Struct, array_like=True):
         return sum(len(jobs) for _, _, jobs in self.passed) + sum(other[2] > 0 for other in self.others)
 
     @property
+    def jobs(self) -> set[int]:
+        """Those of this batch that it has results for."""
+        jobs = {job for job, *_ in self.others} | {job for job, *_ in self.finished}
+        return jobs.union(*(passers for *_, passers in self.passed))
+
+    @property
     def has_failure(self) -> bool:
-        return any(other[3].failed for other in self.others)
+        return bool(self.overturned) or any(other[3].failed for other in self.others)
 
 
 class BatchCheck:
+    """Checks a batch in groups of instances that can share an executor."""
+
+    def __init__(self, batch: Batch, supervisor: Supervisor) -> None:
+        self._batch, self._supervisor = batch, supervisor
+
+    def updates(self) -> Iterator[Update]:
+        batch = self._batch
+        groups = deque(compatible_groups(batch.instances))
+        progress = dict(batch.progress)
+        while groups:
+            group = groups.popleft()
+            jobs, instances = zip(*((batch.jobs[i], batch.instances[i]) for i in group), strict=True)
+            check = _GroupCheck(
+                replace(batch, jobs=jobs, instances=instances, progress=progress), self._supervisor
+            )
+            yield from check.updates()
+            for member, reached in check.evicted.items():
+                progress[jobs[member]] = reached
+                groups.append([group[member]])
+
+
+class _GroupCheck:
     def __init__(self, batch: Batch, supervisor: Supervisor) -> None:
         self._batch, self._device = batch, supervisor.site.device
         self._contract = data_contract(batch.instances[0])
-        self._trials = Trials(supervisor, self._contract.signature, batch.timeout)
+        self._trials = Trials(
+            supervisor, self._contract.signature, batch.timeout, batch.instances, batch.jobs
+        )
         self._kind = "host" if self._trials.is_host else "device"
         earlier = [batch.progress.get(job) for job in batch.jobs]
         self._members = [progress.standing if progress else Standing() for progress in earlier]
         self._done = [progress.done if progress else frozenset() for progress in earlier]
         self._is_derived = batch.problems == (Problem(),) and not batch.cases
         self._update = Update()
-        supervisor.load(batch.instances)
+        #: Each recorded case's text, and the members that it ran on.
+        self._recorded: list[tuple[str, list[int]]] = []
+        self._blamed: set[int] = set()
+        self._unexplained_deaths = 0
+        #: The members that must go on in an executor of their own, and how far they have come.
+        self.evicted: dict[int, Progress] = {}
 
     def updates(self) -> Iterator[Update]:
         for chunk in self._chunks():
             yield from self._run([task for task in chunk if not self._members[task[1]].is_stopped])
         self._update.finished = [
-            (job, *self._verdict(m)) for job, m in zip(self._batch.jobs, self._members, strict=True)
+            (job, *self._verdict(self._members[member]))
+            for member, job in enumerate(self._batch.jobs)
+            if member not in self.evicted
         ]
         yield self._take_update()
 
     def _run(self, tasks: list[Task]) -> Iterator[Update]:
-        while tasks:
-            outcomes = self._trials.run(tasks)
-            fatal = next((index for index, outcome in outcomes.items() if outcome.is_fatal), None)
-            if fatal is None:
-                self._record(tasks, outcomes)
-                tasks = []
+        while tasks := [t for t in tasks if t[1] not in self._blamed and t[1] not in self.evicted]:
+            try:
+                outcomes = self._trials.run(tasks)
+            except Death as death:
+                self._explain_death(death)
+                continue
+            history = self._trials.history
+            last = next((index for index, o in outcomes.items() if o.is_fatal or o.has_thread), None)
+            if last is None:
+                tasks = tasks[self._record(tasks, outcomes, history) :]
+            elif outcomes[last].has_thread:
+                self._evict(tasks[last][1])
             else:
-                yield from self._run(tasks[:fatal])  # Their results were lost with the executor.
-                self._record([tasks[fatal]], {0: outcomes[fatal]})
-                tasks = [task for task in tasks[fatal + 1 :] if not self._members[task[1]].is_stopped]
+                yield from self._run(tasks[:last])  # Their results were lost with the executor.
+                is_wanted = tasks[last][1] not in self._blamed
+                done = self._record([tasks[last]], {0: outcomes[last]}, history) if is_wanted else 1
+                tasks = [task for task in tasks[last + done :] if not self._members[task[1]].is_stopped]
             yield self._take_update()
+
+    def _evict(self, member: int) -> None:
+        done = (text for text, members in self._recorded if member in members)
+        self.evicted[member] = Progress(self._members[member], self._done[member].union(done))
+        self._trials.supervisor.replace_executor()
+
+    def _explain_death(self, death: Death) -> None:
+        """An executor has died while no kernel was running."""
+        if author := Replay(self._trials.history).killer():
+            self._blame(author)
+            return
+        self._unexplained_deaths += 1
+        if self._unexplained_deaths > _MOST_UNEXPLAINED_DEATHS:
+            raise ExecutorError(f"executors on {self._device} keep dying while no kernel runs: {death}")
+
+    def _blame(self, author: Author) -> None:
+        job, instance = author.trials.jobs[author.member], author.trials.instances[author.member]
+        repro = repro_command(instance, self._device, author.case)
+        finding = Finding(Verdict.crashed, author.message, str(author.case), repro)
+        self._trials.supervisor.replace_executor()
+        if author.trials is not self._trials:
+            self._update.overturned.append((job, instance.name, finding))
+            return
+        self._blamed.add(author.member)
+        member = self._update.standings[job] = self._members[author.member]
+        member.verdicts.add(finding.verdict)
+        member.is_stopped, member.reason = True, "stopped, since it harms the process that it runs in"
+        self._update.findings.append((job, finding))
+        self._update.others.append((job, finding.case, author.case.repeats, finding.verdict, finding.message))
 
     def _take_update(self) -> Update:
         update, self._update = self._update, Update()
@@ -143,7 +224,7 @@ class BatchCheck:
             if chunk and (len(chunk) + len(members) > SLOTS or work > _CHUNK_WORK[self._kind]):
                 yield chunk
                 chunk, work = [], 0
-                if all(member.is_stopped for member in self._members):
+                if all(m.is_stopped or index in self.evicted for index, m in enumerate(self._members)):
                     return
             chunk += [(case, member) for member in members]
             work += case.work(self._contract.signature) * case.repeats * len(members)
@@ -168,6 +249,12 @@ class BatchCheck:
                     raise Unsupported(
                         f"not run: past the host's work limit of {batch.work_limit:,} multiply-adds"
                     )
+                if (
+                    is_whole
+                    and "alpha" not in pinned
+                    and not shows_product(contract.signature.epilogue, 2, -1)
+                ):
+                    raise Unsupported(BLIND)
             except Unsupported as reason:
                 self._decline(problem, everyone, str(reason))
                 continue
@@ -206,14 +293,21 @@ class BatchCheck:
                 (self._batch.jobs[member], str(problem).replace(" ", ","), 0, Verdict.unsupported, reason)
             )
 
-    def _record(self, tasks: list[Task], outcomes: dict[int, Outcome]) -> None:
+    def _record(self, tasks: list[Task], outcomes: dict[int, Outcome], history: History) -> int:
+        """How many tasks were recorded. The rest must run again, since a neighbour has spoilt them."""
         jobs, current, text = self._batch.jobs, None, ""
         passed: list[int] = []
         for index, (case, member) in enumerate(tasks):
             if case is not current:
                 current, text, passed = case, str(case), []
                 self._update.passed.append((text, case.repeats, passed))
-            verdict = self._judge(case, member, outcomes[index]) if index in outcomes else Verdict.passed
+                self._recorded.append((text, []))
+            verdict = (
+                self._judge(case, member, outcomes[index], history) if index in outcomes else Verdict.passed
+            )
+            if verdict is None:
+                return index
+            self._recorded[-1][1].append(member)
             self._members[member].verdicts.add(verdict)
             if index in outcomes:
                 self._update.standings[jobs[member]] = self._members[member]
@@ -222,8 +316,40 @@ class BatchCheck:
             else:
                 launches = 0 if verdict in (Verdict.unsupported, Verdict.load_error) else case.repeats
                 self._update.others.append((jobs[member], text, launches, verdict, outcomes[index].detail))
+        return len(tasks)
 
-    def _judge(self, case: Case, index: int, outcome: Outcome) -> Verdict:
+    def _conclude(
+        self, case: Case, index: int, outcome: Outcome, history: History
+    ) -> Conclusion | Author | None:
+        """Investigate a failure in an executor that has run nothing else. None means that it was none."""
+        instance, replay = self._batch.instances[index], Replay(history)
+        name, deriver = name_of(instance), Deriver(instance, self._contract, self._device, {})
+        investigation = Investigation(
+            self._trials, self._contract, index, instance.tile, partial(self._fit, deriver)
+        )
+        if had_neighbours := replay.names != [name]:
+            self._trials.supervisor.replace_executor()
+        conclusion = investigation.conclude(case, outcome, replay.first_case(name))
+        if not conclusion or conclusion.is_confirmed or not had_neighbours or self._members[index].reported:
+            return conclusion
+        if replay.fails([name], name):  # It takes its own earlier cases.
+            return investigation.conclude(case, outcome, case) or conclusion
+        if self._loads_only_alone(conclusion, history):
+            return conclusion
+        if outcome.flags and not self._trials.is_host:
+            return conclusion  # A kernel must be right whatever others have left in a GPU's memory.
+        return (outcome.is_fatal and replay.killer()) or replay.spoiler(name, outcome.detail) or conclusion
+
+    def _loads_only_alone(self, conclusion: Conclusion, history: History) -> bool:
+        """A process has only so much room for libraries, and running out is no library's fault."""
+        return (
+            conclusion.verdict is Verdict.load_error
+            and not conclusion.is_confirmed
+            and len(Replay(history).names) > 1
+        )
+
+    def _judge(self, case: Case, index: int, outcome: Outcome, history: History) -> Verdict | None:
+        """None if the failure was another instance's doing."""
         member = self._members[index]
         if not outcome.verdict.failed:
             member.reason = member.reason or outcome.detail
@@ -231,19 +357,22 @@ class BatchCheck:
         sign = outcome.verdict + " fatal" * outcome.is_fatal
         if sign not in member.known:
             instance = self._batch.instances[index]
-            deriver = Deriver(instance, self._contract, self._device, {})
-            conclusion = Investigation(
-                self._trials, self._contract, index, instance.tile, partial(self._fit, deriver)
-            ).conclude(case, outcome)
-            if conclusion is None:
+            if (conclusion := self._conclude(case, index, outcome, history)) is None:
                 return Verdict.passed
+            if isinstance(conclusion, Conclusion) and self._loads_only_alone(conclusion, history):
+                if len(self._members) > 1:
+                    self._evict(index)
+                return None
+            if isinstance(conclusion, Author):
+                self._blame(conclusion)
+                return None
             verdict = conclusion.verdict
             if verdict not in member.reported:
                 member.reported.add(verdict)
                 repro = repro_command(instance, self._device, conclusion.case)
                 finding = Finding(verdict, conclusion.message, str(conclusion.case), repro, conclusion.map)
                 self._update.findings.append((self._batch.jobs[index], finding))
-            if conclusion.is_confirmed:
+            if conclusion.is_confirmed or not outcome.is_fatal:
                 member.known[sign] = verdict
         else:
             verdict = member.known[sign]

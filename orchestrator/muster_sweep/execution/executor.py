@@ -14,10 +14,13 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from muster import DeviceFault, Instance, Manifest, MusterError
-from muster.modules import SharedObject
+from muster.shared_objects import SharedObject
+from muster.steps import CallStep
 from muster_sweep.execution.lifetime import die_with_parent
+from muster_sweep.execution.outcomes import Outcome, Round
 from muster_sweep.execution.portable import with_functions
 from muster_sweep.execution.progress import Phase, Progress
+from muster_sweep.execution.residue import Heap
 from muster_sweep.execution.runner import Runner
 
 #: Each copy of a static CUDA runtime takes some of a process's 1,024 thread keys.
@@ -27,23 +30,34 @@ _MOST_KEPT_LIBRARIES = 150
 class _Service:
     """The requests that a supervisor makes."""
 
-    def __init__(self, page: Progress) -> None:
-        self._page = page
+    def __init__(self, page: Progress, heap: Heap) -> None:
+        self._page, self._heap = page, heap
         self._manifests: dict[str, Manifest] = {}
 
     def open(self, site: Any) -> None:
         self._page.enter(Phase.loading)  # So that a driver that hangs is timed out.
         self._runner = Runner(site, self._page)
         self._page.enter(Phase.own)
-        self.run, self.supports = self._runner.run, self._runner.supports
+        self.supports = self._runner.supports
 
     def load(self, instances: Sequence[Instance]) -> bool:
-        """False if a new executor should take them, since this one holds too much that it cannot unload."""
+        """False if a new executor should take them, since this one holds what it cannot unload."""
+        if self._runner.threaded:
+            return False
         whole = [with_functions(instance, self._manifests) for instance in instances]
         self._page.enter(Phase.loading)  # Unloading runs a library's own code.
         self._runner.load(whole)
         self._page.enter(Phase.own)
+        # A Python step's libraries make the heap too large to walk after every chunk.
+        steps = (step for instance in instances for step in instance.all_steps())
+        self._walks_heap = instances[0].target == "host" and CallStep not in map(type, steps)
         return SharedObject.kept <= _MOST_KEPT_LIBRARIES
+
+    def run(self, rounds: Sequence[Round]) -> dict[int, Outcome]:
+        outcomes = self._runner.run(rounds)
+        if self._walks_heap and self._heap.is_corrupted():
+            raise DeviceFault("it corrupted the heap, as a write past the end of an allocation does")
+        return outcomes
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return function(self._runner, *arguments)
@@ -55,8 +69,8 @@ class _Service:
         return explain(self._runner, *arguments)
 
 
-def _serve(connection: Connection, page: Progress) -> None:
-    service = _Service(page)
+def _serve(connection: Connection, page: Progress, heap: Heap) -> None:
+    service = _Service(page, heap)
     while True:
         try:
             request, arguments = connection.recv()
@@ -79,13 +93,13 @@ def main(parent: int, control_descriptor: int, page_descriptor: int) -> None:
     die_with_parent(parent)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     control = socket.socket(fileno=control_descriptor)
-    own = os.getpid()
+    own, heap = os.getpid(), Heap()
     while descriptors := socket.recv_fds(control, 1, 1)[1]:
         if not (child := os.fork()):
             try:
                 die_with_parent(own)
                 control.close()
-                _serve(Connection(descriptors[0]), Progress(page_descriptor))
+                _serve(Connection(descriptors[0]), Progress(page_descriptor), heap)
             finally:
                 os._exit(0)  # Vendors' exit handlers may hang on a dead device.
         os.close(descriptors[0])

@@ -163,12 +163,12 @@ def _unrepeated(run: Rerun, flags: Flags, tile: tuple[int, ...] | None) -> Expla
         actual = values.from_bits(out.dtype, np.array([flags.actual], values.unsigned(out.dtype)))
         if run.expectation.rejects(actual)[index]:
             fact, where = _stated(run, index, float(actual[0])), failure_map(mask, tile, str(run.scene.case))
-            return Explanation(Verdict.nondeterministic, fact, cause=cause, map=where)
+            return Explanation(Verdict.nondeterministic, fact, cause=cause, map=where, recurs=False)
         if flags.differs is None:
             return None
     first = outcome_of(run.scene, run.workspace, flags)
     return Explanation(
-        first.verdict if flags.changed else Verdict.nondeterministic, first.detail, cause=cause
+        first.verdict if flags.changed else Verdict.nondeterministic, first.detail, cause=cause, recurs=False
     )
 
 

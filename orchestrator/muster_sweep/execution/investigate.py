@@ -1,6 +1,5 @@
 """From a first sign of failure to a finding: confirm it, name it, and shrink it."""
 
-import time
 from collections.abc import Callable, Iterator
 
 from msgspec import Struct
@@ -12,12 +11,17 @@ from muster_sweep.execution.outcomes import Explanation, Outcome
 from muster_sweep.execution.trials import Trials
 from muster_sweep.verdicts import FailureMap, Verdict, sizes_of
 
-SHRINK_SECONDS = 1.0
+#: Shrinking has a budget of work, so that its result does not depend on the machine's load. Any one of these
+#: would use it up, in about a second: tries, multiply-adds, or executors that die.
+_SHRINK_TRIES = 200
+_SHRINK_WORK = {"host": 1e9, "device": 1e12}
+_SHRINK_DEATHS = {"host": 60, "device": 3}
 #: The launches that a repro of a passing failure asks for.
 _REPRO_REPEATS = 2000
 #: A case this small is cheap to describe with NumPy.
 _SMALL_WORK = 1 << 28
 _SMALL_OUTPUT = 1 << 21
+_UNREPEATED = "It did not recur on a rerun."
 _MODES = {
     "streams": "beside another launch of it on a second stream. Its launches share some state.",
     "graph": "when it is replayed from a graph. Some of its work is done on the host, or off its stream.",
@@ -44,26 +48,29 @@ class Investigation:
         self._tile = tile
         self._trials, self._contract, self._member, self._fit = trials, contract, member, fit
 
-    def conclude(self, case: Case, outcome: Outcome) -> Conclusion | None:
-        """None means that the instance is cleared."""
+    def conclude(self, case: Case, outcome: Outcome, first_case: Case) -> Conclusion | None:
+        """None means that the instance is cleared. `first_case` is the first that it ran in that executor."""
         if outcome.flags:
             return self._bad_result(case, outcome)
         if outcome.verdict is Verdict.hung:
+            if first_case != case:
+                self._try(first_case)  # A first call may take much longer.
             if self._try(case).verdict is Verdict.hung:
                 return Conclusion(Verdict.hung, f"{outcome.detail}, twice", case)
             return Conclusion(Verdict.hung, f"{outcome.detail}. A rerun finished.", case, is_confirmed=False)
         if outcome.verdict is Verdict.crashed and outcome.is_fatal:
             return self._crash(case, outcome)
-        return Conclusion(outcome.verdict, outcome.detail, case)
+        if self._try(case).verdict.failed:
+            return Conclusion(outcome.verdict, outcome.detail, case)
+        return Conclusion(outcome.verdict, f"{outcome.detail}. {_UNREPEATED}", case, is_confirmed=False)
 
     def _try(self, case: Case) -> Outcome:
         return self._trials.one(case, self._member)
 
     def _bad_result(self, case: Case, outcome: Outcome) -> Conclusion | None:
         if case.mode != "plain" and not self._try(replace(case, mode="plain", repeats=4)).verdict.failed:
-            return Conclusion(
-                Verdict.nondeterministic, f"{outcome.detail}, but only {_MODES[case.mode]}", case
-            )
+            message = f"{outcome.detail}, but only {_MODES[case.mode]}"
+            return Conclusion(Verdict.nondeterministic, message, case, self._try(case).verdict.failed)
         small, small_outcome = self._shrink(case, outcome)
         first, first_outcome = self._showcase(case, outcome) or (small, small_outcome)
         assert first_outcome.flags and small_outcome.flags
@@ -74,15 +81,16 @@ class Investigation:
                 whole.verdict,
                 _message(whole, whole),
                 replace(first, repeats=max(first.repeats, _REPRO_REPEATS)),
-                map=whole.map,
+                whole.recurs,
+                whole.map,
             )
         least = small != first and self._trials.explain(
             small, self._member, small_outcome.flags, seek_cause=False
         )
         if not least or least.verdict is not whole.verdict:
-            return Conclusion(whole.verdict, _message(whole, whole), first, map=whole.map)
+            return Conclusion(whole.verdict, _message(whole, whole), first, whole.recurs, whole.map)
         message = _message(least, whole, f" (at {sizes_of(first)})")
-        return Conclusion(whole.verdict, message, small, map=whole.map)
+        return Conclusion(whole.verdict, message, small, whole.recurs, whole.map)
 
     def _showcase(self, case: Case, outcome: Outcome) -> tuple[Case, Outcome] | None:
         """A failing case with enough tiles to show a pattern, and small enough to describe with NumPy."""
@@ -114,24 +122,26 @@ class Investigation:
                     Verdict.out_of_bounds, f"{fact}, and faults on an unmapped page: {outcome.detail}", small
                 )
         repeated = replace(case, repeats=max(case.repeats, _REPRO_REPEATS))
-        return Conclusion(
-            Verdict.crashed, f"{outcome.detail}. It did not recur on a rerun.", repeated, is_confirmed=False
-        )
+        return Conclusion(Verdict.crashed, f"{outcome.detail}. {_UNREPEATED}", repeated, is_confirmed=False)
 
     def _shrink(self, case: Case, outcome: Outcome) -> tuple[Case, Outcome]:
-        """Take simpler cases for as long as they fail in the same way, within a time budget."""
-        deadline = time.monotonic() + SHRINK_SECONDS
+        """Take simpler cases for as long as they fail in the same way, within the budget."""
+        kind, spent = "host" if self._trials.is_host else "device", 0.0
         tried = {case}
         is_shrinking = True
         while is_shrinking:
             is_shrinking = False
             for candidate in filter(None, map(self._fit, self._simpler(case))):
-                if time.monotonic() > deadline:
+                if spent >= 1:
                     return case, outcome
                 if candidate in tried or _bulk(candidate) > _bulk(case):
                     continue
                 tried.add(candidate)
                 result = self._try(candidate)
+                work = candidate.work(self._contract.signature) * candidate.repeats
+                spent += (
+                    1 / _SHRINK_TRIES + work / _SHRINK_WORK[kind] + result.is_fatal / _SHRINK_DEATHS[kind]
+                )
                 if result.verdict is Verdict.hung:
                     return case, outcome
                 if _is_alike(result, outcome):

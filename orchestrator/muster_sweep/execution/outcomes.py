@@ -18,6 +18,8 @@ class Outcome(Struct, frozen=True):
     flags: Flags | None = None
     #: Whether the case cost an executor.
     is_fatal: bool = False
+    #: Whether the instance left a thread running, and so must have an executor to itself.
+    has_thread: bool = False
 
 
 PASSED = Outcome(Verdict.passed)
@@ -31,6 +33,8 @@ class Explanation(Struct, frozen=True):
     pattern: str = ""
     cause: str = ""
     map: FailureMap | None = None
+    #: False for a failure that was seen once, and not on a rerun.
+    recurs: bool = True
 
 
 def coordinate(scene: Scene, name: str, plane: int, row: int, column: int) -> str:

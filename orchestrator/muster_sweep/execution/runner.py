@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from muster import Backend, Device, Instance, LaunchError, LoadError, OutOfMemory, Unsupported
+from muster import Backend, Device, Instance, LaunchError, LoadError, MusterError, OutOfMemory, Unsupported
 from muster.launching import Launcher, Run
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract, data_contract
@@ -15,9 +15,20 @@ from muster_sweep.checks.scene import Scene, Stage, Workspace
 from muster_sweep.execution import progress
 from muster_sweep.execution.outcomes import Outcome, Round, outcome_of
 from muster_sweep.execution.progress import Phase, Progress
+from muster_sweep.execution.residue import Threads
 from muster_sweep.verdicts import Verdict
 
+#: How long a thread that outlives its launch is watched, and how many that do not end are.
+_THREAD_SECONDS = 0.1
+_MOST_THREADS_WATCHED = 3
+
+
+class LateWrite(MusterError):
+    """A buffer changed after the launch had returned."""
+
+
 _VERDICTS = {
+    LateWrite: Verdict.nondeterministic,
     Unsupported: Verdict.unsupported,
     OutOfMemory: Verdict.unsupported,
     LoadError: Verdict.load_error,
@@ -68,6 +79,10 @@ class Runner:
         self._launchers: dict[int, Launcher | LoadError] = {}
         self._last_launchers: dict[int, Launcher | LoadError] = {}
         self._warm: set[int] = set()
+        self._threads = Threads() if site.device.target == "host" else None
+        self._threads_watched = 0
+        #: Those of the batch that have left a thread running. The executor then takes no other batch.
+        self.threaded: set[int] = set()
         self.instances: Sequence[Instance] = ()
         self.contract: DataContract
 
@@ -102,7 +117,10 @@ class Runner:
         return self._benches[use_numpy, lane]
 
     def run(self, rounds: Sequence[Round]) -> dict[int, Outcome]:
-        """Run each case on its instances. Return all outcomes but passes, by their place in that order."""
+        """Run each case on its instances. Return all outcomes but passes, by their place in that order.
+
+        If an instance that has neighbours leaves a thread running, that is the only outcome.
+        """
         bench = self.bench()
         outcomes: dict[int, Outcome] = {}
         ran: dict[int, tuple[Scene, Workspace | None]] = {}
@@ -128,6 +146,8 @@ class Runner:
                         outcomes[task] = outcome
                 except CASE_ERRORS as error:
                     outcomes[task] = outcome_of_error(error)
+                if self.threaded and len(self.instances) > 1:
+                    return {task: Outcome(Verdict.passed, has_thread=True)}
                 task += 1
         for slot, flags in bench.checker.collect(task).items():
             if slot in ran:
@@ -140,7 +160,7 @@ class Runner:
     ) -> Workspace | None:
         """Launch and check a case as often as it asks. Raises one of CASE_ERRORS."""
         run, workspace = self._prepare(bench, scene, member)
-        case, checker, page = scene.case, bench.checker, self.page
+        case, checker, page, launcher = scene.case, bench.checker, self.page, self._launcher(member)
         is_compared = case.repeats > 1 and self.instances[member].deterministic
         for count in range(case.repeats):
             if case.mode == "graph" and count == 1:
@@ -151,7 +171,12 @@ class Runner:
             repeat = Repeat.ignore if not is_compared else Repeat.compare if count else Repeat.remember
             try:
                 run()
+                if self._threads and self._threads.have_grown():
+                    self._watch_thread(self._threads, scene, member)
+                if launcher.has_libraries and (error := launcher.take_error()):
+                    raise LaunchError(f"{error}, though it returned 0")
             except CASE_ERRORS:
+                self._clear_up(member)
                 page.enter(Phase.own)
                 checker.check(slot, serial, repeat, workspace)  # It may have written before it gave up.
                 raise
@@ -161,6 +186,32 @@ class Runner:
             if after_each:
                 after_each()
         return workspace
+
+    def _watch_thread(self, threads: Threads, scene: Scene, member: int) -> None:
+        """A pool's threads may outlive a launch, if they leave its buffers alone. Raises LateWrite."""
+
+        def contents() -> dict[str, list[bytes]]:
+            windows = {name: scene.buffers[name].window for name in scene.guarded}
+            return {
+                name: [self.context.read(address, window.span) for address, _ in window.segments()]
+                for name, window in windows.items()
+            }
+
+        self.threaded.add(member)
+        if self._threads_watched < _MOST_THREADS_WATCHED:
+            before = contents()
+            self.page.enter(Phase.loading)  # The wait is not the kernel's time.
+            self._threads_watched += not threads.wait(_THREAD_SECONDS)
+            if changed := [name for name, after in contents().items() if after != before[name]]:
+                raise LateWrite(f"a thread that it left running wrote to {changed[0]} after it had returned")
+        threads.mark()
+
+    def _clear_up(self, member: int) -> None:
+        """After a call that was not a clean launch, keep what it left behind from the next instance."""
+        if isinstance(launcher := self._launchers.get(member), Launcher):
+            launcher.take_error()
+        if self._threads and self._threads.have_grown():
+            self.threaded.add(member)
 
     def _launcher(self, member: int) -> Launcher:
         if member not in self._launchers:
@@ -179,6 +230,8 @@ class Runner:
         return launcher
 
     def _prepare(self, bench: Bench, scene: Scene, member: int) -> tuple[Run, Workspace | None]:
+        if self._threads:
+            self._threads.mark()
         launcher = self._launcher(member)
         if not (size := self._workspace_size(launcher, scene, member)):
             return launcher.prepare(scene.values), None
@@ -190,6 +243,7 @@ class Runner:
         try:
             size = launcher.workspace_size(scene.values)
         except CASE_ERRORS:
+            self._clear_up(member)
             self.page.enter(Phase.own)
             raise
         self.page.enter(Phase.own)
@@ -202,11 +256,13 @@ class Runner:
             self._prepare(self.bench(), self.bench().stage.set(self.contract, case), member)
         except CASE_ERRORS:
             return False
+        self._clear_up(member)
         return True
 
     def _captured(self, bench: Bench, run: Run, member: int) -> Run:
         if self._launcher(member).keeps_to_stream and (replay := self.context.capture(bench.stream, run)):
             return replay
+        self._clear_up(member)
         raise Unsupported("its launch cannot be captured in a graph")
 
     def _launch_in_two_streams(
@@ -239,6 +295,7 @@ class Runner:
             bench.checker.prepare(scene)
             raise
         finally:
+            self._launcher(member).take_error()
             flags = other.checker.collect(1).get(0)
             self.page.settle()
         ran[slot] = scene, workspace

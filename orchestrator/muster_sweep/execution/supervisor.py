@@ -1,6 +1,7 @@
 """Starting executors, watching them, and telling from a dead one which launch was at fault."""
 
 import contextlib
+import fcntl
 import os
 import signal
 import socket
@@ -9,17 +10,21 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from math import inf
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from muster import Instance, MusterError
-from muster_sweep.execution import progress
+from muster.steps import CallStep
+from muster_sweep.execution import isolation, progress
 from muster_sweep.execution.progress import Phase, Progress
 from muster_sweep.execution.runner import Site
 from muster_sweep.verdicts import Verdict
 
-#: Seconds for loading a module, or for a library's first call on a GPU. Either may compile code.
+#: Seconds for loading a module, or for an instance's first call. Either may compile or import code.
 START_UP_SECONDS = 120.0
+#: A slow start of native code on the host looks just like a hang, so it gets only this many timeouts.
+_FIRST_CALL_TIMEOUTS = 12
 _TICK = 0.05
 _FROM_OUTSIDE = {-signal.SIGKILL, -signal.SIGTERM, -signal.SIGHUP, -signal.SIGINT}
 _ATTEMPTS = 4
@@ -36,9 +41,9 @@ class Death(Exception):
     def __init__(self, verdict: Verdict, cause: str, suspects: list[int], is_certain: bool = True) -> None:
         super().__init__(cause)
         self.verdict = verdict
-        #: The tasks that may have done it, the likeliest first.
+        #: The tasks that may have done it, the likeliest first. There are none if no kernel was running.
         self.suspects = suspects
-        #: False if it was killed from outside, or died while no kernel was running.
+        #: False if it was killed from outside.
         self.is_certain = is_certain
 
 
@@ -49,27 +54,42 @@ class Supervisor:
         self.site = site
         self._page_file = progress.create_file()
         self._page = Progress(self._page_file)
-        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        fcntl.fcntl(self._output, fcntl.F_SETFL, os.O_APPEND)  # It is emptied while executors have it open.
         self._parent: subprocess.Popen[bytes] | None = None
         self._connection: Connection | None = None
         self._instances: Sequence[Instance] = ()
         self._is_loaded = False
         self._child: int | None = None
+        self._claims: isolation.Claims = {}
+        #: What the present executor has run, or the last one. Whoever runs tasks keeps this up.
+        self.history: list[Any] = []
+        #: The tasks of the last request whose first call took longer than a launch may.
+        self.slow_starts: set[int] = set()
 
     def load(self, instances: Sequence[Instance]) -> None:
-        self._instances, self._is_loaded = instances, False
+        """Have later requests be about these instances, which must be able to share an executor."""
+        if instances is not self._instances:
+            self._instances, self._is_loaded = instances, False
+
+    @property
+    def last_task(self) -> int:
+        """The task that the executor had reached when it last answered or died."""
+        return self._page.task
 
     def request(self, name: str, *arguments: Any, seconds: Callable[[int], float]) -> Any:
         """Raises Death. `seconds` gives the time that each launch of a task may take.
 
-        An executor that dies with no kernel to blame is replaced, and asked again.
+        An executor that is killed from outside is replaced, and asked again. So is one that dies while no
+        kernel runs, except in the request `run`, where the kernels before may have caused that.
         """
         for attempt in range(1, _ATTEMPTS + 1):
             try:
                 self._get_ready()
                 return self._exchange(name, arguments, seconds)
             except Death as death:
-                if death.is_certain or (attempt == _ATTEMPTS and death.suspects):
+                is_blameable = bool(death.suspects) or name == "run"
+                if (death.is_certain and is_blameable) or (attempt == _ATTEMPTS and death.suspects):
                     raise
                 cause = death
         raise ExecutorError(f"executors on {self.site.device} keep dying while no kernel runs: {cause}")
@@ -80,12 +100,22 @@ class Supervisor:
             if self._child is None:
                 self._await_opening()
             if self._instances and not self._is_loaded:
-                self._is_loaded = self._exchange("load", (self._instances,), lambda _: START_UP_SECONDS)
+                self._is_loaded = self._admit() and self._exchange(
+                    "load", (self._instances,), lambda _: START_UP_SECONDS
+                )
                 if not self._is_loaded:
                     self._stop()
                     self._get_ready()
         except Death as death:
             raise Death(death.verdict, str(death), [], is_certain=False) from None
+
+    def _admit(self) -> bool:
+        """False if the instances clash with those that this executor has loaded before."""
+        claims = {name: value for i in self._instances for name, value in isolation.claims_of(i).items()}
+        if not isolation.agree(self._claims, claims):
+            return False
+        self._claims |= claims
+        return True
 
     def start(self) -> None:
         """Have an executor open the device, unless there is one. This does not wait for it."""
@@ -111,7 +141,7 @@ class Supervisor:
                     env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
                 )
         self._page.reset()
-        self._is_loaded = False
+        self._is_loaded, self._claims, self.history = False, {}, []
         ours, theirs = socket.socketpair()
         self._connection = Connection(ours.detach())
         with theirs, contextlib.suppress(OSError):
@@ -142,6 +172,7 @@ class Supervisor:
     def _exchange(self, name: str, arguments: tuple[Any, ...], seconds: Callable[[int], float]) -> Any:
         assert self._connection
         self._output.truncate(0)
+        self.slow_starts = set()
         with contextlib.suppress(OSError):
             self._connection.send((name, arguments))
         return self._answer(seconds)
@@ -176,11 +207,12 @@ class Supervisor:
                 continue
             waited += min(time.monotonic() - before, 4 * _TICK)
             limit = seconds(task)
-            is_starting = phase is Phase.loading or (
-                phase is Phase.warming and self.site.device.target != "host"
-            )
-            if task == page.task and is_starting:
-                limit = max(limit, START_UP_SECONDS)
+            if task == page.task and phase in (Phase.loading, Phase.warming) and waited > limit:
+                is_first_call = phase is Phase.warming and self.site.device.target == "host"
+                self.slow_starts.update([task] * is_first_call)
+                steps = (step for instance in self._instances for step in instance.all_steps())
+                is_native = is_first_call and CallStep not in map(type, steps)
+                limit = max(limit, min(START_UP_SECONDS, limit * _FIRST_CALL_TIMEOUTS if is_native else inf))
             if waited > limit:
                 self._stop()
                 verdict = (
@@ -204,16 +236,13 @@ class Supervisor:
             name = next((known.name for known in signal.Signals if known == number), f"signal {number}")
             cause = f"{name} ({signal.strsignal(number)})"
         is_loading = page.phase is Phase.loading and suspects[0] == in_call
-        is_certain = bool(suspects) and (
-            fault is not None or (status is not None and status not in _FROM_OUTSIDE)
-        )
+        is_certain = fault is not None or (status is not None and status not in _FROM_OUTSIDE)
         verdict = Verdict.load_error if is_loading else Verdict.crashed
         return Death(verdict, cause + self._last_output(), suspects, is_certain)
 
     def _last_output(self) -> str:
-        size = self._output.seek(0, os.SEEK_END)
-        self._output.seek(max(size - _OUTPUT_SHOWN, 0))
-        text = self._output.read().decode(errors="replace").strip()
+        start = max(os.fstat(self._output.fileno()).st_size - _OUTPUT_SHOWN, 0)
+        text = os.pread(self._output.fileno(), _OUTPUT_SHOWN, start).decode(errors="replace").strip()
         return f"; its last output was: {text}" if text else ""
 
     def _stop(self) -> int | None:

@@ -1,53 +1,103 @@
 """Running cases through a supervisor, so that a death becomes the outcome of one task."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
-from muster import Signature
+from msgspec import Struct
+
+from muster import Instance, Signature
 from muster_sweep.cases.case import Case
 from muster_sweep.checks.checker import Flags
 from muster_sweep.execution.outcomes import PASSED, Explanation, Outcome, Round
-from muster_sweep.execution.supervisor import Death, Supervisor
+from muster_sweep.execution.supervisor import START_UP_SECONDS, Death, Supervisor
 
 #: Without --timeout a launch gets this long, and more for its multiply-adds at a very slow kernel's rate.
 DEFAULT_SECONDS = 10.0
 _SLOWEST_RATE = {"host": 2e7, "device": 1e10}
+#: How much of an executor's past is kept, to be replayed when a failure may be a neighbour's doing.
+_MOST_VISITS, _MOST_TASKS = 256, 100_000
 
 Task = tuple[Case, int]
 
 
 class Trials:
-    """Requests about the instances that a supervisor has loaded."""
+    """Requests about some instances that can share an executor. Their jobs are in the same order."""
 
-    def __init__(self, supervisor: Supervisor, signature: Signature, timeout: float | None) -> None:
-        self._supervisor, self._signature, self._timeout = supervisor, signature, timeout
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        signature: Signature,
+        timeout: float | None,
+        instances: Sequence[Instance] = (),
+        jobs: Sequence[int] = (),
+    ) -> None:
+        self.supervisor, self._signature, self._timeout = supervisor, signature, timeout
+        self.instances, self.jobs = instances, jobs
         self.is_host = supervisor.site.device.target == "host"
+        #: What the executor of the last `run` had run by the end of it.
+        self.history: History = ()
 
     def seconds(self, case: Case) -> float:
         rate = _SLOWEST_RATE["host" if self.is_host else "device"]
         return self._timeout or round(DEFAULT_SECONDS + case.work(self._signature) / rate)
 
-    def run(self, tasks: Sequence[Task]) -> dict[int, Outcome]:
-        """The outcomes that are not passes, by task. If an executor died, its one outcome is all there is."""
+    def _request(self, name: str, *arguments: Any, seconds: Callable[[int], float]) -> Any:
+        self.supervisor.load(self.instances)
+        return self.supervisor.request(name, *arguments, seconds=seconds)
+
+    def attempt(self, tasks: Sequence[Task]) -> dict[int, Outcome]:
+        """The outcomes that are not passes, by task. Raises Death."""
         try:
-            outcomes: dict[int, Outcome] = self._supervisor.request(
-                "run",
-                list(_rounds(tasks)),
-                seconds=lambda task: self.seconds(tasks[min(task, len(tasks) - 1)][0]),
+            outcomes: dict[int, Outcome] = self._request(
+                "run", list(_rounds(tasks)), seconds=lambda task: self.seconds(tasks[task % len(tasks)][0])
             )
             return outcomes
+        finally:
+            kept = self.supervisor.history
+            kept.append(Visit(self, tasks[: self.supervisor.last_task + 1]))
+            while len(kept) > _MOST_VISITS or sum(len(visit.tasks) for visit in kept) > _MOST_TASKS:
+                del kept[0]
+            self.history = tuple(kept)
+
+    def run(self, tasks: Sequence[Task]) -> dict[int, Outcome]:
+        """The outcomes that are not passes, by task. If an executor died, its one outcome is all there is.
+
+        Raises Death if it died while no kernel was running.
+        """
+        try:
+            outcomes = self.attempt(tasks)
+            # A first call may be slow, but only once.
+            suspects, history, fatal = sorted(self.supervisor.slow_starts), self.history, None
         except Death as death:
-            likeliest, *others = death.suspects
-            for other in others:
-                if (outcome := self.one(*tasks[other])).is_fatal:
-                    return {other: outcome}
-            return {likeliest: Outcome(death.verdict, str(death), is_fatal=True)}
+            if not death.suspects:
+                raise
+            (likeliest, *suspects), history = death.suspects, self.history
+            outcomes = {likeliest: (fatal := Outcome(death.verdict, str(death), is_fatal=True))}
+        if len(tasks) > 1 or not fatal:
+            for task in suspects:
+                if (outcome := self.one(*tasks[task])).is_fatal:
+                    return {task: outcome}
+        self.history = history
+        return outcomes
 
     def one(self, case: Case, member: int) -> Outcome:
-        return self.run([(case, member)]).get(0, PASSED)
+        try:
+            return self.run([(case, member)]).get(0, PASSED)
+        except Death as death:
+            return Outcome(death.verdict, str(death), is_fatal=True)
+
+    def survives_without_kernels(self, cases: Iterable[Case]) -> bool:
+        """Whether a new executor can set these cases up, which shows that a death is not Muster's own."""
+        self.supervisor.replace_executor()
+        try:
+            self._request("run", [(case, ()) for case in cases], seconds=lambda _: START_UP_SECONDS)
+        except Death:
+            return False
+        return True
 
     def explain(self, case: Case, member: int, flags: Flags, seek_cause: bool) -> Explanation | None:
         try:
-            explanation: Explanation | None = self._supervisor.request(
+            explanation: Explanation | None = self._request(
                 "explain", member, case, flags, seek_cause, seconds=lambda _: self.seconds(case)
             )
             return explanation
@@ -56,11 +106,19 @@ class Trials:
 
     def supports(self, case: Case, member: int) -> bool:
         try:
-            return bool(
-                self._supervisor.request("supports", member, case, seconds=lambda _: self.seconds(case))
-            )
+            return bool(self._request("supports", member, case, seconds=lambda _: self.seconds(case)))
         except Death:
             return True  # Running the case will report it.
+
+
+class Visit(Struct, frozen=True):
+    """Tasks that an executor ran in one request."""
+
+    trials: Trials
+    tasks: Sequence[Task]
+
+
+History = tuple[Visit, ...]
 
 
 def _rounds(tasks: Sequence[Task]) -> Iterator[Round]:

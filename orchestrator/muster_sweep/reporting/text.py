@@ -77,6 +77,8 @@ def status_word(run: Run) -> str:
     status = run.exit_status
     if status > 1 and run.cases:
         return f"NOTHING RAN on {', '.join(run.idle_targets)}"
+    if not status and not any(result.verdict is Verdict.passed for result in run.instances):
+        return "ONLY KNOWN FAILURES"
     return {0: "PASSED", 1: "FAILED"}.get(status, "NOTHING RAN")
 
 

@@ -29,6 +29,8 @@ class Dispatch:
         self._store = store
         self._lost: set[Place] = set()
         self._working_on: dict[int, Place] = {}
+        #: The files of each job in the item that a seat holds.
+        self._files: dict[int, dict[int, dict[str, str]]] = {}
         self._cut_short: set[int] = set()
         self._crashes: Counter[int] = Counter()
         self.status, self._started, self._tally = Status(), time.monotonic(), Counter[str]()
@@ -58,12 +60,17 @@ class Dispatch:
             if jobs := tuple(pair for pair in parcel.jobs if pair[0] in progress):
                 begun = {job: made for job, made in progress.items() if made.done}
                 batches.append(self.plan.batch(replace(parcel, jobs=jobs), place, begun))
-        instances = (instance for batch in batches for instance in batch.instances)
-        digests = {} if place.host.name == LOCAL else self.sender.list(instances)
+        fingerprints, instances = self.plan.fingerprints, [i for batch in batches for i in batch.instances]
+        jobs_of_item = (job for batch in batches for job in batch.jobs)
+        self._files[seat] = dict(zip(jobs_of_item, map(fingerprints.files, instances), strict=True))
+        digests = {} if place.host.name == LOCAL else self.sender.list(instances, fingerprints)
         return item, pickle.dumps((self.plan.sites[place], batches, digests))
 
     def receive(self, seat: int, update: Update) -> None:
         place, tally = self._working_on[seat], self._tally
+        # Before the results, so that no kill can leave them standing for bytes that did not run.
+        files = {path for job in update.jobs for path in self._files[seat][job]}
+        self._store.spoil(self.plan.fingerprints.changed(sorted(files)))
         self._store.add(update, str(place), place.model)
         tally.update(
             cases=update.cases,

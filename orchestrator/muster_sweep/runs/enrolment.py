@@ -5,20 +5,22 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import nullcontext
 from itertools import zip_longest
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from muster import Instance, MusterError
+from muster.linkage import is_runtime
 from muster.records import record
 from muster.steps import CallStep
 from muster_sweep.runs import schema
+from muster_sweep.runs.hosts import LOCAL
 from muster_sweep.runs.plan import Plan
 from muster_sweep.runs.preparing import Ready
 from muster_sweep.runs.roster import Entry, Roster
 from muster_sweep.runs.settings import Settings
 from muster_sweep.runs.store import Store
+from muster_sweep.verdicts import Verdict
 
 _SETTLED = "INSERT INTO jobs (number, instance, test, verdict, reason) VALUES (?, ?, ?, ?, ?)"
 _TO_RUN = "INSERT INTO jobs (number, instance, test, key) VALUES (?, ?, ?, ?)"
@@ -26,10 +28,12 @@ _CARRIED = (
     f"INSERT INTO jobs (number, instance, test, key, model, device, {schema.COUNTS}, verdict, carried) "
     "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'passed', 1)"
 )
+_STATE = "SELECT key, verdict, cases FROM jobs WHERE number = ?"
 _SETTLE = "UPDATE jobs SET verdict = ?, reason = ? WHERE number = ?"
-_START = "UPDATE jobs SET key = ?, verdict = NULL, reason = '' WHERE number = ?"
-#: A job that two compilers' binaries have a part in is never carried.
-_GO_ON = "UPDATE jobs SET key = NULL WHERE key != ? AND number = ?"
+_RESTART = (
+    f"UPDATE jobs SET key = ?, verdict = NULL, reason = '', standing = NULL, carried = 0, "
+    f"({schema.COUNTS}) = (NULL, NULL, NULL, NULL) WHERE number = ?"
+)
 _PASSES = (
     f"SELECT model, device, {schema.COUNTS} FROM jobs WHERE key = ? AND model = ? AND verdict = 'passed'"
 )
@@ -51,8 +55,8 @@ def enrol(roster: Roster, plan: Plan, settings: Settings, store: Store) -> None:
                     if not isinstance(state, Ready):
                         database.execute(_SETTLED, (*numbers, state.verdict, state.reason))
                         continue
-                    key = _key(instance, state.instance, methods[test])
-                    if earlier and (passed := _pass_in(earlier, key, state)):
+                    key = _key(instance, state, methods[test], plan)
+                    if earlier and _can_be_carried(state, plan) and (passed := _pass_in(earlier, key, state)):
                         database.execute(_CARRIED, (*numbers, key, *passed))
                     else:
                         database.execute(_TO_RUN, (*numbers, key))
@@ -65,17 +69,20 @@ def _methods(roster: Roster, settings: Settings) -> list[str]:
     return [repr((settings.method(), bool(test.name), test.digest())) for test in roster.tests]
 
 
-def _key(instance: Instance, built: Instance, method: str) -> bytes | None:
-    """None for an instance with a Python step, since nothing tells what that depends on."""
-    files = []
-    if built is not instance:
-        if any(isinstance(step, CallStep) for step in instance.all_steps()):
-            return None
-        files = [Path(str(binary)).name for binary in built.binaries()]  # These change with the compiler.
-    return hashlib.blake2b(f"{instance.id} {files} {method}".encode(), digest_size=16).digest()
+def _key(instance: Instance, ready: Ready, method: str, plan: Plan) -> bytes:
+    parts = instance.id, plan.fingerprints.of(ready.instance), method, _can_be_carried(ready, plan)
+    return hashlib.blake2b(ascii(parts).encode(), digest_size=16).digest()
 
 
-def _pass_in(earlier: sqlite3.Connection, key: bytes | None, ready: Ready) -> Any:
+def _can_be_carried(ready: Ready, plan: Plan) -> bool:
+    """Nothing here tells what a Python step depends on, or what another host's libraries hold."""
+    if CallStep in map(type, ready.instance.all_steps()):
+        return False
+    is_local = all(place.host.name == LOCAL for place in ready.places)
+    return is_local or all(is_runtime(name) for name, _ in plan.fingerprints.libraries(ready.instance))
+
+
+def _pass_in(earlier: sqlite3.Connection, key: bytes, ready: Ready) -> Any:
     rows = (earlier.execute(_PASSES, [key, place.model]).fetchone() for place in ready.places)
     return next(filter(None, rows), None)
 
@@ -83,26 +90,28 @@ def _pass_in(earlier: sqlite3.Connection, key: bytes | None, ready: Ready) -> An
 def enrol_the_rest(roster: Roster, plan: Plan, settings: Settings, store: Store) -> list[str]:
     """Plan the jobs that a stored run has not finished, or could not start. Return why some cannot go on.
 
+    A job starts again if a header, a linked library or the compiler has changed since it began.
     Raises MusterError if its instances have changed.
     """
     methods, obstacles = _methods(roster, settings), dict[str, None]()
     with store.transaction() as database:
-        rows = database.execute("SELECT number, verdict IS NULL FROM jobs WHERE cases IS NULL")
-        is_unfinished = dict[int, int](rows)
         stored = database.execute("SELECT number, pack, name, id FROM instances")
-        entries = (e for e in _unchanged(roster, stored, store) if any(j in is_unfinished for j, _ in e.jobs))
-        for entry, state in plan.prepare(entries):
-            jobs = [pair for pair in entry.jobs if pair[0] in is_unfinished]
-            for job, test in jobs:
+        for entry, state in plan.prepare(_unchanged(roster, stored, store)):
+            to_run = []
+            for job, test in entry.jobs:
+                stored_key, verdict, cases = database.execute(_STATE, [job]).fetchone()
                 if isinstance(state, Ready):
-                    key = _key(entry.instance, state.instance, methods[test])
-                    database.execute(_GO_ON if is_unfinished[job] else _START, (key, job))
-                elif is_unfinished[job]:
+                    if (key := _key(entry.instance, state, methods[test], plan)) != stored_key:
+                        database.execute(_RESTART, (key, job))
+                        database.execute("DELETE FROM cases WHERE job = ?", [job])
+                        database.execute("DELETE FROM findings WHERE job = ?", [job])
+                    to_run += [(job, test)] * (key != stored_key or verdict is None)
+                elif verdict is None or (cases is not None and state.verdict is Verdict.load_error):
                     obstacles[f"{state.verdict}: {state.reason}"] = None
-                elif state.verdict.failed:
+                elif cases is None and state.verdict.failed:
                     database.execute(_SETTLE, (state.verdict, state.reason, job))
             if isinstance(state, Ready):
-                plan.add(entry, state, jobs)
+                plan.add(entry, state, to_run)
     return list(obstacles)
 
 

@@ -22,6 +22,8 @@ _UNUSED_PLUGINS = (
     *("stepwise", "terminal", "threadexception", "tmpdir", "unittest", "unraisableexception", "warnings"),
 )
 _ENVIRONMENT = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": ""}
+#: Or a `select.py` in the working folder would hide Python's own from a worker.
+_ENVIRONMENT |= {"PYTHONSAFEPATH": "1"}
 #: How often a worker that did not start is started again, though its host answers.
 _RESTARTS = 3
 

@@ -40,7 +40,7 @@ class _DescribedDevices(Devices):
     def __init__(self, manifest: Manifest, description: dict[str, Any]) -> None:
         super().__init__(manifest.plugins.backends.values())
         self._present = msgspec.json.decode(description["devices"], type=list[Device])
-        self.unavailable = description["unavailable"]
+        self.unavailable, self.unusable = description["unavailable"], description["unusable"]
 
     def of(self, backend: Backend) -> Sequence[Device]:
         return [device for device in self._present if device.backend == backend.name]
@@ -60,6 +60,8 @@ class RemoteHost(Host):
         if not self.name.strip() or len(set(keys)) < len(keys):
             raise MusterError(f"--host {text}: expected a destination for ssh, and each option once")
         options += ["python=python3"] * ("python" not in keys)
+        # -P keeps the modules in the remote home folder from hiding Python's own.
+        options = [f"{option} -P" if option.startswith("python=") else option for option in options]
         self.gateway = "//".join([f"ssh={_SSH_OPTIONS} {self.name}", *options])
         description = self._ask("describe")
         for key, ours in machine.build().items():

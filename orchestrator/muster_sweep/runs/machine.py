@@ -28,6 +28,7 @@ def describe() -> dict[str, Any]:
         "cores": len(os.sched_getaffinity(0)),
         "devices": msgspec.json.encode(list(devices)),
         "unavailable": devices.unavailable,
+        "unusable": devices.unusable,
     }
 
 

@@ -111,5 +111,6 @@ def _join(facts: dict[Path, dict[str, Any]], output: Path) -> None:
             key: list(dict.fromkeys(line for shard in facts.values() for line in shard[key]))
             for key in ("errors", "notes")
         }
+        joined["errors"] += store.idle_tuples()
         latest = {key: max(shard[key] for shard in facts.values()) for key in ("today", "seconds")}
         store.note(**kept, **joined, **latest, shard=None)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from muster import Instance, Manifest
-from muster.digests import file_digest
+from muster.fingerprints import Fingerprints
 from muster_sweep.cases.contract import data_contract
 from muster_sweep.execution.batches import Batch, Progress
 from muster_sweep.execution.runner import Site
@@ -48,7 +48,8 @@ class Plan:
         self._groups: dict[tuple[object, int, tuple[Place, ...]], list[tuple[object, int, int]]]
         self._groups = defaultdict(list)
         self._built: dict[int, Instance] = {}
-        self._digests: dict[str, str] = {}
+        self.fingerprints = Fingerprints()
+        self._files: set[str] = set()
         self._equal_tests = _first_of_equals((bool(test.name), test.problems) for test in roster.tests)
         self.items: list[Item] = []
         self.seats: list[Seat] = []
@@ -61,9 +62,7 @@ class Plan:
 
     def add(self, entry: Entry, ready: Ready, jobs: Iterable[tuple[int, int]]) -> None:
         instance = ready.instance
-        for path in map(str, instance.binaries()):
-            if path not in self._digests:
-                self._digests[path] = file_digest(path)
+        self._files.update(self.fingerprints.files(instance))
         for job, test in jobs:
             group = self._groups[data_contract(instance), self._equal_tests[test], ready.places]
             group.append(((instance.tile or (), instance.stages or 0), job, entry.number))
@@ -100,9 +99,9 @@ class Plan:
         for places, parcels in routes.items():
             self.items += [Item(places, parcels[i : i + size]) for i in range(0, len(parcels), size)]
 
-    def changed_binaries(self) -> list[str]:
+    def changed_files(self) -> list[str]:
         """Those that are no longer what was planned, so that results may be another build's."""
-        return [path for path, digest in self._digests.items() if file_digest(path) != digest]
+        return self.fingerprints.changed(sorted(self._files))
 
     def batch(self, parcel: Parcel, place: Place, progress: Mapping[int, Progress]) -> Batch:
         settings, test = self._settings, self._roster.tests[parcel.test]

@@ -40,14 +40,15 @@ Seat = tuple[Place, ...]
 def places_for(instance: Instance, hosts: Sequence[Host]) -> tuple[Place, ...]:
     """Raises Unavailable, with each host's reason, if no device can run the instance."""
     places: list[Place] = []
-    reasons = []
+    reasons, kind = [], Unavailable
     for host in hosts:
         try:
             places += [Place(host, device) for device in host.devices.running(instance)]
         except Unavailable as reason:
             reasons.append(str(reason) if host.name == LOCAL else f"{host.name}: {reason}")
+            kind = type(reason) if kind is Unavailable else kind
     if not places:
-        raise Unavailable("; ".join(reasons))
+        raise kind("; ".join(reasons))
     return tuple(places)
 
 

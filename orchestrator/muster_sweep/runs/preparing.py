@@ -5,7 +5,8 @@ from itertools import islice
 
 from msgspec import Struct
 
-from muster import Device, Instance, Manifest, MusterError, Unavailable, building
+from muster import Device, Instance, Manifest, MusterError, Unavailable, Unusable, building
+from muster.errors import UnknownTarget
 from muster.linting import Linter
 from muster.terminal import Status
 from muster_sweep.execution.portable import portable
@@ -59,7 +60,7 @@ def prepared(
     status, entries, seen = Status(), iter(entries), 0
     builder = Builder(manifest, status)
     while window := list(islice(entries, _WINDOW)):
-        states = [_placed(entry.instance, hosts) for entry in window]
+        states = [_placed(entry.instance, manifest, hosts) for entry in window]
         results = builder.build(
             [(s.instance, [place.device for place in s.places]) for s in states if isinstance(s, Ready)]
         )
@@ -72,8 +73,11 @@ def prepared(
     status.clear()
 
 
-def _placed(instance: Instance, hosts: Sequence[Host]) -> Ready | Settled:
+def _placed(instance: Instance, manifest: Manifest, hosts: Sequence[Host]) -> Ready | Settled:
+    """It is no failure that a machine lacks a device, nor that one is unusable if nothing named needs it."""
     try:
         return Ready(instance, places_for(instance, hosts))
     except Unavailable as reason:
-        return Settled(Verdict.no_device, str(reason))
+        is_named = not instance.plugin or any(p.name == instance.plugin for p in manifest.named_plugins)
+        fails = isinstance(reason, UnknownTarget) or (isinstance(reason, Unusable) and is_named)
+        return Settled(Verdict.untested if fails else Verdict.no_device, str(reason))

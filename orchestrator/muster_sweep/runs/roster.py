@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import Struct
 
 from muster import Instance, MusterError, Problem
+from muster.identity import Renewer
 from muster.instance import COUNTS
 from muster.matching import Matcher
 from muster.problems import parse_counts
@@ -47,6 +48,7 @@ class Roster:
         self._problems = tuple(problems)
         self._matches: dict[tuple[str, str], list[int]] | None = None
         self._outside: set[int] = set()
+        self._renew = Renewer()
 
     def match(self, tuples: Iterable[TypedTest], matcher: Matcher) -> None:
         """Keep only what a suite's tuples match. Problems, if any were given, replace the tuples' own."""
@@ -64,7 +66,7 @@ class Roster:
         for number, instance in enumerate(self.instances):
             tests = [0] if self._matches is None else self._matches.get((instance.pack, instance.name), [])
             if tests and number not in self._outside:
-                yield Entry(number, instance, tuple(enumerate(tests, job)))
+                yield Entry(number, self._renew(instance), tuple(enumerate(tests, job)))
             job += len(tests)
 
     def digest(self) -> str:

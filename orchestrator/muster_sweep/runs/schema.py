@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from muster import MusterError
-from muster_sweep.runs.folders import SWEEP_FILE, why_without
+from muster_sweep.runs.folders import SWEEP_FILE, remote_writer, why_without
 
 VERSION = 1
 
@@ -90,6 +90,10 @@ def reading(folder: Path) -> Iterator[sqlite3.Connection]:
     """A planned run as it is now, even while a sweep writes to it."""
     if not (folder / SWEEP_FILE).is_file():
         raise MusterError(f"{folder} holds no run: {why_without(folder, SWEEP_FILE)}")
+    if host := remote_writer(
+        folder
+    ):  # SQLite's write-ahead log is indexed in memory that hosts do not share.
+        raise MusterError(f"a sweep on {host} is writing to {folder}; read it there, or when that has ended")
     with explained(folder), closing(sqlite3.connect(address(folder), uri=True)) as database:
         database.execute("BEGIN")
         if is_blank(database, folder) or "planned" not in facts(database):

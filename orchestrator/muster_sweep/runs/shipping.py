@@ -1,6 +1,5 @@
 """Binaries on their way to another host, which keeps them in its cache by the hash of their content."""
 
-import fcntl
 import hashlib
 from collections import deque
 from collections.abc import Iterable
@@ -9,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from muster import Instance, MusterError
-from muster.cache import cache_folder
+from muster.cache import cache_folder, find_or_make, scratch_file
 from muster.digests import file_digest
+from muster.fingerprints import Fingerprints
 
 _CHUNK = 1 << 22
 
@@ -21,10 +21,10 @@ class Sender:
     def __init__(self) -> None:
         self._files: dict[str, str] = {}
 
-    def list(self, instances: Iterable[Instance]) -> dict[str, str]:
-        """Each binary's digest, by its path here."""
+    def list(self, instances: Iterable[Instance], planned: Fingerprints) -> dict[str, str]:
+        """Each binary's digest when it was planned, by its path here."""
         paths = {str(binary) for instance in instances for binary in instance.binaries()}
-        digests = {path: file_digest(path) for path in paths}
+        digests = {path: planned.digest(path) for path in paths}
         self._files |= {digest: path for path, digest in digests.items()}
         return digests
 
@@ -44,23 +44,21 @@ class Sender:
 def receive(path: str, digest: str, channel: Any) -> str:
     """This host's copy of the controller's file. One worker fetches it, and only if no whole copy is here."""
     copy = cache_folder() / "binaries" / digest / Path(path).name
-    if file_digest(str(copy)) != digest:
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        with copy.parent.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if file_digest(str(copy)) != digest:
-                partial, arrived = copy.parent.with_suffix(".partial"), hashlib.sha256()
-                channel.send(digest)
-                chunks = iter(channel.receive, b"")
-                try:
-                    with partial.open("wb") as file:
-                        for chunk in chunks:
-                            file.write(chunk)
-                            arrived.update(chunk)
-                except OSError:
-                    deque(chunks, maxlen=0)  # The rest must not be taken for the next file.
-                    raise
-                if arrived.hexdigest() != digest:
-                    raise MusterError(f"{path} changed during the sweep")
-                partial.replace(copy)
-    return str(copy)
+
+    def fetch() -> str:
+        arrived, chunks = hashlib.sha256(), iter(channel.receive, b"")
+        with scratch_file(copy) as partial:
+            channel.send(digest)
+            try:
+                with partial.open("wb") as file:
+                    for chunk in chunks:
+                        file.write(chunk)
+                        arrived.update(chunk)
+            except OSError:
+                deque(chunks, maxlen=0)  # The rest must not be taken for the next file.
+                raise
+            if arrived.hexdigest() != digest:
+                raise MusterError(f"{path} changed during the sweep")
+            return str(partial.replace(copy))
+
+    return find_or_make(copy, lambda: str(copy) if file_digest(str(copy)) == digest else None, fetch)

@@ -4,7 +4,7 @@ import fcntl
 import hashlib
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,18 @@ from typing import Any
 import msgspec
 
 from muster import MusterError
+from muster.terminal import counted
 from muster_sweep.execution.batches import Progress, Standing, Update
 from muster_sweep.runs import schema
-from muster_sweep.runs.folders import SWEEP_FILE, is_bench
+from muster_sweep.runs.folders import LOCK_FILE, SWEEP_FILE, is_bench, this_host
 from muster_sweep.runs.schema import explained
 from muster_sweep.verdicts import Verdict
+
+#: Each tuple, its cases, whether one of its jobs has failed or is unfinished, and one reason that none ran.
+_BY_TUPLE = (
+    "SELECT test, sum(cases), max(verdict IS NULL OR verdict NOT IN ('no_device', 'unsupported')), "
+    "max(reason) FROM jobs WHERE test != '' GROUP BY test ORDER BY min(number)"
+)
 
 
 def _hash(text: str) -> int:
@@ -48,11 +55,27 @@ class Store:
             rows = [(key, as_json(value)) for key, value in facts.items()]
             database.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", rows)
 
-    def spoil(self, error: str) -> None:
-        """Keep `--since` from taking this run's passes, and `--resume` from forgetting why."""
-        with self.transaction() as database:
-            database.execute("UPDATE jobs SET key = NULL")
-            self.note(**{"lasting errors": [error]})
+    def spoil(self, changed_files: Sequence[str]) -> None:
+        """If there are any, keep `--since` from taking this run's passes, and note why for good."""
+        if changed_files:
+            count = counted(len(changed_files), "file")
+            with self.transaction() as database:
+                database.execute("UPDATE jobs SET key = NULL WHERE key IS NOT NULL")
+                self.note(
+                    **{"lasting errors": [f"{count} changed during the sweep, such as {changed_files[0]}"]}
+                )
+
+    def idle_tuples(self) -> list[str]:
+        """An error for each of a suite's tuples that no case ran for, unless none ran at all."""
+        with explained(self.folder):
+            rows = self.database.execute(_BY_TUPLE).fetchall()
+        if not any(cases for _, cases, *_ in rows):
+            return []
+        return [
+            f"{test} was not run by any of its instances: {reason}"
+            for test, cases, is_explained, reason in rows
+            if not cases and not is_explained
+        ]
 
     def progress(self, jobs: Iterable[int]) -> dict[int, Progress]:
         """How far each of these jobs has come. Those that have finished are left out."""
@@ -99,6 +122,15 @@ class Store:
                 f"({schema.COUNTS}) = ({schema.TALLY} WHERE job = number) WHERE number = ?",
                 ((verdict, reason, device, model, job) for job, verdict, reason in update.finished),
             )
+            for job, _, finding in update.overturned:
+                database.execute(
+                    "INSERT OR IGNORE INTO findings VALUES (?, ?, ?)",
+                    (job, finding.verdict, as_json(finding)),
+                )
+                database.execute(
+                    "UPDATE jobs SET verdict = ? WHERE number = ? AND verdict IN ('passed', 'unsupported')",
+                    (finding.verdict, job),
+                )
 
 
 @contextmanager
@@ -109,11 +141,13 @@ def claimed(folder: Path, resume: bool = False) -> Iterator[Store]:
         raise MusterError(f"{folder} already holds a bench run; name another folder")
     folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
-        lock = stack.enter_context((folder / "lock").open("w"))
+        lock = stack.enter_context((folder / LOCK_FILE).open("a"))
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise MusterError(f"another sweep is writing to {folder}") from None
+        lock.truncate(0)
+        print(this_host(), file=lock, flush=True)
         with explained(folder):
             store = Store(folder, database := sqlite3.connect(file))
             stack.callback(_close, database)

@@ -110,11 +110,11 @@ def run_sweep(
     seconds = None
     try:
         errors += _execute(plan, store)
+        errors += [] if settings.shard else store.idle_tuples()
         seconds = round((stored.get("seconds") or 0) + time.monotonic() - started, 3)
     finally:
-        if changed := plan.changed_binaries():
-            errors.append(f"{counted(len(changed), 'file')} changed during the sweep, such as {changed[0]}")
-            store.spoil(errors[-1])
+        store.spoil(plan.changed_files())
+        errors += store.facts().get("lasting errors", ())
         store.note(errors=list(dict.fromkeys(errors)), notes=list(dict.fromkeys(plan.notes)), seconds=seconds)
 
 

@@ -1,0 +1,98 @@
+"""Finding the author of a failure that does not recur in a new executor, by replaying the old one."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from msgspec import Struct
+
+from muster import Instance
+from muster_sweep.cases.case import Case
+from muster_sweep.execution.supervisor import Death
+from muster_sweep.execution.trials import History, Task, Trials
+
+#: A neighbour is blamed only if the failure comes this often with it, and never in this many tries without.
+_TRIES_WITH, _TRIES_WITHOUT = 3, 8
+
+#: An instance's pack and name.
+Name = tuple[str, str]
+
+
+def name_of(instance: Instance) -> Name:
+    return instance.pack, instance.name
+
+
+class Author(Struct, frozen=True):
+    """An instance that breaks the process that it runs in."""
+
+    trials: Trials
+    member: int
+    case: Case
+    message: str
+
+
+class Replay:
+    """Runs some instances' part of an executor's history, each time in a new executor."""
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self.names = list(dict.fromkeys(name for _, _, name in self._tasks()))
+
+    def _tasks(self) -> Iterator[tuple[Trials, Task, Name]]:
+        for visit in self._history:
+            names = list(map(name_of, visit.trials.instances))
+            yield from ((visit.trials, task, names[task[1]]) for task in visit.tasks)
+
+    def first_case(self, name: Name) -> Case:
+        return next(task[0] for _, task, other in self._tasks() if other == name)
+
+    def fails(self, names: Sequence[Name], victim: Name | None = None) -> bool:
+        """Whether the executor dies or, in the last request, the victim fails."""
+        self._history[0].trials.supervisor.replace_executor()
+        for visit in self._history:
+            own = list(map(name_of, visit.trials.instances))
+            members = {member for member, name in enumerate(own) if name in names}
+            if tasks := [task for task in visit.tasks if task[1] in members]:
+                try:
+                    outcomes = visit.trials.attempt(tasks)
+                except Death:
+                    return True
+                failing = {own[tasks[task][1]] for task, o in outcomes.items() if o.verdict.failed}
+                if visit is self._history[-1] and victim in failing:
+                    return True
+        return False
+
+    def killer(self) -> Author | None:
+        """An instance under which an executor dies even if it runs nothing else."""
+        if not (name := _bisect(self.names, self.fails)):
+            return None
+        own = [(trials, task) for trials, task, other in self._tasks() if other == name]
+        trials, (case, member) = own[-1]
+        if not trials.survives_without_kernels(task[0] for other, task in own if other is trials):
+            return None
+        for trials, (case, member) in own:
+            if (outcome := trials.one(case, member)).is_fatal:
+                return Author(trials, member, case, outcome.detail)
+        return Author(trials, member, case, "its process dies after its cases have run")
+
+    def spoiler(self, victim: Name, symptom: str) -> Author | None:
+        """A neighbour after which the victim fails every time, though it never does alone."""
+        others = [name for name in self.names if name != victim]
+        if not (name := _bisect(others, lambda names: self.fails([*names, victim], victim))):
+            return None
+        if not all(self.fails([name, victim], victim) for _ in range(_TRIES_WITH)):
+            return None
+        if any(self.fails([victim], victim) for _ in range(_TRIES_WITHOUT)):
+            return None
+        trials, (case, member) = next((t, task) for t, task, other in self._tasks() if other == name)
+        message = f"it leaves its process so that {victim[1]}, which passes alone, fails after it: {symptom}"
+        return Author(trials, member, case, message)
+
+
+def _bisect(names: Sequence[Name], fails: Callable[[Sequence[Name]], bool]) -> Name | None:
+    """The one of some instances that is enough for a failure, if there is one."""
+    if not names or not fails(names):
+        return None
+    while len(names) > 1:
+        halves = names[: len(names) // 2], names[len(names) // 2 :]
+        if not (names := next(filter(fails, halves), ())):
+            return None
+    return names[0]

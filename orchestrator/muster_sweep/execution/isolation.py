@@ -1,0 +1,61 @@
+"""Which instances may share an executor without one running, or changing, another's code."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from muster import Instance
+from muster.digests import Version, file_version
+from muster.linkage import Linkage, shared_objects
+
+#: What code takes for granted in a process: a value for each name of which the process has only one.
+Claims = dict[str, object]
+
+#: Stands for whoever must have a file's variables to itself.
+_OWNER = object()
+_LINKAGE = Linkage()
+
+
+@lru_cache(maxsize=4096)
+def _claims_of_file(path: str, version: Version | None) -> Claims:
+    linked = _LINKAGE.of(path)
+    claims: Claims = {f"library {name}": file for name, file in linked.libraries.items()}
+    for file, library in linked.contents.items():
+        claims[f"file {file}"] = file_version(file)
+        if library.soname:
+            claims.setdefault(f"library {library.soname}", file)
+        if library.has_state:
+            claims[f"variables of {file}"] = _OWNER
+        elif file != path and linked.is_tied_to(file):
+            claims[f"bindings of {file}"] = path
+        for symbol, constant in library.unique.items():
+            claims.setdefault(f"symbol {symbol}", file if constant is None else constant)
+    return claims
+
+
+def claims_of(instance: Instance) -> Claims:
+    """On the host, no two instances share a variable.
+
+    Every GPU library has variables, and an executor on a GPU is slow to start. So there the instances of one
+    file share them, as they do in the programs that use it.
+    """
+    claims: Claims = {}
+    for path in shared_objects(instance):
+        owner = (instance.pack, instance.name) if instance.target == "host" else path
+        for name, value in _claims_of_file(path, file_version(path)).items():
+            claims.setdefault(name, owner if value is _OWNER else value)
+    return claims
+
+
+def agree(first: Claims, second: Claims) -> bool:
+    return all(first.get(name, value) == value for name, value in second.items())
+
+
+def compatible_groups(instances: Sequence[Instance]) -> list[list[int]]:
+    """The instances' indices, in groups that can each share an executor."""
+    groups: list[tuple[Claims, list[int]]] = []
+    for index, claims in enumerate(map(claims_of, instances)):
+        if not (group := next((group for group in groups if agree(group[0], claims)), None)):
+            groups.append(group := ({}, []))
+        group[0].update(claims)
+        group[1].append(index)
+    return [indices for _, indices in groups]
