@@ -38,6 +38,18 @@ def read(tmp_path):
         "layer,m,n,k\nqkv,8,16,4096\nup,72,24,40\nTotal,80,40,4136\n",
         "m=8,n=16,k=4096\nM=72 N=24 K=40\n",
         "#,m,n,k\n7B model\n#1,8,16,4096\n#2,72,24,40\n",
+        '8.0,,16,"4,096"\n72,,24,4.0E+01\n',
+        "K: 4096 or less\nm,n,k\n8,16,4096\n72,24,40\n",
+        "MxKxN\n8x4096x16\n72x40x24\n",
+        "Our GEMM shapes\nK x M x N\n4096 x 8 x 16\nThe small ones\n40x72x24\n",
+        "Shapes (N, M, K)\n(16, 8, 4096)\n(24, 72, 40)\n",
+        "(m, k, n)\n(8, 4096, 16)\n# as MNK\n72 24 40\n",
+        "layer,MxKxN,us\nqkv,8x4096x16,3\nup,72 x 40 x 24,1\n",
+        "Llama 3 70B, TP 8, run 2\nExported 2026-01-02 10:30\n"
+        "Tiles of 128x128x64\nm,n,k\n8,16,4096\n72,24,40\n",
+        "m = 8, n = 16, k = 4096\nm = 72, n = 24, k = 40\n",
+        "layer,m,n,k,us\nqkv,8,16,4096,1\nSubtotal,8,16,4096,1\n"
+        "up,72,24,40,3\nSubtotal,72,24,40,3\nAverage,,,,2\n",
         "Our shapes\n8,16,4096\n72x24x40  # small\n",
         "operation_name,cta_m,problem-size::m,problem-size::n,problem-size::k\nx,128,8,16,4096\ny,64,72,24,40\n",
         'cutlass_profiler --m=8 --n=16 --k=4096 --cluster_m=2,"{""m"": 8, ""n"": 16}"\n'
@@ -61,6 +73,7 @@ def test_optional_columns(read):
         Problem(16, 4, batch=2, beta=0.5),
         Problem(1, 2, 3),
     ]
+    assert read("BxMxNxK\n2x3x4x5\n") == read("b=2 m=3 n=4 k=5\n") == [Problem(3, 4, 5, 2)]
     assert read("layer,m,n\nnorm,3,4\n") == [Problem(3, 4)]
 
 
@@ -81,7 +94,30 @@ def test_optional_columns(read):
         ("n,h,w,c,k\n1,2,3,4,5\n", ":2: no header names the columns"),
         ("m,n,k\n#REF!,8,8\n9,9,9\n", ":2: m: '#REF!' is not a size"),
         ("qkv 8 8 8\n4 4 4\n", ":1: no header names the columns"),
-        ("4,096,8\n", ":1: '096' looks like the end of a number"),
+        ("4,096,8\n", ":1: n: '096' looks like the end of a number"),
+        ("batch,seq,hidden\n8,128,768\n", ":1: 'batch,seq,hidden' looks like a header"),
+        ("Our shapes\nrows cols depth\n8 128 768\n", ":2: 'rows cols depth' looks like a header"),
+        ("batch size\tseq\thidden\n8\t128\t768\n", "looks like a header"),
+        ("BxSxH\n8x128x768\n", "looks like a header"),
+        ("# batch,seq,hidden\n8,128,768\n", "looks like a header"),
+        ("MxNxK\n8x8x8\nbatch x seq x hidden\n8x128x768\n", ":3: 'batch x seq x hidden' looks like"),
+        ("MxKxN\n2x8x8x8\n", ":2: the header names m, k, n, so a row is just 3 sizes"),
+        ("m,n,k\n8,8,8\nm k n\n1,2,3\n", ":3: 'm k n' names another order"),
+        ("8,8,8\nm,n,k\n9,9,9\n", ":1: this line has sizes, but stands above the header in line 2"),
+        ("qkv,8,8\nlayer,m,n\nup,9,9\n", ":1: this line has sizes"),
+        ("qkv 8x8x8\nm,n,k\n9,9,9\n", ":1: this line has sizes"),
+        ("m=8 n=8 k=8\nm,n,k\n9,9,9\n", ":1: this line has sizes"),
+        ("a,c,d,m,n,k\n8,8,8\n,,,9,9,9\n", ":2: m: the cell is empty"),
+        ("m,n,k\n9,9,9\nM8_N8_K8\n", ":3: m: 'M8N8K8' is not a size"),
+        ("layer,m,n,k\nup,9,9,9\naverage,8,8,8\n", ":3: the row 'average' has sizes that are not the sums"),
+        ("id,m,n,k\n#1,8,8,8\n2,9,9,9\n", ":2: '#1' may number a row or start a comment"),
+        ('9x9x9\n{"m": 8, "n": 8, "k": 8}\n', ":2: no header names the columns"),
+        ("9x9x9\nqkv #1 8,8,8,8\n", ":2: no header names the columns"),
+        ("m=8 n=8 k=8; m=9 n=9 k=9\n", ":1: m is given twice"),
+        ("m=8 n=8 depth=64\n", ":1: the row has no k. If 'depth' is k"),
+        ("#REF!,8,8\n9,9,9\n", ":1: '#REF!' is not a size"),
+        ("m,n,k,note\n4,096,8,8\n", ":2: n: '096' looks like the end of a number"),
+        ("batch_seq_hidden\n8x128x768\n", "looks like a header"),
         ("m,n,k\n", "no problem is listed"),
     ],
 )

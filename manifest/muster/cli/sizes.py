@@ -19,7 +19,8 @@ def add_sizes(parser: argparse.ArgumentParser) -> None:
         action="append",
         type=Path,
         metavar="FILE",
-        help="a CSV with columns m, n, k, … (repeatable); the options above replace its columns",
+        help="a CSV with columns m, n, k, …, or a list from AITER, hipBLASLt or TunableOp (repeatable); "
+        "the options above replace its columns",
     )
 
 
