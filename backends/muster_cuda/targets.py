@@ -1,30 +1,16 @@
-"""NVIDIA's compatibility rules: which device runs code for which target."""
+"""Which NVIDIA device runs an instance, given its target and what else its files hold."""
 
-import re
-from functools import cache
 from pathlib import Path
 
-from msgspec import Struct
-
 import muster
+from muster.targets import parse_nvidia, runs_on_nvidia
 
-
-class Target(Struct, frozen=True):
-    major: int
-    minor: int
-    #: "a" is for one architecture alone, and "f" for one family.
-    suffix: str
-
-
-@cache
-def parse(target: str) -> Target | None:
-    found = re.fullmatch(r"(?:sm|compute)_(\d{1,2})(\d)([af]?)", target)
-    return Target(int(found[1]), int(found[2]), found[3]) if found else None
+parse = parse_nvidia
 
 
 def runs(instance: muster.Instance, device_target: str) -> bool:
     """Whether a device runs an instance's target, or other code that each of its files holds."""
-    if _code_runs(instance.target, device_target):
+    if runs_on_nvidia(instance.target, device_target):
         return True
     code, device = parse(instance.target), parse(device_target)
     if not code or not device or code.suffix or device.major <= code.major:
@@ -32,16 +18,6 @@ def runs(instance: muster.Instance, device_target: str) -> bool:
     return all(
         isinstance(binary, str) and _travels(Path(binary), device_target) for binary in instance.binaries()
     )
-
-
-def _code_runs(code_target: str, device_target: str) -> bool:
-    """Machine code runs on its own major version, from its minor version up. PTX runs on anything later."""
-    code, device = parse(code_target), parse(device_target)
-    if not code or not device or (device.major, device.minor) < (code.major, code.minor):
-        return False
-    if code.suffix == "a":
-        return (device.major, device.minor) == (code.major, code.minor)
-    return device.major == code.major or (code_target.startswith("compute_") and not code.suffix)
 
 
 def _travels(path: Path, device_target: str) -> bool:
@@ -57,6 +33,6 @@ def _travels(path: Path, device_target: str) -> bool:
                 return False
         with reading(path):
             entries = [entry for entry in fatbin.entries(path.read_bytes()) if entry.kind in ("cubin", "PTX")]
-        return any(_code_runs(entry.target, device_target) for entry in entries)
+        return any(runs_on_nvidia(entry.target, device_target) for entry in entries)
     except (OSError, muster.MusterError):
         return False  # A file that cannot be read offers nothing beyond its target.

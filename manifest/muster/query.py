@@ -16,6 +16,7 @@ from muster.instance_reader import parse_target
 from muster.subset import Subset
 from muster.tables.columns import Rows, at
 from muster.tables.table import Table
+from muster.targets import takes_in
 
 Choices = str | Iterable[str]
 _Test = Callable[[Signature], bool]
@@ -101,18 +102,11 @@ def glob_matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
 
 
 def target_matcher(targets: Iterable[str]) -> Callable[[str], bool]:
-    """Whether code is for one of some targets or globs.
-
-    sm_90 takes sm_90a, and the PTX that is compiled for it, such as compute_80. gfx942 takes gfx942:xnack-.
-    """
-    patterns = []
-    for target in targets:
-        patterns += [target] if _is_glob(target) else [target, f"{target}:*"]
-        if found := re.fullmatch(r"sm_(\d{2,3})([af]?)", target):
-            suffixes = [found[2]] if found[2] else ["a", "f"]
-            patterns += [f"{kind}_{found[1]}{suffix}" for kind in ("sm", "compute") for suffix in suffixes]
-            patterns += [f"compute_{number}" for number in range(50, int(found[1]) + 1)]
-    return glob_matcher(patterns)
+    """Whether code for a target runs on one of some targets, or fits one of some globs."""
+    asked = list(targets)
+    return lambda code: any(
+        fnmatch.fnmatchcase(code, target) if _is_glob(target) else takes_in(target, code) for target in asked
+    )
 
 
 def _words(choices: Choices) -> list[str]:

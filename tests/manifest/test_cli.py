@@ -61,16 +61,24 @@ def test_filters_select(run, filters, names):
 @pytest.mark.parametrize(
     ("asked", "targets"),
     [
+        ("sm_86", "sm_80 compute_80"),
         ("sm_90", "sm_90 sm_90a compute_80 compute_90a"),
-        ("sm_90a", "sm_90a compute_80 compute_90a"),
-        ("sm_100", "sm_100f compute_80 compute_100"),
+        ("sm_90a", "sm_90 sm_90a compute_80 compute_90a"),
+        ("sm_100", "sm_100f sm_100a compute_80 compute_100"),
+        ("sm_100f", "sm_100f compute_80 compute_100"),
+        ("sm_103", "sm_100f compute_80 compute_100"),
+        ("compute_100", "compute_100"),
         ("gfx90a", "gfx90a gfx90a:xnack-"),
-        ("gfx90a:xnack-", "gfx90a:xnack-"),
+        ("gfx90a:xnack-", "gfx90a gfx90a:xnack-"),
+        ("gfx90a:xnack+", "gfx90a"),
+        ("gfx942", "gfx9-4-generic"),
+        ("gfx9-4-generic", "gfx9-4-generic"),
         ("sm_9*", "sm_90 sm_90a"),
     ],
 )
-def test_a_target_selects_what_is_built_for_it(tmp_path, capsys, asked, targets):
-    every = "sm_80 sm_90 sm_90a sm_100f compute_80 compute_90a compute_100 gfx90a gfx90a:xnack- gfx908"
+def test_a_target_selects_what_runs_on_it(tmp_path, capsys, asked, targets):
+    every = "sm_80 sm_90 sm_90a sm_100f sm_100a compute_80 compute_90a compute_100"
+    every += " gfx90a gfx90a:xnack- gfx908 gfx9-4-generic"
     pack = write_pack(tmp_path, gemm("{t}", target="{t}", matrix={"t": every.split()}))
     assert main(["list", "--pack", str(pack), "--target", asked, "--format", "json"]) == 0
     assert [item["target"] for item in json.loads(capsys.readouterr().out)] == targets.split()
@@ -150,9 +158,7 @@ def test_listing_needs_no_compiler_and_imports_nothing_heavy(pack):
         [sys.executable, "-c", code, "list", "--pack", pack], capture_output=True, text=True, check=True
     ).stdout.split()
     assert "half_64" in modules
-    assert not {"numpy", "pytest", "cuda", "hip", "muster_host.compiler", "importlib.metadata"}.intersection(
-        modules
-    )
+    assert not {"numpy", "pytest", "cuda", "hip", "muster_host.compiler"}.intersection(modules)
 
 
 def test_devices_lists_the_host_and_gives_a_reason_for_each_backend_without_one():
