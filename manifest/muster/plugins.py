@@ -1,6 +1,8 @@
 """Loading plugins, so that one that is broken is named and the others still work."""
 
 import importlib
+import importlib.metadata
+import itertools
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,7 +14,7 @@ from typing import Any, TypeVar
 import pluggy
 from msgspec import Struct, field
 
-from muster import entry_points, hooks
+from muster import hooks
 from muster.backend import Backend
 from muster.errors import MusterError, Unavailable, unknown
 from muster.hooks import Command
@@ -48,6 +50,17 @@ class _Manager(pluggy.PluginManager):
         return super().parse_hookimpl_opts(plugin, name)
 
 
+def _entry_points() -> Iterator[tuple[importlib.metadata.EntryPoint, str, str]]:
+    """Each with its distribution's name and version, which take a parse of its metadata to find."""
+    entries = importlib.metadata.entry_points(group="muster")
+    for distribution, own in itertools.groupby(entries, lambda entry: entry.dist):
+        metadata = distribution.metadata if distribution else None
+        name, version = (
+            metadata[key] if metadata and key in metadata else "?" for key in ("Name", "Version")
+        )
+        yield from ((entry, name, version) for entry in own)
+
+
 class Plugins:
     """The installed plugins, and the modules that MUSTER_PLUGINS lists."""
 
@@ -56,10 +69,10 @@ class Plugins:
         self._modules: dict[str, Any] = {}
         self._manager = _Manager("muster")
         self._manager.add_hookspecs(hooks)
-        for entry in sorted(entry_points.find(), key=lambda e: (e.distribution != "kernel-muster", e.name)):
-            self._load(
-                Plugin(entry.name, f"{entry.value} from {entry.distribution} {entry.version}"), entry.load
-            )
+        for entry, distribution, version in sorted(
+            _entry_points(), key=lambda found: (found[1] != "kernel-muster", found[0].name)
+        ):
+            self._load(Plugin(entry.name, f"{entry.value} from {distribution} {version}"), entry.load)
         for name in os.environ.get("MUSTER_PLUGINS", "").replace(",", " ").split():
             self._load(Plugin(name, "from MUSTER_PLUGINS"), partial(importlib.import_module, name))
 

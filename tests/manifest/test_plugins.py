@@ -1,10 +1,11 @@
 import importlib.metadata
 import json
 import sys
+import zipfile
 
 import pytest
 
-from muster import Manifest, MusterError, entry_points
+from muster import Manifest, MusterError
 from muster.cli.main import main
 from muster.manifest import load
 from support.commands import Swept, gemm, kernel, muster, write_pack, write_plugin
@@ -72,19 +73,16 @@ def test_two_packs_may_share_a_name(tmp_path):
     assert "pack: two" in muster("show", "two/gemm", *packs).stdout
 
 
-def test_entry_points_are_those_that_importlib_finds(tmp_path, monkeypatch):
-    for folder, version in (("first", "2.0"), ("shadowed", "1.0")):
-        for name, metadata in ((f"my_lib-{version}.dist-info", "METADATA"), ("old.egg-info", "PKG-INFO")):
-            (info := tmp_path / folder / name).mkdir(parents=True)
-            (info / metadata).write_text(f"Metadata-Version: 2.1\nName: {name[:6]}\nVersion: {version}\n")
-            lines = f"[console_scripts]\nx = y:z\n\n[muster]\n# note\n{metadata} = os.path:join [extra]\n"
-            (info / "entry_points.txt").write_text(lines + "\n[muster.other]\nq = r\n")
-        monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path / folder)])
-    theirs = importlib.metadata.entry_points(group="muster")
-    assert {(e.name, e.value, e.distribution, e.version, e.load()) for e in entry_points.find()} == {
-        (e.name, e.value, e.dist.name, e.dist.version, e.load()) for e in theirs
-    }
-    assert {"METADATA", "PKG-INFO", "tiles"} <= theirs.names
+def test_a_plugin_is_found_wherever_importlib_finds_one(tmp_path):
+    with zipfile.ZipFile(tmp_path / "zipped.zip", "w") as archive:
+        archive.writestr("zipped-2.0.dist-info/METADATA", "Name: zipped\nVersion: 2.0\n")
+        archive.writestr("zipped-2.0.dist-info/entry_points.txt", "# [muster]\n[muster]\nzipped = zipped\n")
+        archive.writestr(
+            "zipped.py", "import muster\n@muster.hookimpl\ndef muster_suites():\n    return []\n"
+        )
+    listed = muster("plugins", "--format", "json", env={"PYTHONPATH": str(tmp_path / "zipped.zip")}).stdout
+    (found,) = (plugin for plugin in json.loads(listed) if plugin["name"] == "zipped")
+    assert (found["state"], found["origin"]) == ("ok", "zipped from zipped 2.0")
 
 
 @pytest.fixture
@@ -92,8 +90,12 @@ def install(tmp_path, monkeypatch):
     """Makes a module the only plugin with instances."""
 
     def install(source):
-        found = [entry for entry in entry_points.find() if entry.name in ("cli", "host")]
-        monkeypatch.setattr(entry_points, "find", lambda: found)
+        found = [
+            entry
+            for entry in importlib.metadata.entry_points(group="muster")
+            if entry.name in ("cli", "host")
+        ]
+        monkeypatch.setattr(importlib.metadata, "entry_points", lambda group: found)
         monkeypatch.setenv("MUSTER_PLUGINS", write_plugin(tmp_path, source, "vast")["MUSTER_PLUGINS"])
         monkeypatch.syspath_prepend(tmp_path)
 
