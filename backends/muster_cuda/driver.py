@@ -8,8 +8,9 @@ from cuda.bindings import driver as cu
 import muster
 from muster.gpu import checked
 
-#: After these errors a context stays dead: 214 and 220 are memory and link faults, 700 to 721 kernel faults.
-_FATAL = {214, 220, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 721, 999}
+#: After these errors a context stays dead. 214, 220 and 226 are memory and link faults, and 700 to 721 kernel
+#: faults. With 810 the MPS server has ended this client, and with 911 an external device has failed.
+_FATAL = {214, 220, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911, 999}
 
 
 def failure(status: Any, otherwise: type[muster.MusterError]) -> muster.MusterError:

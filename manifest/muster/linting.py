@@ -194,7 +194,8 @@ def _kernel(instance: Instance, step: KernelStep, metadata: Metadata, target: st
                 yield Finding(f"{place}: argument {number} is a tensor map, but {cause}", Level.doubt)
     for finding in _geometry(instance, step, metadata.resources[step.symbol], target):
         # A step with a condition may be one that no problem reaches.
-        yield Finding(f"{place}: {finding.message}", Level.doubt if step.when else finding.level)
+        is_doubtful = step.when and finding.level is Level.error
+        yield Finding(f"{place}: {finding.message}", Level.doubt if is_doubtful else finding.level)
 
 
 def _geometry(instance: Instance, step: KernelStep, needs: Resources, target: str) -> Iterator[Finding]:
@@ -215,6 +216,11 @@ def _geometry(instance: Instance, step: KernelStep, needs: Resources, target: st
     total = sum(_constants(instance, step.shared) or ()) + needs.shared
     if (room := limits.max_shared(target)) and total > room:
         yield Finding(f"it needs {total:,} bytes of shared memory, and {target} gives a block {room:,}")
+    elif not room and total > limits.MIN_SHARED:
+        yield Finding(
+            f"it needs {total:,} bytes of shared memory, and the limit of {target} is not known",
+            Level.unchecked,
+        )
 
 
 def _constants(instance: Instance, *texts: str) -> tuple[int, ...] | None:

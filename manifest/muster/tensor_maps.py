@@ -196,7 +196,7 @@ def _check_box(described: TensorMap) -> None:
         if not 1 <= min(sizes := getattr(described, name)) <= max(sizes) <= most:
             raise Unsupported(f"{name} is {sizes}, and each must be from 1 to {most}")
     line = described.box[0] * DTYPES[described.dtype]
-    if line % 16:
+    if not described.interleave and line % 16:
         raise Unsupported(f"a line of the box is {line} bytes, not a multiple of 16")
     if not described.interleave and 0 < described.swizzle < line:
         raise Unsupported(f"a line of the box is {line} bytes, more than the swizzle's {described.swizzle}")
@@ -212,8 +212,8 @@ def _check_tensor(described: TensorMap) -> None:
     unit = max(described.interleave, 16)
     if described.address % unit or not 0 <= described.address < 2**64:
         raise Unsupported(f"its address is not aligned to {unit} bytes")
-    if not 1 <= min(described.dims) <= max(described.dims) <= 2**32:
-        raise Unsupported(f"dims is {described.dims}, and each must be from 1 to 2**32")
+    if not 1 <= min(described.dims) <= max(described.dims) <= 2**31:
+        raise Unsupported(f"dims is {described.dims}, and each must be from 1 to 2**31")
     for stride in described.strides:
         if stride % unit or not 0 <= stride < 2**40:
             raise Unsupported(f"a stride of {stride} bytes is not a multiple of {unit} below 2**40")

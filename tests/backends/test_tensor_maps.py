@@ -90,6 +90,18 @@ def test_what_the_driver_would_refuse_is_unsupported():
     )
 
 
+def test_only_a_box_that_is_not_interleaved_needs_lines_of_16_bytes():
+    assert described("a, box(2, 8, 1), interleave(16)").box == (2, 8, 1)
+    with pytest.raises(muster.Unsupported, match="8 bytes, not a multiple of 16"):
+        described("a, box(2, 8, 1)")
+
+
+def test_a_dimension_has_at_most_2_to_the_31_elements():
+    assert described("a, box(32), dims(2**31)").dims == (2**31,)
+    with pytest.raises(muster.Unsupported, match=r"from 1 to 2\*\*31"):
+        described("a, box(32), dims(2**31 + 1)")
+
+
 def test_a_map_survives_building_and_listing_and_is_linted(tmp_path):
     (loose := tmp_path / "loose.cu").write_text(SOURCE.read_text().replace("alignas(64)", ""))
     faults = {
@@ -135,7 +147,8 @@ def test_the_driver_and_muster_refuse_the_same_maps():
     variants = tensor_maps.CHOICES | {
         "address": (address + 8, address + 16),
         "dtype": tuple(tensor_maps.DTYPES),
-        "dims": ((0, 8, 2), (1, 1, 1), (2**32, 8, 2), (2**32 + 1, 8, 2)),
+        # Between these two, the limit depends on the driver's version.
+        "dims": ((0, 8, 2), (1, 1, 1), (2**31, 8, 2), (2**32 + 1, 8, 2)),
         "strides": ((0, 0), (16, 16), (136, 1024), (144, 1024), (128, 2**40 - 32), (128, 2**40)),
         "box": ((4, 8, 1), (8, 8, 1), (64, 8, 1), (128, 8, 1), (16, 257, 1), (16, 0, 1), (16, 256, 1)),
         "element_strides": ((1, 8, 1), (1, 9, 1), (1, 0, 1)),

@@ -27,8 +27,8 @@ def fatbin(members, method=None):
     return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(body)) + body
 
 
-def bundle(members):
-    names = [f"hipv4-amdgcn-amd-amdhsa--{target}".encode() for target in members]
+def bundle(members, triple="hipv4-amdgcn-amd-amdhsa-"):
+    names = [f"{triple}-{target}".encode() for target in members]
     data = b"__CLANG_OFFLOAD_BUNDLE__" + struct.pack("<Q", len(members))
     offset = len(data) + sum(24 + len(name) for name in names)
     for name, code in zip(names, members.values(), strict=True):

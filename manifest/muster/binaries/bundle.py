@@ -1,10 +1,10 @@
 """Clang's offload bundles, which hold a code object for each of several targets."""
 
-import re
 import struct
 from pathlib import Path
 
 from muster.binaries.compression import MAX_BYTES, expand
+from muster.binaries.hsaco import target_of
 from muster.documents import read_bytes
 from muster.errors import MusterError
 
@@ -13,7 +13,6 @@ _COMPRESSED = b"CCOB"
 #: What follows the method in each version: the file's size (from version 2), the plain size, and a hash.
 _HEADERS = {1: struct.Struct("<I8x"), 2: struct.Struct("<II8x"), 3: struct.Struct("<QQ8x")}
 _METHODS = {0: "zlib", 1: "zstd"}
-_AMD_ENTRY = re.compile(r"hip(?:v4)?-amdgcn-amd-amdhsa-(?:unknown)?-?(gfx.+)")
 
 
 def is_bundle(data: bytes) -> bool:
@@ -44,12 +43,13 @@ def _entries(data: bytes) -> dict[str, bytes]:
         position += 24 + name_size
         if max(position, offset + size) > len(data) or not name_size:
             raise ValueError("it is truncated or damaged")
-        if size and (entry := _AMD_ENTRY.fullmatch(data[position - name_size : position].decode())):
+        kind, _, triple = data[position - name_size : position].decode().partition("-")
+        if size and kind in ("hip", "hipv4") and (target := target_of(triple)):
             if (offset, size) not in pieces:
                 if (unclaimed := unclaimed - size) < 0:
                     raise ValueError("its members overlap")
                 pieces[offset, size] = data[offset : offset + size]
-            found[entry[1]] = pieces[offset, size]
+            found[target] = pieces[offset, size]
     return found
 
 

@@ -1,5 +1,7 @@
 """AMD's code objects. Their metadata is one MessagePack note."""
 
+import re
+
 import msgspec
 from msgspec import Struct, field
 
@@ -8,6 +10,9 @@ from muster.binaries.elf import Elf
 from muster.binaries.metadata import Label, Metadata, Resources
 
 _METADATA_NOTE = (b"AMDGPU", 32)
+#: LLVM calls the architecture `amdgcn` or, with the processor's version, such as `amdgpu9.42`. The
+#: environment is empty, `unknown` or left out.
+_TRIPLE = re.compile(r"amd(?:gcn|gpu)[\w.]*-amd-amdhsa-(?:\w*-)??(gfx.+)")
 #: The low byte of `e_flags`, for the many files whose note names no target.
 _MACHINES = {
     0x2C: "gfx900",
@@ -27,6 +32,15 @@ _MACHINES = {
     0x48: "gfx1200",
     0x4E: "gfx1201",
     0x49: "gfx1250",
+    0x5A: "gfx1251",
+    0x51: "gfx9-generic",
+    0x5F: "gfx9-4-generic",
+    0x52: "gfx10-1-generic",
+    0x53: "gfx10-3-generic",
+    0x54: "gfx11-generic",
+    0x62: "gfx11-7-generic",
+    0x59: "gfx12-generic",
+    0x5B: "gfx12-5-generic",
 }
 #: Where `e_flags` has each feature's two bits, from code object version 4, which is ABI version 2.
 _FEATURE_SHIFTS = {"sramecc": 10, "xnack": 8}
@@ -58,6 +72,12 @@ class _Note(Struct):
     target: str = field(name="amdhsa.target", default="")
 
 
+def target_of(triple: str) -> str | None:
+    """The target id that follows an AMDGPU triple, if it is one and names a processor."""
+    found = _TRIPLE.fullmatch(triple)
+    return found[1] if found else None
+
+
 def read(elf: Elf) -> Metadata:
     notes = [
         msgspec.msgpack.decode(contents, type=_Note)
@@ -66,7 +86,7 @@ def read(elf: Elf) -> Metadata:
     ]
     if not notes:
         raise ValueError("it has no AMDGPU metadata note")
-    metadata = Metadata(notes[0].target.partition("--")[2] or _target_in_header(elf), {}, {}, {})
+    metadata = Metadata(target_of(notes[0].target) or _target_in_header(elf), {}, {}, {})
     for kernel in (kernel for note in notes for kernel in note.kernels):
         symbol = kernel.symbol.removesuffix(".kd")
         visible = [argument for argument in kernel.arguments if not argument.kind.startswith("hidden_")]
