@@ -58,13 +58,27 @@ def _create(kind: str, *arguments: Any, attributes: dict[int, Any] | None = None
 
 
 @cache
-def _handle() -> c_void_p:
+def _driver() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def _current_context() -> int:
+    """The id of this thread's CUDA context. Each device has its own, and no id is given out twice."""
+    number = c_uint64()
+    if status := _driver().cuCtxGetId(None, byref(number)):
+        raise RuntimeError(f"cuCtxGetId returned {status}")
+    return number.value
+
+
+@cache
+def _handle(context: int) -> c_void_p:
+    """A handle is tied to the device that was current when it was made."""
     return _create("")
 
 
 @cache
 def _choose(
-    acc: str, fast: bool, transposed: tuple[bool, bool], batch: int, *matrices: Matrix
+    context: int, acc: str, fast: bool, transposed: tuple[bool, bool], batch: int, *matrices: Matrix
 ) -> tuple[Any, ...]:
     """The descriptors of the operation and its four matrices, and the kernel."""
     operation = _create(
@@ -91,7 +105,8 @@ def _choose(
         "MatmulPreference", attributes=wishes | dict.fromkeys(_MIN_ALIGNMENTS, c_uint32(ALIGN))
     )
     choice, found = (c_uint64 * 12)(), c_int32()
-    _call("MatmulAlgoGetHeuristic", _handle(), operation, *layouts, preference, 1, choice, byref(found))
+    handle = _handle(context)
+    _call("MatmulAlgoGetHeuristic", handle, operation, *layouts, preference, 1, choice, byref(found))
     _call("MatmulPreferenceDestroy", preference)
     if not found.value:
         raise muster.Unsupported("cuBLAS has no kernel for it")
@@ -118,11 +133,14 @@ class Matmul:
 
     def __call__(self, fast: int, alpha: float = 1, beta: float = 0, **v: int) -> None:
         matrices = [(dtype, *map(v.__getitem__, keys)) for dtype, *keys in self._matrices]
-        operation, *layouts, choice = _choose(self._acc, bool(fast), self._transposed, v["batch"], *matrices)
+        context = _current_context()
+        operation, *layouts, choice = _choose(
+            context, self._acc, bool(fast), self._transposed, v["batch"], *matrices
+        )
         a, b, c, d = ((c_void_p(v[name]), layout) for name, layout in zip(self._names, layouts, strict=True))
         scalar = _SCALARS[self._acc]
         _call(
             "Matmul",
-            *(_handle(), operation, byref(scalar(alpha)), *a, *b, byref(scalar(beta)), *c, *d, choice),
+            *(_handle(context), operation, byref(scalar(alpha)), *a, *b, byref(scalar(beta)), *c, *d, choice),
             *(c_void_p(v["workspace"]), c_size_t(WORKSPACE), c_void_p(v["stream"])),
         )

@@ -1,5 +1,7 @@
 """cuBLAS as a provider and as the baseline."""
 
+import functools
+
 import pytest
 
 from muster import Manifest
@@ -28,11 +30,34 @@ def test_operands_are_described_to_cublas_in_columns(monkeypatch, layouts, trans
     seen = []
     monkeypatch.setattr(matmul, "_choose", lambda *arguments: seen.extend(arguments) or range(6))
     monkeypatch.setattr(matmul, "_call", lambda *arguments: None)
-    monkeypatch.setattr(matmul, "_handle", lambda: None)
+    monkeypatch.setattr(matmul, "_handle", lambda context: None)
+    monkeypatch.setattr(matmul, "_current_context", lambda: 1)
     instance = next(i for i in catalogue.instances() if i.name == f"cublas_identity_f16_f16_{layouts}")
     instance.launch[0].function(fast=0, **nominal_values(instance.signature, {"m": 2, "n": 3, "k": 5}, 1))
     a, b, _, out = (matrix[1:4] for matrix in seen[-4:])
-    assert (seen[2], [a, b, out]) == (transposed, shapes)
+    assert (seen[3], [a, b, out]) == (transposed, shapes)
+
+
+def test_each_device_has_its_own_handle_and_its_own_choice_of_kernel(monkeypatch):
+    calls, current = [], []
+
+    def call(function, *arguments):
+        if function == "Create":
+            arguments[0]._obj.value = current[-1]
+        elif function == "MatmulAlgoGetHeuristic":
+            arguments[-1]._obj.value = 1
+        if function in ("Matmul", "MatmulAlgoGetHeuristic"):
+            calls.append((function.removeprefix("MatmulAlgoGet"), arguments[0].value))
+
+    monkeypatch.setattr(matmul, "_call", call)
+    monkeypatch.setattr(matmul, "_current_context", lambda: current[-1])
+    for name in ("_handle", "_choose"):
+        monkeypatch.setattr(matmul, name, functools.cache(getattr(matmul, name).__wrapped__))
+    instance = next(catalogue.instances())
+    for context in (1, 2, 1):
+        current.append(context)
+        instance.launch[0].function(fast=0, **nominal_values(instance.signature, {"m": 2, "n": 3, "k": 5}, 1))
+    assert calls == [("Heuristic", 1), ("Matmul", 1), ("Heuristic", 2), ("Matmul", 2), ("Matmul", 1)]
 
 
 @pytest.mark.gpu
