@@ -97,8 +97,23 @@ def test_junit_fails_failures_and_skips_known_ones(mixed):
     cases = {case.get("name"): case for case in suite}
     assert "$ muster repro bad" in cases["bad"].find("failure").text
     assert cases["excused"].find("skipped").get("message") == "known: see the tracker"
-    assert cases["old"].find("properties/property[@name='carried']").get("value") == "true"
-    assert [child.tag for child in cases["good"]] == ["properties"]
+    assert "carried: true" in cases["old"].find("system-out").text.splitlines()
+    assert [child.tag for child in cases["good"]] == ["system-out"]
+    assert all(case.find("system-out").text.startswith("cases: ") for case in cases.values())
+
+
+def test_junit_has_only_what_the_schema_of_jenkins_xunit_allows(mixed):
+    totals, outcome = {"name", "time", "tests", "failures", "errors"}, ({"type", "message"}, set())
+    allowed = {
+        "testsuites": (totals, {"testsuite"}),
+        "testsuite": (totals | {"skipped"}, {"testcase"}),
+        "testcase": ({"name", "classname"}, {"failure", "error", "skipped", "system-out"}),
+        "system-out": (set(), set()),
+        **dict.fromkeys(("failure", "error", "skipped"), outcome),
+    }
+    for element in ElementTree.fromstring(rendered(mixed, "junit")).iter():
+        attributes, children = allowed[element.tag]
+        assert set(element.attrib) == attributes and {child.tag for child in element} <= children
 
 
 @pytest.mark.parametrize(
@@ -142,7 +157,7 @@ def test_hostile_text_comes_back_whole_from_json_and_xml(hostile, hostile_bench)
     for run in (hostile_bench, hostile):
         root = ElementTree.fromstring(rendered(run, "junit"))
         assert {e.tag for e in root.iter()} <= {
-            *("testsuites", "testsuite", "testcase", "properties", "property", "failure", "error", "skipped")
+            *("testsuites", "testsuite", "testcase", "system-out", "failure", "error", "skipped")
         }
     failed = root.findall(".//failure/..")
     assert [case.get("name") for case in failed] == list(map(one_line, HOSTILE))

@@ -33,15 +33,21 @@ def _attributes(**values: object) -> str:
     return "".join(f' {key}="{escape(one_line(value))}"' for key, value in values.items())
 
 
+def _text(content: str) -> str:
+    return escape(printable(content), quote=False)
+
+
 def _element(entry: Entry) -> str:
-    inner = "".join(f"<property{_attributes(name=k, value=v)}/>" for k, v in entry.properties.items())
-    inner = inner and f"<properties>{inner}</properties>"
-    details = escape(printable(entry.details), quote=False)
+    """The schema of Jenkins's xUnit has no `properties` in a test case, so they are lines of its output."""
+    output = [f"{name}: {one_line(value)}" for name, value in entry.properties.items()]
+    inner = ""
     if entry.outcome:
         attributes = _attributes(type=entry.type, message=entry.message)
-        inner += f"<{entry.outcome}{attributes}>{details}</{entry.outcome}>"
-    elif details:
-        inner += f"<system-out>{details}</system-out>"
+        inner = f"<{entry.outcome}{attributes}>{_text(entry.details)}</{entry.outcome}>"
+    elif entry.details:
+        output.append(entry.details)
+    if lines := "\n".join(output):
+        inner += f"<system-out>{_text(lines)}</system-out>"
     return f"<testcase{_attributes(classname=entry.group, name=entry.name)}>{inner}</testcase>"
 
 
@@ -53,11 +59,10 @@ def junit_lines(name: str, seconds: float | None, entries: Callable[[], Iterable
         tests=counts.total(),
         failures=counts["failure"],
         errors=counts["error"],
-        skipped=counts["skipped"],
         time=f"{seconds or 0:.3f}",
     )
     yield '<?xml version="1.0" encoding="utf-8"?>'
-    yield f"<testsuites{totals}><testsuite{totals}>"
+    yield f"<testsuites{totals}><testsuite{totals}{_attributes(skipped=counts['skipped'])}>"
     yield from map(_element, entries())
     yield "</testsuite></testsuites>"
 
