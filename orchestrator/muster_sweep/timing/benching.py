@@ -13,6 +13,8 @@ from msgspec.structs import replace
 
 from muster import Device, Instance, Manifest, Problem, Unavailable
 from muster.cache import cache_folder
+from muster.fingerprints import Fingerprints
+from muster.identity import Renewer
 from muster.records import record
 from muster.steps import InstanceStep
 from muster.terminal import Status, warn
@@ -23,7 +25,7 @@ from muster_sweep.runs.preparing import Builder, Settled
 from muster_sweep.runs.sites import make_site
 from muster_sweep.timing import results
 from muster_sweep.timing.contest import Referee, Settings, ranking_of, unranked
-from muster_sweep.timing.entrants import Contest, Entrant, contests
+from muster_sweep.timing.entrants import CHANGED, Contest, Entrant, contests
 from muster_sweep.timing.results import BenchRun, Member, Ranking
 from muster_sweep.verdicts import Verdict
 
@@ -48,6 +50,7 @@ class Bench:
     ) -> None:
         self._manifest, self._settings, self._device, self._baseline = manifest, settings, device, baseline
         self._entrants: dict[tuple[str, str], Entrant] = {}
+        self._fingerprints = Fingerprints()
         self.notes: list[str] = []
         self.errors: list[str] = []
 
@@ -71,7 +74,7 @@ class Bench:
             devices=tuple(devices),
         )
         writer = results.Writer(folder, start)
-        writer.add(_member(entrant.instance) for entrant in self._entrants.values())
+        writer.add(map(_member, self._entrants.values()))
         spreads = []
         try:
             for ranking in self._rank(found, devices):
@@ -124,13 +127,20 @@ class Bench:
     def _build(self, found: Sequence[Contest]) -> list[Device]:
         """Build only those that can run one of their problems. Return their devices."""
         needed = list(dict.fromkeys(entrant for contest in found for entrant in _able(contest)[0]))
+        ids = [entrant.instance.id for entrant in needed]  # Taken first, since a file may change at any time.
         with _status() as status:
             wanted = [(entrant.instance, [entrant.device]) for entrant in needed if entrant.device]
-            for entrant, built in zip(needed, Builder(self._manifest, status).build(wanted), strict=True):
-                if isinstance(built, Settled):
-                    entrant.retired = built.verdict, built.reason
-                else:
-                    entrant.built = built
+            builds = list(Builder(self._manifest, status).build(wanted))
+        fingerprints, renew = self._fingerprints, Renewer()
+        for entrant, built in zip(needed, builds, strict=True):
+            if isinstance(built, Settled):
+                entrant.retired = built.verdict, built.reason
+            else:
+                entrant.built, entrant.fingerprint = built, fingerprints.of(built)
+                entrant.files = list(fingerprints.files(built))
+        for entrant, first_id in zip(needed, ids, strict=True):
+            if renew(entrant.instance).id != first_id:
+                entrant.retired = CHANGED
         return sorted({entrant.device for entrant in needed if entrant.device}, key=str)
 
     def _rank(self, found: Sequence[Contest], devices: Sequence[Device]) -> Iterator[Ranking]:
@@ -144,7 +154,8 @@ class Bench:
                 if remark := site.backend.busy(device):
                     warn(remark)
                     self.notes.append(remark)
-                referees[device] = Referee(stack.enter_context(closing(Supervisor(site))), self._settings)
+                supervisor = stack.enter_context(closing(Supervisor(site)))
+                referees[device] = Referee(supervisor, self._settings, self._fingerprints)
             for done, contest in enumerate(found):
                 status.show(f"Timing {done + 1:,} of {len(found):,}: {Problem(**contest.given)}")
                 factors, entries = _able(contest)
@@ -165,12 +176,14 @@ def _able(contest: Contest) -> tuple[dict[Entrant, list[int]], list[results.Entr
     return factors, entries
 
 
-def _member(instance: Instance) -> Member:
+def _member(entrant: Entrant) -> Member:
+    instance = entrant.instance
     used = [instance, *(s.callee for s in instance.all_steps() if isinstance(s, InstanceStep) and s.callee)]
     return Member(
         record=record(instance),
         plugins=tuple(dict.fromkeys(i.plugin for i in used if i.plugin)),
         packs=tuple(dict.fromkeys(i.file for i in used if i.file and not i.plugin)),
+        fingerprint=entrant.fingerprint,
     )
 
 

@@ -96,13 +96,21 @@ def select(arguments: argparse.Namespace) -> int:
             print(one_line(f"{winner.pack}/{winner.name} at {_place(winner)} is invalid: {change}"))
         print(f"{len(selection.winners) - len(stale):,} of {counted(len(selection.winners), 'winner')} valid")
         return EXIT_FAILURE if stale else 0
+    selecting.require_replaceable(arguments.output)
     runs = [open_bench(folder) for folder in arguments.runs]
     for run in runs:
         for error in run.errors:
             warn(f"{run.folder}: {error}")
-    if not (chosen := selecting.winners(runs, warn)):
+    if not (chosen := selecting.choose(runs, warn)):
         warn(f"there is nothing to select, so {arguments.output} was not written")
         return EXIT_NOTHING_RAN
+    noisy = [(choice.winner, choice.rival) for choice in chosen if choice.rival]
+    for winner, rival in noisy:
+        warn(f"at {_place(winner)}, the times of {winner.name} and {rival.name} are too noisy to rank")
+    if noisy and not arguments.accept_noise:
+        advice = "time those problems again on a quiet device and name that run too, or pass --accept-noise"
+        warn(f"{arguments.output} was not written; {advice}")
+        return EXIT_FAILURE
     winners = selecting.save(arguments.output, chosen).winners
     for heading in dict.fromkeys((winner.signature, winner.device) for winner in winners):
         print(one_line(" on ".join(heading)))

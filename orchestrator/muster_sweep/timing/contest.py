@@ -1,20 +1,24 @@
 """Ranking one signature's instances on one problem: verify, screen, search split_k, and race the best."""
 
 import math
+import statistics
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from msgspec import Struct
 
 from muster import Unsupported
+from muster.fingerprints import Fingerprints
 from muster_sweep.cases.case import Case
 from muster_sweep.execution.batches import CRASH_LIMIT
 from muster_sweep.execution.health import Unhealthy, require_health
+from muster_sweep.execution.isolation import compatible_groups
 from muster_sweep.execution.outcomes import Outcome
 from muster_sweep.execution.supervisor import Death, ExecutorError, Supervisor
 from muster_sweep.execution.trials import Trials
 from muster_sweep.timing import stopwatch
-from muster_sweep.timing.entrants import Contest, Entrant
+from muster_sweep.timing.entrants import CHANGED, Contest, Entrant
+from muster_sweep.timing.noise import is_in_doubt
 from muster_sweep.timing.operands import operand_bytes
 from muster_sweep.timing.results import Entry, Ranking, ranked, stored_problem
 from muster_sweep.timing.verifying import Attempt, Verifier
@@ -24,6 +28,8 @@ from muster_sweep.verdicts import Verdict
 FINALISTS = 6
 _MARGIN = 1.25
 _LANES_AT_ONCE = 256
+#: A race that is too noisy to rank is run again, up to this many times in all.
+_RACES = 3
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -46,6 +52,12 @@ def finalists(attempts: Sequence[Attempt], keeps_losers: bool) -> list[Attempt]:
         if id(attempt) in kept
         or (id(attempt) in firsts and (keeps_losers or attempt.entrant.role != "candidate"))
     ]
+
+
+def _is_noisy(racing: Sequence[Attempt]) -> bool:
+    timed = (a.samples for a in racing if a.samples and a.entrant.role != "baseline")
+    samples = sorted(timed, key=statistics.median)
+    return any(is_in_doubt(samples[0], rival) for rival in samples[1:])
 
 
 def unranked(contest: Contest) -> tuple[dict[Entrant, list[int]], list[Entry]]:
@@ -83,17 +95,23 @@ def ranking_of(contest: Contest, entries: Sequence[Entry]) -> Ranking:
 class Referee:
     """Runs contests on one device."""
 
-    def __init__(self, supervisor: Supervisor, settings: Settings) -> None:
-        self._supervisor, self._settings = supervisor, settings
+    def __init__(self, supervisor: Supervisor, settings: Settings, fingerprints: Fingerprints) -> None:
+        self._supervisor, self._settings, self._fingerprints = supervisor, settings, fingerprints
         self._verifier = Verifier(supervisor, settings.level, settings.timeout)
 
     def run(self, contest: Contest, factors: dict[Entrant, list[int]]) -> list[Entry]:
         """Raises ExecutorError, as when a failure is the device's and not an instance's."""
+        entrants = list(factors)
         attempts = self._search(contest, factors)
         racing = finalists(attempts, self._settings.keeps_losers)
-        self._time(racing, stopwatch.race)
+        for _ in range(_RACES):
+            self._time([attempt for attempt in racing if attempt.samples], stopwatch.race)
+            if not _is_noisy(racing):
+                break
         for attempt in racing:
             attempt.is_final = bool(attempt.samples)
+        struck = self._strike(entrants)
+        attempts = [attempt for attempt in attempts if attempt.entrant not in struck]
         if any(attempt.verdict.failed for attempt in attempts):
             try:
                 require_health(self._supervisor)
@@ -103,7 +121,7 @@ class Referee:
                 ) from None
         for attempt in attempts:
             _retire_if_costly(attempt, contest)
-        return [
+        return [entrant.entry(verdict, reason=reason) for entrant, (verdict, reason) in struck.items()] + [
             attempt.entrant.entry(
                 attempt.verdict,
                 split_k=attempt.pinned["split_k"],
@@ -114,6 +132,16 @@ class Referee:
             )
             for attempt in attempts
         ]
+
+    def _strike(self, entrants: Sequence[Entrant]) -> dict[Entrant, tuple[Verdict, str]]:
+        """Retire those whose results do not hold after all."""
+        struck, self._verifier.overturned = self._verifier.overturned, {}
+        changed = set(self._fingerprints.changed({file for entrant in entrants for file in entrant.files}))
+        struck |= {entrant: CHANGED for entrant in entrants if changed.intersection(entrant.files)}
+        for entrant, cause in struck.items():
+            entrant.retired = cause
+            self._supervisor.replace_executor()
+        return struck
 
     def _search(self, contest: Contest, factors: dict[Entrant, list[int]]) -> list[Attempt]:
         """Each entrant climbs its factors until it fails, or the device is full and a step does not help."""
@@ -144,8 +172,9 @@ class Referee:
 
     def _time(self, attempts: Sequence[Attempt], function: Callable[..., Any], *arguments: Any) -> None:
         """Give each attempt its samples. If one kills the executor, the rest start again without it."""
-        for start in range(0, len(attempts), _LANES_AT_ONCE):
-            left = list(attempts[start : start + _LANES_AT_ONCE])
+        groups = compatible_groups([attempt.entrant.built for attempt in attempts])
+        for indices in (g[i : i + _LANES_AT_ONCE] for g in groups for i in range(0, len(g), _LANES_AT_ONCE)):
+            left = [attempts[index] for index in indices]
             while left:
                 try:
                     results = self._request(left, function, arguments)

@@ -25,6 +25,8 @@ _USUAL_TILE = (64, 64, 16)
 _FULL = 2
 #: With this many, a GPU's last wave leaves too little idle for split-K to gain.
 _CROWDED = 6
+#: The verdict and reason of an instance whose times would belong to no known bytes.
+CHANGED = Verdict.load_error, "its binary, or a library that it links to, changed during the run"
 
 
 class Entrant:
@@ -37,6 +39,9 @@ class Entrant:
         #: Why it is not run any more, or at all.
         self.retired: tuple[Verdict, str] | None = None
         self.deaths = 0
+        #: The files that it loads, and their fingerprint when it was built.
+        self.files: Sequence[str] = ()
+        self.fingerprint = ""
 
     @cached_property
     def told(self) -> frozenset[str]:

@@ -34,6 +34,7 @@ def _configure_select(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("runs", nargs="*", type=Path, metavar="DIR", help="the folders of bench runs")
     add("-o", "--output", type=Path, default="selection.json", metavar="FILE", help="default: %(default)s")
+    add("--accept-noise", action="store_true", help="save winners even from times too noisy to rank")
     add("--check", type=Path, metavar="FILE", help="instead, fail if a selection's winners have changed")
 
 

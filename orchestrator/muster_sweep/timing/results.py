@@ -138,6 +138,8 @@ class Member(Struct, frozen=True, kw_only=True, tag="instance"):
     #: What `Manifest.load` needs to find it, and all that it launches.
     plugins: tuple[str, ...] = ()
     packs: tuple[str, ...] = ()
+    #: Of the files that ran, linked libraries included. It may be missing.
+    fingerprint: str = ""
 
     def __post_init__(self) -> None:
         if not all(isinstance(self.record.get(key), str) for key in ("pack", "name", "id", "target")):

@@ -52,6 +52,10 @@ def cases_of(contract: DataContract, pinned: dict[str, Any], free: set[str], lev
 class Verifier:
     def __init__(self, supervisor: Supervisor, level: str, timeout: float | None) -> None:
         self._supervisor, self._level, self._timeout = supervisor, level, timeout
+        #: By job, since a later batch may find that an earlier one's instance broke the executor.
+        self._entrants: list[Entrant] = []
+        #: Those that passed, and then turned out to harm their neighbours.
+        self.overturned: dict[Entrant, tuple[Verdict, str]] = {}
 
     def verify(self, attempts: Sequence[Attempt], free: set[str]) -> None:
         """Give each attempt its verdict. Those that share a data contract and split_k share references."""
@@ -72,20 +76,23 @@ class Verifier:
     def _check(self, attempts: list[Attempt], cases: list[Case]) -> dict[str, set[int]]:
         """The places of the attempts that passed each case. To pass, one must have run the first case."""
         instances = tuple(attempt.entrant.built for attempt in attempts)
-        batch = Batch(
-            tuple(range(len(attempts))), instances, (), self._level, 0, self._timeout, cases=tuple(cases)
-        )
+        first = len(self._entrants)
+        self._entrants += [attempt.entrant for attempt in attempts]
+        numbers = tuple(range(first, len(self._entrants)))
+        batch = Batch(numbers, instances, (), self._level, 0, self._timeout, cases=tuple(cases))
         passed: dict[str, set[int]] = defaultdict(set)
         findings: dict[tuple[int, Verdict], Finding] = {}
         refusals: dict[int, str] = {}
         for update in BatchCheck(batch, self._supervisor).updates():
             for text, _, jobs in update.passed:
-                passed[text].update(jobs)
+                passed[text].update(job - first for job in jobs)
+            for job, _, blame in update.overturned:
+                self.overturned[self._entrants[job]] = blame.verdict, blame.message
             findings |= {(job, finding.verdict): finding for job, finding in update.findings}
             refusals |= {job: detail for job, text, *_, detail in update.others if text == str(cases[0])}
             for job, verdict, reason in update.finished:
-                attempt = attempts[job]
-                if verdict is Verdict.passed and job not in passed[str(cases[0])]:
+                attempt = attempts[job - first]
+                if verdict is Verdict.passed and job - first not in passed[str(cases[0])]:
                     verdict, reason = Verdict.unsupported, refusals[job]
                 attempt.verdict, attempt.reason = verdict, reason
                 if finding := findings.get((job, verdict)):
