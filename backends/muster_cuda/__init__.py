@@ -46,10 +46,11 @@ class CudaBackend(GuestBackend):
         return CudaGuest(device.index)
 
     def compiler(self, target: str) -> muster.Compiler:
-        from muster_cuda.discovery import has_bindings
+        from muster_cuda import bindings
 
-        if not has_bindings():
+        if not bindings.major():
             raise muster.Unavailable("cuda-python is not installed; install Muster's `cuda` extra")
+        bindings.load_nvrtc()
         from muster_cuda.compiler import NvrtcCompiler
 
         return NvrtcCompiler(target)

@@ -4,12 +4,12 @@ import ctypes
 import re
 import threading
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import muster
 from muster.presence import Gpus
+from muster_cuda import bindings
 
 _LIBRARY = "libcuda.so.1"
 # From CUdevice_attribute, in cuda.h.
@@ -38,21 +38,9 @@ def _failure(message: str, driver_has_gpu: bool = False) -> muster.Unavailable:
     return muster.Unusable(message)
 
 
-def has_bindings() -> bool:
-    return bool(find_spec("cuda") and find_spec("cuda.bindings"))
-
-
-def _bindings_major() -> int:
-    """The major version of CUDA that the installed cuda-bindings is for, or 0 without one."""
-    from importlib.metadata import distributions
-
-    found = next(iter(distributions(name="cuda-bindings")), None)
-    return int(found.version.partition(".")[0]) if found and has_bindings() else 0
-
-
 def _check_bindings(api: int) -> None:
     """cuda-bindings asks the driver for functions of its own major version, which older drivers lack."""
-    offered, wanted, oldest = api // 1000, _bindings_major(), min(_DRIVERS)
+    offered, wanted, oldest = api // 1000, bindings.major(), min(_DRIVERS)
     extra = f"install Muster's `{_EXTRAS.get(offered, 'cuda')}` extra"
     too_old = f"the NVIDIA driver ({_version(api)}) is too old"
     if offered < oldest:

@@ -172,3 +172,14 @@ def test_sweep_bench_and_a_caller_say_what_to_install_beside_an_old_driver(drive
         assert advice in " ".join((result.stdout + result.stderr).split()), result.stdout + result.stderr
     env["PYTHONPATH"] += f"{os.pathsep}{commands.ROOT / 'tests'}"
     assert python(CALL, env).endswith(advice)
+
+
+def test_bindings_for_cuda_12_get_its_nvrtc_though_a_newer_one_is_installed(driver, tmp_path):
+    (wheel := tmp_path / "nvidia/cuda_nvrtc/lib").mkdir(parents=True)
+    command = ["cc", "-shared", "-xc", "-", "-Wl,-soname,libnvrtc.so.12", "-o", wheel / "libnvrtc.so.12"]
+    subprocess.run(command, input=b"int nvrtcVersion;", check=True)
+    code = (
+        "import muster_cuda.bindings, cuda.pathfinder; muster_cuda.bindings.load_nvrtc()\n"
+        "print(cuda.pathfinder.load_nvidia_dynamic_lib('nvrtc').abs_path)"
+    )
+    assert python(code, driver(12080, "12.9.4")) == str(wheel / "libnvrtc.so.12")
