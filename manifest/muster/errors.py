@@ -12,8 +12,16 @@ SPLIT_ADVICE = (
 _CHOICES_WIDTH = 320
 
 
+def storable(text: str) -> str:
+    """Text with the bytes of any path that is not UTF-8 spelt out, so that it can be sent and stored."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 class MusterError(Exception):
     """Bad usage or bad input."""
+
+    def __str__(self) -> str:
+        return storable(super().__str__())
 
 
 class Unavailable(MusterError):

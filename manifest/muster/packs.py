@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from muster import fields, garbage
-from muster.errors import Invalid, MusterError, unknown
+from muster.errors import Invalid, MusterError, storable, unknown
 from muster.fields import Fields
 from muster.instance import Instance
 from muster.operations import BUILT_IN, Operation
@@ -47,7 +47,7 @@ def parse_pack(path: Path, content: bytes, operations: Mapping[str, Operation]) 
     with garbage.uncollected(), json_packs.parsed(path, content) as data:
         fields.check_version(data, "pack", VERSION)
         top = Fields(data, ("muster", "name", "defaults", "instances"))
-        name = top.get("name", fields.text, path.absolute().stem)
+        name = top.get("name", fields.text, storable(path.absolute().stem))
         defaults = top.get("defaults", normalised, {})
         entries = top.need("instances", lambda v: v if isinstance(v, list | json_packs.Entries) else [v])
         return EntryReader(entries, defaults).read(name, path.absolute().parent, operations)

@@ -2,7 +2,7 @@
 
 import fnmatch
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import compress
 from typing import Any
 
@@ -16,7 +16,7 @@ from muster.instance_reader import parse_target
 from muster.subset import Subset
 from muster.tables.columns import Rows, at
 from muster.tables.table import Table
-from muster.targets import takes_in
+from muster.targets import parse_nvidia, takes_in
 
 Choices = str | Iterable[str]
 _Test = Callable[[Signature], bool]
@@ -107,6 +107,26 @@ def target_matcher(targets: Iterable[str]) -> Callable[[str], bool]:
     return lambda code: any(
         fnmatch.fnmatchcase(code, target) if _is_glob(target) else takes_in(target, code) for target in asked
     )
+
+
+def idle_targets(asked: Iterable[str], code: Collection[str], devices: Collection[str]) -> list[str]:
+    """The targets that were asked for, though no code for them ran, and nothing ran on a device of theirs.
+
+    Code for an older target would run there too, but running it elsewhere shows nothing about them.
+    """
+
+    def is_met(target: str) -> bool:
+        if _is_glob(target):
+            return any(fnmatch.fnmatchcase(other, target) for other in code)
+        own = [other for other in (*code, *devices) if _architecture(other) == _architecture(target)]
+        return bool(own) and any(takes_in(target, other) for other in code)
+
+    return [target for target in asked if not is_met(target)]
+
+
+def _architecture(target: str) -> object:
+    nvidia = parse_nvidia(target)
+    return (nvidia.major, nvidia.minor) if nvidia else target.partition(":")[0]
 
 
 def _words(choices: Choices) -> list[str]:

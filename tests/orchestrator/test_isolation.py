@@ -90,11 +90,10 @@ def test_callers_in_one_process_each_run_their_own_code(tmp_path, pairs):
 
 
 def test_a_caller_runs_a_module_as_it_is_now(tmp_path):
-    instance = muster.define(**prebuilt("k", modules.plain(tmp_path, modules.GOOD)))
-    before = muster.Caller(instance)
+    before = muster.Caller(muster.define(**prebuilt("k", modules.plain(tmp_path, modules.GOOD))))
     assert dot_by(before) == 8
-    modules.plain(tmp_path, modules.BAD)
-    assert (dot_by(muster.Caller(instance)), dot_by(before)) == (0, 8)
+    after = muster.Caller(muster.define(**prebuilt("k", modules.plain(tmp_path, modules.BAD))))
+    assert (dot_by(after), dot_by(before)) == (0, 8)
 
 
 def test_a_caller_is_not_given_what_the_program_has_loaded_for_all(tmp_path):

@@ -43,7 +43,8 @@ def with_inline_static(folder, body):
 
 
 def with_inline_constant(folder, body):
-    scale = f"inline const float *scale() {{ static const float table[] = {{{int(body == GOOD)}}}; return table; }}"
+    table = f"static const float table[] = {{{int(body == GOOD)}}};"
+    scale = f"inline const float *scale() {{ {table} return table; }}"
     dot = f"static float dot{_PARAMETERS} {{ return *scale() * [&] {{ {GOOD} }}(); }}"
     return build(folder / "k.so", f"{scale}\n{dot}{_GEMM}")
 

@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
 #include <thread>
 #include <unistd.h>
 #include <vector>
@@ -50,8 +49,8 @@ void leaves_idle_thread(const Params *p) {
 
 void overruns_allocation(const Params *p) {
   multiply(*p);
-  char *volatile scratch = static_cast<char *>(malloc(24));
-  memset(scratch, 0x7f, 32 + (p->m > 0));
+  volatile char *volatile scratch = static_cast<char *>(malloc(24));
+  for (int i = 0; i < 32; i++) scratch[i] = 0x7f;
 }
 
 void sets_mode(const Params *p) {

@@ -7,12 +7,11 @@ from contextlib import nullcontext
 from itertools import zip_longest
 from typing import Any
 
-import msgspec
-
 from muster import Instance, MusterError
 from muster.linkage import is_runtime
 from muster.records import record
 from muster.steps import CallStep
+from muster.stored_json import to_json
 from muster_sweep.runs import schema
 from muster_sweep.runs.hosts import LOCAL
 from muster_sweep.runs.plan import Plan
@@ -48,7 +47,7 @@ def enrol(roster: Roster, plan: Plan, settings: Settings, store: Store) -> None:
             instance, to_run = entry.instance, []
             row = entry.number, instance.pack, instance.name, instance.id, instance.target
             with schema.explained(store.folder):
-                text = msgspec.json.encode(record(instance)).decode()
+                text = to_json(record(instance))
                 database.execute("INSERT INTO instances VALUES (?, ?, ?, ?, ?, ?)", (*row, text))
                 for job, test in entry.jobs:
                     numbers = job, entry.number, roster.tests[test].name

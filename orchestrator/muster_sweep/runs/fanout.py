@@ -66,6 +66,7 @@ class _Controller:
         dispatch.sender.serve(files := node.gateway.newchannel())
         places = dispatch.usable(dispatch.plan.seats[_seat(node)])
         node.workerinput.update(
+            mainargv=["muster"],  # xdist cannot send an argument that is not UTF-8.
             muster_items=len(dispatch.items),
             muster_site=pickle.dumps(dispatch.plan.sites[places[0]] if places else None),
             muster_work=work,

@@ -1,6 +1,8 @@
 """Reading a run's results from its store."""
 
+import json
 import os
+import re
 import sqlite3
 import sys
 from collections import Counter
@@ -16,12 +18,15 @@ from msgspec import Struct
 
 from muster.cli.main import EXIT_FAILURE, EXIT_NOTHING_RAN
 from muster.known import KnownFailure
-from muster.query import target_matcher
+from muster.query import idle_targets
 from muster_sweep.runs import schema
 from muster_sweep.runs.known import Excuses
 from muster_sweep.verdicts import Finding, Verdict, gravest
 
 _UNFINISHED = "the sweep ended before it had run all of its cases"
+
+_MODELS = "SELECT DISTINCT model FROM jobs WHERE cases"
+_TARGET_IN_MODEL = re.compile(r", (\S+), \d+ SMs, driver ")
 
 
 class Result(Struct, frozen=True, kw_only=True, gc=False):
@@ -67,6 +72,8 @@ class Run(Struct, frozen=True, kw_only=True):
     seconds: float | None
     #: Which shard, from 1, of how many.
     shard: tuple[int, int] | None = None
+    #: The targets of the devices on which cases ran.
+    device_targets: tuple[str, ...] = ()
 
     @property
     def cases(self) -> int:
@@ -75,8 +82,8 @@ class Run(Struct, frozen=True, kw_only=True):
     @property
     def idle_targets(self) -> list[str]:
         """Those of the targets asked for on which no case ran."""
-        busy = {result.target for result in self.instances if result.cases}
-        return [target for target in self.targets if not any(map(target_matcher([target]), busy))]
+        code_targets = {result.target for result in self.instances if result.cases}
+        return idle_targets(self.targets, code_targets, self.device_targets)
 
     @property
     def exit_status(self) -> int:
@@ -110,13 +117,18 @@ def open_run(folder: str | os.PathLike[str]) -> Run:
             devices=tuple(sorted({result.device for result in instances} - {""})),
             seconds=facts["seconds"],
             shard=facts["shard"] and tuple(facts["shard"]),
+            device_targets=tuple(
+                found[1]
+                for (model,) in database.execute(_MODELS)
+                if (found := _TARGET_IN_MODEL.search(model))
+            ),
         )
 
 
 def records(run: Run) -> Iterator[dict[str, Any]]:
     """Each of `run.instances` as `muster list --format json` printed it at the time."""
     with schema.reading(run.folder) as database:
-        yield from (msgspec.json.decode(text) for (text,) in database.execute("SELECT record FROM instances"))
+        yield from (json.loads(text) for (text,) in database.execute("SELECT record FROM instances"))
 
 
 def _results(database: sqlite3.Connection, excuses: Excuses | None) -> Iterator[Result]:

@@ -2,7 +2,6 @@
 
 import fcntl
 import hashlib
-import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,6 +11,7 @@ from typing import Any
 import msgspec
 
 from muster import MusterError
+from muster.stored_json import to_json
 from muster.terminal import counted
 from muster_sweep.execution.batches import Progress, Standing, Update
 from muster_sweep.runs import schema
@@ -28,10 +28,6 @@ _BY_TUPLE = (
 
 def _hash(text: str) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)
-
-
-def as_json(value: object) -> str:
-    return json.dumps(msgspec.to_builtins(value))
 
 
 class Store:
@@ -52,7 +48,7 @@ class Store:
     def note(self, **facts: Any) -> None:
         """This also commits what has been written since the last commit."""
         with self.transaction() as database:
-            rows = [(key, as_json(value)) for key, value in facts.items()]
+            rows = [(key, to_json(value)) for key, value in facts.items()]
             database.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", rows)
 
     def spoil(self, changed_files: Sequence[str]) -> None:
@@ -111,11 +107,11 @@ class Store:
             )
             database.executemany(
                 "INSERT OR IGNORE INTO findings VALUES (?, ?, ?)",
-                ((job, finding.verdict, as_json(finding)) for job, finding in update.findings),
+                ((job, finding.verdict, to_json(finding)) for job, finding in update.findings),
             )
             database.executemany(
                 "UPDATE jobs SET standing = ?, device = ? WHERE number = ?",
-                ((as_json(standing), device, job) for job, standing in update.standings.items()),
+                ((to_json(standing), device, job) for job, standing in update.standings.items()),
             )
             database.executemany(
                 "UPDATE jobs SET verdict = ?, reason = ?, device = ?, model = ?, standing = NULL, "
@@ -125,7 +121,7 @@ class Store:
             for job, _, finding in update.overturned:
                 database.execute(
                     "INSERT OR IGNORE INTO findings VALUES (?, ?, ?)",
-                    (job, finding.verdict, as_json(finding)),
+                    (job, finding.verdict, to_json(finding)),
                 )
                 database.execute(
                     "UPDATE jobs SET verdict = ? WHERE number = ? AND verdict IN ('passed', 'unsupported')",

@@ -1,12 +1,12 @@
 """What differs between two sides."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
 
-import msgspec
 from msgspec import Struct, field
 
 from muster import MusterError
@@ -167,8 +167,8 @@ def _changes(old: Side, new: Side, changed: Mapping[int, int]) -> Iterator[Pair]
     for position, entry in new.contracts(changed):
         while changed[position] not in held:
             place, contract = next(unread)
-            held[place] = msgspec.msgpack.encode(contract)
-        earlier = msgspec.msgpack.decode(held.pop(changed[position]))
+            held[place] = json.dumps(contract)
+        earlier = json.loads(held.pop(changed[position]))
         # A key that only one side has was added by a later release.
         keys = (
             key for key, value in entry.items() if key not in _UNCOMPARED and earlier.get(key, value) != value

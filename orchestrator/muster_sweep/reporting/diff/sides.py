@@ -88,9 +88,14 @@ def _of_run(run: Run) -> Side:
     )
 
 
+#: A surrogate on its own, which msgspec refuses. The group takes the escapes that only look like one.
+_BYTE_OF_A_PATH = re.compile(rb"(\\\\|\\ud[89ab]..\\ud...)|\\udc..")
+
+
 def _of_list(path: Path, content: bytes) -> Side:
     members: list[Member] = []
     place = ""
+    content = _BYTE_OF_A_PATH.sub(lambda found: found[1] or rb"\ufffd", content)
     try:
         items = msgspec.json.decode(content, type=list[Raw])
         for item in items:
