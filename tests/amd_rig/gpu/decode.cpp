@@ -20,6 +20,9 @@ struct Opcode {
   bool reads_operands = true;
 };
 
+// The first six bits of that encoding, on RDNA.
+constexpr u32 VOP3 = 0x35;
+
 std::map<string, Opcode>& table = *new std::map<string, Opcode>;
 
 // Splits at spaces and commas, but not inside brackets.
@@ -61,6 +64,14 @@ class Disassembler {
   std::pair<string, size_t> read(const u8* code, u64 available) {
     char text[256];
     size_t size = next(context, code, available, 0, text, sizeof text);
+    // Later LLVMs fill the sources that a VOP3 opcode lacks with the constant 0, where this one wants 0 bits.
+    u32 words[4] = {};
+    memcpy(words, code, available);
+    for (int shift : {18, 9})
+      if (!size && is_rdna() && words[0] >> 26 == VOP3 && (words[1] >> shift & 0x1ff) == 0x80) {
+        words[1] &= ~(0x80 << shift);
+        size = next(context, (const u8*)words, available, 0, text, sizeof text);
+      }
     if (!size) fatal("the machine code " + std::to_string(*(const u32*)code) + " is no instruction");
     return {text + strspn(text, " \t"), size};
   }
@@ -107,6 +118,8 @@ bool parse_operand(string word, Operand& operand) {
   bool sext = strip(word, "sext(", ")");
   bool neg = strip(word, "neg(", ")") || (!isdigit(word[1]) && strip(word, "-"));
   bool abs = strip(word, "|", "|");
+  bool is_high = strip(word, "", ".h");
+  strip(word, "", ".l");
   char* end = nullptr;
   if (named.contains(word)) {
     operand = named.at(word);
@@ -117,6 +130,7 @@ bool parse_operand(string word, Operand& operand) {
     operand = {.kind = is_hex ? Operand::Literal : Operand::Inline,
                .integer = (i64)strtoull(word.c_str(), &end, 0)};
   }
+  operand.is_high = is_high;
   operand.sext = sext;
   operand.neg = neg;
   operand.abs = abs;
@@ -188,6 +202,17 @@ Instruction parse(const string& text) {
   return instruction;
 }
 
+// This LLVM leaves out the op_sel of many 16-bit VOP3 opcodes: bits 11 to 13 for the sources, 14 for the result.
+void mark_high_halves(Instruction& instruction, u32 word) {
+  string name = words_of(instruction.text)[0];
+  if (word >> 26 != VOP3 || name.find("16") == string::npos || instruction.modifiers & OpSel) return;
+  int source = name.starts_with("v_cmpx") ? 0 : -1;
+  for (Operand& operand : instruction.operands) {
+    operand.is_high |= word >> (source < 0 ? 14 : 11 + source) & 1;
+    source++;
+  }
+}
+
 }  // namespace
 
 void define(const string& names, int accepted_modifiers, Meaning meaning) {
@@ -222,6 +247,7 @@ Instruction decode(const u8* code, u64 available) {
   Instruction instruction = parse(text.substr(0, middle));
   if (middle != string::npos)
     instruction.partner = std::make_unique<Instruction>(parse(text.substr(middle + 4)));
+  if (is_rdna()) mark_high_halves(instruction, *(const u32*)code);
   instruction.code.assign((const char*)code, size);
   return instruction;
 }

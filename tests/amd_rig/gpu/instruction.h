@@ -20,6 +20,8 @@ struct Operand {
   i64 integer = 0;
   double real = 0;
   bool neg = false, abs = false, sext = false;
+  // The high half of a register, as in v1.h.
+  bool is_high = false;
 };
 
 // Part of a register, as SDWA selects it.

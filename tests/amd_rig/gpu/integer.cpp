@@ -125,6 +125,7 @@ u32 permute_bytes(u32 a, u32 b, u32 selectors) {
 
 void bitwise() {
   op("v_mov_b32 v_accvgpr_read_b32 v_accvgpr_write_b32 v_accvgpr_mov_b32", [](u32 a) { return a; });
+  op("v_mov_b16", [](u16 a) { return a; });
   op("v_mov_b64", [](u64 a) { return a; });
   op("v_not_b32", [](u32 a) { return ~a; });
   op("v_and_b32", [](u32 a, u32 b) { return a & b; });

@@ -55,14 +55,15 @@ Source::Source(const Wave& wave, const Operand& operand, Type type, Field field)
     for (u32& word : is_wide ? copy.high : copy.low) word = (word & kept) ^ flipped;
 }
 
-static Field field_of(const Instruction& instruction, int source, Type type) {
-  if (!(instruction.op_sel >> source & 1)) return instruction.source_fields[source];
+static Field field_of(const Instruction& instruction, int operand, int source, Type type) {
+  bool is_high = instruction.op_sel >> source & 1 || instruction.operands.at(operand).is_high;
+  if (!is_high) return instruction.source_fields[source];
   if (type.bits != 16) fatal("op_sel picks half of a wide operand in `" + instruction.text + "`");
   return {16, 16};
 }
 
 Source::Source(const Wave& wave, const Instruction& instruction, int operand, int source, Type type)
-    : Source(wave, instruction.operands.at(operand), type, field_of(instruction, source, type)) {}
+    : Source(wave, instruction.operands.at(operand), type, field_of(instruction, operand, source, type)) {}
 
 void write_register(Wave& wave, int index, const Register& values) {
   if (wave.exec() == low_bits(wave.lanes))
@@ -89,7 +90,7 @@ void write_result(Wave& wave, const Instruction& instruction, Type type, Lanes& 
   Field field = instruction.result_field;
   bool preserve = instruction.preserve_unused;
   if (type.bits == 16 && !(instruction.modifiers & Sdwa)) {
-    field = {instruction.op_sel >> sources & 1 ? 16 : 0, 16};
+    field = {instruction.op_sel >> sources & 1 || target.is_high ? 16 : 0, 16};
     preserve = is_rdna() || sources == 3;  // CDNA's other 16-bit opcodes clear the high half.
   }
   if (field.bits < 32) {
