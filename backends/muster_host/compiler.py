@@ -1,7 +1,6 @@
 """Building host kernels with $CXX."""
 
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -20,7 +19,8 @@ _FLAGS = (
 )
 #: Without the first, GCC has the modules in a process share the statics of inline functions and templates.
 _GCC_FLAGS = ("-fno-gnu-unique", "-fno-canonical-system-headers")
-_RULE = re.compile("^module:.*", re.M)
+_TRACE = "-Wl,-t,-t"
+_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".C", ".S")
 
 
 class HostCompiler(muster.Compiler):
@@ -54,9 +54,25 @@ class HostCompiler(muster.Compiler):
         return True
 
     @cached_property
+    def _can_trace(self) -> bool:
+        """Zig's linker cannot."""
+        try:
+            self._ask("-###", "-shared", _TRACE)
+        except subprocess.CalledProcessError:
+            return False
+        return True
+
+    def _named_inputs(self) -> list[str]:
+        """The files that the flags may link in, for a linker that does not say."""
+        words, (_, folders) = self._command[1:], self._folders
+        names = [f"lib{word[2:]}{end}" for word in words if word.startswith("-l") for end in (".so", ".a")]
+        return [*words, *(f"{folder}/{name}" for folder in folders for name in names)]
+
+    @cached_property
     def _folders(self) -> tuple[list[str], list[str]]:
         try:
-            includes, libraries = self._ask("-E", "-v"), self._ask("-###", "-shared")
+            includes = self._ask("-E", "-v")
+            libraries = self._ask("-###", "-shared") if self._can_trace else shlex.join(self._command)
         except subprocess.CalledProcessError as error:
             log = error.output.decode(errors="replace")[-2000:].rstrip()
             raise muster.BuildError(f"`{shlex.join(self._command)}` did not list its paths:\n{log}") from None
@@ -64,22 +80,24 @@ class HostCompiler(muster.Compiler):
 
     def compile(self, source: muster.Source, output: Path) -> Dependencies:
         defines = [f"-D{name}={value}" for name, value in source.defines]
+        command = [*self._command, *_FLAGS, *defines, f"-I{Path(source.path).parent}", source.path]
         with tempfile.TemporaryDirectory(prefix="muster-host-") as folder:
-            assembled = Path(folder, "assembler.d")
-            command = [
-                *(*self._command, *_FLAGS, *defines, f"-I{Path(source.path).parent}"),
-                *((*_GCC_FLAGS, f"-Wa,--MD,{assembled}") if self._is_gcc else ()),
-                *("-MD", "-MT", "module", "-MF", "-", "-Wl,-t,-t", source.path, "-o", str(output)),
-            ]
-            # A rule for each source, of which $CXX may add some, and then the linker's trace.
-            printed = toolchains.run(source, command, {"TMPDIR": folder}).replace("\\\n", " ")
-            headers = toolchains.prerequisites("\n".join(_RULE.findall(printed)))
-            trace = _RULE.sub("", printed)
-            if not headers:
+            rules, assembled = Path(folder, "compiler.d"), Path(folder, "assembler.d")
+            listing = ["-MD", "-MT", "module", "-MF", str(rules), *([_TRACE] if self._can_trace else [])]
+            if self._is_gcc:
+                command += _GCC_FLAGS
+                listing.append(f"-Wa,--MD,{assembled}")
+            trace = toolchains.run(source, [*command, *listing, "-o", str(output)], {"TMPDIR": folder})
+            if not rules.exists():
                 raise muster.BuildError(f"`{shlex.join(self._command)}` did not list its headers for -MD")
+            headers = toolchains.prerequisites(os.fsdecode(rules.read_bytes()))
+            if any(word.endswith(_SOURCES) for word in self._command[1:]):  # -MF keeps only the last one's.
+                headers += toolchains.prerequisites(toolchains.run(source, [*command, "-M"], {}))
             if assembled.exists():  # The assembler lists what `.incbin` reads, and the source's bare name.
                 names = toolchains.prerequisites(os.fsdecode(assembled.read_bytes()))
                 trace += "\n".join(name for name in names if name != Path(source.path).name)
+            if not self._can_trace:
+                trace = "\n".join([trace, *self._named_inputs()])
             linked = toolchains.linked(trace, folder)
         includes, libraries = self._folders
         return Dependencies(

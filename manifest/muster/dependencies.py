@@ -87,7 +87,9 @@ def inputs_of(source: Source, reported: Dependencies) -> Inputs:
     texts = _unique([source.path, *reported.headers])
     searched = (folder.rstrip("/") or "/" for folder in reported.include_folders)
     folders = _unique([*map(_folder, texts), *searched])
-    names, defined, tested, known = set(), set(_defined(source)), set(), set(folders)
+    names: set[str] = set()
+    tested: set[str] = set()
+    defined, known = set(_defined(source)), set(folders)
     for path in texts:
         included, macros, tests = _mentions(path, file_digest(path))
         names.update(included, (f"{name}.gch" for name in included if path == source.path))

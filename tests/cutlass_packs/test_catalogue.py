@@ -105,23 +105,25 @@ def test_an_id_does_not_depend_on_where_the_catalogue_is(manifest, tmp_path):
     assert muster.Manifest.load([tmp_path / "pack.json"]).get(AMPERE).id == instance.id
 
 
-@pytest.mark.parametrize("name", ["pack.json", "2x/gemm_2x.cu", "2x/cutlass/version.h"])
+@pytest.mark.parametrize("name", ["pack.json", "2x/gemm.cu", "2x/link.h"])
 def test_a_damaged_catalogue_is_written_again(tmp_path, monkeypatch, name):
-    whole, writes = catalogue.catalogue_pack().parent, []
+    writes = []
 
     def generator(command, **_):
-        writes.append(folder := Path(command[-1]).parent)
-        shutil.rmtree(folder, ignore_errors=True)
-        shutil.copytree(whole, folder, symlinks=True)
+        writes.append(pack := Path(command[-1]))
+        shutil.rmtree(pack.parent, ignore_errors=True)
+        (pack.parent / "2x").mkdir(parents=True)
+        for file in (pack, pack.parent / "2x/gemm.cu"):
+            file.write_text("whole")
+        (pack.parent / "2x/link.h").symlink_to(pack)
         return subprocess.CompletedProcess(command, 0)
 
     monkeypatch.setenv("MUSTER_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(subprocess, "run", generator)
     file = catalogue.catalogue_pack().parent / name
-    sound = file.read_bytes()
     catalogue.catalogue_pack()
     assert len(writes) == 1
-    file.unlink()  # It may be a link into the wheel.
-    file.write_bytes(sound[:-1] + b"?")
+    file.unlink()
+    file.write_text("whale")
     catalogue.catalogue_pack()
-    assert file.read_bytes() == sound
+    assert file.read_text() == "whole"

@@ -117,7 +117,7 @@ def test_a_header_that_is_only_tested_for_counts(tmp_path):
     assert value(source) == 2
 
 
-@pytest.mark.parametrize("flags", ["n.o", "-u number -Learly -L. -ln", "n.cpp", "@options"])
+@pytest.mark.parametrize("flags", ["n.o", "-u number -Learly -L. -ln", "-pipe n.cpp", "@options"])
 def test_what_the_flags_link_in_counts(tmp_path, monkeypatch, flags):
     def provide(number, archive="libn.a"):
         define(tmp_path / "n.h", number)
@@ -135,6 +135,17 @@ def test_what_the_flags_link_in_counts(tmp_path, monkeypatch, flags):
         (tmp_path / "early").mkdir()
         provide(3, "early/libn.a")
         assert value(source) == 3
+
+
+def test_a_library_counts_though_the_linker_has_no_trace(tmp_path, monkeypatch):
+    script = '#!/bin/sh\ncase "$*" in *-Wl,-t*) exit 1;; esac\nexec c++ "$@"\n'
+    write(tmp_path / "wrapper", script).chmod(0o755)
+    monkeypatch.setenv("CXX", f"{tmp_path}/wrapper -L{tmp_path} -ln")
+    archive, source = write(tmp_path / "libn.a", "!<arch>\n"), source_in(tmp_path / "src", BODY, VALUE="1")
+    assert value(source) == 1
+    assert cached(source)
+    archive.write_text("changed")
+    assert not cached(source)
 
 
 @pytest.mark.parametrize("line", ["{}", "{}(n.o)", "({})n.o", "-ln ({})"])
