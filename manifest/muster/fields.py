@@ -14,6 +14,7 @@ Reader = Callable[[Any], T]
 
 #: What no path, symbol or UTF-8 file can hold.
 _UNUSABLE = re.compile(r"[\0\ud800-\udfff]")
+_BYTE_OF_A_NAME = re.compile(r"[\udc80-\udcff]")
 #: The keys at the top by which each kind of file is known. A suite may have `instances` too.
 _TELLING_KEYS = {
     "suite": {"types", "tests", "sizes", "problems"},
@@ -76,7 +77,12 @@ def text(value: Any) -> str:
 
 
 def path(value: Any) -> str:
-    return text(os.fspath(value) if isinstance(value, os.PathLike) else value)
+    """The bytes of a name that is not UTF-8 are surrogates, which no other text may hold."""
+    name = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if isinstance(name, str) and _BYTE_OF_A_NAME.search(name):
+        text(_BYTE_OF_A_NAME.sub("?", name))
+        return name
+    return text(name)
 
 
 def expression(value: Any) -> str:

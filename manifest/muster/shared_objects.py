@@ -10,7 +10,7 @@ from typing import Any
 
 from muster.backend import LoadError
 from muster.binaries.library import is_standard
-from muster.digests import file_digest
+from muster.digests import file_digest, file_version
 from muster.linkage import Linkage, Linked, is_runtime, library_at
 
 _NEW_NAMESPACE = -1
@@ -28,6 +28,8 @@ _libc.dlclose.argtypes = [ctypes.c_void_p]
 
 #: How many open shared objects of the main namespace link to each library, by its file.
 _USERS = Counter[str]()
+#: Each file's inode, size and time of writing when it was loaded there.
+_LOADED: dict[str, object] = {}
 
 
 class _LinkMap(ctypes.Structure):
@@ -61,6 +63,7 @@ class SharedObject:
             if not (clash := next(_foreign_statics(self._handle, linked), "")):
                 self._libraries = list(linked.contents)[1:]
                 _USERS.update(self._libraries)
+                _LOADED.update({file: _written(file) for file in linked.contents})
                 return
             _libc.dlclose(self._handle)
         if not self.may_have_namespace:
@@ -72,8 +75,11 @@ class SharedObject:
 
     def _clashes_before_loading(self, linked: Linked) -> Iterator[str]:
         for name, file in {linked.path: linked.path, **linked.libraries}.items():
-            if file and not is_runtime(name) and (loaded := _loaded_as(name)) and not _is_same(loaded, file):
-                yield f"{loaded} is already loaded in place of {file}"
+            if file and not is_runtime(name) and (loaded := _loaded_as(name)):
+                if not _is_same(loaded, file):
+                    yield f"{loaded} is already loaded in place of {file}"
+                if _LOADED.get(file, _written(file)) != _written(file):
+                    yield f"{file} has been rebuilt since it was loaded"
         for file, library in linked.contents.items():
             # Vendors' GPU libraries all have state, and are made to be shared.
             is_private = library.has_state and self.may_have_namespace
@@ -131,6 +137,10 @@ def _foreign_statics(handle: int, linked: Linked) -> Iterator[str]:
     for other, symbol in _by_defining_file(found):
         if other not in map(os.path.realpath, linked.contents):
             yield f"it shares the C++ static {symbol} with {other}"
+
+
+def _written(file: str) -> object:
+    return (file_version(file) or ())[:3]
 
 
 def _is_among(loaded: str, linked: Linked) -> bool:

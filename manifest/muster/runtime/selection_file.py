@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
-import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from muster import documents
 from muster.errors import MusterError
+from muster.stored_json import JSON_ERRORS, from_json, to_json
 
 VERSION = 1
 
@@ -72,7 +72,7 @@ def write_selection(
     partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(msgspec.json.format(msgspec.json.encode(selection)) + b"\n")
+        partial.write_text(to_json(selection, indent=2) + "\n", encoding="utf-8")
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -83,12 +83,12 @@ def read_selection(path: Path) -> SelectionFile:
     """The selection, with its packs' absolute paths."""
     text = documents.read_text(path)
     try:
-        if (version := msgspec.json.decode(text, type=_Header).muster_selection) != VERSION:
+        if (version := from_json(text, _Header).muster_selection) != VERSION:
             raise MusterError(
                 f"{path} is a selection of version {version}, and this Muster reads version {VERSION}"
             )
-        selection = msgspec.json.decode(text, type=SelectionFile)
-    except (msgspec.DecodeError, RecursionError) as error:
+        selection = from_json(text, SelectionFile)
+    except JSON_ERRORS as error:
         raise MusterError(f"{path} is not a selection that `muster select` wrote: {error}") from None
     folder = path.resolve().parent
     return replace(selection, packs=tuple(os.path.normpath(folder / pack) for pack in selection.packs))

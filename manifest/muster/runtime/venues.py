@@ -22,9 +22,6 @@ _PER_THREAD_STREAM = 2
 _SCALAR_BYTES = 16
 _SCALAR_PAGE = 1 << 16
 
-#: Each file's digest when it was first loaded. Loading it again would give the code that it held then.
-_DIGESTS: dict[str, str] = {}
-
 
 @cache
 def _devices() -> Devices:
@@ -37,7 +34,7 @@ class Venue:
     def __init__(self, guest: Guest) -> None:
         self.guest = guest
         self.context = guest.context()
-        self._launchers: dict[Instance, Launcher] = {}
+        self._launchers: dict[object, Launcher] = {}
         self._workspaces: dict[object, tuple[int, int]] = {}
         self._scalars: dict[bytes, int] = {}
         self._pages: list[tuple[mmap.mmap, int]] = []
@@ -57,19 +54,12 @@ class Venue:
                 f"the build of {instance.name}, or a library that it links to, has changed since it was "
                 "chosen; time it and select it again"
             )
-        for path, digest in files.items():
-            if _DIGESTS.get(path, digest) != digest:
-                raise LoadError(f"{path} has changed since this process loaded it; restart the process")
-        if built not in self._launchers:
+        if (key := (built, *files.values())) not in self._launchers:
             launcher = Launcher(built, self.context, self._scalar_address)
             if Fingerprints().files(built) != files:
-                _DIGESTS.update(dict.fromkeys(files, "unknown"))
-                raise LoadError(
-                    f"the files of {instance.name} changed as they were loaded; restart the process"
-                )
-            _DIGESTS.update(files)
-            self._launchers[built] = launcher
-        return self._launchers[built]
+                raise LoadError(f"the files of {instance.name} changed as they were loaded")
+            self._launchers[key] = launcher
+        return self._launchers[key]
 
     def workspace(self, size: int, stream: int) -> int:
         """Memory that only this stream's work uses, and so may be used again by its next call."""

@@ -9,7 +9,7 @@ from muster_sweep.cases.case import Case
 from muster_sweep.execution.supervisor import Death
 from muster_sweep.execution.trials import History, Task, Trials
 
-#: A neighbour is blamed only if the failure comes this often more with it, and never in as many tries without.
+#: A neighbour is blamed only if the failure comes in every further try with it, and in none without.
 _TRIES_WITH, _TRIES_WITHOUT = 3, 8
 
 #: An instance's pack and name.

@@ -39,8 +39,8 @@ class Builder:
 
     def build(self, wanted: Sequence[tuple[Instance, Sequence[Device]]]) -> Iterator[Instance | Settled]:
         """Each instance as an executor on its devices takes it, or its load error."""
-        results = building.build_all(
-            (instance for instance, _ in wanted),
+        results = building.build_for(
+            ((instance, [device.target for device in devices]) for instance, devices in wanted),
             self._devices,
             lambda done, total: self._status.show(f"Building {done:,} of {total:,} modules"),
         )

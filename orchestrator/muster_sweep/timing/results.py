@@ -14,6 +14,7 @@ from muster import Device, MusterError, Problem
 from muster.cli.main import EXIT_FAILURE, EXIT_NOTHING_RAN
 from muster.instance import COUNTS
 from muster.problems import parse_scalar
+from muster.stored_json import JSON_ERRORS, from_json, to_json
 from muster_sweep.runs.folders import BENCH_FILE, SWEEP_FILE, is_bench, why_without
 from muster_sweep.verdicts import Verdict
 
@@ -178,10 +179,10 @@ class BenchRun(Struct, kw_only=True):
     @property
     def idle_targets(self) -> list[str]:
         """The targets that were asked for, and for which nothing was timed."""
-        from muster.query import target_matcher
+        from muster.query import idle_targets
 
         timed = {self.instances[entry.label].record["target"] for entry in self.candidates() if entry.samples}
-        return [target for target in self.targets if not any(map(target_matcher([target]), timed))]
+        return idle_targets(self.targets, timed, [device.target for device in self.devices])
 
     @property
     def exit_status(self) -> int:
@@ -228,8 +229,8 @@ class Writer:
         self.add([start])
 
     def add(self, lines: Iterable[Line]) -> None:
-        with self._path.open("ab") as file:
-            file.write(msgspec.json.Encoder().encode_lines(lines))
+        with self._path.open("a", encoding="utf-8") as file:
+            file.write("".join(f"{to_json(line)}\n" for line in lines))
 
 
 class _Version(Struct):
@@ -241,18 +242,18 @@ def open_bench(folder: str | os.PathLike[str]) -> BenchRun:
     path = Path(folder, BENCH_FILE)
     if not path.is_file():
         raise MusterError(f"{folder} holds no bench run: {why_without(path.parent, BENCH_FILE)}")
-    decoder, run, number = msgspec.json.Decoder(Line), None, 0
+    run, number = None, 0
     try:
         with path.open("rb") as file:
             for number, text in enumerate(file, 1):
-                if number == 1 and (version := msgspec.json.decode(text, type=_Version).version) != VERSION:
+                if number == 1 and (version := from_json(text, _Version).version) != VERSION:
                     raise MusterError(f"its format is version {version}, and this Muster reads {VERSION}")
                 try:
-                    run = _with_line(run, decoder.decode(text), Path(folder)) if text.strip() else run
-                except msgspec.DecodeError:
+                    run = _with_line(run, from_json(text, Line), Path(folder)) if text.strip() else run
+                except JSON_ERRORS:
                     if text.endswith(b"\n"):  # Otherwise the run was killed as it wrote its last line.
                         raise
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, MusterError) as error:
+    except (*JSON_ERRORS, MusterError) as error:
         raise MusterError(f"{path}:{number}: {error}") from None
     if run is None:
         raise MusterError(f"{path} is empty")
