@@ -18,7 +18,7 @@ ARGS = ["ptr a", "ptr b", "ptr out", "i32 m", "i32 n", "i32 k"]
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
-    need("nvcc")
+    (nvcc,) = need("nvcc")
     folder = tmp_path_factory.mktemp("cuda")
     outputs = {
         "90.cubin": "-cubin -arch=sm_90",
@@ -29,7 +29,7 @@ def built(tmp_path_factory):
         "library.so": "-shared -Xcompiler=-fPIC -arch=sm_90",
     }
     commands = (
-        ["nvcc", *flags.split(), HERE / "launches.cu", "-o", folder / name] for name, flags in outputs.items()
+        [nvcc, *flags.split(), HERE / "launches.cu", "-o", folder / name] for name, flags in outputs.items()
     )
     assert [process.wait() for process in list(map(subprocess.Popen, commands))] == [0] * len(outputs)
     return folder

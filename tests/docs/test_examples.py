@@ -19,6 +19,7 @@ import muster
 import muster_sweep
 from muster.cli.main import main
 from support.commands import ROOT
+from support.programs import PATH, need
 
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PAGES = [*MANUAL, *sorted(ROOT.glob("examples/*/README.md"))]
@@ -35,7 +36,7 @@ def commands(text):
 
 def follow(page, folder, has_gpu):
     """Do what a page says. A `text` block after a command is a part of what that prints."""
-    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    env = os.environ | {"PATH": PATH}
     given = Path(__file__).with_name("given") / page.stem
     if given.is_dir():
         shutil.copytree(given, folder, dirs_exist_ok=True)
@@ -54,6 +55,8 @@ def follow(page, folder, has_gpu):
         elif language == "sh":
             for line in commands(text):
                 if has_gpu or NEEDS_GPU not in line:
+                    if line.startswith("nvcc "):
+                        need("nvcc", "gcc")
                     status = re.search(r"# exits with (\d+)", line)
                     printed = run(["bash", "-c", line], int(status[1]) if status else 0)
         elif language == "text" and printed:

@@ -91,6 +91,7 @@ class GitHub:
 
 
 def test_its_steps_pass_main_and_fail_a_pull_request_that_breaks_a_kernel(tmp_path):
+    need("make")
     github = GitHub(tmp_path)
     kernels = github.repository / "kernels"
     kernels.mkdir(parents=True)

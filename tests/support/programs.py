@@ -3,13 +3,15 @@
 import os
 import shutil
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
 
 import amd_rig
 
-PATH = os.pathsep.join((str(Path(sys.executable).parent), os.environ["PATH"]))
+_NVCC_WHEEL = Path(sysconfig.get_path("purelib"), "nvidia/cu13/bin")
+PATH = os.pathsep.join((str(Path(sys.executable).parent), os.environ["PATH"], str(_NVCC_WHEEL)))
 
 
 def need(*names):
