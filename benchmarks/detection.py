@@ -1,4 +1,4 @@
-"""Faults caught and false alarms, for Muster and for the usual recipes, on the kernels in tests/faults.
+"""Faults caught and false alarms, for Muster and for the usual recipes, on the collection of faults.
 
     python benchmarks/detection.py host|sm_90 [--seeds 20] [-j N]
 
@@ -22,7 +22,7 @@ sys.path.insert(0, str(HERE.parent / "tests"))
 
 import recipes  # noqa: E402
 
-from faults import collection  # noqa: E402
+from end_to_end.faults import collection  # noqa: E402
 
 RECIPES = {"allclose": "allclose at 1e-2", "profiler": "cutlass_profiler's rule"}
 HANG_SECONDS = "2"

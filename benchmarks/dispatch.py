@@ -16,10 +16,10 @@ from pathlib import Path
 import torch
 
 import muster
-from muster.building import build_all
-from muster.launching import Launcher
-from muster.problems import nominal_values
-from muster.runtime.placing import _STORED_AS
+from muster.builds.building import build_all
+from muster.calling.array_layout import _STORED_AS
+from muster.launch.launching import Launcher
+from muster.model.problems import nominal_values
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "pytorch" / "pack.yaml"
 SIZES = {"m": 64, "n": 64, "k": 64}

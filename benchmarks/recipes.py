@@ -1,4 +1,4 @@
-"""The usual ways of testing a GEMM, applied to one of the specimens in tests/faults.
+"""The usual ways of testing a GEMM, applied to one of the specimens in tests/end_to_end/faults.
 
     python benchmarks/recipes.py PACK NAME RECIPE
 
@@ -13,10 +13,11 @@ import sys
 import numpy as np
 
 import muster
-from muster import building, epilogues
-from muster.launching import Launcher
-from muster.problems import nominal_values
-from muster.told import told
+from muster.builds import building
+from muster.launch.launching import Launcher
+from muster.model import epilogues
+from muster.model.parameters import runtime_parameters
+from muster.model.problems import nominal_values
 from muster_sweep.checks import values
 
 FAILED = 3
@@ -43,7 +44,11 @@ def stored(instance: muster.Instance, dtype: muster.DType, x: values.Array) -> v
 def run(instance: muster.Instance, context: muster.Context, sizes: dict[str, int], recipe: str) -> bool:
     rng, signature = np.random.default_rng(0), instance.signature
     m, n, k = (sizes[name] for name in "mnk")
-    given = {name: value for name, value in {"alpha": 2, "split_k": 2}.items() if name in told(instance)}
+    given = {
+        name: value
+        for name, value in {"alpha": 2, "split_k": 2}.items()
+        if name in runtime_parameters(instance)
+    }
     variables = nominal_values(signature, sizes | given, sizes["sm_count"])
     shapes = {"a": (m, k), "b": (n, k), "d0": (m if signature.ds[0].layout == "row" else 1, n), "out": (m, n)}
 

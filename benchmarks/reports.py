@@ -37,7 +37,7 @@ def measure(label, output, *arguments):
 
 def measure_page(page):
     """By the CPU time of the page's thread, which includes layout."""
-    from reporting.conftest import start_browser
+    from orchestrator.reporting.conftest import start_browser
 
     with start_browser() as browser:
 

@@ -3,7 +3,7 @@
 import os
 
 import muster
-from muster.runtime.guests import Guest, GuestBackend
+from muster.devices.interop import Guest, GuestBackend
 from muster_cuda import targets
 
 
@@ -41,7 +41,7 @@ class CudaBackend(GuestBackend):
         return f"{count} other process{'es use' if count > 1 else ' uses'} {device}" if count else None
 
     def guest(self, device: muster.Device) -> Guest:
-        from muster_cuda.guest import CudaGuest
+        from muster_cuda.interop import CudaGuest
 
         return CudaGuest(device.index)
 

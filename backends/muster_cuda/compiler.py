@@ -9,7 +9,8 @@ from pathlib import Path
 from cuda.bindings import nvrtc
 
 import muster
-from muster.backend import Dependencies
+from muster.devices.backend import Dependencies
+from muster_cuda import bindings
 from muster_cuda.fatbins import fatbin
 from muster_cuda.nvcc import NvccCompiler, code_targets
 
@@ -24,7 +25,8 @@ class NvrtcCompiler(muster.Compiler):
             _, *version = nvrtc.nvrtcVersion()
             _, known = nvrtc.nvrtcGetSupportedArchs()
         except Exception:  # cuda-python's error for a missing libnvrtc differs between its releases.
-            raise muster.Unavailable("NVRTC is not installed; install Muster's `cuda` extra") from None
+            extra = "cuda12" if bindings.major() == 12 else "cuda"
+            raise muster.Unavailable(f"NVRTC is not installed; install Muster's `{extra}` extra") from None
         self._target, self._codes = target, code_targets(target, devices, known)
         if len(self._codes) > 1:
             self.suffix = ".fatbin"

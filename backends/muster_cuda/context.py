@@ -6,8 +6,8 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 import muster
-from muster.gpu import GpuContext
-from muster.tensor_maps import TensorMap
+from muster.devices.gpu import GpuContext
+from muster.model.tensor_maps import TensorMap
 from muster_cuda import tensor_maps
 from muster_cuda.driver import check
 from muster_cuda.kernel import CudaModule

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import muster
-from muster.presence import Gpus
+from muster.devices.presence import Gpus
 from muster_cuda import bindings
 
 _LIBRARY = "libcuda.so.1"

@@ -6,7 +6,7 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 import muster
-from muster.gpu import checked
+from muster.devices.gpu import checked
 
 #: After these errors a context stays dead. 214, 220 and 226 are memory and link faults, and 700 to 721 kernel
 #: faults. With 810 the MPS server has ended this client, and with 911 an external device has failed.

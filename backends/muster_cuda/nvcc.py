@@ -12,8 +12,8 @@ from functools import cached_property
 from pathlib import Path
 
 import muster
-from muster import toolchains
-from muster.backend import Dependencies
+from muster.builds import toolchains
+from muster.devices.backend import Dependencies
 
 _FLAGS = (
     *("-x", "cu", "-std=c++17", "-O1", "--expt-relaxed-constexpr", "-shared", "-Xcompiler=-fPIC"),

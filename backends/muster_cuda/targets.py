@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import muster
-from muster.targets import parse_nvidia, runs_on_nvidia
+from muster.model.targets import parse_nvidia, runs_on_nvidia
 
 parse = parse_nvidia
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from cuda.bindings import driver as cu
 
 import muster
-from muster.tensor_maps import CHOICES, DTYPES, TensorMap
+from muster.model.tensor_maps import CHOICES, DTYPES, TensorMap
 from muster_cuda.discovery import library
 from muster_cuda.driver import failure
 

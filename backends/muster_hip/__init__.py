@@ -3,8 +3,8 @@
 from importlib.util import find_spec
 
 import muster
-from muster.presence import Gpus
-from muster.runtime.guests import Guest, GuestBackend
+from muster.devices.interop import Guest, GuestBackend
+from muster.devices.presence import Gpus
 from muster_hip import targets
 
 #: The PCI ids are those of Vega 20, of Instinct and Radeon cards since, and of Strix Halo. They leave out the
@@ -50,7 +50,7 @@ class HipBackend(GuestBackend):
         return HipContext(device)
 
     def guest(self, device: muster.Device) -> Guest:
-        from muster_hip.guest import HipGuest
+        from muster_hip.interop import HipGuest
 
         return HipGuest(device)
 

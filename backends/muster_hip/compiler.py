@@ -8,8 +8,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import muster
-from muster import toolchains
-from muster.backend import Dependencies
+from muster.builds import toolchains
+from muster.devices.backend import Dependencies
 
 _FLAGS = ("-x", "hip", "--cuda-device-only", "-nogpulib", "-nogpuinc", "-std=c++17", "-O3")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import muster
 from hip import hip
-from muster.gpu import GpuContext
+from muster.devices.gpu import GpuContext
 from muster_hip.kernel import HipModule
 from muster_hip.runtime import check
 

@@ -10,7 +10,7 @@ from rocm.bindings.util import paths
 
 import muster
 from hip import hip
-from muster.gpu import checked
+from muster.devices.gpu import checked
 
 #: After these errors a device stays dead. Most releases of ROCm abort the process instead of returning one.
 _FATAL = {"hipErrorECCNotCorrectable", "hipErrorIllegalAddress", "hipErrorLaunchTimeOut", "hipErrorAssert"}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from muster.targets import parse_amd, runs_on_amd
+from muster.model.targets import parse_amd, runs_on_amd
 
 parse = parse_amd
 runs = runs_on_amd

@@ -4,7 +4,7 @@ import os
 import platform
 
 import muster
-from muster.runtime.guests import Guest, GuestBackend
+from muster.devices.interop import Guest, GuestBackend
 
 #: What `sm_count` is on the host. It is fixed, so that every machine derives the same cases.
 SM_COUNT = 4
@@ -31,7 +31,7 @@ class HostBackend(GuestBackend):
         return HostContext()
 
     def guest(self, device: muster.Device) -> Guest:
-        from muster_host.guest import HostGuest
+        from muster_host.interop import HostGuest
 
         return HostGuest()
 

@@ -9,8 +9,8 @@ from functools import cached_property
 from pathlib import Path
 
 import muster
-from muster import toolchains
-from muster.backend import Dependencies
+from muster.builds import toolchains
+from muster.devices.backend import Dependencies
 
 _FLAGS = (
     *("-x", "c++", "-std=c++17", "-O2", "-fPIC", "-shared", "-fno-strict-aliasing", "-fno-math-errno"),

@@ -8,8 +8,8 @@ import threading
 from collections.abc import Callable
 
 import muster
-from muster.modules import Modules
-from muster.shared_objects import SharedObject
+from muster.devices.modules import Modules
+from muster.launch.shared_objects import SharedObject
 
 _PROT_NONE = 0
 _MAP_NORESERVE = 0x4000

@@ -6,8 +6,10 @@ The names below are public. Submodules are not.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from muster.arguments import Parameter
-from muster.backend import (
+from muster.catalogue.export import build
+from muster.catalogue.hooks import Command, hookimpl
+from muster.catalogue.manifest import Manifest
+from muster.devices.backend import (
     Backend,
     Compiler,
     Context,
@@ -20,27 +22,27 @@ from muster.backend import (
     LoadError,
     OutOfMemory,
 )
-from muster.binding import why_unsupported
-from muster.building import build
-from muster.dtypes import DType, Layout, Operand
 from muster.errors import BuildError, MusterError, Unavailable, Unsupported, Unusable
-from muster.hooks import Command, hookimpl
-from muster.instance import Instance, Numerics, Signature
-from muster.manifest import Manifest
-from muster.operations import Operation
-from muster.packs import define
-from muster.problems import Problem
-from muster.steps import Source
+from muster.launch.binding import why_unsupported
+from muster.model.arguments import Parameter
+from muster.model.dtypes import DType, Layout, Operand
+from muster.model.instance import Instance
+from muster.model.numerics import Numerics
+from muster.model.operations import Operation
+from muster.model.problems import Problem
+from muster.model.signature import Signature
+from muster.model.steps import Source
+from muster.packs.reader import define
 
 if TYPE_CHECKING:
-    from muster.runtime.calling import Caller
-    from muster.runtime.selections import Selection
+    from muster.calling.caller import Caller
+    from muster.calling.selections import Selection
 else:
 
     def __getattr__(name: str) -> object:
         """No command needs the run-time API, so none waits for its import."""
-        if module := {"Caller": "calling", "Selection": "selections"}.get(name):
-            return getattr(import_module(f"muster.runtime.{module}"), name)
+        if module := {"Caller": "caller", "Selection": "selections"}.get(name):
+            return getattr(import_module(f"muster.calling.{module}"), name)
         raise AttributeError(f"module 'muster' has no attribute {name!r}")
 
 

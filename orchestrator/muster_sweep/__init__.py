@@ -7,17 +7,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from muster_sweep.runs.results import Result, Run, open_run
-    from muster_sweep.runs.sweeping import sweep
+    from muster_sweep.store.results import Result, Run, open_run
+    from muster_sweep.sweeping import sweep
     from muster_sweep.verdicts import Finding, Verdict
 
 __all__ = ["Finding", "Result", "Run", "Verdict", "open_run", "sweep"]
 
-_HOMES = {"sweep": "runs.sweeping", "Finding": "verdicts", "Verdict": "verdicts"}
+_HOMES = {"sweep": "sweeping", "Finding": "verdicts", "Verdict": "verdicts"}
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use: every `muster` command loads this package as a plugin."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'runs.results')}"), name)
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'store.results')}"), name)

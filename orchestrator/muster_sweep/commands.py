@@ -4,20 +4,21 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from muster import MusterError, Unavailable, building
+from muster import MusterError, Unavailable
+from muster.builds import building
 from muster.cli import options, sizes
 from muster.cli.main import EXIT_FAILURE, EXIT_NOTHING_RAN
 from muster.errors import unknown
 from muster.terminal import one_line, printable, warn
 from muster_sweep.cases.case import parse_case
+from muster_sweep.planning.settings import Settings, parse_shard
+from muster_sweep.planning.sources import load_sources
+from muster_sweep.planning.specs import make_spec
 from muster_sweep.reporting import text
-from muster_sweep.runs.folders import new_folder
-from muster_sweep.runs.results import open_run
-from muster_sweep.runs.settings import Settings, parse_shard
-from muster_sweep.runs.sites import make_site
-from muster_sweep.runs.sources import load_sources
-from muster_sweep.runs.store import Store, claimed
-from muster_sweep.runs.sweeping import roster_of, run_sweep
+from muster_sweep.store.folders import new_folder
+from muster_sweep.store.results import open_run
+from muster_sweep.store.writing import Store, claimed
+from muster_sweep.sweeping import coverage_of, run_sweep
 from muster_sweep.verdicts import Verdict
 
 _FAILURES_SHOWN = 50
@@ -44,10 +45,10 @@ def sweep(arguments: argparse.Namespace) -> int:
         }
         settings = Settings(**{key: value for key, value in given.items() if value is not None})
         manifest, suites = load_sources(arguments)
-        roster = roster_of(manifest, options.selected(manifest, query), problems, suites)
-        if roster.instances:  # Otherwise nothing runs, which has an exit status of its own.
-            roster.errors += options.unmet(manifest, query)
-        run_sweep(manifest, roster, query.targets(), settings, store)
+        coverage = coverage_of(manifest, options.selected(manifest, query), problems, suites)
+        if coverage.instances:  # Otherwise nothing runs, which has an exit status of its own.
+            coverage.errors += options.unmet(manifest, query)
+        run_sweep(manifest, coverage, query.targets(), settings, store)
     return _conclude(store.folder)
 
 
@@ -72,7 +73,7 @@ def _anchored(value: Any) -> Any:
 
 
 def merge(arguments: argparse.Namespace) -> int:
-    from muster_sweep.runs import merging
+    from muster_sweep.store import merging
 
     merging.merge(arguments.shards, arguments.run)
     return _conclude(arguments.run)
@@ -85,7 +86,7 @@ def _conclude(folder: Path) -> int:
 
 
 def repro(arguments: argparse.Namespace) -> int:
-    from muster_sweep.execution.foreground import run_in_foreground
+    from muster_sweep.diagnosis.foreground import run_in_foreground
 
     case, manifest = parse_case(arguments.case), options.load_manifest(arguments)
     instance = manifest.get(arguments.instance)
@@ -101,9 +102,9 @@ def repro(arguments: argparse.Namespace) -> int:
     if isinstance(built, MusterError):
         raise built
     checker = arguments.checker or ("numpy" if case.repeats == 1 else None)
-    site = make_site(manifest, device, checker, sharing=1, note=warn)
+    spec = make_spec(manifest, device, checker, sharing=1, note=warn)
     print(one_line(f"Running {instance.name} on {device} with {case}"), flush=True)
-    found = run_in_foreground(built, site, case, arguments.save)
+    found = run_in_foreground(built, spec, case, arguments.save)
     pattern = found.pattern and f"Pattern: {found.pattern}."
     print(
         printable(

@@ -8,10 +8,11 @@ from typing import Any
 
 import pytest
 
-from muster import Instance, Manifest, MusterError, Unavailable, suites, why_unsupported
-from muster.matching import Matcher
-from muster.plugins import Plugins
-from muster.suites import Suite, TypedTest
+from muster import Instance, Manifest, MusterError, Unavailable, why_unsupported
+from muster.catalogue import suites
+from muster.catalogue.matching import Matcher
+from muster.catalogue.plugins import Plugins
+from muster.catalogue.suites import Suite, TypedTest
 from muster.terminal import one_line, printable
 from pytest_muster.declaration import Declaration
 from pytest_muster.items import FailingItem, TupleItem

@@ -7,21 +7,21 @@ from typing import Any
 import pytest
 
 from muster import Instance, Manifest, MusterError
-from muster.suites import TypedTest
+from muster.catalogue.suites import TypedTest
 from muster.terminal import one_line, printable
-from muster_sweep.execution.batches import Update
+from muster_sweep.batches.executors import Executors
+from muster_sweep.batches.records import Update
 from muster_sweep.execution.health import Unhealthy
+from muster_sweep.planning.coverage import Coverage
+from muster_sweep.planning.hosts import Host
+from muster_sweep.planning.plan import Plan
+from muster_sweep.planning.preparing import Ready
+from muster_sweep.planning.settings import Settings
 from muster_sweep.reporting.text import finding_text
-from muster_sweep.runs.crew import Crew
-from muster_sweep.runs.hosts import Host
-from muster_sweep.runs.plan import Plan
-from muster_sweep.runs.preparing import Ready
-from muster_sweep.runs.roster import Roster
-from muster_sweep.runs.settings import Settings
 from muster_sweep.verdicts import Verdict
 from pytest_muster.plugin import CASES_PROPERTY, TUPLE_PROPERTY
 
-_CREW = pytest.StashKey[Crew]()
+_EXECUTORS = pytest.StashKey[Executors]()
 
 
 class _Item(pytest.Item):
@@ -70,15 +70,17 @@ class TupleItem(_Item):
     def _updates(self, plan: Plan) -> Iterator[Update]:
         """Each xdist worker takes the device of its own number, among those that can run a batch."""
         config = self.config
-        if _CREW not in config.stash:
-            config.stash[_CREW] = Crew()
-            config.add_cleanup(config.stash[_CREW].close)
+        if _EXECUTORS not in config.stash:
+            config.stash[_EXECUTORS] = Executors()
+            config.add_cleanup(config.stash[_EXECUTORS].close)
         worker = int(getattr(config, "workerinput", {}).get("workerid", "gw0").removeprefix("gw"))
         for item in plan.items:
             place = item.places[worker % len(item.places)]
             for parcel in item.parcels:
                 try:
-                    yield from config.stash[_CREW].check(plan.batch(parcel, place, {}), plan.sites[place])
+                    yield from config.stash[_EXECUTORS].check(
+                        plan.batch(parcel, place, {}), plan.specs[place]
+                    )
                 except Unhealthy as cause:
                     raise MusterError(
                         f"{place} failed its health check, so no kernel is blamed: {cause}"
@@ -87,10 +89,10 @@ class TupleItem(_Item):
     def runtest(self) -> None:
         option = self.config.option
         settings = Settings(level=option.muster_level, timeout=option.muster_timeout, workers=1)
-        roster = Roster(self._instances, self._test.problems, str(self._test))
-        plan = Plan(self._manifest, roster, [Host(self._manifest)], settings)
+        coverage = Coverage(self._instances, self._test.problems, str(self._test))
+        plan = Plan(self._manifest, coverage, [Host(self._manifest)], settings)
         ends: dict[int, tuple[Verdict, str]] = {}
-        for entry, state in plan.prepare(roster):
+        for entry, state in plan.prepare(coverage):
             if isinstance(state, Ready):
                 plan.add(entry, state, entry.jobs)
             else:

@@ -6,7 +6,7 @@ from typing import Any
 
 import muster
 from muster import DType, Layout, Operand, Signature
-from muster.operations import GEMM
+from muster.model.operations import GEMM
 from muster_cublas.matmul import ALIGN, WORKSPACE, Matmul
 
 #: The dtypes of the inputs, the accumulator and the output.

@@ -15,8 +15,8 @@ import muster
 from muster import garbage
 from muster.binaries import limits, read_metadata
 from muster.errors import unknown
-from muster.instance import COUNTS, SCALARS, variables_of
-from muster.steps import KernelStep
+from muster.model.signature import COUNTS, SCALARS, variables_of
+from muster.model.steps import KernelStep
 from muster_triton.parameters import bind
 
 #: What stands for each option in an instance's name, and the value that goes without saying.

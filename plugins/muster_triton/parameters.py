@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 import muster
 from muster.errors import unknown
-from muster.instance import SCALARS, variables_of
+from muster.model.signature import SCALARS, variables_of
 
 #: Triton specialises a kernel on whether each pointer and integer is a multiple of this.
 DIVISOR = 16

@@ -5,10 +5,10 @@ from msgspec.structs import replace
 
 import muster
 from muster_sweep.checks import values
+from muster_sweep.checks.buffers import Allocator
 from muster_sweep.checks.checker import Repeat
 from muster_sweep.checks.device_checker import DeviceChecker, build_checker
 from muster_sweep.checks.numpy_checker import NumpyChecker
-from muster_sweep.checks.scene import Stage
 from muster_sweep.execution import progress
 
 
@@ -21,7 +21,7 @@ class Checkers:
         self.context = backend.open(device)
         self.page = progress.Progress()
         stream, shared = self.context.create_stream(), self.context.share(self.page.address, progress.SIZE)
-        self.stage = Stage(self.context, device, stream, 1 << 32)
+        self.allocator = Allocator(self.context, device, stream, 1 << 32)
         self.device = DeviceChecker(self.context, device, build_checker(backend, device), stream, shared)
         self.numpy = NumpyChecker(self.context, self.page.publish)
 
@@ -34,24 +34,24 @@ class Checkers:
 
     def assert_agreement(self, contract, case):
         """They fill alike, bound alike, flag the same damage, and both undo it."""
-        scene = self.stage.set(contract, replace(case, repeats=2))
-        windows = [scene.buffers[name].window for name in scene.guarded]
-        self.device.prepare(scene)
+        testbed = self.allocator.allocate(contract, replace(case, repeats=2))
+        windows = [testbed.buffers[name].window for name in testbed.guarded]
+        self.device.prepare(testbed)
         filled = list(map(self.read, windows))
-        self.numpy.prepare(scene)
+        self.numpy.prepare(testbed)
         assert filled == list(map(self.read, windows))
-        agreed = self._assert_same_limits(scene)
+        agreed = self._assert_same_limits(testbed)
 
         rng = np.random.default_rng(case.seed)
-        workspace = self.stage.workspace(scene, int(rng.integers(1, 40)))
-        launches = [self._damage(scene, filled, rng) for _ in range(2)]
+        workspace = self.allocator.workspace(testbed, int(rng.integers(1, 40)))
+        launches = [self._damage(testbed, filled, rng) for _ in range(2)]
         stray = rng.integers(workspace.window.size)
         found = []
         for checker in (self.device, self.numpy):
             for serial, (repeat, contents) in enumerate(
                 zip((Repeat.remember, Repeat.compare), launches, strict=True), 1
             ):
-                checker.soil(workspace)
+                checker.poison_workspace(workspace)
                 for window, data in zip(windows, contents, strict=True):
                     self.write(window, data)
                 if case.seed % 3 == 0:
@@ -67,8 +67,8 @@ class Checkers:
             for key in ("changed", "differs"):
                 assert getattr(on_device.get(1), key, None) == getattr(by_numpy.get(1), key, None)
 
-    def _assert_same_limits(self, scene):
-        out, expected = scene.buffers["out"], self.numpy.expectation
+    def _assert_same_limits(self, testbed):
+        out, expected = testbed.buffers["out"], self.numpy.expectation
         raw = self.context.read(self.device.limits, out.numbers * 16)
         low, high = np.moveaxis(np.frombuffer(raw).reshape(-1, 2)[values.positions(out)], -1, 0)
         unknown = np.isnan(expected.low)
@@ -82,9 +82,9 @@ class Checkers:
             assert (~agreed).sum() <= 1 + agreed.size // 100
         return agreed
 
-    def _damage(self, scene, filled, rng):
+    def _damage(self, testbed, filled, rng):
         """What a kernel might leave: a right output with, by chance, wrong, unwritten and stray parts."""
-        out, expected = scene.buffers["out"], self.numpy.expectation
+        out, expected = testbed.buffers["out"], self.numpy.expectation
         at = values.positions(out)
         bits = values.from_bytes(out.dtype, filled[0]).copy()
         with np.errstate(all="ignore"):

@@ -10,7 +10,7 @@ import yaml
 
 import muster_sweep
 from muster import Source
-from muster.building import compile_cached
+from muster.builds.building import compile_cached
 from muster_host.compiler import HostCompiler
 from support.programs import need
 

@@ -4,10 +4,11 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 import muster
-from muster import DType, epilogues
+from muster import DType
+from muster.model import epilogues
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import data_contract
-from muster_sweep.cases.inputs import shape_of_inputs
+from muster_sweep.cases.probes import shape_of_inputs
 
 INTEGERS = ["i32", "i8", "i4"]
 FLOATS = [str(dtype) for dtype in DType if dtype not in (*INTEGERS, "cf32")]

@@ -7,8 +7,8 @@ from pathlib import Path
 from muster.binaries import bundle, cubin, elf, fatbin, hsaco
 from muster.binaries.compression import MAX_BYTES
 from muster.binaries.metadata import Foreign, Member, Metadata, reading
-from muster.documents import read_bytes
 from muster.errors import MusterError
+from muster.files.documents import read_bytes
 
 _READERS = {elf.CUDA: cubin.read, elf.AMDGPU: hsaco.read}
 _PTX_TARGET = re.compile(rb"^[ \t]*\.version[ \t]+[\d.]+\s+\.target[ \t]+sm_(\d+[af]?)", re.MULTILINE)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from muster.binaries.compression import MAX_BYTES, expand
 from muster.binaries.hsaco import target_of
-from muster.documents import read_bytes
 from muster.errors import MusterError
+from muster.files.documents import read_bytes
 
 _PLAIN = b"__CLANG_OFFLOAD_BUNDLE__"
 _COMPRESSED = b"CCOB"

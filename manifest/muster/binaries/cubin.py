@@ -4,9 +4,9 @@ import math
 import struct
 from collections.abc import Iterator
 
-from muster.arguments import Parameter
 from muster.binaries.elf import Elf
 from muster.binaries.metadata import Metadata, Resources
+from muster.model.arguments import Parameter
 
 _SIZED_VALUE = 4
 # A kernel's own attributes.

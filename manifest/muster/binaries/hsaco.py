@@ -5,9 +5,9 @@ import re
 import msgspec
 from msgspec import Struct, field
 
-from muster.arguments import Parameter
 from muster.binaries.elf import Elf
 from muster.binaries.metadata import Label, Metadata, Resources
+from muster.model.arguments import Parameter
 
 _METADATA_NOTE = (b"AMDGPU", 32)
 #: LLVM calls the architecture `amdgcn` or, with the processor's version, such as `amdgpu9.42`. The

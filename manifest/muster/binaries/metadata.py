@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from msgspec import DecodeError, Struct
 
-from muster.arguments import Parameter
 from muster.errors import MusterError
+from muster.model.arguments import Parameter
 
 
 class Resources(Struct, frozen=True, kw_only=True):

@@ -4,13 +4,14 @@ import argparse
 import re
 from pathlib import Path
 
-from muster import building
+from muster.builds import building
+from muster.catalogue.export import write_pack
+from muster.catalogue.query import target_matcher
 from muster.cli import options
 from muster.cli.main import EXIT_FAILURE, EXIT_NOTHING_RAN
-from muster.devices import Devices
+from muster.devices.inventory import Devices
 from muster.errors import Unavailable
-from muster.instance import Instance
-from muster.query import target_matcher
+from muster.model.instance import Instance
 from muster.terminal import Status, counted, printable, warn
 
 
@@ -61,6 +62,6 @@ def run(arguments: argparse.Namespace) -> int:
     if failed:
         return EXIT_FAILURE
     built = [result for result in results if isinstance(result, Instance)]
-    place = building.write_pack(built, arguments.output) if arguments.output else "the cache"
+    place = write_pack(built, arguments.output) if arguments.output else "the cache"
     print(printable(f"Built {counted(len(built), 'instance')} into {place}"))
     return EXIT_FAILURE if manifest.errors else 0

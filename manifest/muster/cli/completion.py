@@ -4,8 +4,8 @@ import argparse
 import shlex
 from collections.abc import Iterable, Sequence
 
+from muster.catalogue.plugins import Plugins
 from muster.cli.main import make_parser
-from muster.plugins import Plugins
 
 _SCRIPTS = {
     "bash": """\

@@ -14,7 +14,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from muster.binaries import describing, read_members, starter
+    from muster.binaries import describing, read_members
+    from muster.cli import starter
 
     render = {"text": describing.as_text, "json": describing.as_json, "pack": starter.starter_pack}
     print(printable(render[arguments.format](arguments.file, read_members(arguments.file))))

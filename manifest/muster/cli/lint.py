@@ -16,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     import json
 
-    from muster.linting import Level, Linter
+    from muster.launch.linting import Level, Linter
 
     arguments.pack = [*arguments.packs, *arguments.pack]
     manifest = options.load_manifest(arguments)

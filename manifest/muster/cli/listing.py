@@ -11,15 +11,15 @@ from typing import Any
 from msgspec import Struct
 
 from muster import garbage
-from muster.binding import why_unsupported
+from muster.catalogue.manifest import Manifest, only
+from muster.catalogue.view import View
 from muster.cli import options, outline, sizes
-from muster.instance import Instance
-from muster.manifest import Manifest, only
-from muster.problems import Problem
-from muster.records import record
-from muster.subset import Subset
+from muster.launch.binding import why_unsupported
+from muster.model.instance import Instance
+from muster.model.parameters import runtime_parameters
+from muster.model.problems import Problem
+from muster.packs.records import record
 from muster.terminal import one_line
-from muster.told import told
 
 
 class _Support(Struct):
@@ -48,7 +48,7 @@ def _record(instance: Instance, problems: Sequence[Problem]) -> dict[str, Any]:
     return record(instance) | {"supported": support.supported, "reason": support.reason}
 
 
-def _selected(arguments: argparse.Namespace) -> tuple[Manifest, Subset]:
+def _selected(arguments: argparse.Namespace) -> tuple[Manifest, View]:
     garbage.leave_at_exit()
     with garbage.uncollected():
         manifest = options.load_manifest(arguments)
@@ -98,7 +98,7 @@ _COLUMNS: list[tuple[str, str, Callable[[Any], object]]] = [
 ]
 
 
-def _lines(instances: Subset, problems: Sequence[Problem]) -> Iterator[str]:
+def _lines(instances: View, problems: Sequence[Problem]) -> Iterator[str]:
     """The table, a line at a time. Each column is made twice, first for its width, so no line is held."""
 
     def column(title: str, source: str, cell: Callable[[Any], object]) -> Iterator[str]:
@@ -123,7 +123,7 @@ def run_show(arguments: argparse.Namespace) -> int:
     instance = only(*_selected(arguments), arguments.instance)
     details: dict[str, Any] = _record(instance, problems) | {
         "origin": instance.origin,
-        "told": sorted(told(instance)),
+        "told": sorted(runtime_parameters(instance)),
     }
     if arguments.format == "json":
         print(json.dumps(details, indent=2))

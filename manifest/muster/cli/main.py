@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from muster.catalogue.plugins import Plugins
 from muster.errors import MusterError, unknown
-from muster.plugins import Plugins
 from muster.terminal import warn
 
 EXIT_FAILURE = 1

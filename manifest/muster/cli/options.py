@@ -2,11 +2,11 @@
 
 import argparse
 
+from muster.catalogue.manifest import Manifest
+from muster.catalogue.query import Query, named
+from muster.catalogue.view import View
 from muster.errors import MusterError, unknown
-from muster.fields import several
-from muster.manifest import Manifest
-from muster.query import Query, named
-from muster.subset import Subset
+from muster.files.fields import several
 from muster.terminal import warn
 
 _FILTERS = {
@@ -49,7 +49,7 @@ def query_of(arguments: argparse.Namespace) -> Query:
     return Query(**{name: tuple(getattr(arguments, name)) for name in _FILTERS})
 
 
-def selected(manifest: Manifest, query: Query) -> Subset:
+def selected(manifest: Manifest, query: Query) -> View:
     operations = [name.lower() for name in manifest.plugins.operations]
     for op in query.ops():
         if op not in operations:
@@ -60,7 +60,7 @@ def selected(manifest: Manifest, query: Query) -> Subset:
 def unmet(manifest: Manifest, query: Query) -> list[str]:
     """An error for each name that matches no instance, and each named plugin that could not give its own."""
     errors = [str(plugin) for plugin in manifest.named_plugins if plugin.state == "unavailable"]
-    everything = Subset.of(manifest)
+    everything = View.of(manifest)
     return errors + [
         f"--name {name} matches no instance" for name in several(query.name) if not named(everything, [name])
     ]

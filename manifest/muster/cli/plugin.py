@@ -1,7 +1,7 @@
 """Registers the manifest's own commands, as any plugin would."""
 
+from muster.catalogue.hooks import Command, hookimpl
 from muster.cli import build, completion, inspect, lint, listing, schema, status
-from muster.hooks import Command, hookimpl
 
 
 @hookimpl

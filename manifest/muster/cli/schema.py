@@ -10,7 +10,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     import json
 
-    from muster.schemas import SCHEMAS
+    from muster.catalogue.schemas import SCHEMAS
 
     print(json.dumps(SCHEMAS[arguments.kind], indent=2))
     return 0

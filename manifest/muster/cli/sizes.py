@@ -3,10 +3,10 @@
 import argparse
 from pathlib import Path
 
-from muster import problems
 from muster.errors import Invalid, MusterError
-from muster.instance import COUNTS, SCALARS
-from muster.problems import Problem
+from muster.model import problems
+from muster.model.problems import Problem
+from muster.model.signature import COUNTS, SCALARS
 
 
 def add_sizes(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +35,6 @@ def problems_of(arguments: argparse.Namespace) -> list[Problem]:
                 raise MusterError(f"--{name.replace('_', '-')}: {error}") from None
     if not arguments.problems:
         return problems.grid(axes) if axes else []
-    from muster.shapes import read_shapes
+    from muster.files.shapes import read_shapes
 
     return problems.crossed([problem for path in arguments.problems for problem in read_shapes(path)], axes)

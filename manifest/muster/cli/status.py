@@ -5,10 +5,10 @@ import json
 
 import msgspec
 
+from muster.catalogue.manifest import Manifest
+from muster.catalogue.plugins import Plugin, Plugins
 from muster.cli.main import EXIT_FAILURE
-from muster.devices import Devices
-from muster.manifest import Manifest
-from muster.plugins import Plugin, Plugins
+from muster.devices.inventory import Devices
 from muster.terminal import table, warn
 
 

@@ -7,11 +7,13 @@ from typing import Any, cast
 
 from msgspec import Raw, Struct, msgpack
 
-from muster.expressions import Definitions
-from muster.instance import Conditions, Signature, Tiling, Traits
-from muster.steps import Binary, InstanceStep, KernelStep, LibraryStep, Step
+from muster.model.expressions import Definitions
+from muster.model.instance import InstanceStep, Step
+from muster.model.signature import Signature
+from muster.model.steps import Binary, KernelStep, LibraryStep
 from muster.tables.columns import Column, Memo, Rows
 from muster.tables.lets import Lets
+from muster.tables.parts import Conditions, Tiling, Traits
 from muster.tables.table import Arguments
 from muster.tables.texts import Texts
 

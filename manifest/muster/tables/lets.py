@@ -10,8 +10,8 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any
 
-from muster import expressions
-from muster.expressions import Definitions
+from muster.model import expressions
+from muster.model.expressions import Definitions
 from muster.tables.columns import Column, combine
 
 _WORD = re.compile(r"[A-Za-z_]\w*")

@@ -7,10 +7,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from muster.instance import Conditions, Instance, Tiling, Traits
-from muster.steps import Argument, Binary, InstanceStep, KernelStep, LibraryStep, Step
+from muster.model.instance import Instance, InstanceStep, Step
+from muster.model.steps import Argument, Binary, KernelStep, LibraryStep
 from muster.tables.columns import Column, Memo, Rows, numbered
 from muster.tables.lets import Lets
+from muster.tables.parts import Conditions, Tiling, Traits
 from muster.tables.texts import Texts
 
 #: Stands in a shared step for the binary or a symbol, which each row has of its own.

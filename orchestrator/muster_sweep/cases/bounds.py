@@ -4,13 +4,14 @@ import math
 
 from msgspec import Struct
 
-from muster import DType, epilogues
-from muster.dtypes import Format
-from muster.epilogues import Program
-from muster_sweep.cases import inputs as probes
+from muster import DType
+from muster.model import epilogues
+from muster.model.dtypes import Format
+from muster.model.epilogues import Program
+from muster_sweep.cases import probes
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
-from muster_sweep.cases.inputs import Inputs
+from muster_sweep.cases.probes import Inputs
 
 #: The float64 reference's own rounding error, for one operation and for one function.
 REFERENCE_STEP = 2.0**-52

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from muster import MusterError, Signature
 from muster.errors import unknown
-from muster.problems import parse_counts, parse_scalar
+from muster.model.problems import parse_counts, parse_scalar
 
 MAX_REPEATS = 1_000_000
 

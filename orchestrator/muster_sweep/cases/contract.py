@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from muster import DType, Instance, Numerics, Signature
-from muster.told import told
+from muster.model.parameters import runtime_parameters
 
 
 class DataContract(Struct, frozen=True, cache_hash=True):
@@ -16,7 +16,7 @@ class DataContract(Struct, frozen=True, cache_hash=True):
     alias: str | None
     zeroed: tuple[str, ...]
     #: Which of the strides, batch, split_k, alpha and beta the instances can be told.
-    told: frozenset[str]
+    parameters: frozenset[str]
 
     def alignment(self, buffer: str) -> int:
         """A pointer's alignment in bytes, which is never less than one of its numbers' size."""
@@ -38,5 +38,5 @@ def data_contract(instance: Instance) -> DataContract:
         instance.align,
         instance.alias,
         instance.zeroed,
-        frozenset(name for name in told(instance) if name.startswith(varied)),
+        frozenset(name for name in runtime_parameters(instance) if name.startswith(varied)),
     )

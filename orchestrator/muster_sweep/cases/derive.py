@@ -7,15 +7,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from muster import Device, Instance, LoadError, Unsupported
-from muster.binding import Binder
-from muster.instance import COUNTS, SCALARS
+from muster.launch.binding import Binder
+from muster.model.signature import COUNTS, SCALARS
+from muster_sweep.cases.candidates import Candidate, Candidates, Scalars
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.fitting import Fitter
-from muster_sweep.cases.inputs import shape_of_inputs
+from muster_sweep.cases.probes import shape_of_inputs
 from muster_sweep.cases.strides import case_values
 from muster_sweep.cases.visibility import shows_product
-from muster_sweep.cases.wishes import Scalars, Wish, Wishes
 
 LEVELS = ("quick", "default", "deep")
 
@@ -54,7 +54,7 @@ def _held(contract: DataContract, scalars: Scalars) -> dict[str, complex]:
     is_whole = number.is_integer or contract.numerics.epilogue_dtype.number.is_integer
     held: dict[str, complex] = {}
     for name, value in zip(SCALARS, scalars, strict=True):
-        if name not in contract.told:
+        if name not in contract.parameters:
             value = 1
         elif value.real != int(value.real):
             value = int(value.real * 4) if is_whole else number.nearest(value.real)
@@ -76,8 +76,8 @@ class Deriver:
         learnt: Sequence[str] = (),
     ) -> None:
         self._instance, self._contract, self._device, self._pinned = instance, contract, device, pinned
-        self._wishes = Wishes(
-            contract.signature, contract.told, instance.tile, instance.stages, device.sm_count
+        self._candidates = Candidates(
+            contract.signature, contract.parameters, instance.tile, instance.stages, device.sm_count
         )
         self._requires = (*instance.requires, *learnt)
         self._binder = Binder(instance)
@@ -86,7 +86,7 @@ class Deriver:
 
     def fitter(self, padding: str) -> Fitter:
         if padding not in self._fitters:
-            tile = {"m": self._wishes.tm, "n": self._wishes.tn, "k": self._wishes.tk}
+            tile = {"m": self._candidates.tm, "n": self._candidates.tn, "k": self._candidates.tk}
             self._fitters[padding] = Fitter(
                 self._contract,
                 self._requires,
@@ -101,16 +101,20 @@ class Deriver:
     def derive(self, level: str, seed: int) -> Derived:
         packed, padded = self._paddings()
         cases: dict[Case, None] = {}
-        for index, wish in enumerate(self._wishes.at(level)):
-            if wish.mode == "graph" and self._device.target == "host":
+        for index, candidate in enumerate(self._candidates.at(level)):
+            if candidate.mode == "graph" and self._device.target == "host":
                 continue
-            first = index % 4 * 2 if wish.twice else index % 8
-            for is_padded, place, poison in _ARRANGEMENTS[first : first + 1 + wish.twice]:
-                padding = wish.padding or (padded if is_padded else packed)
+            first = index % 4 * 2 if candidate.twice else index % 8
+            for is_padded, place, poison in _ARRANGEMENTS[first : first + 1 + candidate.twice]:
+                padding = candidate.padding or (padded if is_padded else packed)
                 case = Case(
-                    padding=padding, place=wish.place or place, poison=poison, mode=wish.mode, seed=seed
+                    padding=padding,
+                    place=candidate.place or place,
+                    poison=poison,
+                    mode=candidate.mode,
+                    seed=seed,
                 )
-                if found := self._grant(wish, case, _ROTATION[index % len(_ROTATION)], level):
+                if found := self._fit(candidate, case, _ROTATION[index % len(_ROTATION)], level):
                     cases |= dict.fromkeys(_parts(self._contract, found))
         epilogue = self._contract.signature.epilogue
         is_chosen = "alpha" in self._pinned  # Whoever names an alpha of 0 means it.
@@ -124,32 +128,32 @@ class Deriver:
 
     def _paddings(self) -> tuple[str, str]:
         """The least padding that the contract allows, and the least that really pads."""
-        wish = Wish(self._wishes.tm + 1, self._wishes.tn + 1, self._wishes.tk + 1)
+        candidate = Candidate(self._candidates.tm + 1, self._candidates.tn + 1, self._candidates.tk + 1)
 
         def works(padding: str) -> bool:
-            return self._grant(wish, Case(padding=padding), (1, 1), "quick") is not None
+            return self._fit(candidate, Case(padding=padding), (1, 1), "quick") is not None
 
-        has_strides = any(name.startswith(("ld_", "stride_")) for name in self._contract.told)
+        has_strides = any(name.startswith(("ld_", "stride_")) for name in self._contract.parameters)
         padded = next(filter(works, ("odd", "wide", "equal") if has_strides else ()), "none")
         return "none" if padded == "none" or works("none") else padded, padded
 
-    def _grant(self, wish: Wish, case: Case, rotation: Scalars, level: str) -> Case | None:
+    def _fit(self, candidate: Candidate, case: Case, rotation: Scalars, level: str) -> Case | None:
         fitter = self.fitter(case.padding)
-        if (sizes := fitter.fit({name: getattr(wish, name) for name in COUNTS})) is None:
+        if (sizes := fitter.fit({name: getattr(candidate, name) for name in COUNTS})) is None:
             self._obstacle = f"no size was found that meets `{fitter.obstacle}`"
             return None
-        case = replace(case, **sizes, probe=wish.probe)
+        case = replace(case, **sizes, probe=candidate.probe)
         is_host, work = self._device.target == "host", case.work(self._contract.signature)
         budget = _REPEAT_WORK["host" if is_host else "device"] * self._device.sm_count
         budget *= _DEEP_WORK_FACTOR if level == "deep" else 1
-        if wish.is_optional and work > budget:
+        if candidate.is_optional and work > budget:
             return None
-        if wish.repeats > 1:
+        if candidate.repeats > 1:
             if not shape_of_inputs(self._contract, case):
                 case = replace(case, probe="exact")
-            case = replace(case, repeats=min(wish.repeats, max(budget // work, _FEWEST_REPEATS[level])))
+            case = replace(case, repeats=min(candidate.repeats, max(budget // work, _FEWEST_REPEATS[level])))
         pinned = {name: value for name, value in self._pinned.items() if name in SCALARS}
-        for scalars in dict.fromkeys([wish.scalars or rotation, (2, -1), (1, 1), (1, 0), (2, 0)]):
+        for scalars in dict.fromkeys([candidate.scalars or rotation, (2, -1), (1, 1), (1, 0), (2, 0)]):
             case = replace(case, **(_held(self._contract, scalars) | pinned))
             try:
                 self._binder.bind(case_values(self._contract, case, self._device.sm_count))
@@ -170,7 +174,7 @@ def cases_for_problem(
     yield from _parts(contract, exact)
     if level == "quick":
         return
-    has_strides = any(name.startswith(("ld_", "stride_")) for name in contract.told)
+    has_strides = any(name.startswith(("ld_", "stride_")) for name in contract.parameters)
     opposite = replace(exact, padding="odd" if has_strides else "none", place="start", poison="large")
     real = replace(opposite, probe="real", repeats=2 if level == "default" else _FEWEST_REPEATS[level])
     if not shape_of_inputs(contract, real):

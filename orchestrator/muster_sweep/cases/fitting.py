@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from muster import expressions
-from muster.expressions import EVALUATION_ERRORS, Definitions, scope_of
-from muster.instance import COUNTS
+from muster.model import expressions
+from muster.model.expressions import EVALUATION_ERRORS, Definitions, scope_of
+from muster.model.signature import COUNTS
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.strides import case_values, stride_rules
@@ -18,6 +19,8 @@ from muster_sweep.cases.strides import case_values, stride_rules
 _NEAR = 300
 _LARGEST = 1 << 20
 _MAX_REPAIRS = 24
+#: Sizes that most libraries take, since they have many divisors.
+_ANCHORS = (384, 256, 1920, 96, 64, 48, 16, 8)
 
 Sizes = dict[str, int]
 
@@ -44,7 +47,10 @@ class Fitter:
     ) -> None:
         self._tile = tile
         self._pinned = {name: value for name, value in pinned.items() if name in COUNTS}
-        free = [*reversed(contract.signature.operation.sizes), *sorted(contract.told & {"split_k", "batch"})]
+        free = [
+            *reversed(contract.signature.operation.sizes),
+            *sorted(contract.parameters & {"split_k", "batch"}),
+        ]
         self._free = [name for name in free if name not in pinned]
         self._fixed = case_values(contract, Case(), sm_count)
         self._scope, self._strides = scope_of(let), scope_of(stride_rules(contract, padding))
@@ -173,3 +179,31 @@ def _constants(texts: Iterable[str]) -> set[int]:
             if isinstance(value, int) and 1 < value <= _LARGEST:
                 found.add(value)
     return found
+
+
+def learn_requirements(
+    contract: DataContract, pinned: Mapping[str, Any], supports: Callable[[Case], bool]
+) -> list[str]:
+    """Find out from a library's `supports` function which multiples it wants.
+
+    These requirements only guide the choice of sizes. The library still has the last word on each case.
+    """
+    free = [size for size in contract.signature.operation.sizes if size not in pinned]
+    anchors = (Case(**{**dict.fromkeys(free, size), **pinned}) for size in _ANCHORS)
+    if (anchor := next(filter(supports, anchors), None)) is None:
+        return []
+    requirements = []
+    for name in free:
+        size = anchor.size(name)
+
+        def takes(value: int, name: str = name) -> bool:
+            return value > 0 and supports(replace(anchor, **{name: value}))
+
+        divisors = (step for step in range(1, size) if size % step == 0)
+        step = next((step for step in divisors if takes(size - step) or takes(size + step)), size)
+        low, high = 1, size // step
+        while low < high and not (low == 1 and takes(step)):
+            middle = (low + high) // 2
+            low, high = (low, middle) if takes(middle * step) else (middle + 1, high)
+        requirements += [f"{name} % {step} == 0"] * (step > 1) + [f"{name} >= {low * step}"] * (low > 1)
+    return requirements

@@ -3,8 +3,8 @@
 from functools import lru_cache
 from typing import Any
 
-from muster.expressions import Definitions, Evaluator, scope_of
-from muster.problems import NOMINAL_POINTER, extent, packed_strides
+from muster.model.expressions import Definitions, Evaluator, scope_of
+from muster.model.problems import NOMINAL_POINTER, extent, packed_strides
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
 
@@ -28,11 +28,11 @@ def stride_rules(contract: DataContract, padding: str) -> Definitions:
         if padding != "odd":
             unit = max(unit, _WIDE)
         rank = 0 if padding == "equal" else names.index("out" if name == contract.alias else name)
-        if f"ld_{name}" in contract.told and not shape.broadcast:
+        if f"ld_{name}" in contract.parameters and not shape.broadcast:
             rules[f"ld_{name}"] = padded = f"(cdiv({shape.length}, {unit}) + {rank + 1}) * {unit}"
             if padding == "huge_ld":
                 rules[f"ld_{name}"] = _huge(padded, shape.lines, f"{shape.planes} == 1")
-        if f"stride_{name}" in contract.told:
+        if f"stride_{name}" in contract.parameters:
             rules[f"stride_{name}"] = padded = (
                 f"(cdiv({rules[f'stride_{name}']}, {unit}) + {rank + 2}) * {unit}"
             )

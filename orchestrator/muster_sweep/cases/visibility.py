@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from muster import epilogues
+from muster.model import epilogues
 
 _SUMS = (0, 0.5, -0.5, 3, -3, 1000, -1000, 1e6, -1e6)
 #: Values for d0. Each later d is one more, so that their differences are not zero.

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from muster_sweep.checks.scene import Scene, Workspace
+from muster_sweep.checks.buffers import Testbed, Workspace
 
 #: How many cases' results a checker holds between two calls of `collect`.
 SLOTS = 4096
@@ -44,9 +44,9 @@ CLEAN = Flags()
 class Checker(Protocol):
     """Fills a scene's buffers and, after each launch, judges them and puts every byte back as it was."""
 
-    def prepare(self, scene: Scene) -> None: ...
+    def prepare(self, testbed: Testbed) -> None: ...
 
-    def soil(self, workspace: Workspace) -> None:
+    def poison_workspace(self, workspace: Workspace) -> None:
         """Give a workspace its contents, before a launch."""
 
     def check(self, slot: int, serial: int, repeat: Repeat, workspace: Workspace | None) -> None:

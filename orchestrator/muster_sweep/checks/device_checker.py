@@ -7,14 +7,15 @@ from pathlib import Path
 
 import msgspec
 
-from muster import Backend, Context, Device, Launch, Signature, Source, epilogues, operations
-from muster.build_cache import compile_cached
-from muster.dtypes import Format
-from muster.epilogues import Program
-from muster_sweep.cases.inputs import BY_ROW, Fill
+from muster import Backend, Context, Device, Launch, Signature, Source
+from muster.builds.compiled import compile_cached
+from muster.model import epilogues, operations
+from muster.model.dtypes import Format
+from muster.model.epilogues import Program
+from muster_sweep.cases.probes import BY_ROW, Fill
+from muster_sweep.checks.buffers import Buffer, Testbed, Workspace
 from muster_sweep.checks.checker import SLOTS, Flags, Repeat
 from muster_sweep.checks.memory import Arena, round_up
-from muster_sweep.checks.scene import Buffer, Scene, Workspace
 
 # These follow device/checker.cpp.
 _BLOCK = 256
@@ -119,7 +120,7 @@ class DeviceChecker:
         self._slots = self._arenas["slots"].hold((SLOTS + 1) * _SLOT.size)
         self._judged = self._slots + SLOTS * _SLOT.size
         context.write(self._slots, bytes((SLOTS + 1) * _SLOT.size))
-        self._scenes = 0
+        self._testbeds = 0
         self._kept = kept
         self._problem: tuple[int, ...] = ()
         self._products: dict[bytes, int] = {}
@@ -137,40 +138,40 @@ class DeviceChecker:
         launch, threads = self._grid(items)
         self._kernels[kernel].launch(launch, b"".join((threads, *parameters)), self._stream)
 
-    def prepare(self, scene: Scene) -> None:
-        signature, out = scene.contract.signature, scene.buffers["out"]
+    def prepare(self, testbed: Testbed) -> None:
+        signature, out = testbed.contract.signature, testbed.buffers["out"]
         is_real_gemm = signature.b is not None and signature.acc.parts == 1
-        panels = {name: self._panels(scene, name) for name in ("a", "b") if is_real_gemm}
-        windows = [self._fill(name, scene.buffers[name], panels.get(name, 0)) for name in scene.guarded]
-        sums = self._multiply(scene, panels["a"], panels["b"]) if is_real_gemm else 0
-        self._scenes += 1
+        panels = {name: self._panels(testbed, name) for name in ("a", "b") if is_real_gemm}
+        windows = [self._fill(name, testbed.buffers[name], panels.get(name, 0)) for name in testbed.guarded]
+        sums = self._multiply(testbed, panels["a"], panels["b"]) if is_real_gemm else 0
+        self._testbeds += 1
         self.limits = limits = self._arenas["limits"].hold(out.numbers * 16)
-        depth = scene.case.size(signature.operation.summed)
+        depth = testbed.case.size(signature.operation.summed)
         names = ("a", "b", *(f"d{index}" for index in range(_MAX_DS)))
         self._run(
             "expect",
             out.numbers,
             _words(out.numbers, out.rows, out.columns, depth, bool(signature.b), sums, limits),
-            _words(self._judged, self._scenes) + _format(out.dtype.number) + _layout(out),
-            _BOUND.pack(*msgspec.structs.astuple(scene.bound)),
+            _words(self._judged, self._testbeds) + _format(out.dtype.number) + _layout(out),
+            _BOUND.pack(*msgspec.structs.astuple(testbed.bound)),
             *(
-                _values(scene.buffers[name]) if name in scene.buffers else bytes(_VALUES.size)
+                _values(testbed.buffers[name]) if name in testbed.buffers else bytes(_VALUES.size)
                 for name in names
             ),
-            _program(scene.program, scene.case.alpha, scene.case.beta),
+            _program(testbed.program, testbed.case.alpha, testbed.case.beta),
         )
-        remembered = self._arenas["remembered"].hold(out.window.size) if scene.case.repeats > 1 else 0
-        self._check_launch, threads = self._grid(max(b.window.size for b in scene.buffers.values()) // 8)
+        remembered = self._arenas["remembered"].hold(out.window.size) if testbed.case.repeats > 1 else 0
+        self._check_launch, threads = self._grid(max(b.window.size for b in testbed.buffers.values()) // 8)
         self._check_parameters = b"".join(
             (
-                threads + _words(self._progress, self._judged, self._scenes, limits, remembered),
+                threads + _words(self._progress, self._judged, self._testbeds, limits, remembered),
                 _format(out.dtype.number) + _words(len(windows)),
                 b"".join(windows).ljust((3 + _MAX_DS) * _WINDOW.size, b"\0"),
             )
         )
 
-    def _panels(self, scene: Scene, name: str) -> int:
-        case = scene.case
+    def _panels(self, testbed: Testbed, name: str) -> int:
+        case = testbed.case
         lines = round_up(case.m if name == "a" else case.n, _PANEL)
         return self._arenas[f"panels of {name}"].hold(case.batch * lines * case.k * 8)
 
@@ -190,11 +191,11 @@ class DeviceChecker:
         )
         return packed
 
-    def _multiply(self, scene: Scene, a: int, b: int) -> int:
-        case = scene.case
+    def _multiply(self, testbed: Testbed, a: int, b: int) -> int:
+        case = testbed.case
         if self._problem != (problem := (case.batch, case.m, case.n, case.k)):
             self._problem, self._products = problem, {}
-        if (factors := _values(scene.buffers["a"]) + _values(scene.buffers["b"])) in self._products:
+        if (factors := _values(testbed.buffers["a"]) + _values(testbed.buffers["b"])) in self._products:
             return self._products[factors]
         size, count = case.batch * case.m * case.n * 16, len(self._products)
         sums = self._arenas[f"sums {count}"].hold(size)
@@ -204,7 +205,7 @@ class DeviceChecker:
         self._run("product", items, _words(case.batch, case.m, case.n, case.k, a, b, sums))
         return sums
 
-    def soil(self, workspace: Workspace) -> None:
+    def poison_workspace(self, workspace: Workspace) -> None:
         self._run("soil", workspace.window.size // 8, _workspace(workspace))
 
     def check(self, slot: int, serial: int, repeat: Repeat, workspace: Workspace | None) -> None:

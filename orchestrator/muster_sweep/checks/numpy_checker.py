@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from muster import Context
 from muster_sweep.checks import values
+from muster_sweep.checks.buffers import WORKSPACE_CANARY, Testbed, Workspace
 from muster_sweep.checks.checker import CLEAN, Flags, Repeat
 from muster_sweep.checks.memory import Window
 from muster_sweep.checks.reference import Expectation, expect
-from muster_sweep.checks.scene import WORKSPACE_CANARY, Scene, Workspace
 from muster_sweep.checks.values import Array
 
 T = TypeVar("T", int, tuple[int, int])
@@ -36,17 +36,17 @@ class NumpyChecker:
         self.expectation: Expectation
         self.last: Observation
 
-    def prepare(self, scene: Scene) -> None:
-        self._scene = scene
-        out = scene.buffers["out"]
+    def prepare(self, testbed: Testbed) -> None:
+        self._testbed = testbed
+        out = testbed.buffers["out"]
         self._out_image, self._positions = values.image(out), values.positions(out)
         self._images = [
             values.to_bytes(buffer.dtype, self._out_image if buffer is out else values.image(buffer))
-            for buffer in map(scene.buffers.__getitem__, scene.guarded)
+            for buffer in map(testbed.buffers.__getitem__, testbed.guarded)
         ]
-        for name, image in zip(scene.guarded, self._images, strict=True):
-            self._write(scene.buffers[name].window, image)
-        self.expectation = expect(scene)
+        for name, image in zip(testbed.guarded, self._images, strict=True):
+            self._write(testbed.buffers[name].window, image)
+        self.expectation = expect(testbed)
         self._judged = not np.isnan(self.expectation.low).all()
 
     def _write(self, window: Window, data: bytes) -> None:
@@ -56,7 +56,7 @@ class NumpyChecker:
     def _read(self, window: Window) -> bytes:
         return b"".join(self._context.read(address, window.span) for address, _ in window.segments())
 
-    def soil(self, workspace: Workspace) -> None:
+    def poison_workspace(self, workspace: Workspace) -> None:
         self._write(workspace.window, _workspace_image(workspace, bytes([workspace.byte]) * workspace.size))
 
     def check(self, slot: int, serial: int, repeat: Repeat, workspace: Workspace | None) -> None:
@@ -67,10 +67,10 @@ class NumpyChecker:
             self._slots[slot] = _merged(self._slots.get(slot, CLEAN), flags)
 
     def _observe(self, repeat: Repeat, workspace: Workspace | None) -> Observation:
-        scene, dtype = self._scene, self._scene.buffers["out"].dtype
+        testbed, dtype = self._testbed, self._testbed.buffers["out"].dtype
         found = []
-        for name, image in zip(scene.guarded, self._images, strict=True):
-            found.append(self._read(window := scene.buffers[name].window))
+        for name, image in zip(testbed.guarded, self._images, strict=True):
+            found.append(self._read(window := testbed.buffers[name].window))
             if found[-1] != image:
                 self._write(window, image)
         whole = values.from_bytes(dtype, found[0]).copy()

@@ -5,8 +5,8 @@ from msgspec import Struct
 
 from muster import DType
 from muster_sweep.cases.bounds import Bound
-from muster_sweep.checks.balls import Machine, norm
-from muster_sweep.checks.scene import Scene
+from muster_sweep.checks.ball_arithmetic import Machine, norm
+from muster_sweep.checks.buffers import Testbed
 from muster_sweep.checks.values import Array, generate, joined
 
 #: Casts of floats beyond this to integers differ between processors.
@@ -33,11 +33,11 @@ class Expectation(Struct, frozen=True):
         return np.asarray(~accepted & ~np.isnan(self.low))
 
 
-def expect(scene: Scene) -> Expectation:
-    contract, case, bound = scene.contract, scene.case, scene.bound
+def expect(testbed: Testbed) -> Expectation:
+    contract, case, bound = testbed.contract, testbed.case, testbed.bound
     signature = contract.signature
-    operands = {name: joined(generate(b)) for name, b in scene.buffers.items() if b.fill and name != "out"}
-    out = scene.buffers["out"]
+    operands = {name: joined(generate(b)) for name, b in testbed.buffers.items() if b.fill and name != "out"}
+    out = testbed.buffers["out"]
     shape = (out.planes, out.rows, out.columns)
     factors = [
         operands[name].reshape(case.batch, *map(case.size, axes))
@@ -53,7 +53,7 @@ def expect(scene: Scene) -> Expectation:
             name: (np.asarray(getattr(case, name) * 1.0), np.zeros(())) for name in ("alpha", "beta")
         }
         machine = Machine(bound, signature.acc.parts == 2, ~(total + radius <= bound.sum_max))
-        ball = machine.run(scene.program, variables | {"acc": (acc, radius)})
+        ball = machine.run(testbed.program, variables | {"acc": (acc, radius)})
         value = np.broadcast_to(ball.value, shape)
         value = np.stack([value.real, value.imag][: out.dtype.parts], axis=-1)
         radius = np.broadcast_to(ball.radius, shape)[..., None]

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from muster import DType
-from muster_sweep.cases.inputs import BY_ROW
-from muster_sweep.checks.scene import Buffer
+from muster_sweep.cases.probes import BY_ROW
+from muster_sweep.checks.buffers import Buffer
 
 Array = NDArray[Any]
 

@@ -1,1 +1,1 @@
-"""Running cases in disposable processes, and finding out what a failure was."""
+"""Running cases in disposable processes."""

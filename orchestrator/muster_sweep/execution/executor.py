@@ -14,12 +14,12 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from muster import DeviceFault, Instance, Manifest, MusterError
-from muster.shared_objects import SharedObject
-from muster.steps import CallStep
+from muster.launch.shared_objects import SharedObject
+from muster.model.steps import CallStep
 from muster_sweep.execution.lifetime import die_with_parent
-from muster_sweep.execution.outcomes import Outcome, Round
+from muster_sweep.execution.outcomes import Outcome, Trial
 from muster_sweep.execution.portable import with_functions
-from muster_sweep.execution.progress import Phase, Progress
+from muster_sweep.execution.progress import Phase, ProgressPage
 from muster_sweep.execution.residue import Heap
 from muster_sweep.execution.runner import Runner
 
@@ -30,15 +30,15 @@ _MOST_KEPT_LIBRARIES = 150
 class _Service:
     """The requests that a supervisor makes."""
 
-    def __init__(self, page: Progress, heap: Heap) -> None:
+    def __init__(self, page: ProgressPage, heap: Heap) -> None:
         self._page, self._heap = page, heap
         self._manifests: dict[str, Manifest] = {}
 
-    def open(self, site: Any) -> None:
+    def open(self, spec: Any) -> None:
         self._page.enter(Phase.loading)  # So that a driver that hangs is timed out.
-        self._runner = Runner(site, self._page)
+        self._runner = Runner(spec, self._page)
         self._page.enter(Phase.own)
-        self.supports = self._runner.supports
+        self.supports, self.set_up = self._runner.supports, self._runner.set_up
 
     def load(self, instances: Sequence[Instance]) -> bool:
         """False if a new executor should take them, since this one holds what it cannot unload."""
@@ -53,8 +53,8 @@ class _Service:
         self._walks_heap = instances[0].target == "host" and CallStep not in map(type, steps)
         return SharedObject.kept <= _MOST_KEPT_LIBRARIES
 
-    def run(self, rounds: Sequence[Round]) -> dict[int, Outcome]:
-        outcomes = self._runner.run(rounds)
+    def run(self, trials: Sequence[Trial]) -> dict[int, Outcome]:
+        outcomes = self._runner.run(trials)
         if self._walks_heap and self._heap.is_corrupted():
             raise DeviceFault("it corrupted the heap, as a write past the end of an allocation does")
         return outcomes
@@ -62,14 +62,8 @@ class _Service:
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return function(self._runner, *arguments)
 
-    def explain(self, *arguments: Any) -> Any:
-        from muster_sweep.execution.explain import explain
 
-        self._page.begin_task(0)
-        return explain(self._runner, *arguments)
-
-
-def _serve(connection: Connection, page: Progress, heap: Heap) -> None:
+def _serve(connection: Connection, page: ProgressPage, heap: Heap) -> None:
     service = _Service(page, heap)
     while True:
         try:
@@ -99,7 +93,7 @@ def main(parent: int, control_descriptor: int, page_descriptor: int) -> None:
             try:
                 die_with_parent(own)
                 control.close()
-                _serve(Connection(descriptors[0]), Progress(page_descriptor), heap)
+                _serve(Connection(descriptors[0]), ProgressPage(page_descriptor), heap)
             finally:
                 os._exit(0)  # Vendors' exit handlers may hang on a dead device.
         os.close(descriptors[0])

@@ -30,18 +30,18 @@ def _contract() -> DataContract:
 
 def _examine(runner: Runner, contract: DataContract) -> str:
     """What is wrong with the device, if anything. This runs in an executor."""
-    runner.page.begin_task(0)
+    runner.page.begin_trial(0)
     runner.page.enter(Phase.loading)  # So that a device that has stopped is timed out.
-    bench, context = runner.bench(contract=contract), runner.context
+    lane, context = runner.lane(contract=contract), runner.context
     serial = runner.page.begin_launch(Phase.warming)
-    scene = bench.set(contract, Case(_SIZE, _SIZE, _SIZE))
-    a, b = (_MATRIX.unpack(context.read(scene.values[name], _MATRIX.size)) for name in "ab")
+    testbed = lane.prepare(contract, Case(_SIZE, _SIZE, _SIZE))
+    a, b = (_MATRIX.unpack(context.read(testbed.values[name], _MATRIX.size)) for name in "ab")
     lines = range(0, _SIZE * _SIZE, _SIZE)
     product = [sum(a[i + k] * b[j + k] for k in range(_SIZE)) for i in lines for j in lines]
     for slot, error in enumerate((0, 1)):
-        context.write(scene.values["out"], _MATRIX.pack(*product[:-1], product[-1] + error))
-        bench.checker.check(slot, serial, Repeat.ignore, None)
-    flagged = list(bench.checker.collect(2))
+        context.write(testbed.values["out"], _MATRIX.pack(*product[:-1], product[-1] + error))
+        lane.checker.check(slot, serial, Repeat.ignore, None)
+    flagged = list(lane.checker.collect(2))
     runner.page.enter(Phase.own)
     runner.page.settle()
     return "" if flagged == [1] else "it miscomputes a small product"

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from muster import Instance
 from muster.digests import Version, file_version
-from muster.linkage import Linkage, shared_objects
+from muster.launch.linkage import Linkage, shared_objects
 
 #: What code takes for granted in a process: a value for each name of which the process has only one.
 Claims = dict[str, object]

@@ -3,12 +3,12 @@
 from msgspec import Struct
 
 from muster_sweep.cases.case import Case
+from muster_sweep.checks.buffers import Testbed, Workspace
 from muster_sweep.checks.checker import Flags
-from muster_sweep.checks.scene import Scene, Workspace
 from muster_sweep.verdicts import FailureMap, Verdict
 
-#: A case, and the instances to run on it, by their places in a batch.
-Round = tuple[Case, tuple[int, ...]]
+#: One case on one instance, which is given by its index in the batch.
+Trial = tuple[Case, int]
 
 
 class Outcome(Struct, frozen=True):
@@ -37,24 +37,24 @@ class Explanation(Struct, frozen=True):
     recurs: bool = True
 
 
-def coordinate(scene: Scene, name: str, plane: int, row: int, column: int) -> str:
-    index = (plane, row, column) if scene.buffers[name].planes > 1 else (row, column)
+def coordinate(testbed: Testbed, name: str, plane: int, row: int, column: int) -> str:
+    index = (plane, row, column) if testbed.buffers[name].planes > 1 else (row, column)
     return f"{name}[{', '.join(map(str, index))}]"
 
 
 def describe_change(
-    scene: Scene, workspace: Workspace | None, index: int, half_byte: int
+    testbed: Testbed, workspace: Workspace | None, index: int, half_byte: int
 ) -> tuple[Verdict, str]:
     """Name a write to something other than the output's elements."""
-    if index == len(scene.guarded):
+    if index == len(testbed.guarded):
         assert workspace
         offset = half_byte // 2 - workspace.window.lead
         return Verdict.out_of_bounds, f"writes byte {offset:,} of a workspace of {workspace.size:,} bytes"
-    name = scene.guarded[index]
-    buffer = scene.buffers[name]
+    name = testbed.guarded[index]
+    buffer = testbed.buffers[name]
     position = half_byte * 4 // buffer.dtype.number.width
     if element := buffer.element_at(position):
-        return Verdict.input_modified, f"modifies its input {coordinate(scene, name, *element)}"
+        return Verdict.input_modified, f"modifies its input {coordinate(testbed, name, *element)}"
     offset = (position - buffer.lead) // buffer.dtype.parts
     last = (buffer.planes - 1) * buffer.stride + (buffer.lines - 1) * buffer.ld + buffer.length - 1
     if offset < 0:
@@ -68,27 +68,27 @@ def describe_change(
     return Verdict.out_of_bounds, f"writes {place}"
 
 
-def stray_place(scene: Scene, index: int, half_byte: int) -> tuple[int, int] | None:
+def stray_place(testbed: Testbed, index: int, half_byte: int) -> tuple[int, int] | None:
     """The row and column that a changed address would have, if it lies in the output's window."""
-    if index == len(scene.guarded) or scene.guarded[index] != "out":
+    if index == len(testbed.guarded) or testbed.guarded[index] != "out":
         return None
-    out = scene.buffers["out"]
+    out = testbed.buffers["out"]
     offset = (half_byte * 4 // out.dtype.number.width - out.lead) // out.dtype.parts
     plane = min(max(offset // out.stride, 0), out.planes - 1)
     line, along = divmod(offset - plane * out.stride, out.ld) if offset >= 0 else (0, offset)
     return (line, along) if out.row_major else (along, line)
 
 
-def outcome_of(scene: Scene, workspace: Workspace | None, flags: Flags) -> Outcome:
+def outcome_of(testbed: Testbed, workspace: Workspace | None, flags: Flags) -> Outcome:
     def at(position: int) -> str:
-        element = scene.buffers["out"].element_at(position)
-        return coordinate(scene, "out", *element) if element else "out"
+        element = testbed.buffers["out"].element_at(position)
+        return coordinate(testbed, "out", *element) if element else "out"
 
     if flags.changed:
-        return Outcome(*describe_change(scene, workspace, *flags.changed), flags)
+        return Outcome(*describe_change(testbed, workspace, *flags.changed), flags)
     if flags.differs is not None:
         return Outcome(Verdict.nondeterministic, f"{at(flags.differs)} differs between launches", flags)
-    if flags.unwritten is not None and "out" not in scene.contract.zeroed:
+    if flags.unwritten is not None and "out" not in testbed.contract.zeroed:
         return Outcome(
             Verdict.unwritten, f"{at(flags.unwritten)} holds what it held before the launch", flags
         )

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from muster import Instance, Manifest, MusterError
-from muster.steps import CallStep, InstanceStep, KernelStep, LibraryStep, Step
+from muster.model.instance import InstanceStep, Step
+from muster.model.steps import CallStep, KernelStep, LibraryStep
 
 
 def _rewritten(instance: Instance, rewrite: Callable[[Instance, int, Step], Step]) -> Instance:

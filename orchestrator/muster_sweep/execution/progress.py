@@ -8,7 +8,7 @@ from enum import IntEnum
 
 from muster_sweep.checks.checker import SLOTS
 
-_FINISHED, _STARTED, _TASK, _PHASE, _HEADER = range(5)
+_FINISHED, _STARTED, _TRIAL, _PHASE, _HEADER = range(5)
 _SCALARS = (_HEADER + SLOTS + 4) * 8 // 16 * 16
 _SCALAR_SIZE = 16
 _CLOSE_ON_EXEC = 1
@@ -34,7 +34,7 @@ def create_file() -> int:
     return descriptor
 
 
-class Progress:
+class ProgressPage:
     """Launches are numbered from 1. The device publishes the last that finished; the executor, the rest."""
 
     def __init__(self, descriptor: int = -1) -> None:
@@ -46,9 +46,9 @@ class Progress:
     def reset(self) -> None:
         self._memory[: _HEADER * 8] = bytes(_HEADER * 8)
 
-    def begin_task(self, task: int) -> None:
-        self._words[_HEADER + task] = self._words[_STARTED] + 1
-        self._words[_TASK] = task
+    def begin_trial(self, trial: int) -> None:
+        self._words[_HEADER + trial] = self._words[_STARTED] + 1
+        self._words[_TRIAL] = trial
 
     def enter(self, phase: Phase) -> None:
         self._words[_PHASE] = phase
@@ -78,17 +78,17 @@ class Progress:
         return Phase(self._words[_PHASE])
 
     @property
-    def task(self) -> int:
+    def trial(self) -> int:
         """The task that the executor's thread is at."""
-        return self._words[_TASK]
+        return self._words[_TRIAL]
 
     @property
     def finished(self) -> int:
         return self._words[_FINISHED]
 
     @property
-    def unfinished_task(self) -> int | None:
+    def unfinished_trial(self) -> int | None:
         """The task of the first launch that has started but not finished."""
         if (finished := self.finished) >= self._words[_STARTED]:
             return None
-        return max(bisect.bisect_right(self._words[_HEADER : _HEADER + self.task + 1], finished + 1) - 1, 0)
+        return max(bisect.bisect_right(self._words[_HEADER : _HEADER + self.trial + 1], finished + 1) - 1, 0)

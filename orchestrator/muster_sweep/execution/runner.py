@@ -1,20 +1,23 @@
 """Launching and checking cases on an open device. An executor does this, and so does `muster repro`."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import groupby
+from operator import itemgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from muster import Backend, Device, Instance, LaunchError, LoadError, MusterError, OutOfMemory, Unsupported
-from muster.launching import Launcher, Run
+from muster.launch.launching import Launcher, Run
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract, data_contract
 from muster_sweep.checks import device_checker
+from muster_sweep.checks.buffers import Allocator, Testbed, Workspace
 from muster_sweep.checks.checker import Checker, Repeat
-from muster_sweep.checks.scene import Scene, Stage, Workspace
 from muster_sweep.execution import progress
-from muster_sweep.execution.outcomes import Outcome, Round, outcome_of
-from muster_sweep.execution.progress import Phase, Progress
+from muster_sweep.execution.outcomes import Outcome, Trial, outcome_of
+from muster_sweep.execution.progress import Phase, ProgressPage
 from muster_sweep.execution.residue import Threads
 from muster_sweep.verdicts import Verdict
 
@@ -38,7 +41,7 @@ _VERDICTS = {
 CASE_ERRORS = tuple(_VERDICTS)
 
 
-class Site(Struct, frozen=True):
+class ExecutorSpec(Struct, frozen=True):
     """Where and how cases run."""
 
     backend: Backend
@@ -51,17 +54,17 @@ class Site(Struct, frozen=True):
     kept: int = 0
 
 
-class Bench(Struct, frozen=True):
+class Lane(Struct, frozen=True):
     """A stream with buffers and a checker of its own."""
 
-    stage: Stage
+    allocator: Allocator
     checker: Checker
     stream: int
 
-    def set(self, contract: DataContract, case: Case) -> Scene:
-        scene = self.stage.set(contract, case)
-        self.checker.prepare(scene)
-        return scene
+    def prepare(self, contract: DataContract, case: Case) -> Testbed:
+        testbed = self.allocator.allocate(contract, case)
+        self.checker.prepare(testbed)
+        return testbed
 
 
 def outcome_of_error(error: Exception) -> Outcome:
@@ -71,15 +74,15 @@ def outcome_of_error(error: Exception) -> Outcome:
 
 
 class Runner:
-    def __init__(self, site: Site, page: Progress) -> None:
-        self.site, self.page = site, page
-        self.context = site.backend.open(site.device)
+    def __init__(self, spec: ExecutorSpec, page: ProgressPage) -> None:
+        self.spec, self.page = spec, page
+        self.context = spec.backend.open(spec.device)
         self._shared = self.context.share(page.address, progress.SIZE)
-        self._benches: dict[tuple[bool, int], Bench] = {}
+        self._lanes: dict[tuple[bool, int], Lane] = {}
         self._launchers: dict[int, Launcher | LoadError] = {}
         self._last_launchers: dict[int, Launcher | LoadError] = {}
         self._warm: set[int] = set()
-        self._threads = Threads() if site.device.target == "host" else None
+        self._threads = Threads() if spec.device.target == "host" else None
         self._threads_watched = 0
         #: Those of the batch that have left a thread running. The executor then takes no other batch.
         self.threaded: set[int] = set()
@@ -98,81 +101,94 @@ class Runner:
         self.instances, self.contract = instances, data_contract(instances[0])
         self._launchers, self._warm = {}, set()
 
-    def bench(self, use_numpy: bool = False, lane: int = 0, contract: DataContract | None = None) -> Bench:
-        site, signature = self.site, (contract or self.contract).signature
-        use_numpy = use_numpy or not site.checker or not device_checker.handles(signature)
-        if (use_numpy, lane) not in self._benches:
+    def lane(self, use_numpy: bool = False, number: int = 0, contract: DataContract | None = None) -> Lane:
+        spec, signature = self.spec, (contract or self.contract).signature
+        use_numpy = use_numpy or not spec.checker or not device_checker.handles(signature)
+        if (use_numpy, number) not in self._lanes:
             stream = self.context.create_stream()
             checker: Checker
-            if use_numpy or not site.checker:
+            if use_numpy or not spec.checker:
                 from muster_sweep.checks.numpy_checker import NumpyChecker
 
                 checker = NumpyChecker(self.context, self.page.publish)
             else:
                 checker = device_checker.DeviceChecker(
-                    self.context, site.device, site.checker, stream, self._shared, site.kept
+                    self.context, spec.device, spec.checker, stream, self._shared, spec.kept
                 )
-            stage = Stage(self.context, site.device, stream, site.memory, on_host=use_numpy)
-            self._benches[use_numpy, lane] = Bench(stage, checker, stream)
-        return self._benches[use_numpy, lane]
+            allocator = Allocator(self.context, spec.device, stream, spec.memory, on_host=use_numpy)
+            self._lanes[use_numpy, number] = Lane(allocator, checker, stream)
+        return self._lanes[use_numpy, number]
 
-    def run(self, rounds: Sequence[Round]) -> dict[int, Outcome]:
-        """Run each case on its instances. Return all outcomes but passes, by their place in that order.
+    def run(self, trials: Sequence[Trial]) -> dict[int, Outcome]:
+        """Return every outcome but the passes, by index. Neighbouring trials of one case share its buffers.
 
         If an instance that has neighbours leaves a thread running, that is the only outcome.
         """
-        bench = self.bench()
+        lane = self.lane()
         outcomes: dict[int, Outcome] = {}
-        ran: dict[int, tuple[Scene, Workspace | None]] = {}
-        task = 0
-        for case, members in rounds:
-            self.page.begin_task(task)
+        ran: dict[int, tuple[Testbed, Workspace | None]] = {}
+        trial = 0
+        for case, own in groupby(trials, itemgetter(0)):
+            members = [member for _, member in own]
+            self.page.begin_trial(trial)
             try:
-                scene = bench.set(self.contract, case)
+                testbed = lane.prepare(self.contract, case)
             except (Unsupported, OutOfMemory) as error:
                 for _ in members:
-                    self.page.begin_task(task)
-                    outcomes[task] = outcome_of_error(error)
-                    task += 1
+                    self.page.begin_trial(trial)
+                    outcomes[trial] = outcome_of_error(error)
+                    trial += 1
                 continue
             if case.work(self.contract.signature) > 1e9:
                 self.context.synchronize()  # The reference's time is not the kernel's.
             for member in members:
-                self.page.begin_task(task)
+                self.page.begin_trial(trial)
                 try:
                     if case.mode != "streams":
-                        ran[task] = scene, self.launch(bench, scene, member, task)
-                    elif outcome := self._launch_in_two_streams(bench, scene, member, task, ran):
-                        outcomes[task] = outcome
+                        ran[trial] = testbed, self.launch(lane, testbed, member, trial)
+                    elif outcome := self._launch_in_two_streams(lane, testbed, member, trial, ran):
+                        outcomes[trial] = outcome
                 except CASE_ERRORS as error:
-                    outcomes[task] = outcome_of_error(error)
+                    outcomes[trial] = outcome_of_error(error)
                 if self.threaded and len(self.instances) > 1:
-                    return {task: Outcome(Verdict.passed, has_thread=True)}
-                task += 1
-        for slot, flags in bench.checker.collect(task).items():
+                    return {trial: Outcome(Verdict.passed, has_thread=True)}
+                trial += 1
+        for slot, flags in lane.checker.collect(trial).items():
             if slot in ran:
                 outcomes[slot] = outcome_of(*ran[slot], flags)
         self.page.settle()
         return outcomes
 
+    def set_up(self, cases: Sequence[Case]) -> None:
+        """Do all that `run` does for these cases, but launch no instance."""
+        for case in cases:
+            with suppress(Unsupported, OutOfMemory):
+                self.lane().prepare(self.contract, case)
+        self.settle()
+
     def launch(
-        self, bench: Bench, scene: Scene, member: int, slot: int, after_each: Callable[[], None] | None = None
+        self,
+        lane: Lane,
+        testbed: Testbed,
+        member: int,
+        slot: int,
+        after_each: Callable[[], None] | None = None,
     ) -> Workspace | None:
         """Launch and check a case as often as it asks. Raises one of CASE_ERRORS."""
-        run, workspace = self._prepare(bench, scene, member)
-        case, checker, page, launcher = scene.case, bench.checker, self.page, self._launcher(member)
+        run, workspace = self._prepare(lane, testbed, member)
+        case, checker, page, launcher = testbed.case, lane.checker, self.page, self._launcher(member)
         is_compared = case.repeats > 1 and self.instances[member].deterministic
         for count in range(case.repeats):
             if case.mode == "graph" and count == 1:
-                run = self._captured(bench, run, member)
+                run = self._captured(lane, run, member)
             if workspace:
-                checker.soil(workspace)
+                checker.poison_workspace(workspace)
             serial = page.begin_launch(Phase.launching if member in self._warm else Phase.warming)
             repeat = Repeat.ignore if not is_compared else Repeat.compare if count else Repeat.remember
             try:
                 run()
                 if self._threads and self._threads.have_grown():
-                    self._watch_thread(self._threads, scene, member)
+                    self._watch_thread(self._threads, testbed, member)
                 if launcher.has_libraries and (error := launcher.take_error()):
                     raise LaunchError(f"{error}, though it returned 0")
             except CASE_ERRORS:
@@ -187,11 +203,11 @@ class Runner:
                 after_each()
         return workspace
 
-    def _watch_thread(self, threads: Threads, scene: Scene, member: int) -> None:
+    def _watch_thread(self, threads: Threads, testbed: Testbed, member: int) -> None:
         """A pool's threads may outlive a launch, if they leave its buffers alone. Raises LateWrite."""
 
         def contents() -> dict[str, list[bytes]]:
-            windows = {name: scene.buffers[name].window for name in scene.guarded}
+            windows = {name: testbed.buffers[name].window for name in testbed.guarded}
             return {
                 name: [self.context.read(address, window.span) for address, _ in window.segments()]
                 for name, window in windows.items()
@@ -229,19 +245,19 @@ class Runner:
             raise LoadError(str(launcher))
         return launcher
 
-    def _prepare(self, bench: Bench, scene: Scene, member: int) -> tuple[Run, Workspace | None]:
+    def _prepare(self, lane: Lane, testbed: Testbed, member: int) -> tuple[Run, Workspace | None]:
         if self._threads:
             self._threads.mark()
         launcher = self._launcher(member)
-        if not (size := self._workspace_size(launcher, scene, member)):
-            return launcher.prepare(scene.values), None
-        workspace = bench.stage.workspace(scene, size)
-        return launcher.prepare({**scene.values, "workspace": workspace.window.pointer}), workspace
+        if not (size := self._workspace_size(launcher, testbed, member)):
+            return launcher.prepare(testbed.values), None
+        workspace = lane.allocator.workspace(testbed, size)
+        return launcher.prepare({**testbed.values, "workspace": workspace.window.pointer}), workspace
 
-    def _workspace_size(self, launcher: Launcher, scene: Scene, member: int) -> int:
+    def _workspace_size(self, launcher: Launcher, testbed: Testbed, member: int) -> int:
         self.page.enter(Phase.launching if member in self._warm else Phase.warming)
         try:
-            size = launcher.workspace_size(scene.values)
+            size = launcher.workspace_size(testbed.values)
         except CASE_ERRORS:
             self._clear_up(member)
             self.page.enter(Phase.own)
@@ -251,54 +267,54 @@ class Runner:
 
     def supports(self, member: int, case: Case) -> bool:
         """Ask an instance's own library about a case, without launching it."""
-        self.page.begin_task(0)
+        self.page.begin_trial(0)
         try:
-            self._prepare(self.bench(), self.bench().stage.set(self.contract, case), member)
+            self._prepare(self.lane(), self.lane().allocator.allocate(self.contract, case), member)
         except CASE_ERRORS:
             return False
         self._clear_up(member)
         return True
 
-    def _captured(self, bench: Bench, run: Run, member: int) -> Run:
-        if self._launcher(member).keeps_to_stream and (replay := self.context.capture(bench.stream, run)):
+    def _captured(self, lane: Lane, run: Run, member: int) -> Run:
+        if self._launcher(member).keeps_to_stream and (replay := self.context.capture(lane.stream, run)):
             return replay
         self._clear_up(member)
         raise Unsupported("its launch cannot be captured in a graph")
 
     def _launch_in_two_streams(
         self,
-        bench: Bench,
-        scene: Scene,
+        lane: Lane,
+        testbed: Testbed,
         member: int,
         slot: int,
-        ran: dict[int, tuple[Scene, Workspace | None]],
+        ran: dict[int, tuple[Testbed, Workspace | None]],
     ) -> Outcome | None:
         """Run a case beside a twin with other data. Return the twin's failure; its own goes to its slot."""
-        if not self._launcher(member).keeps_to_stream and self.site.device.target != "host":
+        if not self._launcher(member).keeps_to_stream and self.spec.device.target != "host":
             raise Unsupported("it cannot be told a stream")
-        other = self.bench(lane=1)
-        twin = other.set(self.contract, replace(scene.case, seed=scene.case.seed + 1))
-        first, workspace = self._prepare(bench, scene, member)
+        other = self.lane(number=1)
+        twin = other.prepare(self.contract, replace(testbed.case, seed=testbed.case.seed + 1))
+        first, workspace = self._prepare(lane, testbed, member)
         second, twin_workspace = self._prepare(other, twin, member)
         try:
-            for _ in range(scene.case.repeats):
+            for _ in range(testbed.case.repeats):
                 if workspace and twin_workspace:
-                    bench.checker.soil(workspace)
-                    other.checker.soil(twin_workspace)
+                    lane.checker.poison_workspace(workspace)
+                    other.checker.poison_workspace(twin_workspace)
                 serial = self.page.begin_launch(Phase.launching)
                 self.context.overlap(first, second)
                 self.page.enter(Phase.own)
-                bench.checker.check(slot, serial, Repeat.ignore, workspace)
+                lane.checker.check(slot, serial, Repeat.ignore, workspace)
                 other.checker.check(0, serial, Repeat.ignore, twin_workspace)
         except CASE_ERRORS:
             self.page.enter(Phase.own)
-            bench.checker.prepare(scene)
+            lane.checker.prepare(testbed)
             raise
         finally:
             self._launcher(member).take_error()
             flags = other.checker.collect(1).get(0)
             self.page.settle()
-        ran[slot] = scene, workspace
+        ran[slot] = testbed, workspace
         return outcome_of(twin, twin_workspace, flags) if flags else None
 
     def settle(self) -> None:

@@ -15,10 +15,10 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from muster import Instance, MusterError
-from muster.steps import CallStep
+from muster.model.steps import CallStep
 from muster_sweep.execution import isolation, progress
-from muster_sweep.execution.progress import Phase, Progress
-from muster_sweep.execution.runner import Site
+from muster_sweep.execution.progress import Phase, ProgressPage
+from muster_sweep.execution.runner import ExecutorSpec
 from muster_sweep.verdicts import Verdict
 
 #: Seconds for loading a module, or for an instance's first call. Either may compile or import code.
@@ -50,10 +50,10 @@ class Death(Exception):
 class Supervisor:
     """Owns one executor at a time for one device. A new one is given the current batch before any request."""
 
-    def __init__(self, site: Site) -> None:
-        self.site = site
+    def __init__(self, spec: ExecutorSpec) -> None:
+        self.spec = spec
         self._page_file = progress.create_file()
-        self._page = Progress(self._page_file)
+        self._page = ProgressPage(self._page_file)
         self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         fcntl.fcntl(self._output, fcntl.F_SETFL, os.O_APPEND)  # It is emptied while executors have it open.
         self._parent: subprocess.Popen[bytes] | None = None
@@ -73,9 +73,9 @@ class Supervisor:
             self._instances, self._is_loaded = instances, False
 
     @property
-    def last_task(self) -> int:
+    def last_trial(self) -> int:
         """The task that the executor had reached when it last answered or died."""
-        return self._page.task
+        return self._page.trial
 
     def request(self, name: str, *arguments: Any, seconds: Callable[[int], float]) -> Any:
         """Raises Death. `seconds` gives the time that each launch of a task may take.
@@ -92,7 +92,7 @@ class Supervisor:
                 if (death.is_certain and is_blameable) or (attempt == _ATTEMPTS and death.suspects):
                     raise
                 cause = death
-        raise ExecutorError(f"executors on {self.site.device} keep dying while no kernel runs: {cause}")
+        raise ExecutorError(f"executors on {self.spec.device} keep dying while no kernel runs: {cause}")
 
     def _get_ready(self) -> None:
         try:
@@ -146,7 +146,7 @@ class Supervisor:
         self._connection = Connection(ours.detach())
         with theirs, contextlib.suppress(OSError):
             socket.send_fds(self._control, [b"!"], [theirs.fileno()])
-            self._connection.send(("open", (self.site,)))
+            self._connection.send(("open", (self.spec,)))
 
     def _await_opening(self) -> None:
         self._child = self._hear()
@@ -190,7 +190,7 @@ class Supervisor:
             wait([self._control], 1.0)  # Let it finish dying, so that the cause is its own.
         status = self._stop()
         if kind == "error":
-            raise ExecutorError(f"the executor on {self.site.device} failed: {value}")
+            raise ExecutorError(f"the executor on {self.spec.device} failed: {value}")
         raise self._autopsy(value if kind == "fault" else None, status)
 
     def _watch(self, connection: Connection, seconds: Callable[[int], float]) -> list[Any]:
@@ -200,16 +200,16 @@ class Supervisor:
             before = time.monotonic()
             if ready := wait([connection, self._control], _TICK):
                 return ready
-            phase, unfinished = page.phase, page.unfinished_task
-            task = page.task if unfinished is None else unfinished
-            if state != (state := (page.finished, task)) or (unfinished is None and phase is Phase.own):
+            phase, unfinished = page.phase, page.unfinished_trial
+            trial = page.trial if unfinished is None else unfinished
+            if state != (state := (page.finished, trial)) or (unfinished is None and phase is Phase.own):
                 waited = 0.0
                 continue
             waited += min(time.monotonic() - before, 4 * _TICK)
-            limit = seconds(task)
-            if task == page.task and phase in (Phase.loading, Phase.warming) and waited > limit:
-                is_first_call = phase is Phase.warming and self.site.device.target == "host"
-                self.slow_starts.update([task] * is_first_call)
+            limit = seconds(trial)
+            if trial == page.trial and phase in (Phase.loading, Phase.warming) and waited > limit:
+                is_first_call = phase is Phase.warming and self.spec.device.target == "host"
+                self.slow_starts.update([trial] * is_first_call)
                 steps = (step for instance in self._instances for step in instance.all_steps())
                 is_native = is_first_call and CallStep not in map(type, steps)
                 limit = max(limit, min(START_UP_SECONDS, limit * _FIRST_CALL_TIMEOUTS if is_native else inf))
@@ -218,15 +218,15 @@ class Supervisor:
                 verdict = (
                     Verdict.load_error if phase is Phase.loading and unfinished is None else Verdict.hung
                 )
-                raise Death(verdict, f"it did not finish within {limit:g} s", [task])
+                raise Death(verdict, f"it did not finish within {limit:g} s", [trial])
 
     def _autopsy(self, fault: str | None, status: int | None) -> Death:
         page = self._page
-        in_call = None if page.phase is Phase.own else page.task
+        in_call = None if page.phase is Phase.own else page.trial
         # A device's fault reaches the host late, as an error or an abort. Other signals come from host code.
         is_late = fault is not None or status == -signal.SIGABRT
-        order = (page.unfinished_task, in_call) if is_late else (in_call, page.unfinished_task)
-        suspects = list(dict.fromkeys(task for task in order if task is not None))
+        order = (page.unfinished_trial, in_call) if is_late else (in_call, page.unfinished_trial)
+        suspects = list(dict.fromkeys(trial for trial in order if trial is not None))
         if fault is not None:
             cause = fault
         elif status is not None and status >= 0:

@@ -13,8 +13,8 @@ from muster_sweep.reporting.diff import changes, formats, sides
 from muster_sweep.reporting.page.bench import bench_page
 from muster_sweep.reporting.page.sweep import sweep_page
 from muster_sweep.reporting.plugin import DIFF_FORMATS, FORMATS
-from muster_sweep.runs import folders
-from muster_sweep.runs.results import Run, open_run
+from muster_sweep.store import folders
+from muster_sweep.store.results import Run, open_run
 from muster_sweep.timing import comparing
 from muster_sweep.timing import results as timings
 

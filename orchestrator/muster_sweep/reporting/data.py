@@ -10,7 +10,7 @@ import msgspec
 
 from muster.terminal import printable
 from muster_sweep.reporting.contracts import signature_of, tile_of
-from muster_sweep.runs.results import Run, records
+from muster_sweep.store.results import Run, records
 
 JSON_VERSION = 1
 #: A spreadsheet takes a cell that starts with one of these for a formula.

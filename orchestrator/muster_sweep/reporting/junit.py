@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from muster.terminal import one_line, printable
 from muster_sweep.reporting import text
-from muster_sweep.runs.results import Result, Run
+from muster_sweep.store.results import Result, Run
 from muster_sweep.verdicts import Verdict
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from muster.terminal import counted, one_line, printable
 from muster_sweep.reporting import text
-from muster_sweep.runs.results import Result, Run
+from muster_sweep.store.results import Result, Run
 
 #: GitHub refuses a comment past 65,536 characters, and a job's summary past 1 MiB.
 MAX_BYTES = 60_000

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from muster.terminal import counted, one_line, printable, table_lines
 from muster_sweep.cases.case import parse_case
-from muster_sweep.runs.results import Result, Run
+from muster_sweep.store.results import Result, Run
 from muster_sweep.verdicts import Finding, Verdict, sizes_of
 
 _REASONS_SHOWN = 5

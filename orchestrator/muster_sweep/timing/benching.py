@@ -13,19 +13,18 @@ from msgspec.structs import replace
 
 from muster import Device, Instance, Manifest, Problem, Unavailable
 from muster.cache import cache_folder
-from muster.fingerprints import Fingerprints
-from muster.identity import Renewer
-from muster.records import record
-from muster.steps import InstanceStep
+from muster.launch.fingerprints import Fingerprints
+from muster.model.instance import InstanceStep, Renewer
+from muster.packs.records import record
 from muster.terminal import Status, warn
 from muster_sweep.cases.case import Case
 from muster_sweep.execution.supervisor import ExecutorError, Supervisor
-from muster_sweep.runs.folders import new_folder
-from muster_sweep.runs.preparing import Builder, Settled
-from muster_sweep.runs.sites import make_site
+from muster_sweep.planning.preparing import Builder, Settled
+from muster_sweep.planning.specs import make_spec
+from muster_sweep.store.folders import new_folder
 from muster_sweep.timing import results
-from muster_sweep.timing.contest import Referee, Settings, ranking_of, unranked
-from muster_sweep.timing.entrants import CHANGED, Contest, Entrant, contests
+from muster_sweep.timing.contenders import CHANGED, Contest, Entrant, contests
+from muster_sweep.timing.ranking import Referee, Settings, ranking_of, unranked
 from muster_sweep.timing.results import BenchRun, Member, Ranking
 from muster_sweep.verdicts import Verdict
 
@@ -149,12 +148,12 @@ class Bench:
             # Locks are taken in one order, so that two runs cannot wait for each other.
             for device in devices:
                 stack.enter_context(_alone_on(device))
-                site = make_site(self._manifest, device, None, 1, self.notes.append)
-                site = replace(site, kept=int(site.memory * _KEPT_SHARE))
-                if remark := site.backend.busy(device):
+                spec = make_spec(self._manifest, device, None, 1, self.notes.append)
+                spec = replace(spec, kept=int(spec.memory * _KEPT_SHARE))
+                if remark := spec.backend.busy(device):
                     warn(remark)
                     self.notes.append(remark)
-                supervisor = stack.enter_context(closing(Supervisor(site)))
+                supervisor = stack.enter_context(closing(Supervisor(spec)))
                 referees[device] = Referee(supervisor, self._settings, self._fingerprints)
             for done, contest in enumerate(found):
                 status.show(f"Timing {done + 1:,} of {len(found):,}: {Problem(**contest.given)}")

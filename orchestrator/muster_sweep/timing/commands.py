@@ -5,14 +5,14 @@ import math
 from collections.abc import Iterator, Sequence
 
 from muster import Instance, Manifest, MusterError, Problem
+from muster.calling.selection_file import Winner, read_selection
+from muster.catalogue.matching import Matcher
+from muster.catalogue.suites import Suite
 from muster.cli import options, sizes
 from muster.cli.main import EXIT_FAILURE, EXIT_NOTHING_RAN
 from muster.errors import unknown
-from muster.matching import Matcher
-from muster.runtime.selection_file import Winner, read_selection
-from muster.suites import Suite
 from muster.terminal import counted, one_line, table, warn
-from muster_sweep.runs.sources import load_sources
+from muster_sweep.planning.sources import load_sources
 from muster_sweep.timing import selecting, text
 from muster_sweep.timing.results import open_bench
 
@@ -21,7 +21,7 @@ _SHOWN = 10
 
 def bench(arguments: argparse.Namespace) -> int:
     from muster_sweep.timing.benching import Bench
-    from muster_sweep.timing.contest import Settings
+    from muster_sweep.timing.ranking import Settings
 
     problems, query = sizes.problems_of(arguments), options.query_of(arguments)
     if not problems and not arguments.suite:

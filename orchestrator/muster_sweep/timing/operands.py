@@ -6,8 +6,8 @@ from functools import cache
 from typing import Any
 
 from muster import Context, Device, DType, Signature
-from muster.expressions import scope_of
-from muster.problems import extent
+from muster.model.expressions import scope_of
+from muster.model.problems import extent
 from muster_sweep.checks.memory import Arena, round_up
 
 #: Numbers are drawn once, and repeated at a period that no matrix's lines are likely to share.

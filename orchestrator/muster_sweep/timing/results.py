@@ -12,10 +12,10 @@ from msgspec import Meta, Struct, field
 
 from muster import Device, MusterError, Problem
 from muster.cli.main import EXIT_FAILURE, EXIT_NOTHING_RAN
-from muster.instance import COUNTS
-from muster.problems import parse_scalar
-from muster.stored_json import JSON_ERRORS, from_json, to_json
-from muster_sweep.runs.folders import BENCH_FILE, SWEEP_FILE, is_bench, why_without
+from muster.files.stored_json import JSON_ERRORS, from_json, to_json
+from muster.model.problems import parse_scalar
+from muster.model.signature import COUNTS
+from muster_sweep.store.folders import BENCH_FILE, SWEEP_FILE, is_bench, why_without
 from muster_sweep.verdicts import Verdict
 
 VERSION = 1
@@ -179,7 +179,7 @@ class BenchRun(Struct, kw_only=True):
     @property
     def idle_targets(self) -> list[str]:
         """The targets that were asked for, and for which nothing was timed."""
-        from muster.query import idle_targets
+        from muster.catalogue.query import idle_targets
 
         timed = {self.instances[entry.label].record["target"] for entry in self.candidates() if entry.samples}
         return idle_targets(self.targets, timed, [device.target for device in self.devices])

@@ -8,12 +8,12 @@ import msgspec
 from msgspec import Struct
 
 from muster import Instance, Manifest, MusterError, Unavailable
-from muster.building import build_all
-from muster.fingerprints import fingerprint
-from muster.identity import Renewer
-from muster.runtime.selection_file import SelectionFile, Winner, read_selection, write_selection
+from muster.builds.building import build_all
+from muster.calling.selection_file import SelectionFile, Winner, read_selection, write_selection
+from muster.launch.fingerprints import fingerprint
+from muster.model.instance import Renewer
 from muster.terminal import Status
-from muster_sweep.runs.preparing import Builder, Settled
+from muster_sweep.planning.preparing import Builder, Settled
 from muster_sweep.timing.noise import is_in_doubt
 from muster_sweep.timing.results import BenchRun, Entry, Member, Ranking
 from muster_sweep.timing.winner_sweeps import WinnerSweeps

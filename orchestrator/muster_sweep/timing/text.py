@@ -5,7 +5,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator
 
-from muster.instance import COUNTS
+from muster.model.signature import COUNTS
 from muster.terminal import counted, one_line, printable, table
 from muster_sweep.timing.comparing import Comparison
 from muster_sweep.timing.results import BenchRun, Entry, Ranking

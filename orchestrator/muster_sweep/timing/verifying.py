@@ -7,12 +7,13 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from muster_sweep.batches.check import BatchCheck
+from muster_sweep.batches.records import Batch
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.derive import cases_for_problem
-from muster_sweep.execution.batches import Batch, BatchCheck
 from muster_sweep.execution.supervisor import Supervisor
-from muster_sweep.timing.entrants import Entrant
+from muster_sweep.timing.contenders import Entrant
 from muster_sweep.verdicts import Finding, Verdict
 
 _BATCH_SIZE = 256
@@ -61,7 +62,7 @@ class Verifier:
         """Give each attempt its verdict. Those that share a data contract and split_k share references."""
         for batch in _batches(attempts):
             cases = cases_of(batch[0].entrant.contract, batch[0].pinned, free, self._level)
-            if self._supervisor.site.device.target == "host":
+            if self._supervisor.spec.device.target == "host":
                 self._check(batch, cases)
                 continue
             # One case doubles as the check of graph replay. Whoever cannot be captured has it again, plainly.

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 from muster import Device, Instance, Manifest, Problem
-from muster_sweep.execution.batches import Batch, BatchCheck
+from muster_sweep.batches.check import BatchCheck
+from muster_sweep.batches.records import Batch
 from muster_sweep.execution.health import Unhealthy, require_health
 from muster_sweep.execution.supervisor import ExecutorError, Supervisor
-from muster_sweep.runs.sites import make_site
+from muster_sweep.planning.specs import make_spec
 from muster_sweep.verdicts import Verdict
 
 
@@ -20,7 +21,7 @@ class WinnerSweeps:
     def failure(self, manifest: Manifest, built: Instance, device: Device, split_k: int | None) -> str | None:
         """Why an instance does not pass its derived cases, or those at one split_k. Raises ExecutorError."""
         if device not in self._supervisors:
-            self._supervisors[device] = Supervisor(make_site(manifest, device, None, 1, self._note))
+            self._supervisors[device] = Supervisor(make_spec(manifest, device, None, 1, self._note))
         supervisor = self._supervisors[device]
         supervisor.replace_executor()
         batch = Batch((0,), (built,), (Problem(split_k=split_k),), "default", 0, None)

@@ -11,7 +11,7 @@ from muster_sweep.reporting.data import json_lines
 from muster_sweep.reporting.diff.changes import Diff, Loss, Pair
 from muster_sweep.reporting.diff.sides import Member
 from muster_sweep.reporting.markdown import FAILURES_SHOWN, Budget, code, failure_block
-from muster_sweep.runs.results import Result
+from muster_sweep.store.results import Result
 
 _EDITS_SHOWN = 6
 #: The lists of a `Diff` that hold changes of verdict, and their titles. Only the first holds regressions.

@@ -10,11 +10,12 @@ from pathlib import Path
 import msgspec
 from msgspec import Raw, Struct, field
 
-from muster import Manifest, MusterError, documents
-from muster.records import record
-from muster.steps import Source
+from muster import Manifest, MusterError
+from muster.files import documents
+from muster.model.steps import Source
+from muster.packs.records import record
 from muster_sweep.reporting.contracts import Record, signature_of
-from muster_sweep.runs.results import Result, Run, open_run, records
+from muster_sweep.store.results import Result, Run, open_run, records
 
 #: A saved list is a bare array, so a version can only stand in its objects. One that has none is of this one.
 LIST_VERSION = 1

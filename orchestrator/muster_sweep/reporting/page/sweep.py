@@ -7,7 +7,7 @@ from muster_sweep.cases.case import parse_case
 from muster_sweep.reporting import text
 from muster_sweep.reporting.contracts import signature_of, tile_of
 from muster_sweep.reporting.page import page
-from muster_sweep.runs.results import Run, records
+from muster_sweep.store.results import Run, records
 from muster_sweep.verdicts import Finding, Verdict, sizes_of
 
 _COLUMNS = (

@@ -1,0 +1,1 @@
+"""Compiling sources into the cache."""

@@ -1,0 +1,109 @@
+"""Asking compilers that take GCC's options, and their linkers, what they read and where they look."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from muster.digests import file_digest
+from muster.errors import BuildError
+from muster.model.steps import Source
+
+_SEARCH_VARIABLES = (
+    *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "HIP_INCLUDE_PATH", "LIBRARY_PATH", "LD_RUN_PATH"),
+    *("COMPILER_PATH", "GCC_EXEC_PREFIX"),
+)
+_ABSOLUTE_PATH = re.compile(r"(^(?:-[\w-]+|@)?|[=,:])/[^,:]*")
+#: Nothing of these is copied into a binary, and every update of the system changes them.
+_RUNTIME = re.compile(r"/(lib(c|m|mvec|dl|rt|pthread|gcc_s|stdc\+\+)|ld-linux[\w-]*)\.so[.\d]*$")
+
+
+def output_of(command: Sequence[str]) -> str:
+    """All that a query prints, in English. Raises OSError or CalledProcessError."""
+    environment = os.environ | {"LC_ALL": "C"}
+    return os.fsdecode(
+        subprocess.check_output(command, stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT, env=environment)
+    )
+
+
+def version_of(command: Sequence[str]) -> list[str]:
+    """Lines that name a folder, such as Clang's InstalledDir, are left out."""
+    return [line for line in output_of([*command, "--version"]).splitlines() if ": /" not in line]
+
+
+def run(source: Source, command: Sequence[str], environment: Mapping[str, str], failure: str = "") -> str:
+    """Run a step of a build, and return its standard output."""
+    result = subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, env=os.environ | environment, check=False
+    )
+    if result.returncode:
+        log = result.stderr.decode(errors="replace")[:4000].rstrip()
+        raise BuildError(f"{source.path} did not compile{failure}:\n{log}")
+    return os.fsdecode(result.stdout)
+
+
+def pathless(words: Iterable[str]) -> list[str]:
+    """A command for a compiler's identity. Files count by their contents, so their paths are left out."""
+    return [word if word.startswith("-D") else _ABSOLUTE_PATH.sub(r"\1/", word) for word in words]
+
+
+def scripts(words: Iterable[str]) -> list[str]:
+    """Hashes of the files of options, and of the wrapper scripts, that a command names."""
+    digests = []
+    for word in words:
+        name = re.split("[@=,]", word)[-1]
+        with suppress(OSError), Path(path := shutil.which(name) or name).open("rb") as file:
+            if file.read(4) != b"\x7fELF":
+                digests.append(file_digest(path))
+    return digests
+
+
+def search_paths(words: Iterable[str]) -> str:
+    return "\n".join([*words, *(f"{name}={os.environ.get(name)}" for name in _SEARCH_VARIABLES)])
+
+
+def runtime_paths(words: Sequence[str]) -> str:
+    """The command, if the linker may write one of its paths into a binary."""
+    is_written = any(re.search(r"rpath|-R|\.so\b", word) for word in words)
+    return "\n".join(words if is_written else ()) + os.environ.get("LD_RUN_PATH", "")
+
+
+def include_folders(log: str) -> list[str]:
+    """From what `-v` prints. A folder that does not exist yet counts too."""
+    listed = re.findall(r'^#include "\.\.\." search starts here:$(.*?)^End of search', log, re.M | re.S)
+    ignored = re.findall(r'^ignoring \w+ directory "(.*)"$', log, re.M)
+    return [*dict.fromkeys([*re.findall(r"^ (.+)$", "".join(listed), re.M), *ignored])]
+
+
+def library_folders(log: str) -> list[str]:
+    """From the commands that a dry run prints."""
+    folders = os.environ.get("LIBRARY_PATH", "").split(":")
+    for line in log.splitlines():
+        with suppress(ValueError):
+            words = shlex.split(line)
+            pairs = zip(words, [*words[1:], ""], strict=False)
+            folders += [word[2:] or following for word, following in pairs if word.startswith("-L")]
+    return [*dict.fromkeys(filter(None, folders))]
+
+
+def prerequisites(rules: str) -> list[str]:
+    """The files in the rules for make that `-MD` writes."""
+    words = re.findall(r"(?:\\[ \t]|[^ \t\n])+", rules.replace("\\\n", " "))
+    names = (word for word in words if not word.endswith(":"))
+    return [re.sub(r"\\([ \t#])|\$(\$)", r"\1\2", name) for name in names]
+
+
+def linked(trace: str, scratch: str) -> list[str]:
+    """The files in a linker's `--trace`, but for the build's own, which are under `scratch`.
+
+    Linkers print a path, `ARCHIVE(MEMBER)`, `(ARCHIVE)MEMBER` or `-lNAME (PATH)`.
+    """
+    files = []
+    for line in trace.splitlines():
+        parts = [line] if os.path.isfile(line) else re.split("[()]", line)  # noqa: PTH113
+        files += [part for part in parts if os.path.isfile(part)]  # noqa: PTH113
+    return [file for file in files if not file.startswith(scratch) and not _RUNTIME.search(file)]

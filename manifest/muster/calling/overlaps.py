@@ -1,0 +1,85 @@
+"""Checking a call's addresses: that each operand has memory, and that out shares none with an input."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+from msgspec import Struct
+
+from muster.calling.array_layout import Placement, Stated
+from muster.errors import Unsupported
+from muster.model.expressions import Values
+from muster.model.instance import Instance
+
+#: Given the operands' addresses, it raises Unsupported if they may not be used.
+AddressCheck = Callable[[Sequence[int]], None]
+
+
+class Footprint(Struct, frozen=True):
+    """The bytes of an operand: runs of `length`, repeated at each of `steps`."""
+
+    length: int
+    #: A positive stride, and how many times it is taken.
+    steps: tuple[tuple[int, int], ...]
+
+    @property
+    def span(self) -> int:
+        return self.length + sum(stride * times for stride, times in self.steps)
+
+
+def _footprint(place: Placement, bits: int) -> Footprint:
+    steps = ((place.stride, place.planes), (place.ld, place.lines))
+    return Footprint(
+        place.length * bits // 8, tuple((step * bits // 8, count - 1) for step, count in steps if count > 1)
+    )
+
+
+@lru_cache(maxsize=4096)
+def overlap(first: Footprint, second: Footprint, distance: int) -> bool:
+    """Whether two operands share a byte, if the second starts `distance` bytes after the first."""
+    # The first's steps, less the second's, must come to the distance, give or take a run's length.
+    ranges: dict[int, tuple[int, int]] = {}
+    for sign, footprint in ((1, first), (-1, second)):
+        for stride, times in footprint.steps:
+            least, most = ranges.get(stride, (0, 0))
+            ranges[stride] = least + min(sign * times, 0), most + max(sign * times, 0)
+    terms = [(stride, *ranges[stride]) for stride in sorted(ranges, reverse=True)]
+    return _reaches(terms, distance - first.length + 1, distance + second.length - 1)
+
+
+def _reaches(terms: Sequence[tuple[int, int, int]], low: int, high: int) -> bool:
+    """Whether strides, each taken between its least and most times, can add up to a number in a range."""
+    if not terms:
+        return low <= 0 <= high
+    (stride, least, most), *rest = terms
+    below, above = sum(s * times for s, times, _ in rest), sum(s * times for s, _, times in rest)
+    possible = range(max(least, -((above - low) // stride)), min(most, (high - below) // stride) + 1)
+    return any(_reaches(rest, low - times * stride, high - times * stride) for times in possible)
+
+
+def address_check(instance: Instance, problem: Stated, values: Values) -> AddressCheck:
+    """The check for every call with these shapes and strides. Raises Unsupported if an alias is not exact."""
+    signature, alias = instance.signature, instance.alias
+    if alias and any(values[prefix + alias] != values[prefix + "out"] for prefix in ("", "ld_", "stride_")):
+        raise Unsupported(f"it works in place, so out must be {alias} itself")
+    is_d0_unread = signature.epilogue == "linear_combination" and values["beta"] == 0
+    names = list(signature.operands)
+    *inputs, out = (_footprint(problem.operands[name], signature.operands[name].dtype.bits) for name in names)
+    before = -out.span
+    apart = [
+        (index, footprint, footprint.span)
+        for index, footprint in enumerate(inputs)
+        if names[index] != alias and not (names[index] == "d0" and is_d0_unread)
+    ]
+
+    def check(pointers: Sequence[int]) -> None:
+        if 0 in pointers:
+            raise Unsupported(
+                f"{names[pointers.index(0)]} has no memory: its pointer is null, "
+                "as that of a freed, fake or distributed tensor is"
+            )
+        target = pointers[-1]
+        for index, footprint, span in apart:
+            if before < (distance := target - pointers[index]) < span and overlap(footprint, out, distance):
+                raise Unsupported(f"out overlaps {names[index]}, on which it does not work in place")
+
+    return check

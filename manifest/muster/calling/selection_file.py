@@ -1,0 +1,94 @@
+"""The file that `muster select` writes: the best instance for each signature, problem and device model."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from muster.errors import MusterError
+from muster.files import documents
+from muster.files.stored_json import JSON_ERRORS, from_json, to_json
+
+VERSION = 1
+
+Count = Annotated[int, Meta(ge=1)]
+
+
+class Winner(Struct, frozen=True, kw_only=True):
+    """The fastest instance that passed on a problem. A size that its operation lacks is 1."""
+
+    signature: str
+    m: Count = 1
+    n: Count = 1
+    k: Count = 1
+    batch: Count = 1
+    #: The id that the instance had, before its sources were built, when it was checked.
+    id: str
+    #: Of the files that ran, linked libraries included. It may be missing.
+    fingerprint: str = ""
+    name: str
+    pack: str
+    split_k: Count = 1
+    seconds: float
+    #: The device's model.
+    device: str
+
+    @property
+    def key(self) -> tuple[str, str, int, int, int, int]:
+        """What a selection has one winner for."""
+        return self.signature, self.device, self.m, self.n, self.k, self.batch
+
+
+class SelectionFile(Struct, frozen=True, kw_only=True):
+    """`packs` and `plugins` hold the winners and all that they launch. On disk, paths are relative."""
+
+    muster_selection: int = VERSION
+    packs: tuple[str, ...] = ()
+    plugins: tuple[str, ...] = ()
+    winners: tuple[Winner, ...]
+
+
+class _Header(Struct):
+    muster_selection: int
+
+
+def write_selection(
+    path: Path,
+    winners: Iterable[Winner],
+    packs: Iterable[str | os.PathLike[str]] = (),
+    plugins: Iterable[str] = (),
+) -> SelectionFile:
+    """Replace a file, whole or not at all. Of several winners with one key, the fastest stays."""
+    best = {winner.key: winner for winner in sorted(winners, key=lambda winner: -winner.seconds)}
+    path = path.resolve()
+    selection = SelectionFile(
+        packs=tuple(sorted({os.path.relpath(Path(pack).resolve(), path.parent) for pack in packs})),
+        plugins=tuple(sorted(set(plugins))),
+        winners=tuple(best[key] for key in sorted(best)),
+    )
+    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_text(to_json(selection, indent=2) + "\n", encoding="utf-8")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    return selection
+
+
+def read_selection(path: Path) -> SelectionFile:
+    """The selection, with its packs' absolute paths."""
+    text = documents.read_text(path)
+    try:
+        if (version := from_json(text, _Header).muster_selection) != VERSION:
+            raise MusterError(
+                f"{path} is a selection of version {version}, and this Muster reads version {VERSION}"
+            )
+        selection = from_json(text, SelectionFile)
+    except JSON_ERRORS as error:
+        raise MusterError(f"{path} is not a selection that `muster select` wrote: {error}") from None
+    folder = path.resolve().parent
+    return replace(selection, packs=tuple(os.path.normpath(folder / pack) for pack in selection.packs))

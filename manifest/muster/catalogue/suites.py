@@ -1,0 +1,231 @@
+"""Suites: typed test tuples, each run on every instance that matches it."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from muster.catalogue.plugins import Plugins
+from muster.errors import Invalid, MusterError, unknown
+from muster.files import documents, fields
+from muster.files.fields import Fields
+from muster.model import epilogues, problems
+from muster.model.dtypes import Operand, is_layout, parse_dtype, parse_layout
+from muster.model.operations import Operation
+from muster.model.problems import Problem
+from muster.model.signature import COUNTS, SCALARS, Signature
+from muster.packs.instances import read_operation
+
+VERSION = 1
+MAX_TUPLES = 100_000
+
+_AXES = (*COUNTS, *SCALARS)
+TEST_KEYS = ("name", "op", "epilogue", "types", "sizes", "problems", "split", "instances", *_AXES)
+TOP_KEYS = ("muster", "packs", "plugins", "tests", *TEST_KEYS)
+
+
+class TypedTest(Struct, frozen=True):
+    """One type tuple, and the problems to run on its instances. With no sizes, the cases are derived."""
+
+    name: str
+    signature: Signature
+    problems: tuple[Problem, ...]
+    #: Only instances with this `split` match, if it is given.
+    split: str | None = None
+    #: Only instances whose names fit one of these globs match, if any are given.
+    instances: tuple[str, ...] = ()
+
+    @property
+    def types(self) -> list[str]:
+        """The tuple, in Composable Kernel's order: the dtypes of a, b, acc, ds and out, then the layouts."""
+        operands = list(self.signature.operands.values())
+        dtypes = [operand.dtype for operand in operands]
+        dtypes.insert(len(self.signature.operation.inputs), self.signature.acc)
+        return [*map(str, dtypes), *(str(operand.layout) for operand in operands)]
+
+    def __str__(self) -> str:
+        return f"{self.name} ({', '.join(self.types)})"
+
+
+class Suite(Struct, frozen=True):
+    name: str
+    tests: tuple[TypedTest, ...]
+    #: Given packs or plugins, the suite runs on their instances alone.
+    packs: tuple[Path, ...] = ()
+    plugins: tuple[str, ...] = ()
+
+
+def find_suite(name: str | os.PathLike[str], plugins: Plugins) -> Suite:
+    """A registered suite by its name, or a file's suite by its path."""
+    path = plugins.suites.get(os.fspath(name), Path(name))
+    if not path.suffix and not path.exists():
+        raise MusterError(unknown("suite", os.fspath(name), plugins.suites))
+    return read_suite(path, plugins.operations)
+
+
+def read_suite(path: Path, operations: Mapping[str, Operation]) -> Suite:
+    def beside(value: Any) -> Path:
+        return path.absolute().parent / fields.path(value)
+
+    with documents.parsed(path, documents.read_text(path)) as data:
+        fields.check_version(data, "suite", VERSION)
+        top = Fields(data, TOP_KEYS)
+        name = top.get("name", fields.text, path.name.partition(".")[0])
+        shared = {key: value for key, value in top.values.items() if key in TEST_KEYS} | {"name": name}
+
+        reader = _TestReader(operations, path.parent)
+
+        def entry(value: Any) -> list[TypedTest]:
+            own = Fields(value, TEST_KEYS).values
+            try:
+                return reader.read(shared | own)
+            except Invalid as error:
+                if error.path and error.path[0] in shared.keys() - own.keys():
+                    raise _Shared(error) from None
+                raise
+
+        try:
+            groups = top.need("tests", fields.each(entry)) if "tests" in top else [entry({})]
+        except _Shared as shared_error:
+            raise shared_error.args[0] from None
+        if not groups:
+            raise Invalid("a suite needs at least one test", "tests")
+        return Suite(
+            name,
+            tuple(test for group in groups for test in group),
+            top.get("packs", fields.each(beside), ()),
+            top.get("plugins", fields.each(fields.text), ()),
+        )
+
+
+class _Shared(Exception):
+    """Carries an error in a key that all of a suite's tests share past the test that met it."""
+
+
+class _TestReader:
+    """Reads the tests of one suite, whose limits they share."""
+
+    def __init__(self, operations: Mapping[str, Operation], folder: Path) -> None:
+        self._operations = operations
+        self._folder = folder
+        self._problem_count = self._tuple_count = 0
+        self._files: dict[Path, list[Problem]] = {}
+
+    def read(self, keys: Mapping[str, Any]) -> list[TypedTest]:
+        entry, operations = Fields(keys, TEST_KEYS), self._operations
+        operation = entry.get("op", lambda value: read_operation(value, operations), operations["gemm"])
+        epilogue = entry.get("epilogue", lambda value: epilogues.canonical(fields.text(value)), "identity")
+        cases = self._problems(entry, operation)
+        split = entry.get("split", fields.one_of("split", ("none", "atomic", "workspace")), None)
+        globs = entry.get("instances", fields.each(fields.text), ())
+        signatures = entry.need("types", lambda value: _signatures(value, operation, epilogue))
+        self._tuple_count += len(signatures)
+        if self._tuple_count > MAX_TUPLES:
+            raise Invalid(f"the suite is past the limit of {MAX_TUPLES:,} tuples")
+        name = entry.need("name", fields.text)
+        return [TypedTest(name, signature, cases, split, globs) for signature in dict.fromkeys(signatures)]
+
+    def _problems(self, entry: Fields, operation: Operation) -> tuple[Problem, ...]:
+        axes = {key: entry.need(key, partial(problems.parse_axis, key)) for key in _AXES if key in entry}
+        files = entry.get("problems", fields.some(self._shapes), ())
+        sizes = entry.get("sizes", lambda value: _sizes(value, operation), () if files else ({},))
+        self._problem_count += (len(sizes) + sum(map(len, files))) * problems.combinations(axes)
+        problems.check_count(self._problem_count)
+        grid = problems.grid(axes) if sizes else []
+        own = [replace(problem, **size) if size else problem for size in sizes for problem in grid]
+        return tuple(dict.fromkeys(own + problems.crossed([p for file in files for p in file], axes)))
+
+    def _shapes(self, value: Any) -> list[Problem]:
+        from muster.files.shapes import read_shapes
+
+        if (path := self._folder / fields.path(value)) not in self._files:
+            try:
+                self._files[path] = read_shapes(path)
+            except MusterError as error:
+                raise Invalid(str(error)) from None
+        return self._files[path]
+
+
+def _rows(value: Any) -> Any:
+    """A list of rows. YAML splits `[(a, b), (c, d)]` at every comma, and one bare row is a list of one."""
+    if not isinstance(value, list | tuple) or not all(isinstance(item, str | int | float) for item in value):
+        return value
+    joined = ",".join(map(str, value))
+    if any(str(item).count("(") != str(item).count(")") for item in value):
+        return (
+            re.findall(r"\(([^()]*)\)", joined) if not re.sub(r"\([^()]*\)|[\s,]", "", joined) else [joined]
+        )
+    return (
+        [value] if value and not any(re.search(r"[,;\s]|\d[x×X*]\d", str(item)) for item in value) else value
+    )
+
+
+def _sizes(value: Any, operation: Operation) -> tuple[dict[str, Any], ...]:
+    def one(size: Any) -> dict[str, Any]:
+        if isinstance(size, Mapping):
+            given = Fields(size, _AXES)
+            return {key: given.need(key, partial(_single, key)) for key in given.values}
+        parts = (
+            size if isinstance(size, list | tuple) else re.findall(r"[^\s,;x×X*()\[\]]+", fields.text(size))
+        )
+        if len(parts) not in (len(operation.sizes), 3):
+            raise Invalid(
+                f"a size of {operation.name} is {', '.join(operation.sizes)}, not {len(parts)} value(s)"
+            )
+        return {
+            key: _single(key, part)
+            for key, part in zip("mnk" if len(parts) == 3 else operation.sizes, parts, strict=True)
+        }
+
+    if not (sizes := fields.each(one)(_rows(value))):
+        raise Invalid("no size is given; leave `sizes` out to run the derived cases")
+    return sizes
+
+
+def _single(key: str, value: Any) -> Any:
+    if len(values := problems.parse_axis(key, fields.text(value))) > 1:
+        raise Invalid(f"expected one value, not {value!r}; give ranges beside `sizes`, as `{key}: {value}`")
+    return values[0]
+
+
+def _signatures(value: Any, operation: Operation, epilogue: str) -> tuple[Signature, ...]:
+    def one(row: Any) -> Signature:
+        words = row if isinstance(row, list | tuple) else re.findall(r"[^\s,;()<>\[\]]+", fields.text(row))
+        return _signature(list(map(fields.text, words)), operation, epilogue)
+
+    if not (signatures := fields.each(one)(_rows(value))):
+        raise Invalid("a test needs at least one tuple")
+    return signatures
+
+
+def _signature(words: list[str], operation: Operation, epilogue: str) -> Signature:
+    inputs = len(operation.inputs)
+    count = next((index for index, word in enumerate(words) if is_layout(word)), len(words))
+    dtypes, layouts = list(map(parse_dtype, words[:count])), list(map(parse_layout, words[count:]))
+    if len(dtypes) != len(layouts) + 1 or len(layouts) <= inputs:
+        names = ", ".join("ab"[:inputs])
+        raise Invalid(
+            f"({', '.join(words)}) has {len(dtypes)} dtypes and {len(layouts)} layouts; a tuple lists the "
+            f"dtypes of {names}, acc, each d and out, then the layouts of {names}, each d and out"
+        )
+    acc = dtypes.pop(inputs)
+    operands = [Operand(dtype, layout) for dtype, layout in zip(dtypes, layouts, strict=True)]
+    b = operands[1] if inputs == 2 else None
+    return Signature(operation, operands[0], b, tuple(operands[inputs:-1]), operands[-1], acc, epilogue)
+
+
+def tests_from_keys(
+    keys: Mapping[str, Any], operations: Mapping[str, Operation], folder: Path = Path()
+) -> Iterable[TypedTest]:
+    """Tests given from Python, where there is no line to name."""
+    try:
+        return _TestReader(operations, folder).read(keys)
+    except Invalid as error:
+        raise MusterError(
+            "".join(f"{key}: " for key in error.path if isinstance(key, str)) + str(error)
+        ) from None

@@ -1,0 +1,1 @@
+"""The contract with backends, and the devices that they find."""

@@ -1,0 +1,1 @@
+"""Loading an instance's binaries, and running its steps."""

@@ -1,0 +1,50 @@
+"""What an instance can be told, which is all that it is tested on."""
+
+from muster.model import epilogues
+from muster.model.instance import Instance, InstanceStep, Step, step_expressions
+from muster.model.signature import SCALARS
+
+
+def runtime_parameters(instance: Instance) -> frozenset[str]:
+    """The variables that an instance's steps mention, directly, through `let` or through another instance."""
+    direct = [instance.scope.mentions(*step_expressions(step)) for step in instance.launch]
+    heard = [own | _inherited(instance, step) for own, step in zip(direct, instance.launch, strict=True)]
+    result = set[str]().union(*direct)
+    for name in set[str]().union(*heard) - result:
+        # What only a callee hears counts if no other step would be left out of it.
+        if name in SCALARS:
+            counts = name in epilogues.variables(instance.signature.epilogue)
+        elif name.startswith(("ld_", "stride_")):
+            counts = all(name in step for step in heard if name.partition("_")[2] in step)
+        else:
+            counts = all(name in step for step in heard)
+        if counts:
+            result.add(name)
+    if instance.alias:
+        for prefix in ("ld_", "stride_"):
+            pair = {prefix + "out", prefix + instance.alias}
+            if pair & result:
+                result |= pair
+    return frozenset(result)
+
+
+def passed_on(caller: Instance, step: InstanceStep) -> dict[str, str]:
+    """The callee's pointers that are the caller's own operands, and so keep those operands' strides."""
+    assert step.callee
+    bindings = dict(step.bindings)
+    pairs = ((name, bindings.get(name, name)) for name in step.callee.signature.operands)
+    return {name: source for name, source in pairs if source in caller.signature.operands}
+
+
+def _inherited(caller: Instance, step: Step) -> frozenset[str]:
+    if not isinstance(step, InstanceStep) or not step.callee:
+        return frozenset()
+    operands = passed_on(caller, step)
+    inherited = set()
+    for name in runtime_parameters(step.callee).difference(dict(step.bindings)):
+        prefix, _, operand = name.partition("_")
+        if prefix not in ("ld", "stride"):
+            inherited.add(name)
+        elif operand in operands:
+            inherited.add(f"{prefix}_{operands[operand]}")
+    return frozenset(inherited)

@@ -1,0 +1,156 @@
+"""Packs' tables, through the cache.
+
+A pack has one file there: a header, which holds a hash of all that the table was made from, and then the
+table's parts, in pieces. A piece is read only when it is needed, and checked then. The pack is read again in
+place of anything that is missing, stale or damaged.
+"""
+
+import contextlib
+import hashlib
+import os
+import sys
+import time
+import weakref
+import zlib
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from msgspec import MsgspecError, Struct, msgpack
+
+from muster.cache import cache_folder, keep
+from muster.errors import MusterError
+from muster.files import documents
+from muster.model.operations import Operation
+from muster.tables import encoding
+from muster.tables.columns import Memo
+from muster.tables.table import PackTable
+
+#: A smaller pack is read again in no time.
+_WORTH_KEEPING = 20
+#: A file of fewer bytes is simply read whole, and a pack hashed each time.
+_LARGE = 1 << 20
+#: A file's times show every change only once it is older than the coarsest clock of a file system.
+_SETTLED_NS = 2 * 10**9
+
+
+class _Header(Struct):
+    #: Hashes of the pack's bytes, and of all else that the table depends on.
+    content: bytes
+    circumstances: bytes
+    #: The offset, size and checksum of each piece of each part.
+    pieces: dict[str, list[tuple[int, int, int]]]
+
+
+def read_table(path: Path, operations: Mapping[str, Operation], plugin: str = "") -> PackTable:
+    return PackTable(_Entry(path, operations).parts(), plugin, str(path.absolute()))
+
+
+@cache
+def _reader_version() -> bytes:
+    """Changes whenever the code that reads packs does."""
+    package = Path(__file__).parents[1]
+    folders = ("model", "files", "tables", "packs")  # All the layers up to this one that a reader uses.
+    files = sorted(file for folder in folders for file in (package / folder).glob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
+
+
+class _Entry:
+    def __init__(self, path: Path, operations: Mapping[str, Operation]) -> None:
+        self._path, self._absolute, self._operations = path, path.absolute(), operations
+        place = repr((str(self._absolute), list(operations.values()), sys.byteorder, sys.version)).encode()
+        self._circumstances = hashlib.sha256(place + _reader_version()).digest()
+        name = hashlib.sha256(place + os.fsencode(__file__)).hexdigest()[:24]
+        self._file = cache_folder() / "packs" / f"{name}.table"
+        self._read: Callable[[int, int], bytes] = lambda size, offset: b""
+        self._read_again: dict[str, list[bytes]] = {}
+
+    def parts(self) -> Mapping[str, Any]:
+        header = self._open()
+        if not header or not self._is_stamped(header.content):
+            content, digest = self._content(self._path)
+            if not header or header.content != digest:
+                return self._parsed(content, digest)
+        return Memo(lambda name: encoding.decode(name, partial(self._piece, header, name)))
+
+    def _open(self) -> _Header | None:
+        """What is opened stays readable, though the file be deleted or replaced."""
+        with contextlib.suppress(OSError, MsgspecError), self._file.open("rb") as file:
+            checksum, size = int.from_bytes(file.read(4)), int.from_bytes(file.read(4))
+            total = os.fstat(file.fileno()).st_size
+            if zlib.crc32(data := file.read(min(size, total))) != checksum:
+                return None
+            if (header := msgpack.decode(data, type=_Header)).circumstances != self._circumstances:
+                return None
+            if total < _LARGE:
+                body = file.read()
+                self._read = lambda size, offset: body[offset : offset + size]
+            else:
+                descriptor, start = os.dup(file.fileno()), file.tell()
+                weakref.finalize(self, os.close, descriptor)
+                self._read = lambda size, offset: os.pread(descriptor, size, start + offset)
+            return header
+        return None
+
+    def _piece(self, header: _Header, name: str, number: int) -> bytes:
+        offset, size, checksum = header.pieces[name][number]
+        with contextlib.suppress(OSError):
+            if len(data := self._read(size, offset)) == size and zlib.crc32(data) == checksum:
+                return data
+        if not self._read_again:
+            content, digest = self._content(self._absolute)
+            if digest != header.content:
+                raise MusterError(f"{self._path}: the pack changed while it was in use")
+            self._read_again = _encoded(self._parsed(content, digest))
+        return self._read_again[name][number]
+
+    def _parsed(self, content: bytes, digest: bytes) -> dict[str, Any]:
+        from muster.packs import reader
+
+        parts = reader.parse_pack(self._path, content, self._operations)
+        if len(parts["names"]) >= _WORTH_KEEPING:
+            with contextlib.suppress(UnicodeEncodeError):  # Such as a folder whose name is not UTF-8.
+                self._store(digest, _encoded(parts))
+        return parts
+
+    def _store(self, digest: bytes, parts: dict[str, list[bytes]]) -> None:
+        header, offset = _Header(digest, self._circumstances, {name: [] for name in parts}), 0
+        for name, pieces in parts.items():
+            for piece in pieces:
+                header.pieces[name].append((offset, len(piece), zlib.crc32(piece)))
+                offset += len(piece)
+        data = msgpack.encode(header)
+        keep(self._file, chain([zlib.crc32(data).to_bytes(4), len(data).to_bytes(4), data], *parts.values()))
+
+    def _content(self, path: Path) -> tuple[bytes, bytes]:
+        """The pack's bytes and their hash. A large pack's hash is noted until the file is touched."""
+        started, status = time.time_ns(), _status(path)
+        content = documents.read_bytes(path)
+        digest = hashlib.sha256(content).digest()
+        if status and status.st_size > _LARGE and started - status.st_ctime_ns > _SETTLED_NS:
+            keep(self._file.with_suffix(".stamp"), [_stamp(status, digest)])
+        return content, digest
+
+    def _is_stamped(self, digest: bytes) -> bool:
+        try:
+            return self._file.with_suffix(".stamp").read_bytes() == _stamp(self._path.stat(), digest)
+        except OSError:
+            return False
+
+
+def _encoded(parts: dict[str, Any]) -> dict[str, list[bytes]]:
+    return {name: encoding.encode(name, part) for name, part in parts.items()}
+
+
+def _status(path: Path) -> os.stat_result | None:
+    with contextlib.suppress(OSError):
+        return path.stat()
+    return None
+
+
+def _stamp(status: os.stat_result, digest: bytes) -> bytes:
+    """The time of the last change of status is one that no program can set back."""
+    facts = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return repr(facts).encode() + digest

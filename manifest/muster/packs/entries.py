@@ -1,0 +1,158 @@
+"""A pack's entries over its defaults, in batches, with every error placed in its entry."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from muster.errors import Invalid, under
+from muster.files import fields
+from muster.files.fields import Fields
+from muster.files.syntax import normal_key
+from muster.model.operations import Operation
+from muster.packs import matrices
+from muster.packs.collect import Batch, Gathered
+from muster.packs.instances import KEYS
+from muster.packs.recognising import Recogniser
+from muster.packs.streaming import Entries
+from muster.packs.validate import Duplicate, read_parts
+from muster.tables.columns import BadRow
+
+MAX_INSTANCES = 2_000_000
+#: Entries are decoded and gathered this many at a time.
+_BATCH = 64
+_PLAIN_KEYS = frozenset(KEYS) - {"matrix", "exclude"}
+
+
+class EntryReader:
+    def __init__(self, entries: Sequence[Any], defaults: dict[str, Any]) -> None:
+        self._entries, self._defaults = entries, defaults
+        self._gathered, self._recogniser = Gathered(), Recogniser()
+
+    def read(self, pack: str, folder: Path, operations: Mapping[str, Operation]) -> dict[str, Any]:
+        if len(self._entries) > MAX_INSTANCES:
+            raise Invalid(f"the pack is past the limit of {MAX_INSTANCES:,} instances", "instances")
+        is_counted = False
+        for start in range(0, len(self._entries), _BATCH):
+            numbers = range(len(self._entries))[start : start + _BATCH]
+            may_be_plain = _PLAIN_KEYS.issuperset(self._defaults)
+            if may_be_plain and self._add_recognised(numbers):
+                continue
+            if self._is_plain(batch := self._entries[start : start + _BATCH]) and may_be_plain:
+                self._add_plain(numbers, list(batch))
+                continue
+            if not is_counted:
+                is_counted = True
+                self._count()
+            self._add_mixed(start, batch)
+        try:
+            return read_parts(self._gathered, pack, folder, operations)
+        except BadRow as bad:
+            number, error = self._gathered.entry_of(bad.row), bad.error
+            if isinstance(error, Duplicate) and self._whole(number, self._entries[number]).get("matrix"):
+                error = Invalid(f"{error}; put every matrix variable in the name, as {{var}}", "name")
+            with self._placed(number):
+                raise error from None
+
+    def _add_recognised(self, numbers: range) -> bool:
+        """False if the entries must be read one by one, as they must to place an error."""
+        if not isinstance(entries := self._entries, Entries):
+            return False
+
+        def read(rows: list[int]) -> Batch:
+            own = [numbers[row] for row in rows]
+            return self._gathered.batch(list(map(self._inherit, own, entries.take(own))))
+
+        with suppress(Invalid):
+            if batch := self._recogniser.batch(entries.text(numbers), read):
+                self._gathered.add_batch(numbers, batch)
+                return True
+        return False
+
+    @staticmethod
+    def _is_plain(batch: Sequence[Any]) -> bool:
+        return set(map(type, batch)) == {dict} and _PLAIN_KEYS.issuperset(set().union(*batch))
+
+    def _count(self) -> None:
+        """Refuse too many combinations before any is made."""
+        total = len(self._entries)
+        for number in self._maybe_matrices():
+            own = self._entries[number]
+            if own is not None and (entry := self._whole(number, own)).get("matrix") is not None:
+                with self._placed(number):
+                    total += matrices.combinations(matrices.read_axes(entry)) - 1
+            if total > MAX_INSTANCES:
+                cause = f"the pack is past the limit of {MAX_INSTANCES:,} instances, counted before `exclude`"
+                raise Invalid(cause, "instances", number)
+
+    def _maybe_matrices(self) -> Iterator[int]:
+        entries = self._entries
+        for number in range(len(entries)):
+            text = entries.text([number]).lower() if isinstance(entries, Entries) else None
+            if text is None or b"matrix" in text or b"\\" in text or "matrix" in self._defaults:
+                yield number
+
+    def _add_mixed(self, start: int, batch: Sequence[Any]) -> None:
+        plain: dict[int, dict[str, Any]] = {}
+        for number, own in enumerate(batch, start):
+            if own is None:
+                continue
+            entry = self._whole(number, own)
+            if entry.get("matrix") is None and entry.get("exclude") is None:
+                plain[number] = entry
+                continue
+            self._add_plain(list(plain), list(plain.values()))
+            plain.clear()
+            with self._placed(number):
+                self._gathered.add_matrix(number, entry, matrices.read_axes(entry))
+        self._add_plain(list(plain), list(plain.values()))
+
+    def _add_plain(self, numbers: Sequence[int], entries: list[dict[str, Any]]) -> None:
+        if self._defaults:
+            entries = list(map(self._inherit, numbers, entries))
+        try:
+            if entries:
+                self._gathered.add_batch(numbers, self._gathered.batch(entries))
+        except Invalid:
+            for number, entry in zip(numbers, entries, strict=True):
+                with self._placed(number):
+                    Gathered().add_matrix(number, entry, matrices.read_axes(entry))
+            raise
+
+    def _whole(self, number: int, own: Any) -> dict[str, Any]:
+        if not self._is_plain([own]):
+            with under("instances", number):
+                own = normalised(own)
+        return self._inherit(number, own)
+
+    def _inherit(self, number: int, own: dict[str, Any]) -> dict[str, Any]:
+        """An instance's key replaces the default, except that `let` adds to it."""
+        entry = self._defaults | own
+        if own.get("let") and isinstance(self._defaults.get("let"), Mapping):
+            with under("instances", number, "let"):
+                entry["let"] = {**self._defaults["let"], **fields.mapping(own["let"])}
+        return entry
+
+    @contextmanager
+    def _placed(self, number: int) -> Iterator[None]:
+        """Place an error in an entry, or in the default that it inherits."""
+        try:
+            yield
+        except Invalid as error:
+            is_inherited = _is_inherited(error, self._defaults, normalised(self._entries[number]))
+            error.path = (*(("defaults",) if is_inherited else ("instances", number)), *error.path)
+            raise
+
+
+def normalised(entry: Any) -> dict[str, Any]:
+    Fields(entry, KEYS)
+    return {normal_key(key): value for key, value in entry.items()}
+
+
+def _is_inherited(error: Invalid, defaults: dict[str, Any], own: dict[str, Any]) -> bool:
+    match error.path:
+        case ["let", name, *_] if isinstance(own.get("let"), Mapping):
+            return name not in own["let"]
+        case [key, *_]:
+            return key in defaults and key not in own
+    return False

@@ -1,1 +1,0 @@
-"""Calling instances on a program's own arrays, and the selections that say which to call."""

@@ -1,0 +1,1 @@
+"""Checking a batch of instances, from its cases to its results."""

@@ -1,0 +1,46 @@
+"""One process's executors, kept from batch to batch."""
+
+from collections.abc import Iterator
+
+from muster import Device
+from muster_sweep.batches.check import BatchCheck
+from muster_sweep.batches.records import Batch, Update
+from muster_sweep.execution.health import require_health
+from muster_sweep.execution.runner import ExecutorSpec
+from muster_sweep.execution.supervisor import ExecutorError, Supervisor
+
+
+class Executors:
+    def __init__(self) -> None:
+        self._supervisors: dict[tuple[Device, str | None], Supervisor] = {}
+        self._examined: set[Supervisor] = set()
+
+    def supervisor(self, spec: ExecutorSpec) -> Supervisor:
+        key = spec.device, spec.checker
+        if key not in self._supervisors:
+            self._supervisors[key] = Supervisor(spec)
+        return self._supervisors[key]
+
+    def check(self, batch: Batch, spec: ExecutorSpec) -> Iterator[Update]:
+        """A device must be healthy before its first batch, and just after each failure. Raises Unhealthy."""
+        supervisor = self.supervisor(spec)
+        try:
+            if supervisor not in self._examined:
+                require_health(supervisor)
+                self._examined.add(supervisor)
+            try:
+                for update in BatchCheck(batch, supervisor).updates():
+                    if update.has_failure:
+                        require_health(supervisor)
+                    yield update
+            except ExecutorError:
+                supervisor.load(())
+                require_health(supervisor)
+                raise
+        except BaseException:  # Its executor may be in the middle of a request.
+            self._supervisors.pop((spec.device, spec.checker)).close()
+            raise
+
+    def close(self) -> None:
+        while self._supervisors:
+            self._supervisors.popitem()[1].close()

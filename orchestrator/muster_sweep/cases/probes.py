@@ -1,0 +1,297 @@
+"""Each probe's input values. docs/checking.md gives the reasons behind them."""
+
+import hashlib
+import math
+from collections.abc import Callable
+from functools import lru_cache
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from muster import DType, Layout
+from muster.model import epilogues
+from muster.model.dtypes import Format
+from muster_sweep.cases.case import Case
+from muster_sweep.cases.contract import DataContract
+
+BY_ROW, BY_COLUMN = 1, 2
+#: The exact probe's ds are whole numbers up to this.
+D_AMPLITUDE = 4
+#: Up to this many sparse passes give every element every k. More only give every k to some elements.
+_FULL_PASSES = 8
+_CURVES = {"sigmoid", "tanh", "exp", "phi", "min", "select", "div"}
+
+
+class Fill(Struct, frozen=True):
+    """An operand's values: ±(low + random bits under `mask`) · 2^e, clamped to the dtype.
+
+    e is `exponent`, plus random bits under `jitter`, plus a number below `spread` for each row or column.
+    """
+
+    low: int
+    mask: int
+    exponent: int = 0
+    jitter: int = 0
+    spread: int = 0
+    spread_by: int = 0
+    signed: bool = True
+    #: A value is zero unless (weights · (plane, row, column) + phase) % period is zero.
+    period: int = 1
+    phase: int = 0
+    weights: tuple[int, int, int] = (0, 0, 0)
+    seed: int = 0
+
+    @property
+    def largest(self) -> float:
+        """The largest magnitude, where there is no spread."""
+        return math.ldexp(self.low + self.mask, self.exponent + self.jitter)
+
+
+class Inputs(Struct, frozen=True):
+    #: None stands for poison: an operand that must have no effect.
+    fills: dict[str, Fill | None]
+    #: The most products in one sum that are not zero.
+    terms: int
+    #: Whether the values of a and b are whole multiples of 2^exponent.
+    is_integral: bool
+    #: How many cases, with `part` 0, 1, …, make up the probe.
+    parts: int = 1
+
+
+def sum_bits(contract: DataContract) -> int | None:
+    """The fraction bits that every partial sum keeps, or None if sums are integers."""
+    acc, numerics = contract.signature.acc.number, contract.numerics
+    bits = [number.precision for number in (acc, numerics.partial.number) if not number.is_integer]
+    if numerics.acc_bits < acc.precision:
+        bits.append(numerics.acc_bits)
+    return min(bits, default=None)
+
+
+def sum_limit(contract: DataContract) -> int:
+    """Sums of whole numbers are exact, in any order, while their magnitudes add up to no more than this."""
+    bits = sum_bits(contract)
+    limits = (contract.signature.acc.number.exact_limit, contract.numerics.partial.number.exact_limit)
+    return min(*limits, 2 << (50 if bits is None else min(bits, 50)))
+
+
+def sum_max(contract: DataContract) -> float:
+    return min(contract.signature.acc.number.max, contract.numerics.partial.number.max)
+
+
+def scalar_units(contract: DataContract, case: Case) -> tuple[float, float]:
+    """|alpha| and |beta| as multiples of the largest power of two, up to 1, that divides both."""
+    used = epilogues.variables(contract.signature.epilogue)
+    scalars = [getattr(case, name) if name in used else 1 for name in ("alpha", "beta")]
+    parts = [float(part) for value in scalars for part in (value.real, value.imag)]
+    unit = float(min(max(part.as_integer_ratio()[1] for part in parts), 1 << 64))
+    return (abs(parts[0]) + abs(parts[1])) * unit, (abs(parts[2]) + abs(parts[3])) * unit
+
+
+def ignores_d0(contract: DataContract, case: Case) -> bool:
+    return contract.signature.epilogue == "linear_combination" and case.beta == 0
+
+
+@lru_cache(maxsize=4096)
+def _unseeded(contract: DataContract, case: Case) -> Inputs | None:
+    kind, _, operand = case.probe.partition("_")
+    if operand and operand not in contract.signature.operands:
+        return None
+    return _PROBES[kind](contract, case, operand)
+
+
+def shape_of_inputs(contract: DataContract, case: Case) -> Inputs | None:
+    """A case's inputs but for their seeds, or None if its probe can tell nothing about this problem."""
+    plain = Case(
+        case.m, case.n, case.k, case.batch, case.split_k, case.alpha, case.beta, case.probe, case.part
+    )
+    return _unseeded(contract, plain)
+
+
+def inputs_of(contract: DataContract, case: Case) -> Inputs | None:
+    """A case's inputs. They depend on its identity alone, and not on its padding, fences or poison."""
+    if (inputs := shape_of_inputs(contract, case)) is None:
+        return None
+    identity = (case.m, case.n, case.k, case.batch, case.probe, case.part, case.place, case.seed)
+    seed = int.from_bytes(hashlib.blake2b(repr(identity).encode(), digest_size=7).digest())
+    fills = {
+        name: fill and replace(fill, seed=seed * 16 + index)
+        for index, (name, fill) in enumerate(inputs.fills.items())
+    }
+    return replace(inputs, fills=fills | ({"d0": None} if ignores_d0(contract, case) else {}))
+
+
+def _factors(contract: DataContract) -> dict[str, DType]:
+    operands = contract.signature.operands
+    return {name: operands[name].dtype for name in ("a", "b") if name in operands}
+
+
+def _ds(contract: DataContract) -> dict[str, DType]:
+    return {f"d{index}": d.dtype for index, d in enumerate(contract.signature.ds)}
+
+
+def _depth(contract: DataContract, case: Case) -> int:
+    return case.size(contract.signature.operation.summed)
+
+
+def _budget(contract: DataContract, case: Case) -> int:
+    """What the products' magnitudes may add up to. Half of the limit is left for ds that join the sum."""
+    widening = math.prod(dtype.parts for dtype in _factors(contract).values())
+    return int(sum_limit(contract) / 2 / max(scalar_units(contract, case)[0], 1) / widening)
+
+
+def _scaled(contract: DataContract, fills: dict[str, Fill], shift: int) -> dict[str, Fill]:
+    """Divide the products by up to 2^shift, as far as everything stays a normal number."""
+    narrowest = max(contract.numerics.partial.number.min_exponent, contract.signature.acc.number.min_exponent)
+    shift = min(shift, -narrowest - 2)
+    scaled = {}
+    for name, dtype in _factors(contract).items():
+        room = 0 if dtype.number.is_integer else fills[name].low.bit_length() - 1 - dtype.number.min_exponent
+        taken = max(min(shift, room), 0)
+        scaled[name] = replace(fills[name], exponent=-taken)
+        shift -= taken
+    return scaled
+
+
+def _with_small_ds(contract: DataContract, fills: dict[str, Fill]) -> dict[str, Fill | None]:
+    return {**fills, **{name: Fill(1, D_AMPLITUDE - 1) for name in _ds(contract)}}
+
+
+def _exact(contract: DataContract, case: Case, _: str) -> Inputs:
+    """Small whole numbers, so that sums are exact and the loss of one product shows in the output."""
+    signature, depth = contract.signature, _depth(contract, case)
+    count, out = len(_factors(contract)), signature.out.dtype.number
+    wraps = out.is_integer and contract.numerics.overflow == "wrap"
+    visible = min(contract.numerics.epilogue_dtype.number.exact_limit, math.inf if wraps else out.exact_limit)
+    budget = _budget(contract, case)
+    for amplitude in (4, 2, 1):
+        product = amplitude**count
+        typical = math.sqrt((amplitude + 1) * (2 * amplitude + 1) / 6) ** count
+        # With a scalar such as 0.3 nothing is exact, so keep the bound on the sum's error below one product.
+        exact_terms = budget // product if budget >= 4 else math.sqrt(sum_limit(contract) / 8 / product) - 4
+        terms = max(int(min(exact_terms, max(visible / product, (visible / 4 / typical) ** 2))), 0)
+        if terms >= depth:
+            break
+    period = -(-depth // max(terms, 1))
+    terms = -(-depth // period)
+    fills = {name: Fill(1, amplitude - 1) for name in _factors(contract)}
+    if any(instruction in _CURVES for instruction, _ in epilogues.program(signature.epilogue)):
+        # Bring sums to where the function bends, or it would flatten a lost product away.
+        fills = _scaled(contract, fills, math.ceil(math.log2(typical * math.sqrt(terms) / 3)))
+    parts = 1
+    if period > 1 and signature.operation.summed in signature.axes("a"):
+        weights, lines = _stagger(contract, case)
+        step = 1 if period <= _FULL_PASSES else lines
+        parts = -(-period // step)
+        fills["a"] = replace(fills["a"], period=period, phase=case.part * step % period, weights=weights)
+    else:
+        terms = depth
+    return Inputs(_with_small_ds(contract, fills), terms, True, parts)
+
+
+def _stagger(contract: DataContract, case: Case) -> tuple[tuple[int, int, int], int]:
+    """Weights that start each of a's sums at another k, and the number of those sums."""
+    axes, lines, weights = contract.signature.axes("a"), 1, {}
+    for axis in reversed(axes):
+        weights[axis] = 1 if axis == contract.signature.operation.summed else lines
+        lines *= 1 if axis == contract.signature.operation.summed else case.size(axis)
+    plane, row, column = [0, *map(weights.__getitem__, axes), 0][len(axes) // 3 :][:3]
+    return (plane, row, column), lines
+
+
+def _heavy(contract: DataContract, case: Case, _: str) -> Inputs | None:
+    """The largest positive whole numbers whose sums are exact. A narrower partial sum cannot hold them."""
+    factors, depth = _factors(contract), _depth(contract, case)
+    spare = (_budget(contract, case) // depth).bit_length() - 1
+    if spare < 2 * len(factors):
+        return None
+    fills = {}
+    by_precision = sorted(factors.items(), key=lambda item: item[1].number.precision)
+    for index, (name, dtype) in enumerate(by_precision):
+        bits = min(
+            spare // (len(factors) - index),
+            dtype.number.exact_limit.bit_length() - (not dtype.number.is_integer),
+        )
+        fills[name] = Fill(1 << (bits - 1), (1 << (bits - 1)) - 1, signed=False)
+        spare -= bits
+    largest = depth * math.prod(fill.largest for fill in fills.values())
+    room = min(contract.signature.out.dtype.number.max, contract.numerics.epilogue_dtype.number.max) / 16
+    return Inputs(
+        _with_small_ds(contract, _scaled(contract, fills, math.ceil(math.log2(largest / room)))), depth, True
+    )
+
+
+def _ordinary(number: Format, fraction_bits: int, integer_bits: int) -> Fill:
+    """Floats from 1/8 to 2 with every fraction bit in use, or integers over their range."""
+    if number.is_integer:
+        return Fill(1, (1 << min(number.precision, integer_bits)) - 1)
+    return Fill(1 << fraction_bits, (1 << fraction_bits) - 1, -3 - fraction_bits, jitter=3)
+
+
+def _real(contract: DataContract, case: Case, _: str) -> Inputs | None:
+    depth, bits, factors = _depth(contract, case), sum_bits(contract), _factors(contract)
+    if bits is not None and depth + case.split_k > 2**bits / 4:
+        return None  # The bound would let anything through.
+    integer_bits = max((30 - depth.bit_length()) // len(factors), 7)
+    fills: dict[str, Fill | None] = {
+        name: _ordinary(dtype.number, dtype.number.fraction_bits, integer_bits)
+        for name, dtype in factors.items()
+    }
+    fills |= {
+        name: _ordinary(dtype.number, dtype.number.precision, 27) for name, dtype in _ds(contract).items()
+    }
+    return Inputs(fills, depth, False)
+
+
+def _over_range(fill: Fill, number: Format, top: int, by: int) -> Fill:
+    """Give each row or column its own exponent, from the least normal one up to `top`."""
+    fraction_bits = fill.low.bit_length() - 1
+    spread = max(top - number.min_exponent + 1, 1)
+    return replace(fill, exponent=number.min_exponent - fraction_bits, spread=spread, spread_by=by)
+
+
+def _range(contract: DataContract, case: Case, wide: str) -> Inputs | None:
+    """One factor over its dtype's range, extremes included, and the ds over theirs along the other axis."""
+    factors, inputs = _factors(contract), _real(contract, case, "")
+    number = factors[wide].number
+    if inputs is None or number.is_integer:
+        return None
+    fills = {name: fill for name, fill in inputs.fills.items() if fill}
+    room = math.log2(sum_max(contract)) - math.log2(4 * inputs.terms)
+    for name, dtype in factors.items():
+        if name != wide:  # Make the other factor small enough that the sums do not overflow.
+            needed = math.ceil(number.max_exponent + 1 + math.log2(fills[name].largest) - room)
+            shift = 0 if dtype.number.is_integer else max(min(needed, -3 - dtype.number.min_exponent), 0)
+            fills[name] = replace(fills[name], exponent=fills[name].exponent - shift)
+            room -= math.log2(fills[name].largest)
+    fits = room >= number.max_exponent + 1 or len(factors) == 1
+    top = number.max_exponent if fits else int(room) - 4
+    along, across = (BY_ROW, BY_COLUMN) if wide == "a" else (BY_COLUMN, BY_ROW)
+    fills[wide] = _over_range(fills[wide], number, top, along)
+    for name, dtype in _ds(contract).items():
+        layout = contract.signature.operands[name].layout
+        varies = layout in (Layout.row, Layout.col, Layout.per_col if across == BY_COLUMN else Layout.per_row)
+        if varies and not dtype.number.is_integer:
+            fills[name] = _over_range(fills[name], dtype.number, dtype.number.max_exponent, across)
+    return replace(inputs, fills=dict(fills))
+
+
+def _subnormal(contract: DataContract, case: Case, tiny: str) -> Inputs | None:
+    dtypes, inputs = {tiny: _factors(contract)[tiny], **_ds(contract)}, _real(contract, case, "")
+    if inputs is None or contract.numerics.flush or dtypes[tiny].number.is_integer:
+        return None
+    if DType.tf32 in _factors(contract).values():
+        return None
+    fills = dict(inputs.fills)
+    for name, dtype in dtypes.items():
+        if not (number := dtype.number).is_integer:
+            fills[name] = Fill(1, (1 << number.precision) - 1, number.min_exponent - number.precision)
+    return replace(inputs, fills=fills)
+
+
+_PROBES: dict[str, Callable[[DataContract, Case, str], Inputs | None]] = {
+    "exact": _exact,
+    "heavy": _heavy,
+    "real": _real,
+    "range": _range,
+    "subnormal": _subnormal,
+}

@@ -1,0 +1,268 @@
+"""Rerunning a flagged case on fresh buffers under the NumPy checker, to confirm and describe it."""
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from muster_sweep.cases.bounds import bound_of
+from muster_sweep.cases.case import Case
+from muster_sweep.cases.contract import DataContract
+from muster_sweep.cases.probes import shape_of_inputs
+from muster_sweep.checks import values
+from muster_sweep.checks.buffers import Testbed, Workspace
+from muster_sweep.checks.checker import Flags
+from muster_sweep.checks.numpy_checker import NumpyChecker, Observation
+from muster_sweep.checks.reference import Expectation, expect
+from muster_sweep.checks.values import Array
+from muster_sweep.diagnosis.patterns import failure_map, pattern
+from muster_sweep.diagnosis.weaker import weaker_contracts
+from muster_sweep.execution.outcomes import Explanation, coordinate, describe_change, outcome_of, stray_place
+from muster_sweep.execution.runner import CASE_ERRORS, Runner, outcome_of_error
+from muster_sweep.verdicts import Verdict, gravest
+
+#: Launches that tell a steady failure from a passing one, for a small problem.
+_RERUNS = (12, 200)
+_RERUN_WORK = 50_000_000
+_LONGER_SUM = 24
+_ON_OTHER_VALUES = {
+    "heavy": "large whole numbers",
+    "real": "values that use every bit of their dtype",
+    "range": "values near the ends of their dtype's range",
+    "subnormal": "subnormal values; declare `numerics: {flush: true}` if it flushes them",
+}
+
+
+class Rerun(Struct):
+    """A case's launches under the NumPy checker."""
+
+    testbed: Testbed
+    expectation: Expectation
+    workspace: Workspace | None = None
+    #: The first launch that failed, or else the first.
+    shown: Observation | None = None
+    launches: int = 0
+    failures: int = 0
+    #: Where the launches' outputs were not all the same.
+    varied: Array | None = None
+
+    @property
+    def actual(self) -> Array:
+        assert self.shown
+        return values.from_bits(self.expectation.dtype, self.shown.bits)
+
+
+def rerun(runner: Runner, member: int, case: Case, contract: DataContract | None = None) -> Rerun:
+    lane = runner.lane(use_numpy=True)
+    checker = lane.checker
+    assert isinstance(checker, NumpyChecker)
+    result = Rerun(lane.prepare(contract or runner.contract, case), checker.expectation)
+
+    def observe() -> None:
+        seen = checker.last
+        failed = bool(seen.changes) or seen.flags.count > 0
+        if result.shown and (differs := seen.bits != result.shown.bits).any():
+            result.varied = differs if result.varied is None else result.varied | differs
+        if result.shown is None or (failed and not result.failures):
+            result.shown = seen
+        result.launches += 1
+        result.failures += failed
+
+    try:
+        result.workspace = runner.launch(lane, result.testbed, member, 0, observe)
+    finally:
+        checker.collect(1)
+    runner.settle()
+    return result
+
+
+def explain(runner: Runner, case: Case, member: int, flags: Flags, seek_cause: bool) -> Explanation | None:
+    """None means that the kernel was right, and that its reference had been damaged."""
+    runner.page.begin_trial(0)
+    affordable = max(_RERUN_WORK // case.work(runner.contract.signature), 2)
+    repeats = min(max(case.repeats, _RERUNS[0]), _RERUNS[1], affordable)
+    try:
+        run = rerun(runner, member, replace(case, repeats=repeats))
+        return describe(runner, member, run, seek_cause) or _unrepeated(
+            run, flags, runner.instances[member].tile
+        )
+    except CASE_ERRORS as error:
+        verdict = gravest([outcome_of_error(error).verdict, Verdict.nondeterministic])
+        return Explanation(verdict, f"it failed a check, and then on a rerun: {error}")
+
+
+def describe(runner: Runner, member: int, run: Rerun, seek_cause: bool) -> Explanation | None:
+    """What went wrong in a rerun, if anything did."""
+    seen, testbed, instance = run.shown, run.testbed, runner.instances[member]
+    assert seen
+
+    def at(mask: Array, verdict: Verdict, fact: str, cause: str = "") -> Explanation:
+        where = failure_map(mask, instance.tile, str(testbed.case))
+        return Explanation(verdict, fact, pattern(mask, instance.tile), cause, where)
+
+    if seen.changes:
+        changes = {c: describe_change(testbed, run.workspace, *c) for c in seen.changes.items()}
+        worst = max(changes, key=lambda change: changes[change][0].gravity)
+        if not (stray := stray_place(testbed, *worst)):
+            return Explanation(*changes[worst])
+        where = failure_map(seen.rejected, instance.tile, str(testbed.case))
+        return Explanation(*changes[worst], map=replace(where, stray=stray))
+    varies = run.varied is not None and instance.deterministic
+    if not run.failures:
+        if run.varied is None or not varies:
+            return None
+        place = coordinate(testbed, "out", *np.argwhere(run.varied)[0][:3])
+        fact = f"{place} differs between launches on the same inputs, though within its bound"
+        advice = "If the order of its sums is meant to vary, declare `deterministic: false`."
+        return at(run.varied, Verdict.nondeterministic, fact, advice)
+    fact = _first_bad(run, seen.rejected)
+    if run.failures < run.launches:
+        cause = f"{run.failures} of {run.launches} launches on the same inputs were wrong."
+        return at(seen.rejected, Verdict.nondeterministic, fact, cause)
+    if varies:
+        return at(
+            seen.rejected, Verdict.nondeterministic, fact, "The result also differs from launch to launch."
+        )
+    left, cause = _left_unwritten(runner, member, run)
+    if left.any():
+        place = coordinate(testbed, "out", *np.argwhere(left)[0][:3])
+        fact = f"{place} was never written; expected {_expected(run, tuple(np.argwhere(left)[0]))}"
+        return at(left, Verdict.unwritten, fact)
+    return at(
+        seen.rejected, Verdict.wrong, fact, cause or (_cause(runner, member, run) if seek_cause else "")
+    )
+
+
+def _expected(run: Rerun, index: tuple[int, ...]) -> str:
+    expectation = run.expectation
+    low, high = expectation.low[index], expectation.high[index]
+    digits = 17 if expectation.dtype.number.width == 64 else 10 if expectation.dtype.number.is_integer else 9
+    allowed = (
+        f"exactly {low + 0:.{digits}g}" if low == high else f"{low + 0:.{digits}g} to {high + 0:.{digits}g}"
+    )
+    wraps = expectation.dtype.number.is_integer and abs(low) > expectation.dtype.number.max
+    return f"{expectation.value[index] + 0:.{digits}g} (bound: {allowed}{', wrapped' * bool(wraps)})"
+
+
+def _stated(run: Rerun, index: tuple[int, ...], actual: float) -> str:
+    part = (".real", ".imag")[index[3]] if run.expectation.dtype.parts == 2 else ""
+    shown = repr(actual) if run.expectation.dtype.number.width == 64 else f"{actual:.10g}"
+    return f"{coordinate(run.testbed, 'out', *index[:3])}{part} is {shown}; expected {_expected(run, index)}"
+
+
+def _first_bad(run: Rerun, bad: Array) -> str:
+    index = tuple(np.argwhere(bad)[0])
+    return _stated(run, index, float(run.actual[index]))
+
+
+def _unrepeated(run: Rerun, flags: Flags, tile: tuple[int, ...] | None) -> Explanation | None:
+    """A failure that does not recur is still reported, unless the definition accepts what was seen."""
+    out = run.testbed.buffers["out"]
+    cause = f"It did not recur in {run.launches} more launches."
+    if flags.wrong is not None and not flags.changed:
+        mask = values.positions(out) == flags.wrong
+        index = tuple(np.argwhere(mask)[0])
+        actual = values.from_bits(out.dtype, np.array([flags.actual], values.unsigned(out.dtype)))
+        if run.expectation.rejects(actual)[index]:
+            fact, where = (
+                _stated(run, index, float(actual[0])),
+                failure_map(mask, tile, str(run.testbed.case)),
+            )
+            return Explanation(Verdict.nondeterministic, fact, cause=cause, map=where, recurs=False)
+        if flags.differs is None:
+            return None
+    first = outcome_of(run.testbed, run.workspace, flags)
+    return Explanation(
+        first.verdict if flags.changed else Verdict.nondeterministic, first.detail, cause=cause, recurs=False
+    )
+
+
+def _left_unwritten(runner: Runner, member: int, run: Rerun) -> tuple[Array, str]:
+    """The elements that keep whatever the output held, or else a cause if that is why they are wrong."""
+    seen, contract, case = run.shown, run.testbed.contract, run.testbed.case
+    assert seen
+    nothing = np.zeros_like(seen.untouched)
+    if contract.alias:
+        return (seen.untouched if (seen.untouched == seen.rejected).all() else nothing), ""
+    if "out" in contract.zeroed:
+        return nothing, "The bad elements are still zero." if (seen.untouched == seen.rejected).all() else ""
+    # NaN or a huge number swallows what is added to it, so ask again with a small one.
+    mild, large = (rerun(runner, member, replace(case, poison=p, repeats=1)) for p in ("mild", "large"))
+    assert mild.shown and large.shown
+    left = seen.untouched & _keeps_poison(mild) & _keeps_poison(large)
+    if left.any() and left.sum() >= (seen.untouched & ~left).sum():
+        return left, ""
+    # Between those two only the output's poison differs. Rounding may differ too, if sums are not ordered.
+    with np.errstate(invalid="ignore"):
+        apart = abs(mild.actual - large.actual) > mild.expectation.high - mild.expectation.low
+    if (apart & ~left).any():
+        return (
+            nothing,
+            "The result depends on what `out` held; if it must be cleared, declare `zeroed: [out]`.",
+        )
+    others = large if case.poison == "nan" else rerun(runner, member, replace(case, poison="nan", repeats=1))
+    assert others.shown
+    if runner.instances[member].deterministic and (others.shown.bits != seen.bits).any():
+        memory = (
+            "the workspace, or in memory outside an input" if run.workspace else "memory outside an input"
+        )
+        return nothing, f"The result depends on what lies in {memory}."
+    return nothing, ""
+
+
+def _keeps_poison(run: Rerun) -> Array:
+    assert run.shown
+    return np.asarray(run.shown.bits == run.testbed.buffers["out"].constant)
+
+
+def _cause(runner: Runner, member: int, run: Rerun) -> str:
+    testbed = run.testbed
+    if testbed.inputs.fills.get("d0", True) is None and np.isnan(run.actual).any():
+        return "At beta = 0, d0 must have no effect, even if it is NaN."
+    meanings = []
+    for weaker, meaning in weaker_contracts(testbed.contract):
+        if _would_pass(run, weaker) and _is_exact(runner, member, testbed.case, weaker):
+            if _passes_longer_sums(runner, member, testbed.case, weaker):
+                return meaning
+            meanings.append(meaning)
+    if meanings:
+        return meanings[0]
+    kind = testbed.case.probe.partition("_")[0]
+    if kind != "exact" and _is_exact(runner, member, testbed.case, testbed.contract):
+        return f"The same problem is right on small whole numbers, and wrong on {_ON_OTHER_VALUES[kind]}."
+    return ""
+
+
+def _would_pass(run: Rerun, weaker: DataContract) -> bool:
+    testbed = run.testbed
+    expectation = expect(
+        replace(testbed, contract=weaker, bound=bound_of(weaker, testbed.case, testbed.inputs))
+    )
+    assert run.shown
+    return not (np.isnan(expectation.low[run.shown.rejected]).all() or expectation.rejects(run.actual).any())
+
+
+def _passes_longer_sums(runner: Runner, member: int, case: Case, weaker: DataContract) -> bool:
+    """At k = 1 a narrow accumulator looks like a narrow epilogue. More terms tell them apart."""
+    summed = weaker.signature.operation.summed
+    if not summed or case.size(summed) >= _LONGER_SUM:
+        return True
+    depth = -(-_LONGER_SUM // case.size(summed)) * case.size(summed)
+    try:
+        return not rerun(runner, member, replace(case, **{summed: depth}, repeats=1), weaker).failures
+    except CASE_ERRORS:
+        return True
+
+
+def _is_exact(runner: Runner, member: int, case: Case, contract: DataContract) -> bool:
+    """Whether the instance passes the exact probe that a contract would give it for the same problem."""
+    exact = replace(case, probe="exact", part=0, repeats=1)
+    if case.probe != "exact":  # Its scalars may have been chosen to be inexact.
+        exact = replace(exact, alpha=1, beta=1)
+    inputs = shape_of_inputs(contract, exact)
+    assert inputs
+    try:
+        return not any(
+            rerun(runner, member, replace(exact, part=p), contract).failures for p in range(inputs.parts)
+        )
+    except CASE_ERRORS:
+        return False

@@ -1,0 +1,61 @@
+"""Running one case in this very process, where a debugger or a sanitizer can watch it."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from muster import DeviceFault, Instance
+from muster.launch.binding import accepted_values
+from muster_sweep.cases.case import Case
+from muster_sweep.checks import values
+from muster_sweep.checks.buffers import Testbed
+from muster_sweep.checks.reference import expect
+from muster_sweep.diagnosis.explain import describe, explain, rerun
+from muster_sweep.execution.outcomes import Explanation
+from muster_sweep.execution.progress import ProgressPage
+from muster_sweep.execution.runner import CASE_ERRORS, ExecutorSpec, Runner, outcome_of_error
+from muster_sweep.verdicts import Verdict
+
+
+def run_in_foreground(instance: Instance, spec: ExecutorSpec, case: Case, save: Path | None) -> Explanation:
+    runner = Runner(spec, ProgressPage())
+    runner.load([instance])
+    try:
+        accepted_values(
+            instance, runner.contract.parameters, {k: v for k, v in case.problem().items() if v != 1}
+        )
+        if save:  # Before the launch, which may not return.
+            _save(save, runner.lane(use_numpy=True).allocator.allocate(runner.contract, case))
+        if spec.checker or case.mode == "streams":
+            outcome = runner.run([(case, 0)]).get(0)
+            if outcome and not (outcome.flags and case.mode != "streams"):
+                return Explanation(outcome.verdict, outcome.detail)
+            if outcome and outcome.flags and (found := explain(runner, case, 0, outcome.flags, True)):
+                return found
+        run = rerun(runner, 0, case)
+        if save:
+            _save(save, run.testbed, out=values.joined(run.actual))
+        if np.isnan(run.expectation.low).all():
+            return Explanation(Verdict.unsupported, "no element can be judged")
+        return describe(runner, 0, run, seek_cause=True) or Explanation(Verdict.passed, "")
+    except CASE_ERRORS as error:
+        return Explanation(outcome_of_error(error).verdict, str(error))
+    except DeviceFault as fault:
+        return Explanation(Verdict.crashed, str(fault))
+
+
+def _save(path: Path, testbed: Testbed, **more: Any) -> None:
+    """Save each operand by value, as (batch or partition, row, column), with the problem and bounds."""
+    expectation = expect(testbed)
+    arrays: dict[str, Any] = {
+        name: values.joined(values.generate(b))
+        for name, b in testbed.buffers.items()
+        if b.fill and name != "out"
+    }
+    bounds = {"expected": expectation.value, "low": expectation.low, "high": expectation.high}
+    arrays |= {name: values.joined(array) for name, array in bounds.items()}
+    strides = {name: value for name, value in testbed.values.items() if name.startswith(("ld_", "stride_"))}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        np.savez(file, **arrays, **testbed.case.problem(), **strides, **more)

@@ -1,0 +1,204 @@
+"""From a first sign of failure to a finding: confirm it, name it, and shrink it."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from muster_sweep.cases.case import Case
+from muster_sweep.cases.contract import DataContract
+from muster_sweep.checks.checker import Flags
+from muster_sweep.execution.client import Client
+from muster_sweep.execution.outcomes import Explanation, Outcome
+from muster_sweep.execution.supervisor import Death
+from muster_sweep.verdicts import FailureMap, Verdict, sizes_of
+
+#: Shrinking has a budget of work, so that its result does not depend on the machine's load. Any one of these
+#: would use it up, in about a second: tries, multiply-adds, or executors that die.
+_SHRINK_TRIES = 200
+_SHRINK_WORK = {"host": 1e9, "device": 1e12}
+_SHRINK_DEATHS = {"host": 60, "device": 3}
+#: The launches that a repro of a passing failure asks for.
+_REPRO_REPEATS = 2000
+#: A case this small is cheap to describe with NumPy.
+_SMALL_WORK = 1 << 28
+_SMALL_OUTPUT = 1 << 21
+_UNREPEATED = "It did not recur on a rerun."
+_MODES = {
+    "streams": "beside another launch of it on a second stream. Its launches share some state.",
+    "graph": "when it is replayed from a graph. Some of its work is done on the host, or off its stream.",
+}
+
+#: Moves a case to the nearest one that an instance's contract allows, if there is one.
+Fit = Callable[[Case], Case | None]
+
+
+class Conclusion(Struct, frozen=True):
+    verdict: Verdict
+    message: str
+    case: Case
+    is_confirmed: bool = True
+    map: FailureMap | None = None
+
+
+class Investigation:
+    """One instance's failure on one case."""
+
+    def __init__(
+        self, client: Client, contract: DataContract, member: int, tile: tuple[int, ...] | None, fit: Fit
+    ) -> None:
+        self._tile = tile
+        self._client, self._contract, self._member, self._fit = client, contract, member, fit
+
+    def conclude(self, case: Case, outcome: Outcome, first_case: Case) -> Conclusion | None:
+        """None means that the instance is cleared. `first_case` is the first that it ran in that executor."""
+        if outcome.flags:
+            return self._bad_result(case, outcome)
+        if outcome.verdict is Verdict.hung:
+            if first_case != case:
+                self._try(first_case)  # A first call may take much longer.
+            if self._try(case).verdict is Verdict.hung:
+                return Conclusion(Verdict.hung, f"{outcome.detail}, twice", case)
+            return Conclusion(Verdict.hung, f"{outcome.detail}. A rerun finished.", case, is_confirmed=False)
+        if outcome.verdict is Verdict.crashed and outcome.is_fatal:
+            return self._crash(case, outcome)
+        if self._try(case).verdict.failed:
+            return Conclusion(outcome.verdict, outcome.detail, case)
+        return Conclusion(outcome.verdict, f"{outcome.detail}. {_UNREPEATED}", case, is_confirmed=False)
+
+    def _try(self, case: Case) -> Outcome:
+        return self._client.one(case, self._member)
+
+    def _explain(self, case: Case, flags: Flags, seek_cause: bool) -> Explanation | None:
+        try:
+            return self._client.call(_explain, case, self._member, flags, seek_cause)
+        except Death as death:
+            return Explanation(death.verdict, f"it failed a check, and then on a rerun: {death}")
+
+    def _bad_result(self, case: Case, outcome: Outcome) -> Conclusion | None:
+        if case.mode != "plain" and not self._try(replace(case, mode="plain", repeats=4)).verdict.failed:
+            message = f"{outcome.detail}, but only {_MODES[case.mode]}"
+            return Conclusion(Verdict.nondeterministic, message, case, self._try(case).verdict.failed)
+        small, small_outcome = self._shrink(case, outcome)
+        first, first_outcome = self._showcase(case, outcome) or (small, small_outcome)
+        assert first_outcome.flags and small_outcome.flags
+        if not (whole := self._explain(first, first_outcome.flags, seek_cause=True)):
+            return None
+        if whole.verdict is Verdict.nondeterministic:
+            return Conclusion(
+                whole.verdict,
+                _message(whole, whole),
+                replace(first, repeats=max(first.repeats, _REPRO_REPEATS)),
+                whole.recurs,
+                whole.map,
+            )
+        least = small != first and self._explain(small, small_outcome.flags, seek_cause=False)
+        if not least or least.verdict is not whole.verdict:
+            return Conclusion(whole.verdict, _message(whole, whole), first, whole.recurs, whole.map)
+        message = _message(least, whole, f" (at {sizes_of(first)})")
+        return Conclusion(whole.verdict, message, small, whole.recurs, whole.map)
+
+    def _showcase(self, case: Case, outcome: Outcome) -> tuple[Case, Outcome] | None:
+        """A failing case with enough tiles to show a pattern, and small enough to describe with NumPy."""
+        tile_m, tile_n = (max(size, 8) for size in (self._tile or (16, 16))[:2])
+        m, n = (size + 2 * tile * (size <= 2 * tile) for size, tile in ((case.m, tile_m), (case.n, tile_n)))
+        for candidate in filter(None, (self._fit(replace(case, m=m, n=n)), case)):
+            elements = candidate.batch * candidate.m * candidate.n
+            if candidate.work(self._contract.signature) <= _SMALL_WORK and elements <= _SMALL_OUTPUT:
+                result = outcome if candidate == case else self._try(candidate)
+                if _is_alike(result, outcome):
+                    return candidate, result
+        return None
+
+    def _crash(self, case: Case, outcome: Outcome) -> Conclusion:
+        """A crash that ends when the buffers get mapped memory around them was a stray access."""
+        roomy = self._try(replace(case, fenced="none"))
+        if roomy.is_fatal:
+            return Conclusion(Verdict.crashed, outcome.detail, self._shrink(case, outcome)[0])
+        for name in (*self._contract.signature.operands, "workspace", "all"):
+            if (fenced := self._try(replace(case, fenced=name))).is_fatal:
+                side = "past the end of" if case.place == "end" else "before the start of"
+                fact = f"reads {side} {'a buffer' if name == 'all' else name}"
+                if roomy.verdict is Verdict.out_of_bounds:
+                    fact = roomy.detail
+                small = self._shrink(replace(case, fenced=name), fenced)[0]
+                if small != replace(case, fenced=name):
+                    fact += f" (at {sizes_of(case)})"
+                return Conclusion(
+                    Verdict.out_of_bounds, f"{fact}, and faults on an unmapped page: {outcome.detail}", small
+                )
+        repeated = replace(case, repeats=max(case.repeats, _REPRO_REPEATS))
+        return Conclusion(Verdict.crashed, f"{outcome.detail}. {_UNREPEATED}", repeated, is_confirmed=False)
+
+    def _shrink(self, case: Case, outcome: Outcome) -> tuple[Case, Outcome]:
+        """Take simpler cases for as long as they fail in the same way, within the budget."""
+        kind, spent = "host" if self._client.is_host else "device", 0.0
+        tried = {case}
+        is_shrinking = True
+        while is_shrinking:
+            is_shrinking = False
+            for candidate in filter(None, map(self._fit, self._simpler(case))):
+                if spent >= 1:
+                    return case, outcome
+                if candidate in tried or _bulk(candidate) > _bulk(case):
+                    continue
+                tried.add(candidate)
+                result = self._try(candidate)
+                work = candidate.work(self._contract.signature) * candidate.repeats
+                spent += (
+                    1 / _SHRINK_TRIES + work / _SHRINK_WORK[kind] + result.is_fatal / _SHRINK_DEATHS[kind]
+                )
+                if result.verdict is Verdict.hung:
+                    return case, outcome
+                if _is_alike(result, outcome):
+                    case, outcome, is_shrinking = candidate, result, True
+                    break
+        return case, outcome
+
+    def _simpler(self, case: Case) -> Iterator[Case]:
+        plain = Case()
+        if case.repeats > 1:
+            yield replace(case, repeats=1 + (case.mode == "graph"))
+        yield replace(case, m=1, n=1, k=1, batch=1, split_k=1)
+        for name in ("batch", "split_k", "padding", "alpha", "beta"):
+            yield replace(case, **{name: getattr(plain, name)})
+        for name in (*self._contract.signature.operation.sizes, "split_k", "batch"):
+            size = getattr(case, name)
+            # Dropping a power of two keeps a size's place within any tile.
+            lower = (
+                1,
+                2,
+                size % 256,
+                size - (1 << size.bit_length() >> 1),
+                size // 2,
+                size - 32,
+                size - 8,
+                size - 1,
+            )
+            yield from (replace(case, **{name: value}) for value in sorted(set(lower)) if 0 < value < size)
+
+
+def _explain(*arguments: Any) -> Explanation | None:
+    """This runs in an executor, so that only a failure costs an import of NumPy."""
+    from muster_sweep.diagnosis.explain import explain
+
+    return explain(*arguments)
+
+
+def _is_alike(one: Outcome, other: Outcome) -> bool:
+    return (
+        one.verdict is other.verdict
+        and one.is_fatal == other.is_fatal
+        and bool(one.flags) == bool(other.flags)
+    )
+
+
+def _bulk(case: Case) -> int:
+    return case.m * case.n * case.k * case.batch * case.split_k
+
+
+def _message(least: Explanation, whole: Explanation, place: str = "") -> str:
+    return "\n".join(
+        filter(None, (least.fact, whole.pattern and f"Pattern{place}: {whole.pattern}.", whole.cause))
+    )

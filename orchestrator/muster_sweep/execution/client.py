@@ -1,0 +1,116 @@
+"""Running cases through a supervisor, so that a death becomes the outcome of one task."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from muster import Instance, Signature
+from muster_sweep.cases.case import Case
+from muster_sweep.execution.outcomes import PASSED, Outcome, Trial
+from muster_sweep.execution.supervisor import START_UP_SECONDS, Death, ExecutorError, Supervisor
+
+#: Without --timeout a launch gets this long, and more for its multiply-adds at a very slow kernel's rate.
+DEFAULT_SECONDS = 10.0
+_SLOWEST_RATE = {"host": 2e7, "device": 1e10}
+#: How much of an executor's past is kept, to be replayed when a failure may be a neighbour's doing.
+_MOST_VISITS, _MOST_TRIALS = 256, 100_000
+
+T = TypeVar("T")
+
+
+class Client:
+    """Requests about some instances that can share an executor. Their jobs are in the same order."""
+
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        signature: Signature,
+        timeout: float | None,
+        instances: Sequence[Instance] = (),
+        jobs: Sequence[int] = (),
+    ) -> None:
+        self.supervisor, self._signature, self._timeout = supervisor, signature, timeout
+        self.instances, self.jobs = instances, jobs
+        self.is_host = supervisor.spec.device.target == "host"
+        #: What the executor of the last `run` had run by the end of it.
+        self.history: History = ()
+
+    def seconds(self, case: Case) -> float:
+        rate = _SLOWEST_RATE["host" if self.is_host else "device"]
+        return self._timeout or round(DEFAULT_SECONDS + case.work(self._signature) / rate)
+
+    def _request(self, name: str, *arguments: Any, seconds: Callable[[int], float]) -> Any:
+        self.supervisor.load(self.instances)
+        return self.supervisor.request(name, *arguments, seconds=seconds)
+
+    def attempt(self, trials: Sequence[Trial]) -> dict[int, Outcome]:
+        """The outcomes that are not passes, by task. Raises Death."""
+        try:
+            outcomes: dict[int, Outcome] = self._request(
+                "run", trials, seconds=lambda trial: self.seconds(trials[trial % len(trials)][0])
+            )
+            return outcomes
+        finally:
+            kept = self.supervisor.history
+            kept.append(Visit(self, trials[: self.supervisor.last_trial + 1]))
+            while len(kept) > _MOST_VISITS or sum(len(visit.trials) for visit in kept) > _MOST_TRIALS:
+                del kept[0]
+            self.history = tuple(kept)
+
+    def run(self, trials: Sequence[Trial]) -> dict[int, Outcome]:
+        """The outcomes that are not passes, by task. If an executor died, its one outcome is all there is.
+
+        Raises Death if it died while no kernel was running.
+        """
+        try:
+            outcomes = self.attempt(trials)
+            # A first call may be slow, but only once.
+            suspects, history, fatal = sorted(self.supervisor.slow_starts), self.history, None
+        except Death as death:
+            if not death.suspects:
+                raise
+            (likeliest, *suspects), history = death.suspects, self.history
+            outcomes = {likeliest: (fatal := Outcome(death.verdict, str(death), is_fatal=True))}
+        if len(trials) > 1 or not fatal:
+            for trial in suspects:
+                if (outcome := self.one(*trials[trial])).is_fatal:
+                    return {trial: outcome}
+        self.history = history
+        return outcomes
+
+    def one(self, case: Case, member: int) -> Outcome:
+        try:
+            return self.run([(case, member)]).get(0, PASSED)
+        except Death as death:
+            return Outcome(death.verdict, str(death), is_fatal=True)
+
+    def survives_without_kernels(self, cases: Iterable[Case]) -> bool:
+        """Whether a new executor can set these cases up, which shows that a death is not Muster's own."""
+        self.supervisor.replace_executor()
+        try:
+            self._request("set_up", list(cases), seconds=lambda _: START_UP_SECONDS)
+        except (Death, ExecutorError):
+            return False
+        return True
+
+    def call(self, function: Callable[..., T], case: Case, *arguments: Any) -> T:
+        """Call a function with the executor's Runner and a case, under that case's timeout. Raises Death."""
+        result: T = self._request("call", function, case, *arguments, seconds=lambda _: self.seconds(case))
+        return result
+
+    def supports(self, case: Case, member: int) -> bool:
+        try:
+            return bool(self._request("supports", member, case, seconds=lambda _: self.seconds(case)))
+        except Death:
+            return True  # Running the case will report it.
+
+
+class Visit(Struct, frozen=True):
+    """Tasks that an executor ran in one request."""
+
+    client: Client
+    trials: Sequence[Trial]
+
+
+History = tuple[Visit, ...]

@@ -1,0 +1,131 @@
+"""Entering a sweep's jobs in its store and its plan: all, those that changed, or those that are left."""
+
+import hashlib
+import sqlite3
+from collections.abc import Iterator
+from contextlib import nullcontext
+from itertools import zip_longest
+from typing import Any
+
+from muster import Instance, MusterError
+from muster.files.stored_json import to_json
+from muster.launch.linkage import is_runtime
+from muster.model.steps import CallStep
+from muster.packs.records import record
+from muster_sweep.planning.coverage import Coverage, Entry
+from muster_sweep.planning.hosts import LOCAL
+from muster_sweep.planning.plan import Plan
+from muster_sweep.planning.preparing import Ready
+from muster_sweep.planning.settings import Settings
+from muster_sweep.store import schema
+from muster_sweep.store.writing import Store
+from muster_sweep.verdicts import Verdict
+
+_SETTLED = "INSERT INTO jobs (number, instance, test, verdict, reason) VALUES (?, ?, ?, ?, ?)"
+_TO_RUN = "INSERT INTO jobs (number, instance, test, key) VALUES (?, ?, ?, ?)"
+_CARRIED = (
+    f"INSERT INTO jobs (number, instance, test, key, model, device, {schema.COUNTS}, verdict, carried) "
+    "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'passed', 1)"
+)
+_STATE = "SELECT key, verdict, cases FROM jobs WHERE number = ?"
+_SETTLE = "UPDATE jobs SET verdict = ?, reason = ? WHERE number = ?"
+_RESTART = (
+    f"UPDATE jobs SET key = ?, verdict = NULL, reason = '', standing = NULL, carried = 0, "
+    f"({schema.COUNTS}) = (NULL, NULL, NULL, NULL) WHERE number = ?"
+)
+_PASSES = (
+    f"SELECT model, device, {schema.COUNTS} FROM jobs WHERE key = ? AND model = ? AND verdict = 'passed'"
+)
+
+
+def plan_jobs(coverage: Coverage, plan: Plan, settings: Settings, store: Store) -> None:
+    """Write every instance and job. The caller commits them."""
+    database = store.database
+    methods = _methods(coverage, settings)
+    with schema.reading(settings.since) if settings.since else nullcontext() as earlier:
+        for entry, state in plan.prepare(coverage):
+            instance, to_run = entry.instance, []
+            row = entry.number, instance.pack, instance.name, instance.id, instance.target
+            with schema.explained(store.folder):
+                text = to_json(record(instance))
+                database.execute("INSERT INTO instances VALUES (?, ?, ?, ?, ?, ?)", (*row, text))
+                for job, test in entry.jobs:
+                    numbers = job, entry.number, coverage.tests[test].name
+                    if not isinstance(state, Ready):
+                        database.execute(_SETTLED, (*numbers, state.verdict, state.reason))
+                        continue
+                    key = _key(instance, state, methods[test], plan)
+                    if earlier and _can_be_carried(state, plan) and (passed := _pass_in(earlier, key, state)):
+                        database.execute(_CARRIED, (*numbers, key, *passed))
+                    else:
+                        database.execute(_TO_RUN, (*numbers, key))
+                        to_run.append((job, test))
+            if isinstance(state, Ready):
+                plan.add(entry, state, to_run)
+
+
+def _methods(coverage: Coverage, settings: Settings) -> list[str]:
+    return [repr((settings.method(), bool(test.name), test.digest())) for test in coverage.tests]
+
+
+def _key(instance: Instance, ready: Ready, method: str, plan: Plan) -> bytes:
+    parts = instance.id, plan.fingerprints.of(ready.instance), method, _can_be_carried(ready, plan)
+    return hashlib.blake2b(ascii(parts).encode(), digest_size=16).digest()
+
+
+def _can_be_carried(ready: Ready, plan: Plan) -> bool:
+    """Nothing here tells what a Python step depends on, or what another host's libraries hold."""
+    if CallStep in map(type, ready.instance.all_steps()):
+        return False
+    is_local = all(place.host.name == LOCAL for place in ready.places)
+    return is_local or all(is_runtime(name) for name, _ in plan.fingerprints.libraries(ready.instance))
+
+
+def _pass_in(earlier: sqlite3.Connection, key: bytes, ready: Ready) -> Any:
+    rows = (earlier.execute(_PASSES, [key, place.model]).fetchone() for place in ready.places)
+    return next(filter(None, rows), None)
+
+
+def plan_remaining_jobs(coverage: Coverage, plan: Plan, settings: Settings, store: Store) -> list[str]:
+    """Plan the jobs that a stored run has not finished, or could not start. Return why some cannot go on.
+
+    A job starts again if a header, a linked library or the compiler has changed since it began.
+    Raises MusterError if its instances have changed.
+    """
+    methods, obstacles = _methods(coverage, settings), dict[str, None]()
+    with store.transaction() as database:
+        stored = database.execute("SELECT number, pack, name, id FROM instances")
+        for entry, state in plan.prepare(_unchanged(coverage, stored, store)):
+            to_run = []
+            for job, test in entry.jobs:
+                stored_key, verdict, cases = database.execute(_STATE, [job]).fetchone()
+                if isinstance(state, Ready):
+                    if (key := _key(entry.instance, state, methods[test], plan)) != stored_key:
+                        database.execute(_RESTART, (key, job))
+                        database.execute("DELETE FROM cases WHERE job = ?", [job])
+                        database.execute("DELETE FROM findings WHERE job = ?", [job])
+                    to_run += [(job, test)] * (key != stored_key or verdict is None)
+                elif verdict is None or (cases is not None and state.verdict is Verdict.load_error):
+                    obstacles[f"{state.verdict}: {state.reason}"] = None
+                elif cases is None and state.verdict.failed:
+                    database.execute(_SETTLE, (state.verdict, state.reason, job))
+            if isinstance(state, Ready):
+                plan.add(entry, state, to_run)
+    return list(obstacles)
+
+
+def _unchanged(coverage: Coverage, stored: sqlite3.Cursor, store: Store) -> Iterator[Entry]:
+    for entry, row in zip_longest(coverage, stored):
+        now = entry and (entry.number, entry.instance.pack, entry.instance.name, entry.instance.id)
+        if now != row:
+            if now and row and now[:3] == row[:3]:
+                raise not_resumable(store, f"the binary or contract of {row[2]} has changed")
+            names = (f"{found[2]!r}" if found else "nothing" for found in (row, now))
+            raise not_resumable(store, "it selected {} where this sweep selects {}".format(*names))
+        yield entry
+
+
+def not_resumable(store: Store, cause: str) -> MusterError:
+    return MusterError(
+        f"the run in {store.folder} cannot be resumed: {cause}; to keep its passes, name it in --since"
+    )

@@ -1,0 +1,84 @@
+"""Making instances ready to run: finding their devices, building them and linting them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+
+from msgspec import Struct
+
+from muster import Device, Instance, Manifest, MusterError, Unavailable, Unusable
+from muster.builds import building
+from muster.errors import UnknownTarget
+from muster.launch.linting import Linter
+from muster.terminal import Status
+from muster_sweep.execution.portable import portable
+from muster_sweep.planning.coverage import Entry
+from muster_sweep.planning.hosts import Host
+from muster_sweep.planning.pool import Place, places_for
+from muster_sweep.verdicts import Verdict
+
+#: Instances that are built side by side, and held at once.
+_WINDOW = 4096
+
+
+class Ready(Struct, frozen=True):
+    """An instance that is built, and has somewhere to run."""
+
+    instance: Instance
+    places: tuple[Place, ...]
+
+
+class Settled(Struct, frozen=True):
+    """An instance that has its verdict without running."""
+
+    verdict: Verdict
+    reason: str
+
+
+class Builder:
+    def __init__(self, manifest: Manifest, status: Status) -> None:
+        self._devices, self._status, self._linter = manifest.devices, status, Linter(manifest.devices)
+
+    def build(self, wanted: Sequence[tuple[Instance, Sequence[Device]]]) -> Iterator[Instance | Settled]:
+        """Each instance as an executor on its devices takes it, or its load error."""
+        results = building.build_for(
+            ((instance, [device.target for device in devices]) for instance, devices in wanted),
+            self._devices,
+            lambda done, total: self._status.show(f"Building {done:,} of {total:,} modules"),
+        )
+        for (instance, devices), built in zip(wanted, results, strict=True):
+            try:
+                if isinstance(built, MusterError):
+                    raise built
+                self._linter.check(instance, devices)
+                yield portable(built)
+            except MusterError as error:
+                yield Settled(Verdict.load_error, str(error))
+
+
+def prepared(
+    entries: Iterable[Entry], manifest: Manifest, hosts: Sequence[Host]
+) -> Iterator[tuple[Entry, Ready | Settled]]:
+    status, entries, seen = Status(), iter(entries), 0
+    builder = Builder(manifest, status)
+    while window := list(islice(entries, _WINDOW)):
+        states = [_placed(entry.instance, manifest, hosts) for entry in window]
+        results = builder.build(
+            [(s.instance, [place.device for place in s.places]) for s in states if isinstance(s, Ready)]
+        )
+        for entry, state in zip(window, states, strict=True):
+            if isinstance(state, Ready):
+                built = next(results)
+                state = built if isinstance(built, Settled) else Ready(built, state.places)
+            yield entry, state
+        status.show(f"Planning: {(seen := seen + len(window)):,} instances")
+    status.clear()
+
+
+def _placed(instance: Instance, manifest: Manifest, hosts: Sequence[Host]) -> Ready | Settled:
+    """It is no failure that a machine lacks a device, nor that one is unusable if nothing named needs it."""
+    try:
+        return Ready(instance, places_for(instance, hosts))
+    except Unavailable as reason:
+        is_named = not instance.plugin or any(p.name == instance.plugin for p in manifest.named_plugins)
+        fails = isinstance(reason, UnknownTarget) or (isinstance(reason, Unusable) and is_named)
+        return Settled(Verdict.untested if fails else Verdict.no_device, str(reason))

@@ -1,1 +1,0 @@
-"""A whole sweep: its plan, its workers, its store and its reports."""

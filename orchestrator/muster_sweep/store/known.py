@@ -1,0 +1,41 @@
+"""Holding a run's failures against its known-failure entries."""
+
+import re
+from collections.abc import Collection
+from datetime import date
+
+from muster.files.known import KnownFailure, KnownFailures
+from muster_sweep.verdicts import Verdict
+
+
+class Excuses:
+    """Show it every finished instance, then ask for its errors."""
+
+    def __init__(self, entries: list[KnownFailure], today: date) -> None:
+        self._known, self._today = KnownFailures(entries), today
+        self._passing: dict[KnownFailure, str] = {}
+        self._failing: set[KnownFailure] = set()
+
+    def excuse(self, pack: str, name: str, target: str, verdicts: Collection[Verdict]) -> str:
+        """The reason, if entries that still hold cover every one of an instance's failures."""
+        entries = self._known.matching(pack, name, target)
+        if not (failures := [verdict for verdict in verdicts if verdict.failed]):
+            if Verdict.passed in verdicts:
+                self._passing |= {entry: name for entry in entries if entry not in self._passing}
+            return ""
+        self._failing.update(entries)
+        entries = [e for e in entries if not e.expired(self._today) and any(map(e.covers, failures))]
+        if not all(any(entry.covers(verdict) for entry in entries) for verdict in failures):
+            return ""
+        return "; ".join(dict.fromkeys(f"{entry.reason} (until {entry.expires})" for entry in entries))
+
+    def errors(self, is_whole: bool) -> list[str]:
+        """A glob is stale only if nothing that it matches fails, which a part of a run cannot tell."""
+        errors, stale = [], self._passing.keys() - self._failing
+        for entry in self._known.entries:
+            lead = f"{entry.origin}: the known failure {entry.name!r}"
+            if entry.expired(self._today):
+                errors.append(f"{lead} expired on {entry.expires}: {entry.reason}")
+            elif entry in stale and (is_whole or not re.search(r"[*?\[]", entry.name)):
+                errors.append(f"{lead} no longer fails ({self._passing[entry]} passed); remove it")
+        return errors

@@ -1,0 +1,175 @@
+"""Reading a run's results from its store."""
+
+import json
+import os
+import re
+import sqlite3
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from datetime import date
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from muster.catalogue.query import idle_targets
+from muster.cli.main import EXIT_FAILURE, EXIT_NOTHING_RAN
+from muster.files.known import KnownFailure
+from muster_sweep.store import schema
+from muster_sweep.store.known import Excuses
+from muster_sweep.verdicts import Finding, Verdict, gravest
+
+_UNFINISHED = "the sweep ended before it had run all of its cases"
+
+_MODELS = "SELECT DISTINCT model FROM jobs WHERE cases"
+_TARGET_IN_MODEL = re.compile(r", (\S+), \d+ SMs, driver ")
+
+
+class Result(Struct, frozen=True, kw_only=True, gc=False):
+    """One instance's part in a run."""
+
+    name: str
+    verdict: Verdict
+    #: Cases that ran and were checked, those of them that failed, and all of their launches.
+    cases: int
+    failed: int
+    launches: int
+    #: Cases that it does not support, or that were past a limit.
+    not_run: int
+    pack: str
+    id: str
+    target: str
+    #: Why it did not run, why it stopped early, or why its failure is known.
+    reason: str
+    #: The gravest first.
+    findings: tuple[Finding, ...]
+    #: Where it ran.
+    device: str = ""
+    #: Whether `--since` took this result, with its counts, from an earlier run.
+    carried: bool = False
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    """A stored sweep."""
+
+    folder: Path
+    instances: tuple[Result, ...]
+    #: Failures that are no instance's: a broken plugin, or a tuple that matches nothing.
+    errors: tuple[str, ...]
+    notes: tuple[str, ...]
+    #: Why cases were not run, and how many for each reason.
+    not_run: dict[str, int]
+    #: The targets that were asked for.
+    targets: tuple[str, ...]
+    level: str
+    seed: int
+    devices: tuple[str, ...]
+    #: None if the sweep has not finished.
+    seconds: float | None
+    #: Which shard, from 1, of how many.
+    shard: tuple[int, int] | None = None
+    #: The targets of the devices on which cases ran.
+    device_targets: tuple[str, ...] = ()
+
+    @property
+    def cases(self) -> int:
+        return sum(result.cases for result in self.instances)
+
+    @property
+    def idle_targets(self) -> list[str]:
+        """Those of the targets asked for on which no case ran."""
+        code_targets = {result.target for result in self.instances if result.cases}
+        return idle_targets(self.targets, code_targets, self.device_targets)
+
+    @property
+    def exit_status(self) -> int:
+        """1 for a failure; else 5 if no case ran, or none for a target that was asked for; else 0."""
+        if self.errors or any(result.verdict.failed for result in self.instances):
+            return EXIT_FAILURE
+        return EXIT_NOTHING_RAN if not self.cases or self.idle_targets else 0
+
+
+def open_run(folder: str | os.PathLike[str]) -> Run:
+    """Read a run, finished or not. An instance that did not finish is `untested`, unless it has failed."""
+    folder = Path(folder)
+    with schema.reading(folder) as database:
+        facts = schema.facts(database)
+        known = msgspec.convert(facts["known"], list[KnownFailure])
+        excuses = Excuses(known, date.fromisoformat(facts["today"])) if known else None
+        instances = tuple(_results(database, excuses))
+        is_whole = not facts["shard"] and facts["seconds"] is not None
+        reasons = (
+            "SELECT detail, count(*) FROM cases WHERE verdict = 'unsupported' GROUP BY 1 ORDER BY 2 DESC"
+        )
+        return Run(
+            folder=folder,
+            instances=instances,
+            errors=(*facts["errors"], *(excuses.errors(is_whole) if excuses else ())),
+            notes=tuple(facts["notes"]),
+            not_run=dict(database.execute(reasons)),
+            targets=tuple(facts["targets"]),
+            level=facts["definition"]["level"],
+            seed=facts["definition"]["seed"],
+            devices=tuple(sorted({result.device for result in instances} - {""})),
+            seconds=facts["seconds"],
+            shard=facts["shard"] and tuple(facts["shard"]),
+            device_targets=tuple(
+                found[1]
+                for (model,) in database.execute(_MODELS)
+                if (found := _TARGET_IN_MODEL.search(model))
+            ),
+        )
+
+
+def records(run: Run) -> Iterator[dict[str, Any]]:
+    """Each of `run.instances` as `muster list --format json` printed it at the time."""
+    with schema.reading(run.folder) as database:
+        yield from (json.loads(text) for (text,) in database.execute("SELECT record FROM instances"))
+
+
+def _results(database: sqlite3.Connection, excuses: Excuses | None) -> Iterator[Result]:
+    rows = database.execute(
+        f"SELECT pack, name, id, target, jobs.number, verdict, reason, device, carried, {schema.COUNTS} "
+        "FROM jobs JOIN instances ON instances.number = instance ORDER BY jobs.number"
+    )
+    for (pack, name, identity, target), jobs in groupby(rows, itemgetter(slice(4))):
+        verdicts: dict[Verdict, str] = {}
+        findings: dict[Verdict, Finding] = {}
+        totals, carried, place, is_finished = [0, 0, 0, 0], Counter[bool](), "", True
+        for job, word, reason, device, is_carried, *counts in (row[4:] for row in jobs):
+            if word is None:
+                is_finished, word, reason = False, Verdict.untested, _UNFINISHED
+                counts = database.execute(f"{schema.TALLY} WHERE job = ?", [job]).fetchone()
+            verdicts.setdefault(verdict := Verdict(word), sys.intern(reason))
+            if verdict.failed:
+                for (text,) in database.execute("SELECT finding FROM findings WHERE job = ?", [job]):
+                    finding = msgspec.json.decode(text, type=Finding)
+                    findings.setdefault(finding.verdict, finding)
+                    verdicts.setdefault(finding.verdict, "")
+            totals = [total + (count or 0) for total, count in zip(totals, counts, strict=True)]
+            carried[bool(is_carried)] += counts[0] or 0
+            place = device or place
+        verdict = gravest(verdicts)
+        found = tuple(sorted(findings.values(), key=lambda finding: -finding.verdict.gravity))
+        reason = verdicts[verdict] or (found[0].message if found and verdict is Verdict.load_error else "")
+        if excuses and is_finished and (excuse := excuses.excuse(pack, name, target, verdicts)):
+            verdict, reason = Verdict.known, excuse
+        yield Result(
+            name=name,
+            verdict=verdict,
+            cases=totals[0],
+            failed=totals[1],
+            launches=totals[2],
+            not_run=totals[3],
+            pack=sys.intern(pack),
+            id=identity,
+            target=sys.intern(target),
+            reason=reason,
+            findings=found,
+            device=sys.intern(place),
+            carried=bool(carried[True] and not carried[False]),
+        )

@@ -1,0 +1,110 @@
+"""The stored format of a run."""
+
+import json
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from muster import MusterError
+from muster_sweep.store.folders import SWEEP_FILE, remote_writer, why_without
+
+VERSION = 1
+
+TABLES = f"""
+BEGIN;
+PRAGMA user_version = {VERSION};
+-- Facts about the whole run, each as JSON. `planned` is there once every instance and job is.
+CREATE TABLE facts (key TEXT PRIMARY KEY, value TEXT NOT NULL);
+-- `record` is the instance as `muster list --format json` prints it.
+CREATE TABLE instances (
+    number INTEGER PRIMARY KEY, pack TEXT NOT NULL, name TEXT NOT NULL, id TEXT NOT NULL,
+    target TEXT NOT NULL, record TEXT NOT NULL);
+-- An instance on the sweep's problems, or on one tuple of a suite. Instances' numbers rise with jobs'.
+CREATE TABLE jobs (
+    number INTEGER PRIMARY KEY, instance INTEGER NOT NULL, test TEXT NOT NULL,
+    -- A hash of all that its result depends on, but for the device, whose `model` includes its driver.
+    key BLOB, device TEXT NOT NULL DEFAULT '', model TEXT NOT NULL DEFAULT '',
+    -- Until it has finished, it has no verdict or counts, and may have a standing to go on from.
+    verdict TEXT, reason TEXT NOT NULL DEFAULT '', standing TEXT,
+    -- One that could not be built, or had no device, has a verdict but no counts.
+    cases INTEGER, failed INTEGER, launches INTEGER, not_run INTEGER,
+    -- The result of a carried job is an earlier run's, which has its cases.
+    carried INTEGER NOT NULL DEFAULT 0);
+CREATE INDEX passes ON jobs (key, model) WHERE verdict = 'passed';
+-- Cases as `muster repro --case` takes them, by their hashes.
+CREATE TABLE specs (hash INTEGER PRIMARY KEY, text TEXT NOT NULL);
+-- A case that did not run has no launches.
+CREATE TABLE cases (
+    job INTEGER NOT NULL, spec INTEGER NOT NULL, launches INTEGER NOT NULL, verdict TEXT NOT NULL,
+    detail TEXT NOT NULL, PRIMARY KEY (job, spec)) WITHOUT ROWID;
+CREATE INDEX declined ON cases (detail) WHERE verdict = 'unsupported';
+-- `finding` is a Finding, as JSON.
+CREATE TABLE findings (
+    job INTEGER NOT NULL, verdict TEXT NOT NULL, finding TEXT NOT NULL,
+    PRIMARY KEY (job, verdict)) WITHOUT ROWID;
+COMMIT;
+"""
+
+COUNTS = "cases, failed, launches, not_run"
+#: Those counts, given a clause that picks a job's cases.
+TALLY = """
+SELECT count(nullif(launches, 0)), count(nullif(launches AND verdict != 'passed', 0)),
+    coalesce(sum(launches), 0), count(nullif(verdict = 'unsupported', 0))
+FROM cases"""
+
+
+@contextmanager
+def explained(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        is_full = error.sqlite_errorname.startswith(("SQLITE_FULL", "SQLITE_IOERR"))
+        advice = "; if the disk is full, make room and add --resume" * is_full
+        raise MusterError(f"{folder / SWEEP_FILE}: {error}{advice}") from None
+
+
+def is_blank(database: sqlite3.Connection, folder: Path) -> bool:
+    """Whether nothing was ever stored. Raises MusterError if something other than a run of ours was."""
+    version = database.execute("PRAGMA user_version").fetchone()[0]
+    if version == VERSION:
+        return False
+    if version or database.execute("SELECT * FROM sqlite_master").fetchone():
+        raise MusterError(
+            f"the run in {folder} is of version {version}, and this Muster reads version {VERSION}"
+        )
+    return True
+
+
+def facts(database: sqlite3.Connection) -> dict[str, Any]:
+    return {key: json.loads(value) for key, value in database.execute("SELECT * FROM facts")}
+
+
+def address(folder: Path) -> str:
+    return (folder / SWEEP_FILE).absolute().as_uri() + "?mode=ro"
+
+
+@contextmanager
+def reading(folder: Path) -> Iterator[sqlite3.Connection]:
+    """A planned run as it is now, even while a sweep writes to it."""
+    if not (folder / SWEEP_FILE).is_file():
+        raise MusterError(f"{folder} holds no run: {why_without(folder, SWEEP_FILE)}")
+    if host := remote_writer(
+        folder
+    ):  # SQLite's write-ahead log is indexed in memory that hosts do not share.
+        raise MusterError(f"a sweep on {host} is writing to {folder}; read it there, or when that has ended")
+    with explained(folder), closing(sqlite3.connect(address(folder), uri=True)) as database:
+        database.execute("BEGIN")
+        if is_blank(database, folder) or "planned" not in facts(database):
+            raise MusterError(f"the run in {folder} has not stored its plan; if it was stopped, add --resume")
+        yield database
+
+
+def difference(first: dict[str, Any], second: dict[str, Any]) -> str:
+    """The first way in which two sweeps' definitions differ, with its values unless they are hashes."""
+    for key in first | second:
+        if (values := (first.get(key), second.get(key)))[0] != values[1]:
+            is_hash = any(isinstance(value, str) and len(value) == 16 for value in values)
+            return f"its {key}" + ("" if is_hash else " ({} and {})".format(*values))
+    return ""

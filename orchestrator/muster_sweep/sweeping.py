@@ -1,0 +1,139 @@
+"""A sweep, from its roster to its stored results."""
+
+import datetime
+import os
+import time
+from collections.abc import Iterable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from muster import Instance, Manifest, Problem
+from muster.catalogue.matching import Matcher
+from muster.catalogue.suites import Suite, find_suite
+from muster.files.fields import several
+from muster.files.known import read_known
+from muster.terminal import counted
+from muster_sweep.planning import jobs
+from muster_sweep.planning.coverage import Coverage
+from muster_sweep.planning.hosts import find_hosts
+from muster_sweep.planning.plan import Plan
+from muster_sweep.planning.settings import HOST_WORK_LIMIT, Settings
+from muster_sweep.store import schema
+from muster_sweep.store.folders import new_folder
+from muster_sweep.store.results import Run, open_run
+from muster_sweep.store.writing import Store, claimed
+from muster_sweep.workers.dispatch import Dispatch
+
+PathLike = str | os.PathLike[str]
+
+
+def sweep(
+    manifest: Manifest,
+    instances: Iterable[Instance] | Instance | None = None,
+    *,
+    problems: Iterable[Problem] | Problem = (),
+    suites: Iterable[PathLike] | PathLike = (),
+    run: PathLike | None = None,
+    level: str = "default",
+    seed: int = 0,
+    timeout: float | None = None,
+    workers: int | None = None,
+    checker: str | None = None,
+    work_limit: int = HOST_WORK_LIMIT,
+    hosts: Iterable[str] = (),
+    shard: tuple[int, int] | None = None,
+    resume: bool = False,
+    since: PathLike | None = None,
+    known: PathLike | None = None,
+) -> Run:
+    """Check a manifest's instances, or some of them, as `muster sweep` does, and return the stored run."""
+    settings = Settings(
+        level=level,
+        seed=seed,
+        timeout=timeout,
+        workers=workers,
+        checker=checker,
+        work_limit=work_limit,
+        hosts=tuple(several(hosts)),
+        shard=shard,
+        since=None if since is None else Path(since),
+        known=None if known is None else Path(known),
+    )
+    found = [find_suite(name, manifest.plugins) for name in several(suites)]
+    selected = manifest.select() if instances is None else several(instances)
+    with claimed(new_folder() if run is None else Path(run), resume) as store:
+        run_sweep(manifest, coverage_of(manifest, selected, several(problems), found), [], settings, store)
+    return open_run(store.folder)
+
+
+def coverage_of(
+    manifest: Manifest, instances: Sequence[Instance], problems: list[Problem], suites: list[Suite]
+) -> Coverage:
+    coverage = Coverage(instances, problems)
+    if suites:
+        coverage.match((test for suite in suites for test in suite.tests), Matcher(manifest))
+    return coverage
+
+
+def run_sweep(
+    manifest: Manifest, coverage: Coverage, targets: list[str], settings: Settings, store: Store
+) -> None:
+    """Fill a new store, or finish the run that it holds."""
+    started, stored = time.monotonic(), store.facts()
+    known = read_known(settings.known) if settings.known else ()
+    definition = settings.method() | {"problems or suites": coverage.digest()}
+    if settings.shard:
+        definition |= {"number of shards": settings.shard[1], **coverage.keep_shard(*settings.shard)}
+    plan = Plan(manifest, coverage, find_hosts(manifest, settings.hosts), settings)
+    if "planned" in stored:
+        ours = definition | {"shard": settings.shard and list(settings.shard)}
+        if difference := schema.difference(stored["definition"] | {"shard": stored["shard"]}, ours):
+            raise jobs.not_resumable(store, f"it differs in {difference}")
+        errors = jobs.plan_remaining_jobs(coverage, plan, settings, store)
+    else:
+        errors = []
+        jobs.plan_jobs(coverage, plan, settings, store)
+    plan.notes += stored.get("notes", ())
+    plan.close()
+    errors += [
+        *manifest.errors,
+        *manifest.devices.errors,
+        *coverage.errors,
+        *stored.get("lasting errors", ()),
+    ]
+    store.note(
+        planned=stored.get("planned") or time.strftime("%Y-%m-%dT%H:%M:%S%z"),
+        muster=version("kernel-muster"),
+        definition=definition,
+        shard=settings.shard,
+        targets=targets,
+        known=known,
+        today=datetime.date.today(),
+        errors=errors,
+        notes=list(dict.fromkeys(plan.notes)),
+        seconds=None,
+    )
+    seconds = None
+    try:
+        errors += _execute(plan, store)
+        errors += [] if settings.shard else store.idle_tuples()
+        seconds = round((stored.get("seconds") or 0) + time.monotonic() - started, 3)
+    finally:
+        store.spoil(plan.changed_files())
+        errors += store.facts().get("lasting errors", ())
+        store.note(errors=list(dict.fromkeys(errors)), notes=list(dict.fromkeys(plan.notes)), seconds=seconds)
+
+
+def _execute(plan: Plan, store: Store) -> list[str]:
+    dispatch = Dispatch(plan, store)
+    if plan.items:
+        from muster_sweep.workers.controller import fan_out
+
+        try:
+            fan_out(dispatch)
+        finally:
+            dispatch.status.clear()
+    if stranded := [item for item in dispatch.waiting if not dispatch.can_run(item)]:
+        batches = counted(sum(len(plan.items[item].parcels) for item in stranded), "batch")
+        dispatch.errors.append(f"no device is left for {batches}; mend or replace it, and add --resume")
+    return dispatch.errors

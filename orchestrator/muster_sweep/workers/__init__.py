@@ -1,0 +1,1 @@
+"""Handing a plan's batches to pytest-xdist workers."""

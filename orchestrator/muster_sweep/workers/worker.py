@@ -1,0 +1,104 @@
+"""The pytest plugin inside a sweep's xdist workers. An item's batches arrive when the item is scheduled."""
+
+import os
+import pickle
+import queue
+import signal
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from muster import MusterError
+from muster.terminal import warn
+from muster_sweep.batches.executors import Executors
+from muster_sweep.batches.records import Batch
+from muster_sweep.execution.health import Unhealthy
+from muster_sweep.execution.portable import relocated
+from muster_sweep.execution.runner import ExecutorSpec
+from muster_sweep.workers import shipping
+
+
+class _Worker:
+    def __init__(self, given: dict[str, Any]) -> None:
+        self._items, self._files = given["muster_items"], given["muster_files"]
+        self._inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self.executors = Executors()
+        signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is the controller's to handle.
+        given["muster_work"].setcallback(self._arrive, endmarker=None)
+        self._first_spec = given["muster_spec"]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        if spec := pickle.loads(self._first_spec):
+            self.executors.supervisor(spec).start()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        """xdist replaces a worker that dies, but would leave the work of one that reports an error."""
+        warn(f"a worker failed: {excinfo.exconly()}")
+        os._exit(1)
+
+    def _arrive(self, work: bytes | None) -> None:
+        if work is None:  # The controller has finished, or died. The executors die with this process.
+            os._exit(0)
+        self._inbox.put(work)
+
+    def take(self) -> tuple[ExecutorSpec, Sequence[Batch]]:
+        spec, batches, digests = pickle.loads(self._inbox.get())
+        if digests:
+            try:
+                paths = {path: shipping.receive(path, known, self._files) for path, known in digests.items()}
+            except OSError as error:
+                raise Unhealthy(f"binaries cannot be stored on its host: {error}") from None
+            batches = [replace(b, instances=tuple(relocated(i, paths) for i in b.instances)) for b in batches]
+        return spec, batches
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self, session: pytest.Session) -> bool:
+        session.items = [
+            *(_Batches.from_parent(session, name=f"item-{n}", worker=self) for n in range(self._items)),
+            _Pause.from_parent(session, name="pause"),
+        ]
+        session.config.hook.pytest_collection_finish(session=session)
+        return True
+
+    def pytest_sessionfinish(self) -> None:
+        self.executors.close()
+
+
+class _Pause(pytest.Item):
+    def runtest(self) -> None:
+        """A worker starts an item only once it has the next, so the scheduler sends this one after each."""
+
+
+class _Batches(pytest.Item):
+    """Results travel as they come, in reports of their own."""
+
+    def __init__(self, *, worker: _Worker, **keywords: Any) -> None:
+        super().__init__(**keywords)
+        self._worker = worker
+
+    def runtest(self) -> None:
+        try:
+            spec, batches = self._worker.take()
+            for batch in batches:
+                for update in self._worker.executors.check(batch, spec):
+                    self._report(muster_update=msgspec.msgpack.encode(update))
+        except Unhealthy as cause:
+            self._report(muster_unhealthy=str(cause))
+
+    def _report(self, **extra: Any) -> None:
+        report = pytest.TestReport(self.nodeid, self.location, {}, "passed", None, "call", **extra)
+        self.ihook.pytest_runtest_logreport(report=report)
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> str:
+        is_explained = isinstance(excinfo.value, MusterError | OSError)
+        return str(excinfo.value if is_explained else excinfo.getrepr(style="native"))
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if given := getattr(config, "workerinput", None):
+        config.pluginmanager.register(_Worker(given))

@@ -1,0 +1,197 @@
+"""The bound, held against kernels whose arithmetic is simulated one rounding at a time."""
+
+import ast
+import functools
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+import muster
+from muster import DType
+from muster.model import epilogues
+from muster_sweep.cases.case import Case
+from muster_sweep.cases.contract import data_contract
+from muster_sweep.cases.probes import shape_of_inputs
+from muster_sweep.checks import values
+from muster_sweep.checks.buffers import Allocator
+from muster_sweep.checks.reference import expect
+from support.commands import gemm, kernel
+from support.strategies import scenarios
+
+
+@functools.cache
+def stage():
+    backend = muster.Manifest().plugins.backends["host"]
+    device = backend.devices()[0]
+    return Allocator(backend.open(device), device, 0, 1 << 32)
+
+
+def rounded(x, number, truncates, bits=None):
+    if np.iscomplexobj(x):
+        return rounded(x.real, number, truncates, bits) + 1j * rounded(x.imag, number, truncates, bits)
+    if number.is_integer:
+        return np.trunc(x) if truncates else np.rint(x)
+    spacing = np.ldexp(1.0, np.maximum(np.frexp(x)[1] - 1, number.min_exponent) - (bits or number.precision))
+    x = (np.trunc if truncates else np.rint)(x / spacing) * spacing
+    return np.where(abs(x) > number.max, np.copysign(np.inf, x), x)
+
+
+def products(testbed, operands):
+    """Every term of every sum, along the first axis."""
+    a, case = operands["a"], testbed.case
+    if "b" in operands:
+        return np.einsum("zmk,zkn->kzmn", a, operands["b"])
+    return np.moveaxis(a.reshape(case.batch, -1, case.m, case.n), 1, 0)
+
+
+def summed(testbed, terms, rng, truncates):
+    numerics, acc = testbed.contract.numerics, testbed.contract.signature.acc.number
+    order = rng.permutation(len(terms)) if rng.random() < 0.7 else np.argsort(terms.real.sum(axis=(1, 2, 3)))
+    total = np.zeros_like(terms[0])
+    for indices in np.array_split(order, testbed.case.split_k):
+        partial = np.zeros_like(total)
+        for index in indices:
+            partial = rounded(
+                partial + rounded(terms[index], acc, truncates), acc, truncates, numerics.acc_bits
+            )
+        total = rounded(
+            total + rounded(partial, numerics.partial.number, truncates), numerics.partial.number, truncates
+        )
+    return total
+
+
+def finished(testbed, variables, rng, truncates):
+    """The epilogue's own text, evaluated with one rounding for each operation and inexact functions."""
+    numerics, name = testbed.contract.numerics, testbed.contract.signature.epilogue
+    text = (
+        "alpha * acc"
+        if name == "linear_combination" and testbed.case.beta == 0
+        else epilogues.NAMED.get(name, name)
+    )
+
+    def held(x):
+        return rounded(np.asarray(x) * 1.0, numerics.epilogue_dtype.number, truncates)
+
+    def inexact(x):
+        return held(x * (1 + rng.uniform(-1, 1, np.shape(x)) * numerics.function_error / 4))
+
+    def sigmoid(x):
+        return held(1 / held(1 + inexact(np.exp(-x))))
+
+    erf = np.vectorize(math.erf)
+    functions = {
+        "min": np.minimum,
+        "max": np.maximum,
+        "abs": abs,
+        "relu": lambda x: np.maximum(x, 0),
+        "exp": lambda x: inexact(np.exp(x)),
+        "tanh": lambda x: inexact(np.tanh(x)),
+        "sigmoid": sigmoid,
+        "silu": lambda x: held(x * sigmoid(x)),
+        "gelu": lambda x: held(x / 2 * held(1 + inexact(erf(held(x * math.sqrt(0.5)))))),
+        "gelu_tanh": lambda x: held(
+            x / 2 * held(1 + inexact(np.tanh(held(math.sqrt(2 / math.pi) * held(x + 0.044715 * x**3)))))
+        ),
+    }
+    operators = {
+        ast.Add: np.add,
+        ast.Sub: np.subtract,
+        ast.Mult: np.multiply,
+        ast.Div: np.divide,
+        ast.Pow: np.power,
+    }
+
+    def evaluate(node):
+        match node:
+            case ast.Constant(value):
+                return held(value)
+            case ast.Name(variable):
+                return held(variables[variable])
+            case ast.UnaryOp(_, operand):
+                return -evaluate(operand)
+            case ast.BinOp(left, op, right):
+                return held(operators[type(op)](evaluate(left), evaluate(right)))
+            case ast.Call(ast.Name(function), arguments):
+                return functions[function](*map(evaluate, arguments))
+            case ast.IfExp(ast.Compare(left, [ast.Gt()], [right]), then, otherwise):
+                return np.where(evaluate(left) > evaluate(right), evaluate(then), evaluate(otherwise))
+
+    return evaluate(ast.parse(text, mode="eval").body)
+
+
+def stored(testbed, x):
+    numerics, dtype = testbed.contract.numerics, testbed.contract.signature.out.dtype
+    x = np.stack([x.real, x.imag][: dtype.parts], axis=-1)
+    x = rounded(x, dtype.number, numerics.rounding == "toward_zero")
+    if numerics.overflow == "saturate":
+        x = np.clip(x, dtype.number.min, dtype.number.max)
+    return values.from_bits(
+        dtype, values.to_bits(dtype, x.astype(np.int64) if dtype.number.is_integer else x)
+    )
+
+
+def simulate(testbed, rng, lose=None):
+    truncates = rng.random() < 0.5
+    operands = {name: values.joined(values.generate(b)) for name, b in testbed.buffers.items() if b.fill}
+    with np.errstate(all="ignore"):
+        for name in ("a", "b"):
+            if name in operands and testbed.buffers[name].dtype is DType.tf32:
+                operands[name] = rounded(operands[name], DType.tf32.number, truncates)
+        terms = products(testbed, operands)
+        if lose is not None:
+            terms[lose] = 0
+        variables = operands | {
+            "acc": summed(testbed, terms, rng, truncates),
+            "alpha": testbed.case.alpha,
+            "beta": testbed.case.beta,
+        }
+        return stored(testbed, finished(testbed, variables, rng, truncates))
+
+
+@settings(max_examples=1500)
+@given(scenarios())
+def test_no_correct_arithmetic_is_rejected(scenario):
+    testbed = stage().set(*scenario)
+    expectation = expect(testbed)
+    actual = simulate(testbed, np.random.default_rng(testbed.case.seed))
+    rejected = expectation.rejects(actual)
+    assert not rejected.any(), (
+        actual[rejected][0],
+        expectation.low[rejected][0],
+        expectation.high[rejected][0],
+    )
+
+
+@settings(max_examples=300)
+@given(scenarios())
+def test_the_exact_probe_judges_every_element(scenario):
+    contract, case = scenario
+    assert not np.isnan(expect(stage().set(contract, replace(case, probe="exact"))).low).any()
+
+
+NARROW = [
+    {"a": "f16:row", "b": "f16:col", "out": "f16:row"},
+    {"a": "bf16:row", "b": "bf16:col", "out": "bf16:row"},
+    {"a": "bf16:row", "b": "bf16:col", "out": "bf16:row", "acc": "bf16"},
+    {"a": "f16:row", "b": "i8:col", "out": "f16:row", "numerics": {"partial": "f16"}},
+    {"a": "e4m3:row", "b": "e4m3:col", "numerics": {"acc_bits": 13}},
+    {"a": "e5m2:row", "b": "e5m2:col", "out": "e4m3:row"},
+    {"a": "i8:row", "b": "i4:col", "acc": "i32", "out": "i8:row", "numerics": {"overflow": "saturate"}},
+    {"a": "f16:row", "b": "f16:col", "out": "f16:row", "epilogue": "tanh(acc)"},
+    {"op": "reduce", "b": None, "a": "bf16:row", "acc": "bf16", "out": "bf16:row"},
+]
+
+
+@pytest.mark.parametrize("keys", NARROW, ids=lambda keys: "-".join(map(str, keys.values())))
+@settings(max_examples=4)
+@given(k=st.integers(200, 3000), data=st.data())
+def test_the_exact_passes_see_the_loss_of_any_one_k(keys, k, data):
+    contract, case = data_contract(muster.define(**gemm(**keys, launch=[kernel(args=[])]))), Case(17, 9, k)
+    lost = data.draw(st.integers(0, k - 1))
+    parts = (replace(case, part=part) for part in range(shape_of_inputs(contract, case).parts))
+    scenes = (stage().set(contract, part) for part in parts)
+    assert any(expect(s).rejects(simulate(s, np.random.default_rng(0), lost)).any() for s in scenes)

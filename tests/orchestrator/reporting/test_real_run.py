@@ -1,0 +1,76 @@
+"""Reports of a run that a sweep really made."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+import muster
+import muster_sweep
+from end_to_end.faults import collection
+from muster.cli.main import main
+from muster.packs.records import record
+from muster_sweep.reporting.contracts import signature_of
+from orchestrator.reporting.made_up import HOSTILE
+from support.commands import write_pack
+
+NAME = HOSTILE[6] + HOSTILE[1]
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("it's $here")
+    specimens = {specimen.name: collection.entry(specimen, "host") for specimen in collection.faulty("host")}
+    entries = specimens["last_partial_column_unstored"] | {"name": NAME}, specimens["write_before_out"]
+    manifest = muster.Manifest.load([write_pack(folder, *entries)])
+    problems = [muster.Problem(m=40, n=37, k=8)]
+    return muster_sweep.sweep(manifest, problems=problems, run=folder / "run", level="quick", workers=1)
+
+
+def test_maps_show_the_faults(run):
+    found = {result.name: result.findings[0].map for result in run.instances}
+    column = found[NAME]
+    assert (column.row_edges, column.column_edges, column.cells) == ((0, 40), (0, 36, 37), ("09",))
+    assert column.tile == (16, 16) and column.case.startswith("m=40,n=37,") and column.stray is None
+    assert (found["write_before_out"].stray, found["write_before_out"].cells) == ((0, -1), ("0",))
+
+
+def test_a_files_suffix_chooses_its_format(run, tmp_path, capsys):
+    for name in ("r.json", "r.XML", "r.md", "r.html", "r.log"):
+        assert main(["report", str(run.folder), "-o", str(tmp_path / "new" / name)]) == 0
+    files = {path.name: path.read_text() for path in (tmp_path / "new").iterdir()}
+    assert json.loads(files["r.json"])["exit_status"] == 1
+    assert ElementTree.fromstring(files["r.XML"]).get("failures") == "2"
+    assert files["r.md"].startswith("## Muster") and files["r.html"].startswith("<!doctype html>")
+    assert main(["report", str(run.folder)]) == 0 and capsys.readouterr().out == files["r.log"]
+    assert main(["report", str(run.folder), "-o", str(run.folder / "run.sqlite")]) == 2
+
+
+def test_a_reported_command_runs_in_a_shell_whatever_the_name(run, tmp_path):
+    main(["report", str(run.folder), "-o", str(tmp_path / "r.csv")])
+    with (tmp_path / "r.csv").open() as file:
+        (command,) = (row["repro"] for row in csv.DictReader(file) if row["verdict"] == "unwritten")
+    path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    shell = subprocess.run(["sh", "-c", command], cwd=tmp_path, env=os.environ | path, capture_output=True)
+    assert shell.returncode == 1 and b"never written" in shell.stdout
+    assert not (tmp_path / "owned").exists()
+
+
+def test_a_run_compares_with_its_own_pack(run, capsys):
+    pack = run.folder.with_name("test.yaml")
+    assert main(["diff", str(pack), str(run.folder), "--check"]) == 0
+    assert capsys.readouterr().out.endswith("no verdicts were compared\nNo regression: 2 unchanged\n")
+    for instance in muster.Manifest.load([pack]):
+        assert signature_of(record(instance)) == str(instance.signature)
+
+
+def test_a_sweeps_summary_needs_nothing_heavy():
+    script = (
+        "import sys, muster_sweep.reporting.text; print({'numpy', 'jinja2', 'pytest'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
