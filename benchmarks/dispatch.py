@@ -17,7 +17,6 @@ import torch
 
 import muster
 from muster.builds.building import build_all
-from muster.calling.array_layout import _STORED_AS
 from muster.launch.launching import Launcher
 from muster.model.problems import nominal_values
 
@@ -38,9 +37,10 @@ def microseconds(functions):
 
 
 def tensor(signature, name):
-    operand, shape = signature.operands[name], [SIZES[axis] for axis in signature.axes(name)]
+    own = signature.computation.by_name[name]
+    operand, shape = own.operand, [SIZES[axis] for axis in signature.computation.indices(own)]
     shape = {"per_row": shape[:1], "per_col": shape[1:], "scalar": [1]}.get(operand.layout, shape)
-    result = torch.zeros(shape, device="cuda").to(getattr(torch, _STORED_AS[operand.dtype]))
+    result = torch.zeros(shape, device="cuda").to(getattr(torch, operand.dtype.array_name))
     return result.mT.contiguous().mT if operand.layout == "col" else result
 
 
@@ -49,7 +49,7 @@ def bound(manifest, instance, tensors, split_k):
     context = manifest.devices.backend_for(instance.target).open(device)
     room = torch.zeros(64 << 20, dtype=torch.uint8, device="cuda")
     launcher = Launcher(build_all([instance], manifest.devices)[0], context, lambda _: room.data_ptr())
-    values = nominal_values(instance.signature, SIZES | {"split_k": split_k}, device.sm_count)
+    values = nominal_values(instance.computation, SIZES | {"split_k": split_k}, device.sm_count)
     values |= {name: each.data_ptr() for name, each in zip(instance.signature.operands, tensors, strict=True)}
     run = launcher.prepare(values | {"workspace": room.data_ptr()})
     run.room = room

@@ -49,7 +49,7 @@ def run(instance: muster.Instance, context: muster.Context, sizes: dict[str, int
         for name, value in {"alpha": 2, "split_k": 2}.items()
         if name in runtime_parameters(instance)
     }
-    variables = nominal_values(signature, sizes | given, sizes["sm_count"])
+    variables = nominal_values(signature.computation, sizes | given, sizes["sm_count"])
     shapes = {"a": (m, k), "b": (n, k), "d0": (m if signature.ds[0].layout == "row" else 1, n), "out": (m, n)}
 
     def allocate(size: int) -> int:

@@ -3,8 +3,9 @@
 from time import sleep
 from typing import Any
 
-import muster
 from hip import hip
+
+import muster
 from muster.devices.gpu import GpuContext
 from muster_hip.kernel import HipModule
 from muster_hip.runtime import check

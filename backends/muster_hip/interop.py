@@ -4,8 +4,9 @@ import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import muster
 from hip import hip
+
+import muster
 from muster.devices.interop import Guest
 from muster_hip.context import HipContext
 from muster_hip.runtime import check, loaded_runtimes

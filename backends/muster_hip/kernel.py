@@ -5,8 +5,9 @@ import math
 from pathlib import Path
 from typing import Any
 
-import muster
 from hip import hip
+
+import muster
 from muster.binaries import bundle, parse_metadata
 from muster_hip import targets
 from muster_hip.runtime import check, failure

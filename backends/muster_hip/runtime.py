@@ -6,10 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from hip import hip
 from rocm.bindings.util import paths
 
 import muster
-from hip import hip
 from muster.devices.gpu import checked
 
 #: After these errors a device stays dead. Most releases of ROCm abort the process instead of returning one.

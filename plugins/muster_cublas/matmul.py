@@ -124,7 +124,9 @@ class Matmul:
         self._matrices = [
             (
                 str(operands[name].dtype),
-                *signature.axes(name)[:: -1 if operands[name].layout is Layout.row else 1],
+                *signature.computation.by_name[name].axes[
+                    :: -1 if operands[name].layout is Layout.row else 1
+                ],
                 f"ld_{name}",
                 f"stride_{name}",
             )

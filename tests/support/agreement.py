@@ -19,7 +19,7 @@ class Checkers:
         backend = muster.Manifest().plugins.backends[backend_name]
         device = backend.devices()[0]
         self.context = backend.open(device)
-        self.page = progress.Progress()
+        self.page = progress.ProgressPage()
         stream, shared = self.context.create_stream(), self.context.share(self.page.address, progress.SIZE)
         self.allocator = Allocator(self.context, device, stream, 1 << 32)
         self.device = DeviceChecker(self.context, device, build_checker(backend, device), stream, shared)

@@ -8,7 +8,7 @@ from functools import partial
 from numbers import Complex
 from typing import Any, TypeVar
 
-from muster.calling.array_layout import Stated, stated, values_for
+from muster.calling.array_layout import ArrayProblem, problem_of, values_for
 from muster.calling.arrays import CPU, PRODUCERS, Array, described, device_name, ordinary, stream_handle
 from muster.calling.device_cache import Place, Venue, place_of
 from muster.calling.ordering import launch_in_order
@@ -22,7 +22,7 @@ from muster.model.problems import parse_scalar
 
 T = TypeVar("T")
 #: An instance, the fingerprint that it must have or "", its split_k, and the problem in its terms.
-Candidate = tuple[Instance, str, int, Stated]
+Candidate = tuple[Instance, str, int, ArrayProblem]
 
 MAX_PLANS = 4096
 _REASONS_SHOWN = 4
@@ -136,7 +136,17 @@ class Dispatcher(ABC):
                 venue = place.venue(place.guest.current())
                 if not (launcher := self._launchers.get(key := (venue, instance, fingerprint))):
                     launcher = self._launchers[key] = venue.launcher(instance, fingerprint)
-                return instance, check, make_plan(instance, launcher, values, problem.operands["out"], venue)
+                return (
+                    instance,
+                    check,
+                    make_plan(
+                        instance,
+                        launcher,
+                        values,
+                        problem.geometries[instance.computation.output.name],
+                        venue,
+                    ),
+                )
             except Unsupported as reason:
                 reasons.setdefault(instance.name, str(reason))
         lines = [f"{name}: {reason}" for name, reason in reasons.items()]
@@ -176,6 +186,6 @@ class Caller(Dispatcher):
                 raise Unsupported(
                     f"it is for {instance.target}, and the arrays are on {device} ({device.target})"
                 )
-            yield instance, "", self._split_k, stated(instance.signature, arrays)
+            yield instance, "", self._split_k, problem_of(instance.computation, arrays)
         except Unsupported as reason:
             raise Unsupported(f"{instance.name}: {reason}") from None

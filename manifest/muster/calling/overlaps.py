@@ -5,10 +5,11 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from muster.calling.array_layout import Placement, Stated
+from muster.calling.array_layout import ArrayProblem
 from muster.errors import Unsupported
 from muster.model.expressions import Values
 from muster.model.instance import Instance
+from muster.model.tensors import Geometry
 
 #: Given the operands' addresses, it raises Unsupported if they may not be used.
 AddressCheck = Callable[[Sequence[int]], None]
@@ -26,10 +27,11 @@ class Footprint(Struct, frozen=True):
         return self.length + sum(stride * times for stride, times in self.steps)
 
 
-def _footprint(place: Placement, bits: int) -> Footprint:
-    steps = ((place.stride, place.planes), (place.ld, place.lines))
+def _footprint(geometry: Geometry[int], bits: int) -> Footprint:
+    steps = ((geometry.stride, geometry.planes), (geometry.ld, geometry.lines))
     return Footprint(
-        place.length * bits // 8, tuple((step * bits // 8, count - 1) for step, count in steps if count > 1)
+        geometry.length * bits // 8,
+        tuple((step * bits // 8, count - 1) for step, count in steps if count > 1),
     )
 
 
@@ -56,19 +58,18 @@ def _reaches(terms: Sequence[tuple[int, int, int]], low: int, high: int) -> bool
     return any(_reaches(rest, low - times * stride, high - times * stride) for times in possible)
 
 
-def address_check(instance: Instance, problem: Stated, values: Values) -> AddressCheck:
+def address_check(instance: Instance, problem: ArrayProblem, values: Values) -> AddressCheck:
     """The check for every call with these shapes and strides. Raises Unsupported if an alias is not exact."""
-    signature, alias = instance.signature, instance.alias
+    computation, alias = instance.computation, instance.alias
     if alias and any(values[prefix + alias] != values[prefix + "out"] for prefix in ("", "ld_", "stride_")):
         raise Unsupported(f"it works in place, so out must be {alias} itself")
-    is_d0_unread = signature.epilogue == "linear_combination" and values["beta"] == 0
-    names = list(signature.operands)
-    *inputs, out = (_footprint(problem.operands[name], signature.operands[name].dtype.bits) for name in names)
+    names, may_overlap = list(computation.by_name), (alias, *computation.unread(values["beta"]))
+    *inputs, out = (_footprint(problem.geometries[t.name], t.dtype.bits) for t in computation.tensors)
     before = -out.span
     apart = [
         (index, footprint, footprint.span)
         for index, footprint in enumerate(inputs)
-        if names[index] != alias and not (names[index] == "d0" and is_d0_unread)
+        if names[index] not in may_overlap
     ]
 
     def check(pointers: Sequence[int]) -> None:

@@ -2,26 +2,28 @@
 
 from collections.abc import Callable, Sequence
 
-from muster.calling.array_layout import Placement
 from muster.calling.device_cache import Venue
 from muster.calling.rebinding import Queue, queue_for
 from muster.errors import Unsupported
 from muster.launch.launching import Launcher
 from muster.model.expressions import Values
 from muster.model.instance import Instance
+from muster.model.tensors import Geometry
 
 #: Makes a call, given the operands' addresses and the stream. It may add to the list.
 Plan = Callable[[list[int], int], None]
 
 
-def make_plan(instance: Instance, launcher: Launcher, values: Values, out: Placement, venue: Venue) -> Plan:
+def make_plan(
+    instance: Instance, launcher: Launcher, values: Values, out: Geometry[int], venue: Venue
+) -> Plan:
     """Raises Unsupported if the instance, or its library, refuses the problem."""
     size = launcher.workspace_size(values)
     queue = queue_for(instance, launcher, values, size)
     if not launcher.keeps_to_stream and instance.target != "host":
         queue = _uncapturable(queue, venue)
-    if "out" in instance.zeroed:
-        queue = _clearing_out(queue, out, instance.signature.out.dtype.bits, venue)
+    if (output := instance.computation.output).name in instance.zeroed:
+        queue = _clearing_out(queue, out, output.dtype.bits, venue)
     if size:
         return _with_workspace(queue, instance, size, venue)
     unused = values["workspace"]
@@ -42,7 +44,7 @@ def _uncapturable(queue: Queue, venue: Venue) -> Queue:
     return queue_unless_capturing
 
 
-def _clearing_out(queue: Queue, out: Placement, bits: int, venue: Venue) -> Queue:
+def _clearing_out(queue: Queue, out: Geometry[int], bits: int, venue: Venue) -> Queue:
     """What lies between the lines is not out's, and is left alone."""
     size, pitch, stride = (count * bits // 8 for count in (out.length, out.ld, out.stride))
     planes, lines = out.planes, out.lines

@@ -20,7 +20,7 @@ _BINDINGS_KEPT = 64
 
 
 def pointer_names(instance: Instance) -> list[str]:
-    return [*instance.signature.operands, "workspace", "stream"]
+    return [*instance.computation.by_name, "workspace", "stream"]
 
 
 def only_passes_on(instance: Instance, pointers: frozenset[str]) -> bool:

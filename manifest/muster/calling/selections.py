@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from muster.calling.array_layout import Stated, stated
+from muster.calling.array_layout import ArrayProblem, problem_of
 from muster.calling.arrays import Array
 from muster.calling.caller import Candidate, Dispatcher, listed
 from muster.calling.device_cache import Place
@@ -76,12 +76,12 @@ class Selection(Dispatcher):
         for winner, instance, split_k in {(_identity(w), s): (w, i, s) for w, i, s in choices}.values():
             yield instance, winner.fingerprint, split_k, problems[instance.signature]
 
-    def _problems(self, arrays: Sequence[Array]) -> dict[Signature, Stated]:
+    def _problems(self, arrays: Sequence[Array]) -> dict[Signature, ArrayProblem]:
         """What the arrays state in each signature that takes them. Those may differ only in layouts."""
         problems, refusals = {}, []
         for signature in sorted(self._entries, key=lambda signature: len(signature.operands) != len(arrays)):
             try:
-                problems[signature] = stated(signature, arrays)
+                problems[signature] = problem_of(signature.computation, arrays)
             except Unsupported as reason:
                 refusals.append(f"{signature}: {reason}")
         if not problems:

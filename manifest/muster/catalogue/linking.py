@@ -57,7 +57,7 @@ class Linker:
         known, bound = variables_of(callee.signature), dict(step.bindings)
         for name in sorted(bound.keys() - known):
             raise MusterError("with: " + unknown("variable", name, known))
-        for name in callee.signature.operands:
-            if name not in bound and name not in caller.signature.operands:
+        for name in callee.computation.by_name:
+            if name not in bound and name not in caller.computation.by_name:
                 raise MusterError(f"with: {callee.name!r} needs a value for {name}")
         return callee

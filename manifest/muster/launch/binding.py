@@ -14,7 +14,7 @@ from muster.model.dtypes import DType
 from muster.model.expressions import EVALUATION_ERRORS, Definitions, Evaluator, Scope, Values, names, scope_of
 from muster.model.instance import Instance, InstanceStep, Step
 from muster.model.parameters import passed_on, runtime_parameters
-from muster.model.problems import NOMINAL_POINTER, Problem, nominal_values, packed_strides
+from muster.model.problems import NOMINAL_POINTER, Problem, nominal_values
 from muster.model.signature import COUNTS, SCALARS
 from muster.model.steps import Argument, CallStep, KernelStep, LibraryStep
 
@@ -201,7 +201,7 @@ def _callee_binder(
         for name, source in passed_on(caller, step).items()
         for prefix in ("ld_", "stride_")
     }
-    rules = {k: v for k, v in packed_strides(callee.signature).items() if k not in bound and k not in kept}
+    rules = {k: v for k, v in callee.computation.packed_strides().items() if k not in bound and k not in kept}
     packed = _compile(tuple(rules.items()), tuple(rules))
 
     def bind(values: Values) -> list[BoundStep]:
@@ -255,14 +255,14 @@ def why_unsupported(instance: Instance, problem: Problem, *, sm_count: int | Non
             return f"{name} is {size}, not a whole number of at least 1"
     try:
         given = accepted_values(instance, runtime_parameters(instance), problem.given())
-        values = nominal_values(instance.signature, given, sm_count or 1)
+        values = nominal_values(instance.computation, given, sm_count or 1)
         missing = set(instance.signature.operation.sizes).difference(given)
         if sm_count is None:
             missing |= instance.scope.mentions(*instance.requires) & {"sm_count"}
         if not missing:
             Binder(instance).bind(values)
             return None
-        strides = scope_of(tuple(packed_strides(instance.signature).items()))
+        strides = scope_of(tuple(instance.computation.packed_strides().items()))
         for text in instance.requires:
             if not strides.mentions(*instance.scope.mentions(text)) & missing:
                 try:

@@ -3,6 +3,7 @@
 import math
 from enum import StrEnum
 from functools import cache
+from typing import Any, Self
 
 from msgspec import Struct
 
@@ -28,6 +29,11 @@ class Format(Struct, frozen=True):
     @property
     def fraction_bits(self) -> int:
         return self.width - 1 - self.exponent_bits
+
+    @property
+    def has_unused_bits(self) -> bool:
+        """Whether it stores fraction bits that arithmetic may drop, as tf32 does."""
+        return not self.is_integer and self.precision < self.fraction_bits
 
     @property
     def min(self) -> float:
@@ -66,68 +72,67 @@ class Format(Struct, frozen=True):
         return magnitude | (value < 0) << (self.width - 1)
 
 
+def _floating(exponent_bits: int, fraction_bits: int, precision: int | None = None) -> Format:
+    """A format in the manner of IEEE 754's, with infinities and NaNs."""
+    bias, precision = 2 ** (exponent_bits - 1) - 1, precision or fraction_bits
+    return Format(
+        1 + exponent_bits + fraction_bits, exponent_bits, bias, precision, (2 - 2**-precision) * 2.0**bias
+    )
+
+
+def _integer(width: int) -> Format:
+    return Format(width, 0, 0, width - 1, 2.0 ** (width - 1) - 1)
+
+
 class DType(StrEnum):
-    """An element type. `tf32` is stored as f32; `i4` is packed two to a byte, low nibble first."""
+    """An element type. All that Muster does with one follows from its entry here.
 
-    f64 = "f64"
-    f32 = "f32"
-    tf32 = "tf32"
-    f16 = "f16"
-    bf16 = "bf16"
-    e4m3 = "e4m3"
-    e5m2 = "e5m2"
-    e4m3fnuz = "e4m3fnuz"
-    e5m2fnuz = "e5m2fnuz"
-    i32 = "i32"
-    i8 = "i8"
-    i4 = "i4"
-    cf32 = "cf32"
+    An entry has its name; the format of a number; NumPy's or ml_dtypes' name for such a number; other
+    spellings, without punctuation; and for a complex type, its 2 parts. Numbers of 4 bits are packed two to a
+    byte, low nibble first.
+    """
 
-    @property
-    def number(self) -> Format:
-        """The format of the value, or of each part of a complex one."""
-        return _FORMATS[self]
+    f64 = "f64", _floating(11, 52), "float64", "fp64 double"
+    f32 = "f32", _floating(8, 23), "float32", "fp32 float single"
+    tf32 = "tf32", _floating(8, 23, precision=10), "float32", "tfloat32 tensorfloat32 xf32 xfloat32"
+    f16 = "f16", _floating(5, 10), "float16", "fp16 half"
+    bf16 = "bf16", _floating(8, 7), "bfloat16", "bfp16 bhalf"
+    e4m3 = (
+        "e4m3",
+        Format(8, 4, 7, 3, 448.0, "fn"),
+        "float8_e4m3fn",
+        "e4m3fn fp8e4m3 fp8e4m3fn f8e4m3 f8e4m3fn fe4m3 floate4m3",
+    )
+    e5m2 = "e5m2", _floating(5, 2), "float8_e5m2", "fp8e5m2 f8e5m2 fe5m2 floate5m2"
+    e4m3fnuz = "e4m3fnuz", Format(8, 4, 8, 3, 240.0, "fnuz"), "float8_e4m3fnuz", "fp8e4m3fnuz f8e4m3fnuz"
+    e5m2fnuz = "e5m2fnuz", Format(8, 5, 16, 2, 57344.0, "fnuz"), "float8_e5m2fnuz", "fp8e5m2fnuz f8e5m2fnuz"
+    i32 = "i32", _integer(32), "int32", "s32 int"
+    i8 = "i8", _integer(8), "int8", "s8"
+    i4 = "i4", _integer(4), "int4", "s4"
+    cf32 = "cf32", _floating(8, 23), "float32", "complex64 c64 cfloat", 2
 
-    @property
-    def parts(self) -> int:
-        return 2 if self is DType.cf32 else 1
+    def __new__(cls, name: str, *entry: Any) -> Self:
+        dtype = str.__new__(cls, name)
+        dtype._value_ = name
+        return dtype
+
+    def __init__(self, name: str, *entry: Any) -> None:
+        #: The format of the value, or of each part of a complex one.
+        self.number: Format = entry[0]
+        self.numpy_name: str = entry[1]
+        self.spellings: list[str] = entry[2].split()
+        self.parts: int = entry[3] if entry[3:] else 1
 
     @property
     def bits(self) -> int:
         return self.number.width * self.parts
 
-
-_F32 = Format(32, 8, 127, 23, (2 - 2**-23) * 2.0**127)
-_FORMATS = {
-    DType.f64: Format(64, 11, 1023, 52, (2 - 2**-52) * 2.0**1023),
-    DType.f32: _F32,
-    DType.tf32: Format(32, 8, 127, 10, (2 - 2**-10) * 2.0**127),
-    DType.f16: Format(16, 5, 15, 10, 65504.0),
-    DType.bf16: Format(16, 8, 127, 7, (2 - 2**-7) * 2.0**127),
-    DType.e4m3: Format(8, 4, 7, 3, 448.0, "fn"),
-    DType.e5m2: Format(8, 5, 15, 2, 57344.0),
-    DType.e4m3fnuz: Format(8, 4, 8, 3, 240.0, "fnuz"),
-    DType.e5m2fnuz: Format(8, 5, 16, 2, 57344.0, "fnuz"),
-    DType.i32: Format(32, 0, 0, 31, 2.0**31 - 1),
-    DType.i8: Format(8, 0, 0, 7, 127.0),
-    DType.i4: Format(4, 0, 0, 3, 7.0),
-    DType.cf32: _F32,
-}
-_OTHER_SPELLINGS = {
-    DType.f64: "fp64 float64 double",
-    DType.f32: "fp32 float32 float single",
-    DType.tf32: "tfloat32 tensorfloat32 xf32 xfloat32",
-    DType.f16: "fp16 float16 half",
-    DType.bf16: "bfloat16 bfp16 bhalf",
-    DType.e4m3: "e4m3fn fp8e4m3 fp8e4m3fn f8e4m3 f8e4m3fn fe4m3 float8e4m3fn floate4m3",
-    DType.e5m2: "fp8e5m2 f8e5m2 fe5m2 float8e5m2 floate5m2",
-    DType.e4m3fnuz: "fp8e4m3fnuz f8e4m3fnuz float8e4m3fnuz",
-    DType.e5m2fnuz: "fp8e5m2fnuz f8e5m2fnuz float8e5m2fnuz",
-    DType.i32: "int32 s32 int",
-    DType.i8: "int8 s8",
-    DType.i4: "int4 s4",
-    DType.cf32: "complex64 c64 cfloat",
-}
+    @property
+    def array_name(self) -> str:
+        """NumPy's name for the dtype of an array of these."""
+        if self.bits < 8:
+            return "uint8"
+        return f"complex{self.bits}" if self.parts == 2 else self.numpy_name
 
 
 class Layout(StrEnum):
@@ -144,7 +149,10 @@ def _plain(word: object) -> str:
     return "".join(filter(str.isalnum, str(word).lower().strip().removesuffix("_t")))
 
 
-_DTYPES = {word: dtype for dtype in DType for word in (dtype, *_OTHER_SPELLINGS[dtype].split())}
+#: Where two dtypes have one NumPy name, it means the first.
+_DTYPES = {
+    _plain(word): dtype for dtype in reversed(DType) for word in (dtype, dtype.numpy_name, *dtype.spellings)
+}
 _LAYOUTS = {_plain(layout): layout for layout in Layout} | {
     "rowmajor": Layout.row,
     "column": Layout.col,

@@ -30,6 +30,9 @@ NAMED = {
     "linear_combination": "alpha * acc + beta * d0",
 }
 
+#: The epilogue that follows the BLAS rule: at beta = 0, it does not read d0.
+BLAS = "linear_combination"
+
 #: An instruction, and its operand: the number of `const`, or the variable of `load`.
 Instruction = tuple[str, float | str | None]
 Program = tuple[Instruction, ...]
@@ -97,7 +100,7 @@ def program(epilogue: str) -> Program:
 
 def same(first: str, second: str) -> bool:
     """Whether two canonical epilogues state one contract. The BLAS rule sets linear_combination apart."""
-    if "linear_combination" in (first, second):
+    if BLAS in (first, second):
         return first == second
     return program(first) == program(second)
 

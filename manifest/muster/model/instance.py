@@ -7,11 +7,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from muster.model import identity
+from muster.model.computation import Computation
 from muster.model.dtypes import DType
 from muster.model.expressions import Definitions, Scope, scope_of
 from muster.model.numerics import Numerics
 from muster.model.signature import Signature
 from muster.model.steps import Binary, CallStep, KernelStep, LibraryStep
+from muster.model.tensors import Tensor
 
 #: The attribute in which instances share the digests of their files.
 _DIGESTS = "_digests"
@@ -67,6 +69,14 @@ class Instance(Struct, frozen=True, kw_only=True, dict=True):
     @property
     def op(self) -> str:
         return self.signature.operation.name
+
+    @property
+    def computation(self) -> Computation:
+        return self.signature.computation
+
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        return self.computation.tensors
 
     @cached_property
     def id(self) -> str:

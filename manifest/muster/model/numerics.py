@@ -23,7 +23,7 @@ FUNCTION_ULPS = 8
 
 def default_scalars(acc: DType) -> DType:
     """This is the epilogue's default dtype too."""
-    return acc if acc in (DType.f64, DType.cf32) else DType.f32
+    return acc if acc.bits > DType.f32.bits else DType.f32
 
 
 def default_numerics(acc: DType) -> Numerics:

@@ -32,8 +32,8 @@ def passed_on(caller: Instance, step: InstanceStep) -> dict[str, str]:
     """The callee's pointers that are the caller's own operands, and so keep those operands' strides."""
     assert step.callee
     bindings = dict(step.bindings)
-    pairs = ((name, bindings.get(name, name)) for name in step.callee.signature.operands)
-    return {name: source for name, source in pairs if source in caller.signature.operands}
+    pairs = ((name, bindings.get(name, name)) for name in step.callee.computation.by_name)
+    return {name: source for name, source in pairs if source in caller.computation.by_name}
 
 
 def _inherited(caller: Instance, step: Step) -> frozenset[str]:

@@ -12,9 +12,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from muster.errors import Invalid
-from muster.model.dtypes import Layout
+from muster.model.computation import Computation
 from muster.model.expressions import Evaluator, Scope
-from muster.model.signature import COUNTS, SCALARS, Signature
+from muster.model.signature import COUNTS, SCALARS
 
 MAX_PROBLEMS = 2_000_000
 MAX_SIZE = 2**40
@@ -114,48 +114,15 @@ def crossed(listed: Sequence[Problem], axes: Mapping[str, Sequence[Any]]) -> lis
     ]
 
 
-class Extent(Struct, frozen=True):
-    """An operand's storage, as expressions: `planes` of `lines` of `length` adjacent elements."""
-
-    planes: str
-    lines: str
-    length: str
-    #: A broadcast has a leading dimension of 0.
-    broadcast: bool
-
-
-def extent(signature: Signature, operand: str) -> Extent:
-    axes = signature.axes(operand)
-    planes = f"batch * {axes[0]}" if len(axes) == 3 else "batch"
-    rows, columns = (axes, "1") if len(axes) == 1 else (axes[-2], axes[-1])
-    match signature.operands[operand].layout:
-        case Layout.row:
-            return Extent(planes, rows, columns, False)
-        case Layout.col:
-            return Extent(planes, columns, rows, False)
-        case layout:
-            return Extent(planes, "1", {Layout.per_row: rows, Layout.per_col: columns}.get(layout, "1"), True)
-
-
-def packed_strides(signature: Signature) -> dict[str, str]:
-    """The expression for every `ld_` and `stride_` when nothing is padded."""
-    strides = {}
-    for name in signature.operands:
-        shape = extent(signature, name)
-        strides[f"ld_{name}"] = "0" if shape.broadcast else shape.length
-        strides[f"stride_{name}"] = shape.length if shape.broadcast else f"ld_{name} * {shape.lines}"
-    return strides
-
-
 @lru_cache(maxsize=4096)
-def _packed(signature: Signature) -> tuple[tuple[str, ...], Evaluator]:
-    strides = packed_strides(signature)
+def _packed(computation: Computation) -> tuple[tuple[str, ...], Evaluator]:
+    strides = computation.packed_strides()
     return tuple(strides), Scope(tuple(strides.items())).compile(*strides)
 
 
-def nominal_values(signature: Signature, given: Mapping[str, Any], sm_count: int) -> dict[str, Any]:
-    """A value for every variable, as for packed operands in memory that does not exist yet."""
+def nominal_values(computation: Computation, given: Mapping[str, Any], sm_count: int) -> dict[str, Any]:
+    """A value for every variable, as for packed tensors in memory that does not exist yet."""
     values = {**dict.fromkeys((*COUNTS, *SCALARS), 1), **given, "sm_count": sm_count, "stream": 0}
-    names, evaluate = _packed(signature)
-    pointers = dict.fromkeys((*signature.operands, "workspace"), NOMINAL_POINTER)
+    names, evaluate = _packed(computation)
+    pointers = dict.fromkeys((*computation.by_name, "workspace"), NOMINAL_POINTER)
     return {**dict(zip(names, evaluate(values), strict=True)), **pointers, **values}

@@ -1,11 +1,17 @@
 """A signature: what an instance computes, and on which types."""
 
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from typing import TypeVar
 
 from msgspec import Struct
 
-from muster.model.dtypes import DType, Operand
+from muster.model.computation import Computation
+from muster.model.dtypes import DType, Layout, Operand
 from muster.model.operations import Operation
+from muster.model.tensors import Role, Tensor
+
+T = TypeVar("T")
 
 SCALARS = ("alpha", "beta")
 
@@ -15,7 +21,7 @@ DEFAULT_ALIGN = 16
 
 
 class Signature(Struct, frozen=True, cache_hash=True):
-    """What an instance computes, and on which types."""
+    """What an instance computes, and on which types: the common case of a computation, as users write it."""
 
     operation: Operation
     a: Operand
@@ -28,22 +34,48 @@ class Signature(Struct, frozen=True, cache_hash=True):
     @property
     def operands(self) -> dict[str, Operand]:
         """Every operand by name: a, b, d0, d1, …, out."""
-        ds = {f"d{index}": d for index, d in enumerate(self.ds)}
-        return {"a": self.a, **({"b": self.b} if self.b else {}), **ds, "out": self.out}
+        return named_operands(self.a, self.b, self.ds, self.out)
 
-    def axes(self, operand: str) -> str:
-        """The sizes along an operand's axes, such as "mk"."""
-        if operand in ("a", "b"):
-            return self.operation.inputs["ab".index(operand)]
-        return self.operation.output
+    @property
+    def computation(self) -> Computation:
+        return _computation(self)
 
     def __str__(self) -> str:
-        operands = " ".join(f"{name}={operand}" for name, operand in self.operands.items())
-        return f"{self.operation.name} {operands} acc={self.acc} epilogue={self.epilogue}"
+        return signature_text(self.operation.name, self.operands, self.acc, self.epilogue)
+
+
+def signature_text(op: str, operands: Mapping[str, object], acc: str, epilogue: str) -> str:
+    """Bench runs and selections store this, so it may never change."""
+    listed = " ".join(f"{name}={operand}" for name, operand in operands.items())
+    return f"{op} {listed} acc={acc} epilogue={epilogue}"
+
+
+def named_operands(a: T, b: T | None, ds: Iterable[T], out: T) -> dict[str, T]:
+    return {"a": a, **({"b": b} if b else {}), **{f"d{index}": d for index, d in enumerate(ds)}, "out": out}
+
+
+@lru_cache(maxsize=4096)
+def _computation(signature: Signature) -> Computation:
+    operation = signature.operation
+    terms = [*operation.inputs, *[operation.output] * (len(signature.ds) + 1)]
+    roles = [*[Role.factor] * len(operation.inputs), *[Role.epilogue_input] * len(signature.ds), Role.output]
+    tensors = tuple(
+        Tensor(name, operand.dtype, _axes(term, operand.layout), operand.layout, role)
+        for (name, operand), term, role in zip(signature.operands.items(), terms, roles, strict=True)
+    )
+    return Computation(operation, tensors, signature.acc, signature.epilogue)
+
+
+def _axes(term: str, layout: Layout) -> tuple[str, ...]:
+    """A term with one index is a column."""
+    *stack, rows, columns = [term, "1"] if len(term) == 1 else list(term)
+    rows = "1" if layout in (Layout.per_col, Layout.scalar) else rows
+    return *stack, rows, "1" if layout in (Layout.per_row, Layout.scalar) else columns
 
 
 @lru_cache(maxsize=4096)
 def variables_of(signature: Signature) -> frozenset[str]:
     """The built-in names that an instance's expressions can read."""
-    per_operand = (prefix + name for name in signature.operands for prefix in ("", "ld_", "stride_"))
-    return frozenset((*COUNTS, *SCALARS, "sm_count", "workspace", "stream", *per_operand))
+    computation = signature.computation
+    per_tensor = (*computation.by_name, *computation.packed_strides())
+    return frozenset((*COUNTS, *SCALARS, "sm_count", "workspace", "stream", *per_tensor))

@@ -14,7 +14,6 @@ from muster.errors import Invalid, Unsupported, unknown
 from muster.model import expressions
 from muster.model.dtypes import parse_dtype
 from muster.model.expressions import Scope, Values
-from muster.model.problems import extent
 from muster.model.signature import Signature
 from muster.model.steps import Argument
 
@@ -119,24 +118,23 @@ def _derived(
     signature: Signature, address: str, rank: int, given: dict[str, tuple[str, ...]]
 ) -> dict[str, tuple[str, ...]]:
     """What follows from an operand, whose dimensions are a line, the lines and the batch."""
-    if not (operand := signature.operands.get(address)):
+    if not (tensor := signature.computation.by_name.get(address)):
         return {}
-    shape, bits = extent(signature, address), operand.dtype.bits
-    dtype = _dtype((given.get("dtype") or (str(operand.dtype),))[0])
+    geometry, bits = tensor.geometry, tensor.dtype.bits
+    dtype = _dtype((given.get("dtype") or (str(tensor.dtype),))[0])
 
     def in_units(elements: str, size: int) -> str:
         if bits < 8 * size:
             return f"{elements} / {8 * size // bits}"
         return elements if bits == 8 * size else f"{elements} * {bits // 8 // size}"
 
-    outer = [(shape.lines, f"ld_{address}"), (shape.planes, f"stride_{address}")][shape.broadcast :][
-        : rank - 1
-    ]
+    lines = [] if tensor.is_broadcast else [(geometry.lines, geometry.ld)]
+    outer = [*lines, (geometry.planes, geometry.stride)][: rank - 1]
     if len(outer) < rank - 1:
         return {"dtype": (dtype,)}
     return {
         "dtype": (dtype,),
-        "dims": (in_units(shape.length, DTYPES[dtype]), *(count for count, _ in outer)),
+        "dims": (in_units(geometry.length, DTYPES[dtype]), *(count for count, _ in outer)),
         "strides": tuple(in_units(stride, 1) for _, stride in outer),
     }
 

@@ -118,8 +118,8 @@ def _check_kinds(signature: Signature) -> None:
     summed = [operand.dtype for operand in (signature.a, signature.b) if operand]
     if signature.acc.number.is_integer and not all(dtype.number.is_integer for dtype in summed):
         raise Invalid(f"{signature.acc} cannot accumulate floating-point inputs", "acc")
-    if DType.cf32 in (signature.acc, *(operand.dtype for operand in signature.operands.values())):
-        if not signature.acc == signature.out.dtype == DType.cf32:
+    if signature.acc.parts == 2 or any(operand.dtype.parts == 2 for operand in signature.operands.values()):
+        if not signature.acc.parts == signature.out.dtype.parts == 2:
             raise Invalid("with complex values, acc and out must both be cf32", "acc")
         for instruction, _ in epilogues.program(signature.epilogue):
             if instruction not in epilogues.COMPLEX_INSTRUCTIONS:
@@ -172,7 +172,8 @@ def _align(value: Any, signature: Signature, scope: Scope) -> tuple[tuple[str, i
 def _alias(value: Any, signature: Signature) -> str | None:
     inputs = [name for name in signature.operands if name != "out"]
     name = Fields(value, ("out",)).get("out", fields.one_of("input", inputs), None)
-    if name and (signature.operands[name], signature.axes(name)) != (signature.out, signature.axes("out")):
+    tensor, out = signature.computation.by_name[name or "out"], signature.computation.output
+    if (tensor.operand, tensor.axes) != (out.operand, out.axes):
         raise Invalid(
             f"out can share a buffer only with an input of its own dtype, layout and shape, not {name}"
         )

@@ -62,7 +62,7 @@ class _GroupCheck:
         self._batch, self._device = batch, supervisor.spec.device
         self._contract = data_contract(batch.instances[0])
         self._client = Client(
-            supervisor, self._contract.signature, batch.timeout, batch.instances, batch.jobs
+            supervisor, self._contract.computation, batch.timeout, batch.instances, batch.jobs
         )
         self._kind = "host" if self._client.is_host else "device"
         earlier = [batch.progress.get(job) for job in batch.jobs]
@@ -159,7 +159,7 @@ class _GroupCheck:
                 if all(m.is_stopped or index in self.evicted for index, m in enumerate(self._members)):
                     return
             chunk += [(case, member) for member in members]
-            work += case.work(self._contract.signature) * case.repeats * len(members)
+            work += case.work(self._contract.computation) * case.repeats * len(members)
         yield chunk
 
     def _cases(self) -> Iterator[tuple[Case, list[int]]]:
@@ -172,11 +172,11 @@ class _GroupCheck:
         for problem in batch.problems:
             try:
                 pinned = accepted_values(batch.instances[0], contract.parameters, problem.given())
-                is_whole = all(size in pinned for size in contract.signature.operation.sizes)
+                is_whole = all(size in pinned for size in contract.computation.operation.sizes)
                 if (
                     is_whole
                     and batch.work_limit
-                    and Case(**pinned).work(contract.signature) > batch.work_limit
+                    and Case(**pinned).work(contract.computation) > batch.work_limit
                 ):
                     raise Unsupported(
                         f"not run: past the host's work limit of {batch.work_limit:,} multiply-adds"
@@ -184,7 +184,7 @@ class _GroupCheck:
                 if (
                     is_whole
                     and "alpha" not in pinned
-                    and not shows_product(contract.signature.epilogue, 2, -1)
+                    and not shows_product(contract.computation.epilogue, 2, -1)
                 ):
                     raise Unsupported(BLIND)
             except Unsupported as reason:

@@ -4,10 +4,7 @@ import math
 
 from msgspec import Struct
 
-from muster import DType
-from muster.model import epilogues
 from muster.model.dtypes import Format
-from muster.model.epilogues import Program
 from muster_sweep.cases import probes
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
@@ -55,35 +52,36 @@ def _sums_are_exact(contract: DataContract, case: Case, inputs: Inputs) -> bool:
     """Whether alpha·sum + beta·d is a whole number of units, within the limit, at every step."""
     if not inputs.is_integral:
         return False
-    operands = contract.signature.operands
     total, exponent = float(inputs.terms), 0
-    for name in ("a", "b"):
-        if fill := inputs.fills.get(name):
-            if (fill.low + fill.mask) > operands[name].dtype.number.exact_limit:
+    for factor in contract.computation.factors:
+        if fill := inputs.fills.get(factor.name):
+            if (fill.low + fill.mask) > factor.dtype.number.exact_limit:
                 return False
-            total *= (fill.low + fill.mask) * operands[name].dtype.parts
+            total *= (fill.low + fill.mask) * factor.dtype.parts
             exponent += fill.exponent
     alpha, beta = probes.scalar_units(contract, case)
-    joining = sum(probes.D_AMPLITUDE * d.dtype.parts for d in contract.signature.ds) * 2.0**-exponent
+    joining = (
+        sum(probes.D_AMPLITUDE * d.dtype.parts for d in contract.computation.epilogue_inputs) * 2.0**-exponent
+    )
     return total * max(alpha, 1) + joining * beta <= probes.sum_limit(contract)
 
 
 def bound_of(contract: DataContract, case: Case, inputs: Inputs) -> Bound:
-    signature, numerics = contract.signature, contract.numerics
+    computation, numerics = contract.computation, contract.numerics
     # Only the deep level's own probe holds a kernel to subnormal numbers.
     may_flush = numerics.flush or not case.probe.startswith("subnormal")
     bits, is_exact = probes.sum_bits(contract), _sums_are_exact(contract, case, inputs)
     relative = floor = 0.0
     if bits is not None and not is_exact:
-        roundings = inputs.terms * signature.acc.parts + case.split_k + _EXTRA_ROUNDINGS
+        roundings = inputs.terms * computation.acc.parts + case.split_k + _EXTRA_ROUNDINGS
         relative = math.expm1(min(roundings * (2.0**-bits + REFERENCE_STEP), 50))
-        narrowest = (signature.acc.number, numerics.partial.number)
+        narrowest = (computation.acc.number, numerics.partial.number)
         floor = roundings * max(_underflow(number, bits, may_flush) for number in narrowest)
         floor /= min(abs(case.alpha), 1) or 1
     d_relative = relative
-    for operand in (signature.a, signature.b):
-        if operand and operand.dtype is DType.tf32 and not is_exact:
-            relative += (1 + relative) * 2.0**-DType.tf32.number.precision
+    for factor in computation.factors:
+        if factor.dtype.number.has_unused_bits and not is_exact:
+            relative += (1 + relative) * 2.0**-factor.dtype.number.precision
     epilogue, partial = numerics.epilogue_dtype.number, numerics.partial.number
     return Bound(
         relative=relative,
@@ -101,10 +99,4 @@ def bound_of(contract: DataContract, case: Case, inputs: Inputs) -> Bound:
         may_flush=may_flush,
         may_truncate=numerics.rounding == "toward_zero",
         saturates=numerics.overflow == "saturate",
-    )
-
-
-def program_of(contract: DataContract, case: Case) -> Program:
-    return epilogues.program(
-        "alpha * acc" if probes.ignores_d0(contract, case) else contract.signature.epilogue
     )

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
-from muster import Signature
+from muster.model.computation import Computation
 
 #: What is assumed of an instance that declares no tile, beside the many sizes that it gets.
 _ASSUMED_TILE = (32, 32, 16)
@@ -60,7 +60,7 @@ class Candidates:
 
     def __init__(
         self,
-        signature: Signature,
+        computation: Computation,
         parameters: frozenset[str],
         tile: tuple[int, ...] | None,
         stages: int | None,
@@ -73,7 +73,7 @@ class Candidates:
         self._knows_k_tile = tile is not None and tile[2] > 1
         self.tm, self.tn, self.tk = tile or _ASSUMED_TILE
         if not self._knows_k_tile:
-            self.tk = _ASSUMED_TILE[2] if signature.b else 4
+            self.tk = _ASSUMED_TILE[2] if len(computation.factors) == 2 else 4
         # One whole tile and a part of the next, or at least enough elements to see a small error in.
         self._m, self._n = max(self.tm + 1, 17), max(self.tn + 3, 19)
         self._short_k = min(self.tk + 1, 9)

@@ -5,20 +5,20 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from muster import MusterError, Signature
+from muster import MusterError
 from muster.errors import unknown
+from muster.model.computation import Computation
 from muster.model.problems import parse_counts, parse_scalar
 
 MAX_REPEATS = 1_000_000
 
-#: The words that each of a case's text fields takes.
+#: The words that a case's text fields take.
 CHOICES = {
     "probe": ("exact", "heavy", "real", "range_a", "range_b", "subnormal_a", "subnormal_b"),
     "padding": ("none", "odd", "wide", "equal", "huge_ld", "huge_stride"),
     "place": ("end", "start", "skew", "straddle"),
     "poison": ("nan", "large", "mild"),
     "mode": ("plain", "streams", "graph"),
-    "fenced": ("all", "none", "a", "b", "out", "workspace", *(f"d{index}" for index in range(8))),
 }
 
 
@@ -38,7 +38,7 @@ class Case(Struct, frozen=True, cache_hash=True):
     padding: str = "none"
     #: Whether buffers end or start at an unmapped page, have their least alignment, or cross 4 GiB.
     place: str = "end"
-    #: Which buffers touch an unmapped page. The others get mapped memory around them.
+    #: Which buffers touch an unmapped page: "all", "none" or one name. The rest lie in mapped memory.
     fenced: str = "all"
     poison: str = "nan"
     repeats: int = 1
@@ -55,10 +55,10 @@ class Case(Struct, frozen=True, cache_hash=True):
         """The size called m, n or k; 1 for an empty name."""
         return int(getattr(self, axis)) if axis else 1
 
-    def work(self, signature: Signature) -> int:
+    def work(self, computation: Computation) -> int:
         """Multiply-adds."""
         total = self.batch
-        for axis in signature.operation.sizes:
+        for axis in computation.operation.sizes:
             total *= self.size(axis)
         return total
 
@@ -78,6 +78,8 @@ def parse_case(text: str) -> Case:
         if name in CHOICES:
             if value not in CHOICES[name]:
                 raise MusterError(unknown(name, value, CHOICES[name]))
+            given[name] = value
+        elif name == "fenced":
             given[name] = value
         elif name in ("alpha", "beta"):
             given[name] = parse_scalar(value)

@@ -2,37 +2,44 @@
 
 from msgspec import Struct
 
-from muster import DType, Instance, Numerics, Signature
+from muster import DType, Instance, Numerics
+from muster.model.computation import Computation
 from muster.model.parameters import runtime_parameters
 
 
 class DataContract(Struct, frozen=True, cache_hash=True):
     """Instances with equal data contracts share each case's buffers and reference."""
 
-    signature: Signature
+    computation: Computation
     numerics: Numerics
     scalars: DType
     align: tuple[tuple[str, int], ...]
     alias: str | None
     zeroed: tuple[str, ...]
-    #: Which of the strides, batch, split_k, alpha and beta the instances can be told.
+    #: Which of the strides, batch, split_k, alpha and beta the instances take as arguments.
     parameters: frozenset[str]
 
+    @property
+    def has_strides(self) -> bool:
+        return any(name.startswith(("ld_", "stride_")) for name in self.parameters)
+
+    def owner(self, name: str) -> str:
+        """The tensor whose buffer a tensor has: its own, unless the output is computed in place over it."""
+        return self.computation.output.name if name == self.alias else name
+
     def alignment(self, buffer: str) -> int:
-        """A pointer's alignment in bytes, which is never less than one of its numbers' size."""
-        declared = dict(self.align)
-        if buffer == "workspace":
-            return declared[buffer]
-        sharing = (buffer,) if buffer not in ("out", self.alias) else ("out", self.alias or "out")
-        return max(
-            *(declared[name] for name in sharing), self.signature.operands[buffer].dtype.number.width // 8
-        )
+        """A pointer's alignment in bytes. Tensors that share a buffer get the larger of theirs."""
+        if buffer not in self.computation.by_name:
+            return dict(self.align)[buffer]
+        owner = self.owner(buffer)
+        declared = max(size for name, size in self.align if self.owner(name) == owner)
+        return self.computation.by_name[buffer].alignment(declared)
 
 
 def data_contract(instance: Instance) -> DataContract:
     varied = ("ld_", "stride_", "batch", "split_k", "alpha", "beta")
     return DataContract(
-        instance.signature,
+        instance.computation,
         instance.numerics,
         instance.scalars,
         instance.align,

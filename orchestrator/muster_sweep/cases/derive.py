@@ -77,7 +77,7 @@ class Deriver:
     ) -> None:
         self._instance, self._contract, self._device, self._pinned = instance, contract, device, pinned
         self._candidates = Candidates(
-            contract.signature, contract.parameters, instance.tile, instance.stages, device.sm_count
+            contract.computation, contract.parameters, instance.tile, instance.stages, device.sm_count
         )
         self._requires = (*instance.requires, *learnt)
         self._binder = Binder(instance)
@@ -116,13 +116,13 @@ class Deriver:
                 )
                 if found := self._fit(candidate, case, _ROTATION[index % len(_ROTATION)], level):
                     cases |= dict.fromkeys(_parts(self._contract, found))
-        epilogue = self._contract.signature.epilogue
+        epilogue = self._contract.computation.epilogue
         is_chosen = "alpha" in self._pinned  # Whoever names an alpha of 0 means it.
         if cases and not is_chosen and not any(shows_product(epilogue, c.alpha, c.beta) for c in cases):
             return Derived((), BLIND)
         missing = _FEWEST_LAUNCHES - sum(case.repeats for case in cases)
         if cases and missing > 0 and level != "quick":
-            smallest = min(cases, key=lambda case: case.work(self._contract.signature))
+            smallest = min(cases, key=lambda case: case.work(self._contract.computation))
             cases[replace(smallest, repeats=missing + 1)] = None
         return Derived(tuple(cases), self._obstacle)
 
@@ -133,8 +133,7 @@ class Deriver:
         def works(padding: str) -> bool:
             return self._fit(candidate, Case(padding=padding), (1, 1), "quick") is not None
 
-        has_strides = any(name.startswith(("ld_", "stride_")) for name in self._contract.parameters)
-        padded = next(filter(works, ("odd", "wide", "equal") if has_strides else ()), "none")
+        padded = next(filter(works, ("odd", "wide", "equal") if self._contract.has_strides else ()), "none")
         return "none" if padded == "none" or works("none") else padded, padded
 
     def _fit(self, candidate: Candidate, case: Case, rotation: Scalars, level: str) -> Case | None:
@@ -143,7 +142,7 @@ class Deriver:
             self._obstacle = f"no size was found that meets `{fitter.obstacle}`"
             return None
         case = replace(case, **sizes, probe=candidate.probe)
-        is_host, work = self._device.target == "host", case.work(self._contract.signature)
+        is_host, work = self._device.target == "host", case.work(self._contract.computation)
         budget = _REPEAT_WORK["host" if is_host else "device"] * self._device.sm_count
         budget *= _DEEP_WORK_FACTOR if level == "deep" else 1
         if candidate.is_optional and work > budget:
@@ -174,8 +173,9 @@ def cases_for_problem(
     yield from _parts(contract, exact)
     if level == "quick":
         return
-    has_strides = any(name.startswith(("ld_", "stride_")) for name in contract.parameters)
-    opposite = replace(exact, padding="odd" if has_strides else "none", place="start", poison="large")
+    opposite = replace(
+        exact, padding="odd" if contract.has_strides else "none", place="start", poison="large"
+    )
     real = replace(opposite, probe="real", repeats=2 if level == "default" else _FEWEST_REPEATS[level])
     if not shape_of_inputs(contract, real):
         real = replace(real, probe="exact")

@@ -48,7 +48,7 @@ class Fitter:
         self._tile = tile
         self._pinned = {name: value for name, value in pinned.items() if name in COUNTS}
         free = [
-            *reversed(contract.signature.operation.sizes),
+            *reversed(contract.computation.operation.sizes),
             *sorted(contract.parameters & {"split_k", "batch"}),
         ]
         self._free = [name for name in free if name not in pinned]
@@ -188,7 +188,7 @@ def learn_requirements(
 
     These requirements only guide the choice of sizes. The library still has the last word on each case.
     """
-    free = [size for size in contract.signature.operation.sizes if size not in pinned]
+    free = [size for size in contract.computation.operation.sizes if size not in pinned]
     anchors = (Case(**{**dict.fromkeys(free, size), **pinned}) for size in _ANCHORS)
     if (anchor := next(filter(supports, anchors), None)) is None:
         return []

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from muster import DType, Layout
 from muster.model import epilogues
 from muster.model.dtypes import Format
+from muster.model.tensors import Tensor
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
 
@@ -60,7 +61,7 @@ class Inputs(Struct, frozen=True):
 
 def sum_bits(contract: DataContract) -> int | None:
     """The fraction bits that every partial sum keeps, or None if sums are integers."""
-    acc, numerics = contract.signature.acc.number, contract.numerics
+    acc, numerics = contract.computation.acc.number, contract.numerics
     bits = [number.precision for number in (acc, numerics.partial.number) if not number.is_integer]
     if numerics.acc_bits < acc.precision:
         bits.append(numerics.acc_bits)
@@ -70,31 +71,27 @@ def sum_bits(contract: DataContract) -> int | None:
 def sum_limit(contract: DataContract) -> int:
     """Sums of whole numbers are exact, in any order, while their magnitudes add up to no more than this."""
     bits = sum_bits(contract)
-    limits = (contract.signature.acc.number.exact_limit, contract.numerics.partial.number.exact_limit)
+    limits = (contract.computation.acc.number.exact_limit, contract.numerics.partial.number.exact_limit)
     return min(*limits, 2 << (50 if bits is None else min(bits, 50)))
 
 
 def sum_max(contract: DataContract) -> float:
-    return min(contract.signature.acc.number.max, contract.numerics.partial.number.max)
+    return min(contract.computation.acc.number.max, contract.numerics.partial.number.max)
 
 
 def scalar_units(contract: DataContract, case: Case) -> tuple[float, float]:
     """|alpha| and |beta| as multiples of the largest power of two, up to 1, that divides both."""
-    used = epilogues.variables(contract.signature.epilogue)
+    used = epilogues.variables(contract.computation.epilogue)
     scalars = [getattr(case, name) if name in used else 1 for name in ("alpha", "beta")]
     parts = [float(part) for value in scalars for part in (value.real, value.imag)]
     unit = float(min(max(part.as_integer_ratio()[1] for part in parts), 1 << 64))
     return (abs(parts[0]) + abs(parts[1])) * unit, (abs(parts[2]) + abs(parts[3])) * unit
 
 
-def ignores_d0(contract: DataContract, case: Case) -> bool:
-    return contract.signature.epilogue == "linear_combination" and case.beta == 0
-
-
 @lru_cache(maxsize=4096)
 def _unseeded(contract: DataContract, case: Case) -> Inputs | None:
     kind, _, operand = case.probe.partition("_")
-    if operand and operand not in contract.signature.operands:
+    if operand and operand not in _factors(contract):
         return None
     return _PROBES[kind](contract, case, operand)
 
@@ -117,20 +114,19 @@ def inputs_of(contract: DataContract, case: Case) -> Inputs | None:
         name: fill and replace(fill, seed=seed * 16 + index)
         for index, (name, fill) in enumerate(inputs.fills.items())
     }
-    return replace(inputs, fills=fills | ({"d0": None} if ignores_d0(contract, case) else {}))
+    return replace(inputs, fills=fills | dict.fromkeys(contract.computation.unread(case.beta)))
 
 
 def _factors(contract: DataContract) -> dict[str, DType]:
-    operands = contract.signature.operands
-    return {name: operands[name].dtype for name in ("a", "b") if name in operands}
+    return {tensor.name: tensor.dtype for tensor in contract.computation.factors}
 
 
 def _ds(contract: DataContract) -> dict[str, DType]:
-    return {f"d{index}": d.dtype for index, d in enumerate(contract.signature.ds)}
+    return {tensor.name: tensor.dtype for tensor in contract.computation.epilogue_inputs}
 
 
 def _depth(contract: DataContract, case: Case) -> int:
-    return case.size(contract.signature.operation.summed)
+    return case.size(contract.computation.operation.summed)
 
 
 def _budget(contract: DataContract, case: Case) -> int:
@@ -141,7 +137,9 @@ def _budget(contract: DataContract, case: Case) -> int:
 
 def _scaled(contract: DataContract, fills: dict[str, Fill], shift: int) -> dict[str, Fill]:
     """Divide the products by up to 2^shift, as far as everything stays a normal number."""
-    narrowest = max(contract.numerics.partial.number.min_exponent, contract.signature.acc.number.min_exponent)
+    narrowest = max(
+        contract.numerics.partial.number.min_exponent, contract.computation.acc.number.min_exponent
+    )
     shift = min(shift, -narrowest - 2)
     scaled = {}
     for name, dtype in _factors(contract).items():
@@ -158,8 +156,8 @@ def _with_small_ds(contract: DataContract, fills: dict[str, Fill]) -> dict[str, 
 
 def _exact(contract: DataContract, case: Case, _: str) -> Inputs:
     """Small whole numbers, so that sums are exact and the loss of one product shows in the output."""
-    signature, depth = contract.signature, _depth(contract, case)
-    count, out = len(_factors(contract)), signature.out.dtype.number
+    computation, depth = contract.computation, _depth(contract, case)
+    count, out = len(_factors(contract)), computation.output.dtype.number
     wraps = out.is_integer and contract.numerics.overflow == "wrap"
     visible = min(contract.numerics.epilogue_dtype.number.exact_limit, math.inf if wraps else out.exact_limit)
     budget = _budget(contract, case)
@@ -174,28 +172,31 @@ def _exact(contract: DataContract, case: Case, _: str) -> Inputs:
     period = -(-depth // max(terms, 1))
     terms = -(-depth // period)
     fills = {name: Fill(1, amplitude - 1) for name in _factors(contract)}
-    if any(instruction in _CURVES for instruction, _ in epilogues.program(signature.epilogue)):
+    if any(instruction in _CURVES for instruction, _ in epilogues.program(computation.epilogue)):
         # Bring sums to where the function bends, or it would flatten a lost product away.
         fills = _scaled(contract, fills, math.ceil(math.log2(typical * math.sqrt(terms) / 3)))
     parts = 1
-    if period > 1 and signature.operation.summed in signature.axes("a"):
-        weights, lines = _stagger(contract, case)
+    sparse = computation.factors[0]
+    if period > 1 and computation.operation.summed in sparse.axes:
+        weights, lines = _stagger(sparse, computation.operation.summed, case)
         step = 1 if period <= _FULL_PASSES else lines
         parts = -(-period // step)
-        fills["a"] = replace(fills["a"], period=period, phase=case.part * step % period, weights=weights)
+        phase = case.part * step % period
+        fills[sparse.name] = replace(fills[sparse.name], period=period, phase=phase, weights=weights)
     else:
         terms = depth
     return Inputs(_with_small_ds(contract, fills), terms, True, parts)
 
 
-def _stagger(contract: DataContract, case: Case) -> tuple[tuple[int, int, int], int]:
-    """Weights that start each of a's sums at another k, and the number of those sums."""
-    axes, lines, weights = contract.signature.axes("a"), 1, {}
-    for axis in reversed(axes):
-        weights[axis] = 1 if axis == contract.signature.operation.summed else lines
-        lines *= 1 if axis == contract.signature.operation.summed else case.size(axis)
-    plane, row, column = [0, *map(weights.__getitem__, axes), 0][len(axes) // 3 :][:3]
-    return (plane, row, column), lines
+def _stagger(factor: Tensor, summed: str, case: Case) -> tuple[tuple[int, int, int], int]:
+    """Weights that start each of a factor's sums at another k, and the number of those sums."""
+    weights, sums = {summed: 1}, 1
+    for axis in reversed(factor.axes):
+        if axis not in (summed, "1"):
+            weights[axis] = sums
+            sums *= case.size(axis)
+    plane, row, column = (weights.get(axis, 0) for axis in ("1", *factor.axes)[-3:])
+    return (plane, row, column), sums
 
 
 def _heavy(contract: DataContract, case: Case, _: str) -> Inputs | None:
@@ -214,7 +215,7 @@ def _heavy(contract: DataContract, case: Case, _: str) -> Inputs | None:
         fills[name] = Fill(1 << (bits - 1), (1 << (bits - 1)) - 1, signed=False)
         spare -= bits
     largest = depth * math.prod(fill.largest for fill in fills.values())
-    room = min(contract.signature.out.dtype.number.max, contract.numerics.epilogue_dtype.number.max) / 16
+    room = min(contract.computation.output.dtype.number.max, contract.numerics.epilogue_dtype.number.max) / 16
     return Inputs(
         _with_small_ds(contract, _scaled(contract, fills, math.ceil(math.log2(largest / room)))), depth, True
     )
@@ -265,13 +266,12 @@ def _range(contract: DataContract, case: Case, wide: str) -> Inputs | None:
             room -= math.log2(fills[name].largest)
     fits = room >= number.max_exponent + 1 or len(factors) == 1
     top = number.max_exponent if fits else int(room) - 4
-    along, across = (BY_ROW, BY_COLUMN) if wide == "a" else (BY_COLUMN, BY_ROW)
+    along, across = (BY_ROW, BY_COLUMN) if wide == next(iter(factors)) else (BY_COLUMN, BY_ROW)
     fills[wide] = _over_range(fills[wide], number, top, along)
-    for name, dtype in _ds(contract).items():
-        layout = contract.signature.operands[name].layout
-        varies = layout in (Layout.row, Layout.col, Layout.per_col if across == BY_COLUMN else Layout.per_row)
-        if varies and not dtype.number.is_integer:
-            fills[name] = _over_range(fills[name], dtype.number, dtype.number.max_exponent, across)
+    for tensor in contract.computation.epilogue_inputs:
+        varies = tensor.layout is (Layout.per_col if across == BY_COLUMN else Layout.per_row)
+        if (varies or not tensor.is_broadcast) and not (number := tensor.dtype.number).is_integer:
+            fills[tensor.name] = _over_range(fills[tensor.name], number, number.max_exponent, across)
     return replace(inputs, fills=dict(fills))
 
 
@@ -279,7 +279,7 @@ def _subnormal(contract: DataContract, case: Case, tiny: str) -> Inputs | None:
     dtypes, inputs = {tiny: _factors(contract)[tiny], **_ds(contract)}, _real(contract, case, "")
     if inputs is None or contract.numerics.flush or dtypes[tiny].number.is_integer:
         return None
-    if DType.tf32 in _factors(contract).values():
+    if any(dtype.number.has_unused_bits for dtype in _factors(contract).values()):
         return None
     fills = dict(inputs.fills)
     for name, dtype in dtypes.items():

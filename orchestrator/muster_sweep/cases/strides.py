@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import Any
 
 from muster.model.expressions import Definitions, Evaluator, scope_of
-from muster.model.problems import NOMINAL_POINTER, extent, packed_strides
+from muster.model.problems import NOMINAL_POINTER
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
 
@@ -18,26 +18,25 @@ HUGE_COUNT = 4
 
 @lru_cache(maxsize=4096)
 def stride_rules(contract: DataContract, padding: str) -> Definitions:
-    """Whatever the instances can be told is padded, each operand differently, and keeps its alignment."""
-    signature = contract.signature
-    rules = packed_strides(signature)
-    names = list(signature.operands)
-    for name, operand in signature.operands.items() if padding != "none" else ():
-        shape = extent(signature, name)
-        unit = max(contract.alignment(name) * 8 // operand.dtype.bits, 1)
+    """Each stride that the instances take is padded by an amount of its own, and keeps its alignment."""
+    rules = contract.computation.packed_strides()
+    names = list(contract.computation.by_name)
+    for tensor in contract.computation.tensors if padding != "none" else ():
+        geometry = tensor.geometry
+        unit = max(contract.alignment(tensor.name) * 8 // tensor.dtype.bits, 1)
         if padding != "odd":
             unit = max(unit, _WIDE)
-        rank = 0 if padding == "equal" else names.index("out" if name == contract.alias else name)
-        if f"ld_{name}" in contract.parameters and not shape.broadcast:
-            rules[f"ld_{name}"] = padded = f"(cdiv({shape.length}, {unit}) + {rank + 1}) * {unit}"
+        rank = 0 if padding == "equal" else names.index(contract.owner(tensor.name))
+        if geometry.ld in contract.parameters and not tensor.is_broadcast:
+            rules[geometry.ld] = padded = f"(cdiv({geometry.length}, {unit}) + {rank + 1}) * {unit}"
             if padding == "huge_ld":
-                rules[f"ld_{name}"] = _huge(padded, shape.lines, f"{shape.planes} == 1")
-        if f"stride_{name}" in contract.parameters:
-            rules[f"stride_{name}"] = padded = (
-                f"(cdiv({rules[f'stride_{name}']}, {unit}) + {rank + 2}) * {unit}"
+                rules[geometry.ld] = _huge(padded, geometry.lines, f"{geometry.planes} == 1")
+        if geometry.stride in contract.parameters:
+            rules[geometry.stride] = padded = (
+                f"(cdiv({rules[geometry.stride]}, {unit}) + {rank + 2}) * {unit}"
             )
             if padding == "huge_stride":
-                rules[f"stride_{name}"] = _huge(padded, shape.planes, "True")
+                rules[geometry.stride] = _huge(padded, geometry.planes, "True")
     return tuple(rules.items())
 
 
@@ -58,6 +57,6 @@ def case_values(contract: DataContract, case: Case, sm_count: int) -> dict[str, 
     values = case.problem()
     names, evaluate = _evaluator(contract, case.padding)
     values.update(zip(names, evaluate(values), strict=True))
-    values.update(dict.fromkeys((*contract.signature.operands, "workspace"), NOMINAL_POINTER))
+    values.update(dict.fromkeys((*contract.computation.by_name, "workspace"), NOMINAL_POINTER))
     values.update(sm_count=sm_count, stream=0)
     return values

@@ -1,15 +1,17 @@
-"""A scene: one case's buffers at their addresses, with all that a checker needs to fill and judge them."""
+"""A testbed: one case's buffers at their addresses, with all that a checker needs to fill and judge them."""
 
 from collections import defaultdict
 from functools import cache
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from muster import Context, Device, DType, Layout, OutOfMemory, Unsupported
+from muster import Context, Device, DType, OutOfMemory, Unsupported
 from muster.model.dtypes import Format
 from muster.model.epilogues import Program
-from muster_sweep.cases.bounds import Bound, bound_of, program_of
+from muster.model.tensors import Geometry, Role, Tensor, element_at, element_count, span_of
+from muster_sweep.cases.bounds import Bound, bound_of
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.probes import Fill, Inputs, inputs_of
@@ -26,16 +28,11 @@ WORKSPACE_CANARY = 0xC5
 
 
 class Buffer(Struct, frozen=True):
-    """An operand in memory: `planes` of `lines` of `length` adjacent elements, inside a window."""
+    """A tensor in memory, inside a window."""
 
     dtype: DType
-    planes: int
-    rows: int
-    columns: int
-    row_major: bool
-    #: Elements between lines, and between planes, within the window.
-    ld: int
-    stride: int
+    #: Its strides are those within the window, which leaves out what is not mapped.
+    geometry: Geometry[int]
     window: Window
     #: The values, or None if every element holds `constant`.
     fill: Fill | None
@@ -44,12 +41,8 @@ class Buffer(Struct, frozen=True):
     padding: int
 
     @property
-    def lines(self) -> int:
-        return self.rows if self.row_major else self.columns
-
-    @property
-    def length(self) -> int:
-        return self.columns if self.row_major else self.rows
+    def shape(self) -> tuple[int, int, int]:
+        return self.geometry.planes, self.geometry.rows, self.geometry.columns
 
     @property
     def lead(self) -> int:
@@ -60,13 +53,13 @@ class Buffer(Struct, frozen=True):
     def numbers(self) -> int:
         return self.window.size * 8 // self.dtype.number.width
 
+    def offset_at(self, position: int) -> int:
+        """How many elements from the first one a number of the window lies."""
+        return (position - self.lead) // self.dtype.parts
+
     def element_at(self, position: int) -> tuple[int, int, int] | None:
         """The plane, row and column that a number of the window belongs to, or None for padding."""
-        plane, rest = divmod((position - self.lead) // self.dtype.parts, self.stride)
-        line, offset = divmod(rest, self.ld)
-        if not (0 <= plane < self.planes and line < self.lines and offset < self.length):
-            return None
-        return (plane, line, offset) if self.row_major else (plane, offset, line)
+        return element_at(self.geometry, self.offset_at(position))
 
 
 class Testbed(Struct, frozen=True):
@@ -80,9 +73,18 @@ class Testbed(Struct, frozen=True):
     program: Program
 
     @property
+    def output_name(self) -> str:
+        return self.contract.computation.output.name
+
+    @property
+    def output(self) -> Buffer:
+        return self.buffers[self.output_name]
+
+    @property
     def guarded(self) -> list[str]:
         """The buffers that a checker looks after, the output first. The workspace follows them."""
-        return ["out", *(name for name in self.buffers if name not in ("out", self.contract.alias))]
+        inputs = (tensor.name for tensor in self.contract.computation.inputs)
+        return [self.output_name, *(name for name in inputs if name != self.contract.alias)]
 
 
 class Workspace(Struct, frozen=True):
@@ -111,7 +113,7 @@ def poison_bits(number: Format, poison: str, is_output: bool) -> int:
 
 
 class Allocator:
-    """Sets scenes, one at a time, in arenas that it keeps."""
+    """Lays out testbeds, one at a time, in arenas that it keeps."""
 
     def __init__(
         self, context: Context, device: Device, stream: int, memory: int, on_host: bool = False
@@ -126,38 +128,30 @@ class Allocator:
 
     def allocate(self, contract: DataContract, case: Case) -> Testbed:
         """Raises Unsupported if the probe does not apply, or OutOfMemory."""
-        shapes = {name: _shape(contract, case, name) for name in contract.signature.operands}
-        self._check_size(contract, shapes)
+        computation, values = contract.computation, case_values(contract, case, self._device.sm_count)
+        geometries = {tensor: tensor.geometry_at(values) for tensor in computation.tensors}
+        self._check_size(geometries)
         if (inputs := inputs_of(contract, case)) is None:
             raise Unsupported(f"the {case.probe} probe can tell nothing about this problem")
-        values = case_values(contract, case, self._device.sm_count)
-        buffers = {}
-        for name, shape in shapes.items():
-            if name != contract.alias:
-                source = contract.alias if name == "out" and contract.alias else name
-                buffers[name] = self._buffer(contract, case, name, shape, values, inputs.fills.get(source))
-        buffers = {name: buffers.get(name) or buffers["out"] for name in shapes}
+        fills = {contract.owner(name): fill for name, fill in inputs.fills.items()}
+        own = {
+            tensor.name: self._buffer(contract, case, tensor, geometry, fills.get(tensor.name))
+            for tensor, geometry in geometries.items()
+            if tensor.name != contract.alias
+        }
+        buffers = {name: own[contract.owner(name)] for name in computation.by_name}
         values.update({name: buffer.window.pointer for name, buffer in buffers.items()}, stream=self._stream)
         values["workspace"] = self._arenas["workspace"].hold(0) - 4096  # Unmapped, for those that need none.
-        return Testbed(
-            contract,
-            case,
-            buffers,
-            values,
-            inputs,
-            bound_of(contract, case, inputs),
-            program_of(contract, case),
-        )
+        bound, program = bound_of(contract, case, inputs), computation.program(case.beta)
+        return Testbed(contract, case, buffers, values, inputs, bound, program)
 
-    def _check_size(self, contract: DataContract, shapes: dict[str, tuple[int, int, int]]) -> None:
+    def _check_size(self, geometries: dict[Tensor, Geometry[int]]) -> None:
         needed, largest = 0, (0, "")
-        for name, (planes, rows, columns) in shapes.items():
-            dtype = contract.signature.operands[name].dtype
-            numbers = planes * rows * columns * dtype.parts
-            largest = max(largest, (numbers, name))
-            needed += numbers * (
-                dtype.number.width // 4 + (_CHECKER_BYTES if name == "out" else _CHECKER_BYTES // 4)
-            )
+        for tensor, geometry in geometries.items():
+            numbers = element_count(geometry) * tensor.dtype.parts
+            largest = max(largest, (numbers, tensor.name))
+            checking = _CHECKER_BYTES if tensor.role is Role.output else _CHECKER_BYTES // 4
+            needed += numbers * (tensor.dtype.number.width // 4 + checking)
         if needed > self._memory:
             raise OutOfMemory(
                 f"checking it takes about {needed / 2**30:,.1f} GiB, past this worker's limit of "
@@ -166,40 +160,35 @@ class Allocator:
         _check_count(*largest)
 
     def _buffer(
-        self,
-        contract: DataContract,
-        case: Case,
-        name: str,
-        shape: tuple[int, int, int],
-        values: dict[str, Any],
-        fill: Fill | None,
+        self, contract: DataContract, case: Case, tensor: Tensor, geometry: Geometry[int], fill: Fill | None
     ) -> Buffer:
-        operand, (planes, rows, columns) = contract.signature.operands[name], shape
-        row_major = operand.layout not in (Layout.col, Layout.per_row)
-        lines, length = (rows, columns) if row_major else (columns, rows)
-        ld, stride, bits = values[f"ld_{name}"] or length, values[f"stride_{name}"], operand.dtype.bits
-        plane = (lines - 1) * ld + length
-        arena = self._arenas[name]
-        if case.padding == "huge_ld" and ld - length > _FAR_APART:
-            window = arena.place_apart(lines, -(-length * bits // 8), ld * bits // 8)
-            ld = window.span * 8 // bits
-            stride = ld * lines
-        elif case.padding == "huge_stride" and stride - plane > _FAR_APART:
-            window = arena.place_apart(planes, -(-plane * bits // 8), stride * bits // 8)
-            stride = window.span * 8 // bits
-        else:
-            elements = (planes - 1) * stride + plane
-            _check_count(elements * operand.dtype.parts, name)
-            is_fenced = case.fenced in ("all", name) or (name == "out" and case.fenced == contract.alias)
-            window = arena.place(-(-elements * bits // 8), contract.alignment(name), case.place, is_fenced)
-        number = operand.dtype.number
-        if name != "out":  # An input that must have no effect holds NaN, whatever the poison.
+        geometry, window = self._placed(contract, case, tensor, geometry)
+        number = tensor.dtype.number
+        if (
+            tensor.role is not Role.output
+        ):  # An input that must have no effect holds NaN, whatever the poison.
             constant = poison_bits(number, "nan", False)
         else:
-            constant = 0 if "out" in contract.zeroed else poison_bits(number, case.poison, True)
-        padding = poison_bits(number, case.poison, False)
-        return Buffer(
-            operand.dtype, planes, rows, columns, row_major, ld, stride, window, fill, constant, padding
+            constant = 0 if tensor.name in contract.zeroed else poison_bits(number, case.poison, True)
+        return Buffer(tensor.dtype, geometry, window, fill, constant, poison_bits(number, case.poison, False))
+
+    def _placed(
+        self, contract: DataContract, case: Case, tensor: Tensor, geometry: Geometry[int]
+    ) -> tuple[Geometry[int], Window]:
+        """Find a tensor a window. Return its geometry within that, too."""
+        arena, bits, size_of = self._arenas[tensor.name], tensor.dtype.bits, tensor.bytes_of
+        plane = (geometry.lines - 1) * geometry.ld + geometry.length
+        if case.padding == "huge_ld" and geometry.ld - geometry.length > _FAR_APART:
+            window = arena.place_apart(geometry.lines, size_of(geometry.length), size_of(geometry.ld))
+            ld = window.span * 8 // bits
+            return replace(geometry, ld=ld, stride=ld * geometry.lines), window
+        if case.padding == "huge_stride" and geometry.stride - plane > _FAR_APART:
+            window = arena.place_apart(geometry.planes, size_of(plane), size_of(geometry.stride))
+            return replace(geometry, stride=window.span * 8 // bits), window
+        _check_count((elements := span_of(geometry)) * tensor.dtype.parts, tensor.name)
+        is_fenced = contract.owner(case.fenced) in ("all", tensor.name)
+        return geometry, arena.place(
+            size_of(elements), contract.alignment(tensor.name), case.place, is_fenced
         )
 
     def workspace(self, testbed: Testbed, size: int) -> Workspace:
@@ -217,11 +206,3 @@ class Allocator:
 def _check_count(numbers: int, name: str) -> None:
     if numbers > MAX_VALUES:
         raise OutOfMemory(f"{name} is past the limit of {MAX_VALUES:,} numbers in one operand")
-
-
-def _shape(contract: DataContract, case: Case, name: str) -> tuple[int, int, int]:
-    sizes = [case.size(axis) for axis in contract.signature.axes(name)]
-    stack, rows, columns = sizes if len(sizes) == 3 else (1, *sizes, 1)[:3]
-    layout = contract.signature.operands[name].layout
-    rows = 1 if layout in (Layout.per_col, Layout.scalar) else rows
-    return case.batch * stack, rows, 1 if layout in (Layout.per_row, Layout.scalar) else columns

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import msgspec
 
-from muster import Backend, Context, Device, Launch, Signature, Source
+from muster import Backend, Context, Device, Launch, Source
 from muster.builds.compiled import compile_cached
 from muster.model import epilogues, operations
+from muster.model.computation import Computation
 from muster.model.dtypes import Format
 from muster.model.epilogues import Program
 from muster_sweep.cases.probes import BY_ROW, Fill
@@ -48,13 +49,13 @@ def build_checker(backend: Backend, device: Device) -> str:
 
 
 @lru_cache(maxsize=4096)
-def handles(signature: Signature) -> bool:
+def handles(computation: Computation) -> bool:
     """Plugins' own operations, and very long epilogues, are left to the NumPy checker."""
-    program, depth, deepest = epilogues.program(signature.epilogue), 0, 0
+    program, depth, deepest = epilogues.program(computation.epilogue), 0, 0
     for instruction, _ in program:
         depth += _STACK_CHANGE.get(instruction, 0)
         deepest = max(depth, deepest)
-    is_built_in = signature.operation.formula in [known.formula for known in operations.BUILT_IN.values()]
+    is_built_in = computation.operation.formula in [known.formula for known in operations.BUILT_IN.values()]
     return is_built_in and len(program) <= _MAX_INSTRUCTIONS and deepest <= _MAX_STACK
 
 
@@ -74,13 +75,14 @@ def _values(buffer: Buffer) -> bytes:
     return _VALUES.pack(
         *(fill.seed, fill.low, fill.mask, fill.jitter, fill.spread, fill.spread_by == BY_ROW, fill.signed),
         *(fill.period, fill.phase, *fill.weights, fill.exponent),
-        *(buffer.rows, buffer.columns, buffer.dtype.parts, number.min, number.max),
+        *(*buffer.shape[1:], buffer.dtype.parts, number.min, number.max),
     )
 
 
 def _layout(buffer: Buffer) -> bytes:
-    shape = (buffer.planes, buffer.lines, buffer.length, min(buffer.ld, 2**32 - 1), buffer.stride)
-    return _words(buffer.lead, buffer.dtype.parts, *shape, buffer.row_major)
+    g = buffer.geometry
+    shape = (g.planes, g.lines, g.length, min(g.ld, 2**32 - 1), g.stride)
+    return _words(buffer.lead, buffer.dtype.parts, *shape, g.row_major)
 
 
 @lru_cache(maxsize=1024)
@@ -139,19 +141,19 @@ class DeviceChecker:
         self._kernels[kernel].launch(launch, b"".join((threads, *parameters)), self._stream)
 
     def prepare(self, testbed: Testbed) -> None:
-        signature, out = testbed.contract.signature, testbed.buffers["out"]
-        is_real_gemm = signature.b is not None and signature.acc.parts == 1
+        computation, out = testbed.contract.computation, testbed.output
+        is_real_gemm = len(computation.factors) == 2 and computation.acc.parts == 1
         panels = {name: self._panels(testbed, name) for name in ("a", "b") if is_real_gemm}
         windows = [self._fill(name, testbed.buffers[name], panels.get(name, 0)) for name in testbed.guarded]
         sums = self._multiply(testbed, panels["a"], panels["b"]) if is_real_gemm else 0
         self._testbeds += 1
         self.limits = limits = self._arenas["limits"].hold(out.numbers * 16)
-        depth = testbed.case.size(signature.operation.summed)
+        depth = testbed.case.size(computation.operation.summed)
         names = ("a", "b", *(f"d{index}" for index in range(_MAX_DS)))
         self._run(
             "expect",
             out.numbers,
-            _words(out.numbers, out.rows, out.columns, depth, bool(signature.b), sums, limits),
+            _words(out.numbers, *out.shape[1:], depth, len(computation.factors) == 2, sums, limits),
             _words(self._judged, self._testbeds) + _format(out.dtype.number) + _layout(out),
             _BOUND.pack(*msgspec.structs.astuple(testbed.bound)),
             *(

@@ -38,7 +38,7 @@ class NumpyChecker:
 
     def prepare(self, testbed: Testbed) -> None:
         self._testbed = testbed
-        out = testbed.buffers["out"]
+        out = testbed.output
         self._out_image, self._positions = values.image(out), values.positions(out)
         self._images = [
             values.to_bytes(buffer.dtype, self._out_image if buffer is out else values.image(buffer))
@@ -67,7 +67,7 @@ class NumpyChecker:
             self._slots[slot] = _merged(self._slots.get(slot, CLEAN), flags)
 
     def _observe(self, repeat: Repeat, workspace: Workspace | None) -> Observation:
-        testbed, dtype = self._testbed, self._testbed.buffers["out"].dtype
+        testbed, dtype = self._testbed, self._testbed.output.dtype
         found = []
         for name, image in zip(testbed.guarded, self._images, strict=True):
             found.append(self._read(window := testbed.buffers[name].window))

@@ -33,26 +33,33 @@ class Expectation(Struct, frozen=True):
         return np.asarray(~accepted & ~np.isnan(self.low))
 
 
+def input_values(testbed: Testbed) -> dict[str, Array]:
+    """The values of each input that is read, with the axes plane, row and column."""
+    buffers = ((tensor.name, testbed.buffers[tensor.name]) for tensor in testbed.contract.computation.inputs)
+    return {name: joined(generate(buffer)) for name, buffer in buffers if buffer.fill}
+
+
 def expect(testbed: Testbed) -> Expectation:
     contract, case, bound = testbed.contract, testbed.case, testbed.bound
-    signature = contract.signature
-    operands = {name: joined(generate(b)) for name, b in testbed.buffers.items() if b.fill and name != "out"}
-    out = testbed.buffers["out"]
-    shape = (out.planes, out.rows, out.columns)
+    computation, out, shape = contract.computation, testbed.output, testbed.output.shape
+    inputs = input_values(testbed)
     factors = [
-        operands[name].reshape(case.batch, *map(case.size, axes))
-        for name, axes in zip("ab", signature.operation.inputs, strict=False)
+        inputs[factor.name].reshape(case.batch, *map(case.size, computation.indices(factor)))
+        for factor in computation.factors
     ]
-    formula = ",".join(f"z{axes}" for axes in signature.operation.inputs) + f"->z{signature.operation.output}"
+    others = [tensor.name for tensor in computation.epilogue_inputs]
+    formula = (
+        ",".join(f"z{axes}" for axes in computation.operation.inputs) + f"->z{computation.operation.output}"
+    )
     with np.errstate(all="ignore"):
         acc = np.einsum(formula, *factors, optimize=True).reshape(shape)
         total = np.einsum(formula, *map(norm, factors), optimize=True).reshape(shape)
         radius = bound.relative * total + bound.floor
-        variables = {name: (d, bound.d_relative * norm(d)) for name, d in operands.items() if name[0] == "d"}
+        variables = {name: (d, bound.d_relative * norm(d)) for name, d in inputs.items() if name in others}
         variables |= {
             name: (np.asarray(getattr(case, name) * 1.0), np.zeros(())) for name in ("alpha", "beta")
         }
-        machine = Machine(bound, signature.acc.parts == 2, ~(total + radius <= bound.sum_max))
+        machine = Machine(bound, computation.acc.parts == 2, ~(total + radius <= bound.sum_max))
         ball = machine.run(testbed.program, variables | {"acc": (acc, radius)})
         value = np.broadcast_to(ball.value, shape)
         value = np.stack([value.real, value.imag][: out.dtype.parts], axis=-1)
@@ -77,11 +84,11 @@ def _least_stored(x: Array, dtype: DType, bound: Bound) -> Array:
         return np.where(bound.may_truncate & (x > 0), np.floor(x), np.ceil(x - 0.5))
     if bound.may_flush:
         x = np.where((x > 0) & (x < 2.0**number.min_exponent), 0.0, x)
-    if dtype is DType.f64:
+    if number.width == 64:
         return x
     spacing = np.ldexp(1.0, np.maximum(np.frexp(x)[1] - 1, number.min_exponent) - number.precision)
     # tf32 is stored as f32, so it need not be rounded at all.
-    down = (bound.may_truncate & (x > 0)) | (dtype is DType.tf32)
+    down = (bound.may_truncate & (x > 0)) | number.has_unused_bits
     x = np.where(down, np.floor(x / spacing), np.ceil(x / spacing - 0.5)) * spacing
-    above = number.max if bound.may_truncate or dtype is DType.tf32 else np.inf
+    above = number.max if bound.may_truncate or number.has_unused_bits else np.inf
     return np.where(x > number.max, above, np.where(x < -number.max, -np.inf, x))

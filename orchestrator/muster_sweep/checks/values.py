@@ -7,26 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from muster import DType
+from muster.model.tensors import offset_of
 from muster_sweep.cases.probes import BY_ROW
 from muster_sweep.checks.buffers import Buffer
 
 Array = NDArray[Any]
 
 _GOLDEN = 0x9E3779B97F4A7C15
-_STORAGE: dict[DType, Any] = {
-    DType.f64: np.float64,
-    DType.f32: np.float32,
-    DType.tf32: np.float32,
-    DType.cf32: np.float32,
-    DType.f16: np.float16,
-    DType.bf16: ml_dtypes.bfloat16,
-    DType.e4m3: ml_dtypes.float8_e4m3fn,
-    DType.e5m2: ml_dtypes.float8_e5m2,
-    DType.e4m3fnuz: ml_dtypes.float8_e4m3fnuz,
-    DType.e5m2fnuz: ml_dtypes.float8_e5m2fnuz,
-    DType.i32: np.int32,
-    DType.i8: np.int8,
-}
 
 
 def _mix(seed: int, index: Array) -> Array:
@@ -41,7 +28,7 @@ def generate(buffer: Buffer) -> Array:
     """A filled buffer's values as float64, with the axes plane, row, column and part."""
     fill, number = buffer.fill, buffer.dtype.number
     assert fill
-    shape = (buffer.planes, buffer.rows, buffer.columns, buffer.dtype.parts)
+    shape = (*buffer.shape, buffer.dtype.parts)
     plane, row, column, _ = np.indices(shape, sparse=True)
     random = _mix(fill.seed, np.arange(np.prod(shape))).reshape(shape)
     exponent = fill.exponent + ((random >> np.uint64(56)) & np.uint64(fill.jitter)).astype(np.int64)
@@ -68,34 +55,35 @@ def unsigned(dtype: DType) -> Any:
     return np.dtype(f"u{max(dtype.number.width // 8, 1)}")
 
 
+def _storage(dtype: DType) -> Any:
+    """A number of 4 bits takes a byte there, and lies in its low nibble."""
+    return getattr(ml_dtypes, dtype.numpy_name, dtype.numpy_name)
+
+
 def to_bits(dtype: DType, values: Array) -> Array:
-    if dtype is DType.i4:
-        return np.asarray(values.astype(np.int8).view(np.uint8) & 0xF)
-    return np.asarray(values.astype(_STORAGE[dtype]).view(unsigned(dtype)))
+    bits = values.astype(_storage(dtype)).view(unsigned(dtype))
+    return np.asarray(bits & 0xF if dtype.number.width == 4 else bits)
 
 
 def from_bits(dtype: DType, bits: Array) -> Array:
-    if dtype is DType.i4:
-        return (bits ^ 8).astype(np.float64) - 8
     with np.errstate(invalid="ignore"):
-        return np.asarray(bits.view(_STORAGE[dtype]), np.float64)
+        return np.asarray(bits.view(_storage(dtype)), np.float64)
 
 
 def to_bytes(dtype: DType, bits: Array) -> bytes:
-    return (bits[0::2] | bits[1::2] << 4 if dtype is DType.i4 else bits).tobytes()
+    return (bits[0::2] | bits[1::2] << 4 if dtype.number.width == 4 else bits).tobytes()
 
 
 def from_bytes(dtype: DType, data: bytes) -> Array:
     bits = np.frombuffer(data, unsigned(dtype))
-    return np.stack([bits & 0xF, bits >> 4], axis=1).ravel() if dtype is DType.i4 else bits
+    return np.stack([bits & 0xF, bits >> 4], axis=1).ravel() if dtype.number.width == 4 else bits
 
 
 def positions(buffer: Buffer) -> Array:
     """Where in its window each of a buffer's numbers lies, with the axes plane, row, column and part."""
     parts = buffer.dtype.parts
-    plane, row, column, part = np.indices((buffer.planes, buffer.rows, buffer.columns, parts), sparse=True)
-    line, offset = (row, column) if buffer.row_major else (column, row)
-    return np.asarray(buffer.lead + (plane * buffer.stride + line * buffer.ld + offset) * parts + part)
+    plane, row, column, part = np.indices((*buffer.shape, parts), sparse=True)
+    return np.asarray(buffer.lead + offset_of(buffer.geometry, plane, row, column) * parts + part)
 
 
 def image(buffer: Buffer) -> Array:

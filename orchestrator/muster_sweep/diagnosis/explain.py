@@ -78,7 +78,7 @@ def rerun(runner: Runner, member: int, case: Case, contract: DataContract | None
 def explain(runner: Runner, case: Case, member: int, flags: Flags, seek_cause: bool) -> Explanation | None:
     """None means that the kernel was right, and that its reference had been damaged."""
     runner.page.begin_trial(0)
-    affordable = max(_RERUN_WORK // case.work(runner.contract.signature), 2)
+    affordable = max(_RERUN_WORK // case.work(runner.contract.computation), 2)
     repeats = min(max(case.repeats, _RERUNS[0]), _RERUNS[1], affordable)
     try:
         run = rerun(runner, member, replace(case, repeats=repeats))
@@ -110,7 +110,7 @@ def describe(runner: Runner, member: int, run: Rerun, seek_cause: bool) -> Expla
     if not run.failures:
         if run.varied is None or not varies:
             return None
-        place = coordinate(testbed, "out", *np.argwhere(run.varied)[0][:3])
+        place = coordinate(testbed, testbed.output_name, *np.argwhere(run.varied)[0][:3])
         fact = f"{place} differs between launches on the same inputs, though within its bound"
         advice = "If the order of its sums is meant to vary, declare `deterministic: false`."
         return at(run.varied, Verdict.nondeterministic, fact, advice)
@@ -124,7 +124,7 @@ def describe(runner: Runner, member: int, run: Rerun, seek_cause: bool) -> Expla
         )
     left, cause = _left_unwritten(runner, member, run)
     if left.any():
-        place = coordinate(testbed, "out", *np.argwhere(left)[0][:3])
+        place = coordinate(testbed, testbed.output_name, *np.argwhere(left)[0][:3])
         fact = f"{place} was never written; expected {_expected(run, tuple(np.argwhere(left)[0]))}"
         return at(left, Verdict.unwritten, fact)
     return at(
@@ -146,7 +146,8 @@ def _expected(run: Rerun, index: tuple[int, ...]) -> str:
 def _stated(run: Rerun, index: tuple[int, ...], actual: float) -> str:
     part = (".real", ".imag")[index[3]] if run.expectation.dtype.parts == 2 else ""
     shown = repr(actual) if run.expectation.dtype.number.width == 64 else f"{actual:.10g}"
-    return f"{coordinate(run.testbed, 'out', *index[:3])}{part} is {shown}; expected {_expected(run, index)}"
+    element = coordinate(run.testbed, run.testbed.output_name, *index[:3])
+    return f"{element}{part} is {shown}; expected {_expected(run, index)}"
 
 
 def _first_bad(run: Rerun, bad: Array) -> str:
@@ -156,7 +157,7 @@ def _first_bad(run: Rerun, bad: Array) -> str:
 
 def _unrepeated(run: Rerun, flags: Flags, tile: tuple[int, ...] | None) -> Explanation | None:
     """A failure that does not recur is still reported, unless the definition accepts what was seen."""
-    out = run.testbed.buffers["out"]
+    out = run.testbed.output
     cause = f"It did not recur in {run.launches} more launches."
     if flags.wrong is not None and not flags.changed:
         mask = values.positions(out) == flags.wrong
@@ -183,7 +184,7 @@ def _left_unwritten(runner: Runner, member: int, run: Rerun) -> tuple[Array, str
     nothing = np.zeros_like(seen.untouched)
     if contract.alias:
         return (seen.untouched if (seen.untouched == seen.rejected).all() else nothing), ""
-    if "out" in contract.zeroed:
+    if run.testbed.output_name in contract.zeroed:
         return nothing, "The bad elements are still zero." if (seen.untouched == seen.rejected).all() else ""
     # NaN or a huge number swallows what is added to it, so ask again with a small one.
     mild, large = (rerun(runner, member, replace(case, poison=p, repeats=1)) for p in ("mild", "large"))
@@ -211,13 +212,13 @@ def _left_unwritten(runner: Runner, member: int, run: Rerun) -> tuple[Array, str
 
 def _keeps_poison(run: Rerun) -> Array:
     assert run.shown
-    return np.asarray(run.shown.bits == run.testbed.buffers["out"].constant)
+    return np.asarray(run.shown.bits == run.testbed.output.constant)
 
 
 def _cause(runner: Runner, member: int, run: Rerun) -> str:
     testbed = run.testbed
-    if testbed.inputs.fills.get("d0", True) is None and np.isnan(run.actual).any():
-        return "At beta = 0, d0 must have no effect, even if it is NaN."
+    if (unread := testbed.contract.computation.unread(testbed.case.beta)) and np.isnan(run.actual).any():
+        return f"At beta = 0, {unread[0]} must have no effect, even if it is NaN."
     meanings = []
     for weaker, meaning in weaker_contracts(testbed.contract):
         if _would_pass(run, weaker) and _is_exact(runner, member, testbed.case, weaker):
@@ -243,7 +244,7 @@ def _would_pass(run: Rerun, weaker: DataContract) -> bool:
 
 def _passes_longer_sums(runner: Runner, member: int, case: Case, weaker: DataContract) -> bool:
     """At k = 1 a narrow accumulator looks like a narrow epilogue. More terms tell them apart."""
-    summed = weaker.signature.operation.summed
+    summed = weaker.computation.operation.summed
     if not summed or case.size(summed) >= _LONGER_SUM:
         return True
     depth = -(-_LONGER_SUM // case.size(summed)) * case.size(summed)

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from muster import DeviceFault, Instance
+from muster.errors import MusterError, unknown
 from muster.launch.binding import accepted_values
 from muster_sweep.cases.case import Case
 from muster_sweep.checks import values
 from muster_sweep.checks.buffers import Testbed
-from muster_sweep.checks.reference import expect
+from muster_sweep.checks.reference import expect, input_values
 from muster_sweep.diagnosis.explain import describe, explain, rerun
 from muster_sweep.execution.outcomes import Explanation
 from muster_sweep.execution.progress import ProgressPage
@@ -19,6 +20,8 @@ from muster_sweep.verdicts import Verdict
 
 
 def run_in_foreground(instance: Instance, spec: ExecutorSpec, case: Case, save: Path | None) -> Explanation:
+    if case.fenced not in (buffers := ("all", "none", "workspace", *instance.computation.by_name)):
+        raise MusterError(unknown("fenced", case.fenced, buffers))
     runner = Runner(spec, ProgressPage())
     runner.load([instance])
     try:
@@ -35,7 +38,7 @@ def run_in_foreground(instance: Instance, spec: ExecutorSpec, case: Case, save: 
                 return found
         run = rerun(runner, 0, case)
         if save:
-            _save(save, run.testbed, out=values.joined(run.actual))
+            _save(save, run.testbed, **{run.testbed.output_name: values.joined(run.actual)})
         if np.isnan(run.expectation.low).all():
             return Explanation(Verdict.unsupported, "no element can be judged")
         return describe(runner, 0, run, seek_cause=True) or Explanation(Verdict.passed, "")
@@ -48,11 +51,7 @@ def run_in_foreground(instance: Instance, spec: ExecutorSpec, case: Case, save: 
 def _save(path: Path, testbed: Testbed, **more: Any) -> None:
     """Save each operand by value, as (batch or partition, row, column), with the problem and bounds."""
     expectation = expect(testbed)
-    arrays: dict[str, Any] = {
-        name: values.joined(values.generate(b))
-        for name, b in testbed.buffers.items()
-        if b.fill and name != "out"
-    }
+    arrays: dict[str, Any] = input_values(testbed)
     bounds = {"expected": expectation.value, "low": expectation.low, "high": expectation.high}
     arrays |= {name: values.joined(array) for name, array in bounds.items()}
     strides = {name: value for name, value in testbed.values.items() if name.startswith(("ld_", "stride_"))}

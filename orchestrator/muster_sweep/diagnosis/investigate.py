@@ -105,7 +105,7 @@ class Investigation:
         m, n = (size + 2 * tile * (size <= 2 * tile) for size, tile in ((case.m, tile_m), (case.n, tile_n)))
         for candidate in filter(None, (self._fit(replace(case, m=m, n=n)), case)):
             elements = candidate.batch * candidate.m * candidate.n
-            if candidate.work(self._contract.signature) <= _SMALL_WORK and elements <= _SMALL_OUTPUT:
+            if candidate.work(self._contract.computation) <= _SMALL_WORK and elements <= _SMALL_OUTPUT:
                 result = outcome if candidate == case else self._try(candidate)
                 if _is_alike(result, outcome):
                     return candidate, result
@@ -116,7 +116,7 @@ class Investigation:
         roomy = self._try(replace(case, fenced="none"))
         if roomy.is_fatal:
             return Conclusion(Verdict.crashed, outcome.detail, self._shrink(case, outcome)[0])
-        for name in (*self._contract.signature.operands, "workspace", "all"):
+        for name in (*self._contract.computation.by_name, "workspace", "all"):
             if (fenced := self._try(replace(case, fenced=name))).is_fatal:
                 side = "past the end of" if case.place == "end" else "before the start of"
                 fact = f"reads {side} {'a buffer' if name == 'all' else name}"
@@ -145,7 +145,7 @@ class Investigation:
                     continue
                 tried.add(candidate)
                 result = self._try(candidate)
-                work = candidate.work(self._contract.signature) * candidate.repeats
+                work = candidate.work(self._contract.computation) * candidate.repeats
                 spent += (
                     1 / _SHRINK_TRIES + work / _SHRINK_WORK[kind] + result.is_fatal / _SHRINK_DEATHS[kind]
                 )
@@ -163,7 +163,7 @@ class Investigation:
         yield replace(case, m=1, n=1, k=1, batch=1, split_k=1)
         for name in ("batch", "split_k", "padding", "alpha", "beta"):
             yield replace(case, **{name: getattr(plain, name)})
-        for name in (*self._contract.signature.operation.sizes, "split_k", "batch"):
+        for name in (*self._contract.computation.operation.sizes, "split_k", "batch"):
             size = getattr(case, name)
             # Dropping a power of two keeps a size's place within any tile.
             lower = (

@@ -5,7 +5,8 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from muster import Instance, Signature
+from muster import Instance
+from muster.model.computation import Computation
 from muster_sweep.cases.case import Case
 from muster_sweep.execution.outcomes import PASSED, Outcome, Trial
 from muster_sweep.execution.supervisor import START_UP_SECONDS, Death, ExecutorError, Supervisor
@@ -25,12 +26,12 @@ class Client:
     def __init__(
         self,
         supervisor: Supervisor,
-        signature: Signature,
+        computation: Computation,
         timeout: float | None,
         instances: Sequence[Instance] = (),
         jobs: Sequence[int] = (),
     ) -> None:
-        self.supervisor, self._signature, self._timeout = supervisor, signature, timeout
+        self.supervisor, self._computation, self._timeout = supervisor, computation, timeout
         self.instances, self.jobs = instances, jobs
         self.is_host = supervisor.spec.device.target == "host"
         #: What the executor of the last `run` had run by the end of it.
@@ -38,7 +39,7 @@ class Client:
 
     def seconds(self, case: Case) -> float:
         rate = _SLOWEST_RATE["host" if self.is_host else "device"]
-        return self._timeout or round(DEFAULT_SECONDS + case.work(self._signature) / rate)
+        return self._timeout or round(DEFAULT_SECONDS + case.work(self._computation) / rate)
 
     def _request(self, name: str, *arguments: Any, seconds: Callable[[int], float]) -> Any:
         self.supervisor.load(self.instances)

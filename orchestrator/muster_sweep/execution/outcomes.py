@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from muster.model.tensors import span_of
 from muster_sweep.cases.case import Case
 from muster_sweep.checks.buffers import Testbed, Workspace
 from muster_sweep.checks.checker import Flags
@@ -38,7 +39,7 @@ class Explanation(Struct, frozen=True):
 
 
 def coordinate(testbed: Testbed, name: str, plane: int, row: int, column: int) -> str:
-    index = (plane, row, column) if testbed.buffers[name].planes > 1 else (row, column)
+    index = (plane, row, column) if testbed.buffers[name].geometry.planes > 1 else (row, column)
     return f"{name}[{', '.join(map(str, index))}]"
 
 
@@ -55,40 +56,40 @@ def describe_change(
     position = half_byte * 4 // buffer.dtype.number.width
     if element := buffer.element_at(position):
         return Verdict.input_modified, f"modifies its input {coordinate(testbed, name, *element)}"
-    offset = (position - buffer.lead) // buffer.dtype.parts
-    last = (buffer.planes - 1) * buffer.stride + (buffer.lines - 1) * buffer.ld + buffer.length - 1
+    geometry, offset = buffer.geometry, buffer.offset_at(position)
+    last = span_of(geometry) - 1
     if offset < 0:
         place = f"{-offset} element(s) before the start of {name}"
     elif offset > last:
         place = f"{offset - last} element(s) past the end of {name}"
-    elif (line := offset % buffer.stride // buffer.ld) < buffer.lines:
-        place = f"into the padding after {'row' if buffer.row_major else 'column'} {line} of {name}"
+    elif (line := offset % geometry.stride // geometry.ld) < geometry.lines:
+        place = f"into the padding after {'row' if geometry.row_major else 'column'} {line} of {name}"
     else:
-        place = f"into the padding after batch {offset // buffer.stride} of {name}"
+        place = f"into the padding after batch {offset // geometry.stride} of {name}"
     return Verdict.out_of_bounds, f"writes {place}"
 
 
 def stray_place(testbed: Testbed, index: int, half_byte: int) -> tuple[int, int] | None:
     """The row and column that a changed address would have, if it lies in the output's window."""
-    if index == len(testbed.guarded) or testbed.guarded[index] != "out":
+    if index == len(testbed.guarded) or testbed.guarded[index] != testbed.output_name:
         return None
-    out = testbed.buffers["out"]
-    offset = (half_byte * 4 // out.dtype.number.width - out.lead) // out.dtype.parts
-    plane = min(max(offset // out.stride, 0), out.planes - 1)
-    line, along = divmod(offset - plane * out.stride, out.ld) if offset >= 0 else (0, offset)
-    return (line, along) if out.row_major else (along, line)
+    out, geometry = testbed.output, testbed.output.geometry
+    offset = out.offset_at(half_byte * 4 // out.dtype.number.width)
+    plane = min(max(offset // geometry.stride, 0), geometry.planes - 1)
+    line, along = divmod(offset - plane * geometry.stride, geometry.ld) if offset >= 0 else (0, offset)
+    return (line, along) if geometry.row_major else (along, line)
 
 
 def outcome_of(testbed: Testbed, workspace: Workspace | None, flags: Flags) -> Outcome:
     def at(position: int) -> str:
-        element = testbed.buffers["out"].element_at(position)
-        return coordinate(testbed, "out", *element) if element else "out"
+        element = testbed.output.element_at(position)
+        return coordinate(testbed, testbed.output_name, *element) if element else testbed.output_name
 
     if flags.changed:
         return Outcome(*describe_change(testbed, workspace, *flags.changed), flags)
     if flags.differs is not None:
         return Outcome(Verdict.nondeterministic, f"{at(flags.differs)} differs between launches", flags)
-    if flags.unwritten is not None and "out" not in testbed.contract.zeroed:
+    if flags.unwritten is not None and testbed.output_name not in testbed.contract.zeroed:
         return Outcome(
             Verdict.unwritten, f"{at(flags.unwritten)} holds what it held before the launch", flags
         )

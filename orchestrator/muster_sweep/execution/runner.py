@@ -102,8 +102,8 @@ class Runner:
         self._launchers, self._warm = {}, set()
 
     def lane(self, use_numpy: bool = False, number: int = 0, contract: DataContract | None = None) -> Lane:
-        spec, signature = self.spec, (contract or self.contract).signature
-        use_numpy = use_numpy or not spec.checker or not device_checker.handles(signature)
+        spec, computation = self.spec, (contract or self.contract).computation
+        use_numpy = use_numpy or not spec.checker or not device_checker.handles(computation)
         if (use_numpy, number) not in self._lanes:
             stream = self.context.create_stream()
             checker: Checker
@@ -139,7 +139,7 @@ class Runner:
                     outcomes[trial] = outcome_of_error(error)
                     trial += 1
                 continue
-            if case.work(self.contract.signature) > 1e9:
+            if case.work(self.contract.computation) > 1e9:
                 self.context.synchronize()  # The reference's time is not the kernel's.
             for member in members:
                 self.page.begin_trial(trial)

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
+from muster.model.signature import named_operands, signature_text
+
 Record = Mapping[str, Any]
 
 
 def signature_of(record: Record) -> str:
     """The same text as `str(instance.signature)`."""
-    b = f" b={record['b']}" if record["b"] else ""
-    ds = "".join(f" d{index}={operand}" for index, operand in enumerate(record["ds"]))
-    result = f"out={record['out']} acc={record['acc']} epilogue={record['epilogue']}"
-    return f"{record['op']} a={record['a']}{b}{ds} {result}"
+    operands = named_operands(record["a"], record["b"], record["ds"], record["out"])
+    return signature_text(record["op"], operands, record["acc"], record["epilogue"])
 
 
 def tile_of(record: Record) -> str:

@@ -169,7 +169,7 @@ def _able(contest: Contest) -> tuple[dict[Entrant, list[int]], list[results.Entr
     if all(entrant.role == "baseline" for entrant in factors):
         return {}, entries
     is_limited = contest.spares_host and contest.device and contest.device.target == "host"
-    if is_limited and Case(**contest.given).work(contest.signature) > HOST_WORK_LIMIT:
+    if is_limited and Case(**contest.given).work(contest.signature.computation) > HOST_WORK_LIMIT:
         reason = f"past the host's work limit of {HOST_WORK_LIMIT:,} multiply-adds; --target host lifts it"
         return {}, entries + [entrant.entry(Verdict.unsupported, reason=reason) for entrant in factors]
     return factors, entries

@@ -70,7 +70,7 @@ class Entrant:
             raise Unsupported(f"the problem gives no {' and no '.join(missing)}")
         pinned = accepted_values(self.instance, self.parameters, {**given, "split_k": split_k})
         with suppress(LoadError):  # Running it reports this.
-            self._binder.bind(nominal_values(signature, pinned, self.device.sm_count))
+            self._binder.bind(nominal_values(signature.computation, pinned, self.device.sm_count))
         return pinned
 
     def _blocks(self, given: Mapping[str, Any]) -> int:
@@ -123,7 +123,7 @@ def _given(entrant: Entrant, problem: Problem) -> dict[str, Any]:
     signature, values = entrant.instance.signature, problem.given()
     given = {size: values[size] for size in signature.operation.sizes if size in values}
     given |= {"batch": values["batch"]} if values.get("batch", 1) > 1 else {}
-    is_plain = signature.epilogue == "linear_combination" and "beta" in entrant.parameters
+    is_plain = bool(signature.computation.unread(beta=0)) and "beta" in entrant.parameters
     defaults = {"alpha": 1, "beta": 0 if is_plain else 1}
     read = epilogues.variables(signature.epilogue)
     return given | {name: values.get(name, defaults[name]) for name in SCALARS if name in read}

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from muster import Context, Device, DType, Signature
-from muster.model.expressions import scope_of
-from muster.model.problems import extent
+from muster import Context, Device, DType
+from muster.model.computation import Computation
+from muster.model.problems import nominal_values
+from muster.model.tensors import element_count
 from muster_sweep.checks.memory import Arena, round_up
 
 #: Numbers are drawn once, and repeated at a period that no matrix's lines are likely to share.
@@ -19,15 +20,9 @@ _USUAL_L2_SIZE = 4 << 20
 _CACHES_FILLED = 3
 
 
-def operand_bytes(signature: Signature, given: Mapping[str, Any]) -> dict[str, int]:
-    sizes = {}
-    for name, operand in signature.operands.items():
-        shape = extent(signature, name)
-        planes, lines, length = scope_of(()).compile(shape.planes, shape.lines, shape.length)(
-            {"batch": 1, **given}
-        )
-        sizes[name] = -(-planes * lines * length * operand.dtype.bits // 8)
-    return sizes
+def operand_bytes(computation: Computation, given: Mapping[str, Any]) -> dict[str, int]:
+    values = nominal_values(computation, given, sm_count=1)
+    return {t.name: t.bytes_of(element_count(t.geometry_at(values))) for t in computation.tensors}
 
 
 @cache
@@ -53,12 +48,12 @@ class Operands:
         self._arenas: dict[str, Arena] = defaultdict(lambda: Arena(context))
         self._filled: dict[DType, tuple[int, int]] = {}
 
-    def copies(self, signature: Signature, given: Mapping[str, Any], most: int) -> list[dict[str, int]]:
+    def copies(self, computation: Computation, given: Mapping[str, Any], most: int) -> list[dict[str, int]]:
         """The pointers of each copy of a problem's operands. Raises OutOfMemory."""
-        sizes = {name: round_up(size, _ALIGNMENT) for name, size in operand_bytes(signature, given).items()}
+        sizes = {name: round_up(size, _ALIGNMENT) for name, size in operand_bytes(computation, given).items()}
         count = min(-(-_CACHES_FILLED * self._l2_size // sum(sizes.values())), most)
-        inputs = {name: operand.dtype for name, operand in signature.operands.items() if name != "out"}
-        starts = {"out": self._arenas["out"].hold(count * sizes["out"])}
+        inputs, out = {tensor.name: tensor.dtype for tensor in computation.inputs}, computation.output.name
+        starts = {out: self._arenas[out].hold(count * sizes[out])}
         for dtype in set(inputs.values()):
             names = [name for name in inputs if inputs[name] is dtype]
             address = self._pool(dtype, count * sum(sizes[name] for name in names))

@@ -76,17 +76,17 @@ def unranked(contest: Contest) -> tuple[dict[Entrant, list[int]], list[Entry]]:
 
 
 def ranking_of(contest: Contest, entries: Sequence[Entry]) -> Ranking:
-    signature = contest.signature
+    computation = contest.signature.computation
     given: dict[str, Any] = {"m": 0, "n": 0, "k": 0, **contest.given}
-    sizes = operand_bytes(signature, given)
-    if signature.epilogue == "linear_combination" and given["beta"] == 0:
-        del sizes["d0"]
-    each = 2 * signature.acc.parts**2 if signature.b else signature.acc.parts
+    sizes = operand_bytes(computation, given)
+    for name in computation.unread(given.get("beta", 1)):
+        del sizes[name]
+    each = 2 * computation.acc.parts**2 if len(computation.factors) == 2 else computation.acc.parts
     return Ranking(
         device=str(contest.device or "no device"),
-        signature=str(signature),
+        signature=str(contest.signature),
         given=stored_problem(contest.given),
-        flops=each * Case(**given).work(signature),
+        flops=each * Case(**given).work(computation),
         bytes=sum(sizes.values()),
         entries=ranked(entries),
     )
@@ -193,7 +193,7 @@ class Referee:
             timer.Lane(member, a.pinned, a.in_graph, min(a.samples, default=math.inf))
             for member, a in enumerate(attempts)
         ]
-        client = Client(self._supervisor, instances[0].signature, self._settings.timeout)
+        client = Client(self._supervisor, instances[0].computation, self._settings.timeout)
         limit = client.seconds(Case(**attempts[0].pinned))
         self._supervisor.load(instances)
         return self._supervisor.request("call", function, lanes, *arguments, seconds=lambda _: limit)

@@ -145,20 +145,21 @@ class _Stopwatch:
 
     def set(self, lanes: Sequence[Lane], most_launches: int) -> dict[int, Outcome]:
         """Lay out the lanes' problem. Return the failures by lane, which later ones are added to."""
-        instances, signature = self._runner.instances, self._runner.instances[0].signature
+        instances, computation = self._runner.instances, self._runner.contract.computation
+        out = computation.output
         self._failures, self._workspaces = {}, {}
         self._scalars.forget()
-        self._out_size = operand_bytes(signature, lanes[0].given)["out"]
+        self._out_size = operand_bytes(computation, lanes[0].given)[out.name]
 
         def size_workspace(trial: int, lane: Lane) -> None:
             values = self._values(lane, 0)
             self._workspaces[trial] = self._launcher(instances[lane.member]).workspace_size(values)
 
         try:
-            self._copies = self._operands.copies(signature, lanes[0].given, most_launches)
+            self._copies = self._operands.copies(computation, lanes[0].given, most_launches)
             if any(instances[lane.member].alias for lane in lanes):
                 for copy in self._copies:
-                    self._operands.fill(copy["out"], self._out_size, signature.out.dtype)
+                    self._operands.fill(copy[out.name], self._out_size, out.dtype)
             self._workspace = self._operands.workspace(0)
             self.each(lanes, size_workspace, Phase.warming)
             self._workspace = self._operands.workspace(max(self._workspaces.values(), default=0))
@@ -168,17 +169,20 @@ class _Stopwatch:
 
     def _values(self, lane: Lane, copy: int) -> dict[str, Any]:
         instance, pointers = self._runner.instances[lane.member], self._copies[copy]
-        values = nominal_values(instance.signature, lane.given, self._runner.spec.device.sm_count) | pointers
+        values = (
+            nominal_values(instance.computation, lane.given, self._runner.spec.device.sm_count) | pointers
+        )
+        out = instance.computation.output.name
         return values | {
             "stream": self._stream,
             "workspace": self._workspace,
-            instance.alias or "out": pointers["out"],
+            instance.alias or out: pointers[out],
         }
 
     def sampler(self, trial: int, lane: Lane, launches: int, in_graph: bool) -> _Sampler:
         """Each launch takes the next copy of the operands, and pays for clearing what it needs cleared."""
         instance = self._runner.instances[lane.member]
-        sizes = {"out": self._out_size, "workspace": self._workspaces[trial]}
+        sizes = {instance.computation.output.name: self._out_size, "workspace": self._workspaces[trial]}
         copies = []
         for copy in range(min(launches, len(self._copies))):
             values = self._values(lane, copy)

@@ -35,7 +35,7 @@ def entry(name="tma", a=f"a, {OPTIONS}", source=SOURCE, target="sm_90", **keys):
 
 def described(text, **types):
     instance = muster.define(**entry(a=text) | types)
-    values = nominal_values(instance.signature, {"m": 8, "n": 16, "k": 64, "batch": 3}, 1)
+    values = nominal_values(instance.computation, {"m": 8, "n": 16, "k": 64, "batch": 3}, 1)
     return Binder(instance).bind(values)[0].values[1]
 
 

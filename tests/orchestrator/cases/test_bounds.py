@@ -24,7 +24,7 @@ from support.strategies import scenarios
 
 
 @functools.cache
-def stage():
+def allocator():
     backend = muster.Manifest().plugins.backends["host"]
     device = backend.devices()[0]
     return Allocator(backend.open(device), device, 0, 1 << 32)
@@ -49,7 +49,7 @@ def products(testbed, operands):
 
 
 def summed(testbed, terms, rng, truncates):
-    numerics, acc = testbed.contract.numerics, testbed.contract.signature.acc.number
+    numerics, acc = testbed.contract.numerics, testbed.contract.computation.acc.number
     order = rng.permutation(len(terms)) if rng.random() < 0.7 else np.argsort(terms.real.sum(axis=(1, 2, 3)))
     total = np.zeros_like(terms[0])
     for indices in np.array_split(order, testbed.case.split_k):
@@ -66,7 +66,7 @@ def summed(testbed, terms, rng, truncates):
 
 def finished(testbed, variables, rng, truncates):
     """The epilogue's own text, evaluated with one rounding for each operation and inexact functions."""
-    numerics, name = testbed.contract.numerics, testbed.contract.signature.epilogue
+    numerics, name = testbed.contract.numerics, testbed.contract.computation.epilogue
     text = (
         "alpha * acc"
         if name == "linear_combination" and testbed.case.beta == 0
@@ -124,7 +124,7 @@ def finished(testbed, variables, rng, truncates):
 
 
 def stored(testbed, x):
-    numerics, dtype = testbed.contract.numerics, testbed.contract.signature.out.dtype
+    numerics, dtype = testbed.contract.numerics, testbed.contract.computation.output.dtype
     x = np.stack([x.real, x.imag][: dtype.parts], axis=-1)
     x = rounded(x, dtype.number, numerics.rounding == "toward_zero")
     if numerics.overflow == "saturate":
@@ -155,7 +155,7 @@ def simulate(testbed, rng, lose=None):
 @settings(max_examples=1500)
 @given(scenarios())
 def test_no_correct_arithmetic_is_rejected(scenario):
-    testbed = stage().set(*scenario)
+    testbed = allocator().allocate(*scenario)
     expectation = expect(testbed)
     actual = simulate(testbed, np.random.default_rng(testbed.case.seed))
     rejected = expectation.rejects(actual)
@@ -170,7 +170,7 @@ def test_no_correct_arithmetic_is_rejected(scenario):
 @given(scenarios())
 def test_the_exact_probe_judges_every_element(scenario):
     contract, case = scenario
-    assert not np.isnan(expect(stage().set(contract, replace(case, probe="exact"))).low).any()
+    assert not np.isnan(expect(allocator().allocate(contract, replace(case, probe="exact"))).low).any()
 
 
 NARROW = [
@@ -193,5 +193,5 @@ def test_the_exact_passes_see_the_loss_of_any_one_k(keys, k, data):
     contract, case = data_contract(muster.define(**gemm(**keys, launch=[kernel(args=[])]))), Case(17, 9, k)
     lost = data.draw(st.integers(0, k - 1))
     parts = (replace(case, part=part) for part in range(shape_of_inputs(contract, case).parts))
-    scenes = (stage().set(contract, part) for part in parts)
-    assert any(expect(s).rejects(simulate(s, np.random.default_rng(0), lost)).any() for s in scenes)
+    testbeds = (allocator().allocate(contract, part) for part in parts)
+    assert any(expect(s).rejects(simulate(s, np.random.default_rng(0), lost)).any() for s in testbeds)

@@ -33,7 +33,7 @@ def test_operands_are_described_to_cublas_in_columns(monkeypatch, layouts, trans
     monkeypatch.setattr(matmul, "_handle", lambda context: None)
     monkeypatch.setattr(matmul, "_current_context", lambda: 1)
     instance = next(i for i in catalogue.instances() if i.name == f"cublas_identity_f16_f16_{layouts}")
-    instance.launch[0].function(fast=0, **nominal_values(instance.signature, {"m": 2, "n": 3, "k": 5}, 1))
+    instance.launch[0].function(fast=0, **nominal_values(instance.computation, {"m": 2, "n": 3, "k": 5}, 1))
     a, b, _, out = (matrix[1:4] for matrix in seen[-4:])
     assert (seen[3], [a, b, out]) == (transposed, shapes)
 
@@ -56,7 +56,9 @@ def test_each_device_has_its_own_handle_and_its_own_choice_of_kernel(monkeypatch
     instance = next(catalogue.instances())
     for context in (1, 2, 1):
         current.append(context)
-        instance.launch[0].function(fast=0, **nominal_values(instance.signature, {"m": 2, "n": 3, "k": 5}, 1))
+        instance.launch[0].function(
+            fast=0, **nominal_values(instance.computation, {"m": 2, "n": 3, "k": 5}, 1)
+        )
     assert calls == [("Heuristic", 1), ("Matmul", 1), ("Heuristic", 2), ("Matmul", 2), ("Matmul", 1)]
 
 

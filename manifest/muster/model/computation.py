@@ -1,0 +1,63 @@
+"""A computation: an instance's tensors, and what it computes from them. This is all that checking reads."""
+
+from functools import cached_property
+
+from msgspec import Struct
+
+from muster.model import epilogues
+from muster.model.dtypes import DType
+from muster.model.operations import Operation
+from muster.model.tensors import Role, Tensor
+
+
+class Computation(Struct, frozen=True, cache_hash=True, dict=True):
+    """The operation sums the factors' products in `acc`, and the epilogue makes the output from that."""
+
+    operation: Operation
+    #: The inputs, and then the output. Each input's random values depend on its place here, so a new kind of
+    #: input must come after the others.
+    tensors: tuple[Tensor, ...]
+    acc: DType
+    epilogue: str
+
+    @cached_property
+    def by_name(self) -> dict[str, Tensor]:
+        return {tensor.name: tensor for tensor in self.tensors}
+
+    @cached_property
+    def factors(self) -> tuple[Tensor, ...]:
+        return self._having(Role.factor)
+
+    @cached_property
+    def epilogue_inputs(self) -> tuple[Tensor, ...]:
+        return self._having(Role.epilogue_input)
+
+    @cached_property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return tuple(tensor for tensor in self.tensors if tensor.role is not Role.output)
+
+    @cached_property
+    def output(self) -> Tensor:
+        (output,) = self._having(Role.output)
+        return output
+
+    def _having(self, role: Role) -> tuple[Tensor, ...]:
+        return tuple(tensor for tensor in self.tensors if tensor.role is role)
+
+    def indices(self, tensor: Tensor) -> str:
+        """A tensor's term in the operation's formula, such as "mk". An epilogue's input has the output's."""
+        if tensor.role is Role.factor:
+            return self.operation.inputs[self.factors.index(tensor)]
+        return self.operation.output
+
+    def packed_strides(self) -> dict[str, str]:
+        """The expression for every `ld_` and `stride_` when nothing is padded."""
+        return {name: text for tensor in self.tensors for name, text in tensor.packed_strides().items()}
+
+    def unread(self, beta: complex) -> tuple[str, ...]:
+        """The inputs that must have no effect, even if they hold NaN: under the BLAS rule, d0 at beta = 0."""
+        return ("d0",) if beta == 0 and self.epilogue == epilogues.BLAS else ()
+
+    def program(self, beta: complex) -> epilogues.Program:
+        """The epilogue, without the inputs that are not read."""
+        return epilogues.program("alpha * acc" if self.unread(beta) else self.epilogue)
