@@ -22,6 +22,7 @@ from muster_sweep.diagnosis.blame import Author, Replay, name_of
 from muster_sweep.diagnosis.investigate import Conclusion, Investigation
 from muster_sweep.diagnosis.repro import repro_command
 from muster_sweep.execution.client import Client, History
+from muster_sweep.execution.health import require_health
 from muster_sweep.execution.isolation import compatible_groups
 from muster_sweep.execution.outcomes import Outcome, Trial
 from muster_sweep.execution.supervisor import Death, ExecutorError, Supervisor
@@ -114,6 +115,7 @@ class _GroupCheck:
 
     def _explain_death(self, death: Death) -> None:
         """An executor has died while no kernel was running."""
+        require_health(self._client.supervisor)
         if author := Replay(self._client.history).killer():
             self._blame(author)
             return
@@ -261,6 +263,7 @@ class _GroupCheck:
         )
         if had_neighbours := replay.names != [name]:
             self._client.supervisor.replace_executor()
+        require_health(self._client.supervisor)  # A broken device would fail every step of the investigation.
         conclusion = investigation.conclude(case, outcome, replay.first_case(name))
         if not conclusion or conclusion.is_confirmed or not had_neighbours or self._members[index].reported:
             return conclusion

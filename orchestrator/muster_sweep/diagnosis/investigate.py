@@ -18,7 +18,7 @@ from muster_sweep.verdicts import FailureMap, Verdict, sizes_of
 #: would use it up, in about a second: tries, multiply-adds, or executors that die.
 _SHRINK_TRIES = 200
 _SHRINK_WORK = {"host": 1e9, "device": 1e12}
-_SHRINK_DEATHS = {"host": 60, "device": 3}
+_SHRINK_DEATHS = {"host": 30, "device": 3}
 #: The launches that a repro of a passing failure asks for.
 _REPRO_REPEATS = 2000
 #: A case this small is cheap to describe with NumPy.

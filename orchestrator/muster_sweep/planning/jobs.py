@@ -43,6 +43,7 @@ def plan_jobs(coverage: Coverage, plan: Plan, settings: Settings, store: Store) 
     database = store.database
     methods = _methods(coverage, settings)
     with schema.reading(settings.since) if settings.since else nullcontext() as earlier:
+        can_carry = earlier and "lasting errors" not in schema.facts(earlier)
         for entry, state in plan.prepare(coverage):
             instance, to_run = entry.instance, []
             row = entry.number, instance.pack, instance.name, instance.id, instance.target
@@ -55,7 +56,12 @@ def plan_jobs(coverage: Coverage, plan: Plan, settings: Settings, store: Store) 
                         database.execute(_SETTLED, (*numbers, state.verdict, state.reason))
                         continue
                     key = _key(instance, state, methods[test], plan)
-                    if earlier and _can_be_carried(state, plan) and (passed := _pass_in(earlier, key, state)):
+                    if (
+                        earlier
+                        and can_carry
+                        and _can_be_carried(state, plan)
+                        and (passed := _pass_in(earlier, key, state))
+                    ):
                         database.execute(_CARRIED, (*numbers, key, *passed))
                     else:
                         database.execute(_TO_RUN, (*numbers, key))

@@ -101,6 +101,14 @@ class Referee:
 
     def run(self, contest: Contest, factors: dict[Entrant, list[int]]) -> list[Entry]:
         """Raises ExecutorError, as when a failure is the device's and not an instance's."""
+        try:
+            return self._run(contest, factors)
+        except Unhealthy as cause:
+            raise ExecutorError(
+                f"{contest.device} failed its health check, so no kernel is blamed: {cause}"
+            ) from None
+
+    def _run(self, contest: Contest, factors: dict[Entrant, list[int]]) -> list[Entry]:
         entrants = list(factors)
         attempts = self._search(contest, factors)
         racing = finalists(attempts, self._settings.keeps_losers)
@@ -113,12 +121,7 @@ class Referee:
         struck = self._strike(entrants)
         attempts = [attempt for attempt in attempts if attempt.entrant not in struck]
         if any(attempt.verdict.failed for attempt in attempts):
-            try:
-                require_health(self._supervisor)
-            except Unhealthy as cause:
-                raise ExecutorError(
-                    f"{contest.device} failed its health check, so no kernel is blamed: {cause}"
-                ) from None
+            require_health(self._supervisor)
         for attempt in attempts:
             _retire_if_costly(attempt, contest)
         return [entrant.entry(verdict, reason=reason) for entrant, (verdict, reason) in struck.items()] + [

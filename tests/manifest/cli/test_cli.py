@@ -194,7 +194,7 @@ def test_a_source_that_does_not_compile_fails_with_the_compilers_words(tmp_path)
 def test_the_build_cache_follows_included_files_and_is_shared_by_concurrent_builds(tmp_path):
     (tmp_path / "k.cpp").write_text('#include "k.h"\nint x = VALUE;')
     (tmp_path / "counting").write_text(
-        f'#!/bin/sh\n[ "$1" = --version ] || echo >> {tmp_path}/log\nexec c++ "$@"'
+        f'#!/bin/sh\ncase "$*" in *" -o "*) echo >> {tmp_path}/log; esac\nexec c++ "$@"'
     )
     (tmp_path / "counting").chmod(0o755)
     pack = write_pack(tmp_path, gemm(launch=[kernel(module={"source": "k.cpp"})]))

@@ -127,8 +127,8 @@ def test_a_changed_library_invalidates_a_run_and_its_selection(tmp_path, benched
     build_library(pack.library, 1)
     assert (live(a, a.T, out=out) == 8).all()
     build_library(pack.library, 2)
-    with pytest.raises(api.LoadError, match="changed since this process loaded it"):
-        api.Caller(api.Manifest.load([tmp_path / "test.yaml"]).get("good"))(a, a.T, out=out)
+    assert (api.Caller(api.Manifest.load([tmp_path / "test.yaml"]).get("good"))(a, a.T, out=out) == 16).all()
+    assert (live(a, a.T, out=out) == 8).all()
 
 
 def test_an_instance_whose_files_change_as_it_is_timed_is_not_ranked(tmp_path, benched, pack):
