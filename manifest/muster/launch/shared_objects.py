@@ -58,10 +58,11 @@ class SharedObject:
             linked = Linked(path, {}, {path: own})
         else:
             linked = Linkage().of(path)
+        self.linked_files = [file for file in linked.contents if file != path]
         if not (clash := next(self._clashes_before_loading(linked), "")):
             self._handle = _opened(_libc.dlopen(os.fsencode(path), os.RTLD_NOW))
             if not (clash := next(_foreign_statics(self._handle, linked), "")):
-                self._libraries = list(linked.contents)[1:]
+                self._libraries = self.linked_files
                 _USERS.update(self._libraries)
                 _LOADED.update({file: _written(file) for file in linked.contents})
                 return

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from muster import Instance
+from muster import Device, Instance
 from muster.model.computation import Computation
 from muster_sweep.cases.case import Case
 from muster_sweep.execution.outcomes import PASSED, Outcome, Trial
@@ -18,6 +18,12 @@ _SLOWEST_RATE = {"host": 2e7, "device": 1e10}
 _MOST_VISITS, _MOST_TRIALS = 256, 100_000
 
 T = TypeVar("T")
+
+
+def timeout_for(case: Case, computation: Computation, device: Device, timeout: float | None) -> float:
+    """The seconds that one launch may take, given the user's timeout if there is one."""
+    rate = _SLOWEST_RATE["host" if device.target == "host" else "device"]
+    return timeout or round(DEFAULT_SECONDS + case.work(computation) / rate)
 
 
 class Client:
@@ -38,8 +44,7 @@ class Client:
         self.history: History = ()
 
     def seconds(self, case: Case) -> float:
-        rate = _SLOWEST_RATE["host" if self.is_host else "device"]
-        return self._timeout or round(DEFAULT_SECONDS + case.work(self._computation) / rate)
+        return timeout_for(case, self._computation, self.supervisor.spec.device, self._timeout)
 
     def _request(self, name: str, *arguments: Any, seconds: Callable[[int], float]) -> Any:
         self.supervisor.load(self.instances)
