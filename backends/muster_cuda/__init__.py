@@ -1,23 +1,27 @@
 """The CUDA backend: cubins, fatbins and PTX on NVIDIA GPUs, through cuda-python."""
 
 import os
+from pathlib import Path
 
 import muster
-from muster.devices.interop import Guest, GuestBackend
+from muster import backends
 from muster_cuda import targets
 
 
-class CudaBackend(GuestBackend):
+class CudaBackend(muster.Backend):
     name = "cuda"
     dlpack_type = 2
 
     def owns(self, target: str) -> bool:
-        return targets.parse(target) is not None
+        return backends.vendor_of(target) == "nvidia"
 
     def devices(self) -> list[muster.Device]:
         from muster_cuda.discovery import find_devices
 
         return find_devices(self.name)
+
+    def is_compatible(self, code_target: str, device_target: str) -> bool:
+        return backends.is_compatible(code_target, device_target)
 
     def runs(self, instance: muster.Instance, device: muster.Device) -> bool:
         return targets.runs(instance, device.target)
@@ -40,10 +44,16 @@ class CudaBackend(GuestBackend):
         count = count_processes(device.index)
         return f"{count} other process{'es use' if count > 1 else ' uses'} {device}" if count else None
 
-    def guest(self, device: muster.Device) -> Guest:
-        from muster_cuda.interop import CudaGuest
+    def interop(self, device: muster.Device) -> "backends.Interop":
+        from muster_cuda.interop import CudaInterop
 
-        return CudaGuest(device.index)
+        return CudaInterop(device.index)
+
+    def takes_tensor_maps(self, target: str) -> bool:
+        return targets.major(target) >= 9
+
+    def read_module(self, path: Path) -> "list[backends.Member]":
+        return backends.read_members(path)
 
     def compiler(self, target: str) -> muster.Compiler:
         from muster_cuda import bindings

@@ -9,7 +9,6 @@ from pathlib import Path
 from cuda.bindings import nvrtc
 
 import muster
-from muster.devices.backend import Dependencies
 from muster_cuda import bindings
 from muster_cuda.fatbins import fatbin
 from muster_cuda.nvcc import NvccCompiler, code_targets
@@ -40,14 +39,14 @@ class NvrtcCompiler(muster.Compiler):
     def for_devices(self, targets: Sequence[str]) -> muster.Compiler:
         return NvrtcCompiler(self._target, targets)
 
-    def compile(self, source: muster.Source, output: Path) -> Dependencies | None:
+    def compile(self, source: muster.Source, output: Path) -> muster.Dependencies | None:
         members, listed = {}, []
         for target in self._codes:
             members[target], names = _compile(source, target)
             listed += names
         output.write_bytes(fatbin(members) if len(members) > 1 else members[self._codes[0]])
         headers = [name for name in listed if not name.startswith(_BUILT_IN)]
-        return Dependencies(headers=headers) if listed else None
+        return muster.Dependencies(headers=headers) if listed else None
 
 
 def _compile(source: muster.Source, target: str) -> tuple[bytes, list[str]]:

@@ -6,8 +6,7 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 import muster
-from muster.devices.gpu import GpuContext
-from muster.model.tensor_maps import TensorMap
+from muster.backends import GpuContext, TensorMap
 from muster_cuda import tensor_maps
 from muster_cuda.driver import check
 from muster_cuda.kernel import CudaModule
@@ -33,23 +32,23 @@ class CudaContext(GpuContext):
         minimum = cu.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
         self.page_size = int(check(cu.cuMemGetAllocationGranularity(self._memory, minimum)))
 
-    def _reserve_addresses(self, size: int) -> int:
+    def reserve_addresses(self, size: int) -> int:
         return int(check(cu.cuMemAddressReserve(size, 0, 0, 0), muster.OutOfMemory))
 
-    def _free_addresses(self, address: int, size: int) -> None:
+    def free_addresses(self, address: int, size: int) -> None:
         check(cu.cuMemAddressFree(address, size))
 
-    def _map(self, address: int, size: int) -> None:
+    def map_memory(self, address: int, size: int) -> None:
         handle = check(cu.cuMemCreate(size, self._memory, 0), muster.OutOfMemory)
         try:
             check(cu.cuMemMap(address, size, 0, handle, 0), muster.OutOfMemory)
         finally:
             cu.cuMemRelease(handle)  # The mapping keeps the memory alive.
 
-    def _allow_access(self, address: int, size: int) -> None:
+    def allow_access(self, address: int, size: int) -> None:
         check(cu.cuMemSetAccess(address, size, [self._access], 1), muster.OutOfMemory)
 
-    def _unmap(self, address: int, size: int) -> None:
+    def unmap_memory(self, address: int, size: int) -> None:
         check(cu.cuMemUnmap(address, size))
 
     def share(self, address: int, size: int) -> int:
@@ -79,19 +78,19 @@ class CudaContext(GpuContext):
     def clear(self, address: int, size: int, stream: int) -> None:
         check(cu.cuMemsetD8Async(address, 0, size, stream), muster.LaunchError)
 
-    def _create_event(self) -> Any:
+    def create_event(self) -> Any:
         return check(cu.cuEventCreate(0))
 
-    def _record(self, event: Any, stream: int) -> None:
+    def record_event(self, event: Any, stream: int) -> None:
         check(cu.cuEventRecord(event, stream))
 
-    def _milliseconds(self, start: Any, stop: Any) -> float:
+    def elapsed_milliseconds(self, start: Any, stop: Any) -> float:
         return float(check(cu.cuEventElapsedTime(start, stop)))
 
-    def _begin_capture(self, stream: int) -> None:
+    def begin_capture(self, stream: int) -> None:
         check(cu.cuStreamBeginCapture(stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
 
-    def _end_capture(self, stream: int, keep: bool) -> Any:
+    def end_capture(self, stream: int, keep: bool) -> Any:
         status, recording = cu.cuStreamEndCapture(stream)
         if status:
             return None
@@ -100,8 +99,8 @@ class CudaContext(GpuContext):
         finally:
             cu.cuGraphDestroy(recording)
 
-    def _launch_graph(self, graph: Any, stream: int) -> None:
+    def launch_graph(self, graph: Any, stream: int) -> None:
         check(cu.cuGraphLaunch(graph, stream), muster.LaunchError)
 
-    def _destroy_graph(self, graph: Any) -> None:
+    def destroy_graph(self, graph: Any) -> None:
         check(cu.cuGraphExecDestroy(graph))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import muster
-from muster.devices.presence import Gpus
+from muster.backends import VendorGpus
 from muster_cuda import bindings
 
 _LIBRARY = "libcuda.so.1"
@@ -19,7 +19,7 @@ _FOUND_NOTHING = (34, 100)
 #: For each major version of CUDA, the oldest driver that offers it, and Muster's extra for it.
 _DRIVERS, _EXTRAS = {12: 525, 13: 580}, {12: "cuda12", 13: "cuda"}
 #: The PCI ids start at Maxwell, the oldest architecture in CUDA 12.
-_GPUS = Gpus(0x10DE, [range(0x1340, 0x10000)], "nvidia[0-9]*", ["CUDA_VISIBLE_DEVICES"])
+_GPUS = VendorGpus(0x10DE, [range(0x1340, 0x10000)], "nvidia[0-9]*", ["CUDA_VISIBLE_DEVICES"])
 
 
 @cache

@@ -1,12 +1,10 @@
 """Calling the CUDA driver."""
 
-from functools import partial
 from typing import Any
 
 from cuda.bindings import driver as cu
 
 import muster
-from muster.devices.gpu import checked
 
 #: After these errors a context stays dead. 214, 220 and 226 are memory and link faults, and 700 to 721 kernel
 #: faults. With 810 the MPS server has ended this client, and with 911 an external device has failed.
@@ -18,4 +16,8 @@ def failure(status: Any, otherwise: type[muster.MusterError]) -> muster.MusterEr
     return muster.DeviceFault(message) if int(status) in _FATAL else otherwise(message)
 
 
-check = partial(checked, failure)
+def check(result: tuple[Any, ...], otherwise: type[muster.MusterError] = muster.DeviceFault) -> Any:
+    """What a call into the bindings returns after its status. A failure that is not fatal is `otherwise`."""
+    if result[0]:
+        raise failure(result[0], otherwise)
+    return result[1] if len(result) == 2 else result[1:]

@@ -4,7 +4,7 @@ import re
 import struct
 from collections.abc import Mapping
 
-from muster.binaries.fatbin import MAGIC
+MAGIC = b"\x50\xed\x55\xba"
 
 _HEADER = struct.Struct("<4sHHQ")
 _ENTRY = struct.Struct("<HHIQ4xIHHI8xQ16x")

@@ -9,50 +9,48 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 import muster
-from muster.devices.interop import Guest
+from muster.backends import Interop
 from muster_cuda.context import CudaContext
 from muster_cuda.discovery import library
 from muster_cuda.driver import check
 
 
-class CudaGuest(Guest):
-    """What each call asks goes through ctypes, since cuda-python makes an object of every answer."""
+class CudaInterop(Interop):
+    """The queries that every call makes use ctypes, since cuda-python allocates an object for each result."""
 
     def __init__(self, index: int) -> None:
         self._index = index
         self._device = check(cu.cuDeviceGet(index))
-        self._is_here: dict[int, bool] = {}
+        self._is_on_device: dict[int, bool] = {}
         self._context_id, self._is_capturing = library().cuCtxGetId, library().cuStreamIsCapturing
-        self._id, self._status, self._stream = (
-            (ctypes.c_uint64 * 1)(),
-            (ctypes.c_int * 1)(),
-            ctypes.c_void_p(),
-        )
+        self._id = (ctypes.c_uint64 * 1)()
+        self._status = (ctypes.c_int * 1)()
+        self._stream = ctypes.c_void_p()
 
-    def current(self) -> int:
+    def current_context(self) -> int:
         """A context's id, unlike its handle, is never given to a later one."""
         if self._context_id(None, self._id):
             return 0
-        if (number := self._id[0] + 1) not in self._is_here:
-            self._is_here[number] = int(check(cu.cuCtxGetDevice())) == int(self._device)
-        return number if self._is_here[number] else 0
+        if (number := self._id[0] + 1) not in self._is_on_device:
+            self._is_on_device[number] = int(check(cu.cuCtxGetDevice())) == int(self._device)
+        return number if self._is_on_device[number] else 0
 
     @cached_property
     def _primary(self) -> Any:
         return check(cu.cuDevicePrimaryCtxRetain(self._device))
 
     @contextmanager
-    def visiting(self) -> Iterator[None]:
+    def make_current(self) -> Iterator[None]:
         check(cu.cuCtxPushCurrent(self._primary))
         try:
-            if not self.current():
+            if not self.current_context():
                 raise muster.DeviceFault(f"the context of cuda:{self._index} is no longer usable")
             yield
         finally:
             cu.cuCtxPopCurrent()
 
     @contextmanager
-    def preparing(self) -> Iterator[None]:
+    def relax_capture(self) -> Iterator[None]:
         mode = ctypes.c_int(cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
         library().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
         try:
@@ -84,5 +82,5 @@ class CudaGuest(Guest):
     def free(self, address: int, stream: int) -> None:
         check(cu.cuMemFreeAsync(address, stream), muster.LaunchError)
 
-    def clear_lines(self, address: int, pitch: int, size: int, count: int, stream: int) -> None:
-        check(cu.cuMemsetD2D8Async(address, pitch, 0, size, count, stream), muster.LaunchError)
+    def clear_2d(self, address: int, pitch: int, width: int, height: int, stream: int) -> None:
+        check(cu.cuMemsetD2D8Async(address, pitch, 0, width, height, stream), muster.LaunchError)

@@ -8,6 +8,7 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 import muster
+from muster import backends
 from muster_cuda.driver import check, failure
 
 _Attribute = cu.CUfunction_attribute
@@ -16,7 +17,7 @@ _MAX_PORTABLE_CLUSTER = 8
 #: Filling in a CUlaunchConfig takes longer than the launch.
 _CONFIGS_KEPT = 256
 #: cuFuncGetParamInfo came with CUDA 12.4.
-_TELLS_PARAMETERS = 12040
+_PARAM_INFO_VERSION = 12040
 
 
 class CudaModule:
@@ -28,10 +29,8 @@ class CudaModule:
         self._known: dict[str, tuple[muster.Parameter, ...]] = {}
         built_for = ""
         if self._image.startswith(b"\x7fELF"):
-            from muster.binaries import read_metadata
-
             try:  # The driver trusts an ELF file's offsets, so a damaged one must not reach it.
-                metadata = read_metadata(Path(path))
+                metadata = backends.parse_metadata(self._image[:-1], path)
             except muster.MusterError as damage:
                 raise muster.LoadError(str(damage)) from None
             self._known, built_for = metadata.kernels, f", which holds {metadata.target} code,"
@@ -55,7 +54,7 @@ class CudaModule:
 
 def _ask_driver(function: Any) -> tuple[muster.Parameter, ...]:
     """The parameters of a kernel that the driver chose from a fatbin, or compiled from PTX."""
-    if check(cu.cuDriverGetVersion()) < _TELLS_PARAMETERS:
+    if check(cu.cuDriverGetVersion()) < _PARAM_INFO_VERSION:
         raise muster.LoadError(
             "fatbins and PTX need NVIDIA's driver 550 or later; install that, or use a cubin"
         )

@@ -12,8 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 import muster
-from muster.builds import toolchains
-from muster.devices.backend import Dependencies
+from muster.backends import toolchains
 
 _FLAGS = (
     *("-x", "cu", "-std=c++17", "-O1", "--expt-relaxed-constexpr", "-shared", "-Xcompiler=-fPIC"),
@@ -85,8 +84,8 @@ class NvccCompiler(muster.Compiler):
         runtimes = (path for f in self._library_folders for path in sorted(Path(f).glob("libcudart.so*")))
         self._runtime = next((path.parent.resolve() / path.name for path in runtimes), None)
         options = [word for name in _OPTIONS for word in os.environ.get(name, "").split()]
-        scripts = toolchains.scripts([self._nvcc, self._host, *options])
-        flags = [*self._flags, *toolchains.pathless(options), *scripts]
+        scripts = toolchains.script_digests([self._nvcc, self._host, *options])
+        flags = [*self._flags, *toolchains.without_paths(options), *scripts]
         self.identity = repr((version, host_version, flags, os.uname().machine))
         self.search_paths = toolchains.search_paths([self._nvcc, str(shutil.which(self._host)), *options])
         self.runtime_paths = f"{self._runtime}{toolchains.runtime_paths(options)}"
@@ -106,7 +105,7 @@ class NvccCompiler(muster.Compiler):
             raise muster.BuildError(f"`{self._nvcc}` did not list its paths:\n{log}") from None
         return toolchains.include_folders(log)
 
-    def compile(self, source: muster.Source, output: Path) -> Dependencies:
+    def compile(self, source: muster.Source, output: Path) -> muster.Dependencies:
         with tempfile.TemporaryDirectory(prefix="muster-nvcc-") as folder:
             # nvcc would split a -D at its commas.
             macros, rules = Path(folder, "defines.h"), Path(folder, "module.d")
@@ -120,8 +119,8 @@ class NvccCompiler(muster.Compiler):
             environment = _ENVIRONMENT | os.environ | {"TMPDIR": folder}
             trace = toolchains.run(source, [*command, source.path, "-o", str(output)], environment)
             headers = toolchains.prerequisites(os.fsdecode(rules.read_bytes()).partition(":")[2])
-            linked = toolchains.linked(trace, folder)
-        return Dependencies(
+            linked = toolchains.linked_files(trace, folder)
+        return muster.Dependencies(
             headers=[header for header in headers if not header.startswith(folder)],
             include_folders=self._include_folders,
             linked=linked,

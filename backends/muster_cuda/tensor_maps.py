@@ -6,28 +6,36 @@ from collections.abc import Callable
 from cuda.bindings import driver as cu
 
 import muster
-from muster.model.tensor_maps import CHOICES, DTYPES, TensorMap
+from muster.backends import TensorMap
 from muster_cuda.discovery import library
 from muster_cuda.driver import failure
 
 _SIZE = 128
-_DTYPES = {name: number for number, name in enumerate(DTYPES)}
+# These are in the order of the driver's enumerations.
+DTYPES = ("u8", "u16", "u32", "i32", "u64", "i64", "f16", "f32", "f64", "bf16", "f32_ftz", "tf32", "tf32_ftz")
+INTERLEAVES = (0, 16, 32)
+SWIZZLES = (0, 32, 64, 128)
+L2_PROMOTIONS = (0, 64, 128, 256)
+FILLS = ("zero", "nan")
 
 
 def encoder(described: TensorMap) -> Callable[[int], bytes]:
-    """A function from an address to the bytes of this map, moved there. Both raise Unsupported."""
+    """A function that encodes this map with another address in place of its own. Both raise Unsupported."""
     room = ctypes.create_string_buffer(2 * _SIZE)
     encoded = (ctypes.c_char * _SIZE).from_buffer(room, -ctypes.addressof(room) % _SIZE)
     driver, rank = library(), len(described.dims)
     wide, narrow = ctypes.c_uint64 * rank, ctypes.c_uint32 * rank
     status = driver.cuTensorMapEncodeTiled(
         encoded,
-        _DTYPES[described.dtype],
+        DTYPES.index(described.dtype),
         rank,
         ctypes.c_void_p(described.address),
         *(wide(*described.dims), wide(*described.strides)),
         *(narrow(*described.box), narrow(*described.element_strides)),
-        *(choices.index(getattr(described, name)) for name, choices in CHOICES.items()),
+        INTERLEAVES.index(described.interleave),
+        SWIZZLES.index(described.swizzle),
+        L2_PROMOTIONS.index(described.l2_promotion),
+        FILLS.index(described.fill),
     )
 
     def refusal(status: int) -> muster.MusterError:

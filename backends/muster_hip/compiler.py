@@ -8,8 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import muster
-from muster.builds import toolchains
-from muster.devices.backend import Dependencies
+from muster.backends import toolchains
 
 _FLAGS = ("-x", "hip", "--cuda-device-only", "-nogpulib", "-nogpuinc", "-std=c++17", "-O3")
 
@@ -35,7 +34,7 @@ class ClangCompiler(muster.Compiler):
         command = [str(self._zig), "clang", *_FLAGS, "-E", "-v", os.devnull, "-o", "-"]
         return toolchains.include_folders(toolchains.output_of(command))
 
-    def compile(self, source: muster.Source, output: Path) -> Dependencies:
+    def compile(self, source: muster.Source, output: Path) -> muster.Dependencies:
         flags = [*_FLAGS, self._format, *(f"-D{name}={value}" for name, value in source.defines)]
         flags += [f"--offload-arch={self._target}", f"-I{Path(source.path).parent}"]
         machine = ["-target", "amdgcn-amd-amdhsa", f"-mcpu={self._target}", self._format]
@@ -48,7 +47,7 @@ class ClangCompiler(muster.Compiler):
             self._run(source, "clang", *machine, "-c", assembly, "-o", code)
             self._run(source, "ld.lld", "-shared", "--no-undefined", code, "-o", output)
             headers = toolchains.prerequisites(os.fsdecode(rules.read_bytes()))
-        return Dependencies(headers=headers, include_folders=self._include_folders)
+        return muster.Dependencies(headers=headers, include_folders=self._include_folders)
 
     def _run(self, source: muster.Source, *arguments: str | Path) -> None:
         toolchains.run(source, [str(self._zig), *map(str, arguments)], {}, f" for {self._target}")

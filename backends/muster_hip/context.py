@@ -6,7 +6,7 @@ from typing import Any
 from hip import hip
 
 import muster
-from muster.devices.gpu import GpuContext
+from muster.backends import GpuContext
 from muster_hip.kernel import HipModule
 from muster_hip.runtime import check
 
@@ -30,7 +30,7 @@ class HipContext(GpuContext):
         minimum = hip.hipMemAllocationGranularity_flags.hipMemAllocationGranularityMinimum
         self.page_size = int(check(hip.hipMemGetAllocationGranularity(self._memory, minimum)))
 
-    def _reserve_addresses(self, size: int) -> int:
+    def reserve_addresses(self, size: int) -> int:
         try:
             return int(check(hip.hipMemAddressReserve(size, 0, None, 0), muster.OutOfMemory))
         except muster.OutOfMemory as error:
@@ -38,21 +38,21 @@ class HipContext(GpuContext):
                 f"ROCm cannot reserve {size / 2**30:.0f} GiB of addresses: {error}"
             ) from None
 
-    def _free_addresses(self, address: int, size: int) -> None:
+    def free_addresses(self, address: int, size: int) -> None:
         check(hip.hipMemAddressFree(address, size))
 
-    def _map(self, address: int, size: int) -> None:
+    def map_memory(self, address: int, size: int) -> None:
         handle = check(hip.hipMemCreate(size, self._memory, 0), muster.OutOfMemory)
         try:
             check(hip.hipMemMap(address, size, 0, handle, 0), muster.OutOfMemory)
         finally:
             hip.hipMemRelease(handle)  # The mapping keeps the memory alive.
 
-    def _allow_access(self, address: int, size: int) -> None:
+    def allow_access(self, address: int, size: int) -> None:
         check(hip.hipMemSetAccess(address, size, self._access, 1), muster.OutOfMemory)
         sleep(_SECONDS_TO_MAP)
 
-    def _unmap(self, address: int, size: int) -> None:
+    def unmap_memory(self, address: int, size: int) -> None:
         check(hip.hipMemUnmap(address, size))
 
     def share(self, address: int, size: int) -> int:
@@ -79,19 +79,19 @@ class HipContext(GpuContext):
     def clear(self, address: int, size: int, stream: int) -> None:
         check(hip.hipMemsetAsync(address, 0, size, stream), muster.LaunchError)
 
-    def _create_event(self) -> Any:
+    def create_event(self) -> Any:
         return check(hip.hipEventCreate())
 
-    def _record(self, event: Any, stream: int) -> None:
+    def record_event(self, event: Any, stream: int) -> None:
         check(hip.hipEventRecord(event, stream))
 
-    def _milliseconds(self, start: Any, stop: Any) -> float:
+    def elapsed_milliseconds(self, start: Any, stop: Any) -> float:
         return float(check(hip.hipEventElapsedTime(start, stop)))
 
-    def _begin_capture(self, stream: int) -> None:
+    def begin_capture(self, stream: int) -> None:
         check(hip.hipStreamBeginCapture(stream, hip.hipStreamCaptureMode.hipStreamCaptureModeRelaxed))
 
-    def _end_capture(self, stream: int, keep: bool) -> Any:
+    def end_capture(self, stream: int, keep: bool) -> Any:
         status, recording = hip.hipStreamEndCapture(stream)
         if status:
             hip.hipGetLastError()
@@ -101,8 +101,8 @@ class HipContext(GpuContext):
         finally:
             hip.hipGraphDestroy(recording)
 
-    def _launch_graph(self, graph: Any, stream: int) -> None:
+    def launch_graph(self, graph: Any, stream: int) -> None:
         check(hip.hipGraphLaunch(graph, stream), muster.LaunchError)
 
-    def _destroy_graph(self, graph: Any) -> None:
+    def destroy_graph(self, graph: Any) -> None:
         check(hip.hipGraphExecDestroy(graph))

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from hip import hip
 
 import muster
-from muster.devices.interop import Guest
+from muster.backends import Interop
 from muster_hip.context import HipContext
 from muster_hip.runtime import check, loaded_runtimes
 
 
-class HipGuest(Guest):
+class HipInterop(Interop):
     def __init__(self, device: muster.Device) -> None:
         self._device = device
         path, *others = loaded_runtimes()
@@ -24,11 +24,11 @@ class HipGuest(Guest):
         # hip-python gives this function no mode to swap in, so it is called in the library itself.
         self._swap_capture_mode = ctypes.CDLL(path).hipThreadExchangeStreamCaptureMode
 
-    def current(self) -> int:
+    def current_context(self) -> int:
         return int(check(hip.hipGetDevice()) == self._device.index)
 
     @contextmanager
-    def visiting(self) -> Iterator[None]:
+    def make_current(self) -> Iterator[None]:
         before = check(hip.hipGetDevice())
         check(hip.hipSetDevice(self._device.index))
         try:
@@ -37,7 +37,7 @@ class HipGuest(Guest):
             hip.hipSetDevice(before)
 
     @contextmanager
-    def preparing(self) -> Iterator[None]:
+    def relax_capture(self) -> Iterator[None]:
         mode = ctypes.c_int(hip.hipStreamCaptureMode.hipStreamCaptureModeRelaxed)
         self._swap_capture_mode(ctypes.byref(mode))
         try:
@@ -72,5 +72,5 @@ class HipGuest(Guest):
     def free(self, address: int, stream: int) -> None:
         check(hip.hipFreeAsync(address, stream), muster.LaunchError)
 
-    def clear_lines(self, address: int, pitch: int, size: int, count: int, stream: int) -> None:
-        check(hip.hipMemset2DAsync(address, pitch, 0, size, count, stream), muster.LaunchError)
+    def clear_2d(self, address: int, pitch: int, width: int, height: int, stream: int) -> None:
+        check(hip.hipMemset2DAsync(address, pitch, 0, width, height, stream), muster.LaunchError)

@@ -8,17 +8,15 @@ from typing import Any
 from hip import hip
 
 import muster
-from muster.binaries import bundle, parse_metadata
+from muster.backends import parse_metadata, read_bundle
 from muster_hip import targets
 from muster_hip.runtime import check, failure
 
 
 def _code_object(path: Path, device_target: str) -> bytes:
     """The file itself or, of a bundle, the device's part. Runtimes differ in which bundles they can open."""
-    data = path.read_bytes()
-    if not bundle.is_bundle(data):
-        return data
-    offered = bundle.code_objects(path)
+    if (offered := read_bundle(path)) is None:
+        return path.read_bytes()
     if target := targets.best(offered, device_target):
         return offered[target]
     raise muster.LoadError(f"{path} holds no code for {device_target}; it has {', '.join(offered) or 'none'}")

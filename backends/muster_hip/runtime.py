@@ -2,7 +2,6 @@
 
 import os
 import re
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,6 @@ from hip import hip
 from rocm.bindings.util import paths
 
 import muster
-from muster.devices.gpu import checked
 
 #: After these errors a device stays dead. Most releases of ROCm abort the process instead of returning one.
 _FATAL = {"hipErrorECCNotCorrectable", "hipErrorIllegalAddress", "hipErrorLaunchTimeOut", "hipErrorAssert"}
@@ -23,7 +21,11 @@ def failure(status: Any, otherwise: type[muster.MusterError]) -> muster.MusterEr
     return muster.DeviceFault(message) if status.name in _FATAL else otherwise(message)
 
 
-check = partial(checked, failure)
+def check(result: tuple[Any, ...], otherwise: type[muster.MusterError] = muster.DeviceFault) -> Any:
+    """What a call into the bindings returns after its status. A failure that is not fatal is `otherwise`."""
+    if result[0]:
+        raise failure(result[0], otherwise)
+    return result[1] if len(result) == 2 else result[1:]
 
 
 def loaded_runtimes() -> list[str]:

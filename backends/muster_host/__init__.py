@@ -4,7 +4,7 @@ import os
 import platform
 
 import muster
-from muster.devices.interop import Guest, GuestBackend
+from muster import backends
 
 #: What `sm_count` is on the host. It is fixed, so that every machine derives the same cases.
 SM_COUNT = 4
@@ -12,9 +12,10 @@ SM_COUNT = 4
 _L2_SIZE = 191
 
 
-class HostBackend(GuestBackend):
+class HostBackend(muster.Backend):
     name = "host"
     dlpack_type = 1
+    loads_shared_objects = True
 
     def owns(self, target: str) -> bool:
         return target == "host"
@@ -30,10 +31,10 @@ class HostBackend(GuestBackend):
 
         return HostContext()
 
-    def guest(self, device: muster.Device) -> Guest:
-        from muster_host.interop import HostGuest
+    def interop(self, device: muster.Device) -> "backends.Interop":
+        from muster_host.interop import HostInterop
 
-        return HostGuest()
+        return HostInterop()
 
     def compiler(self, target: str) -> muster.Compiler:
         from muster_host.compiler import HostCompiler

@@ -9,8 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 import muster
-from muster.builds import toolchains
-from muster.devices.backend import Dependencies
+from muster.backends import toolchains
 
 _FLAGS = (
     *("-x", "c++", "-std=c++17", "-O2", "-fPIC", "-shared", "-fno-strict-aliasing", "-fno-math-errno"),
@@ -37,7 +36,12 @@ class HostCompiler(muster.Compiler):
                 f"`{shlex.join(command)}` does not run; install a C++ compiler, or set CXX"
             ) from None
         options = [*command[1:], *os.environ.get("CCC_OVERRIDE_OPTIONS", "").split()]
-        flags = [*toolchains.pathless(options), *toolchains.scripts(command), *_FLAGS, *_GCC_FLAGS]
+        flags = [
+            *toolchains.without_paths(options),
+            *toolchains.script_digests(command),
+            *_FLAGS,
+            *_GCC_FLAGS,
+        ]
         self.identity = repr((version, flags, os.uname().machine))
         self.search_paths = toolchains.search_paths([str(shutil.which(command[0])), *options])
         self.runtime_paths = toolchains.runtime_paths(options)
@@ -78,7 +82,7 @@ class HostCompiler(muster.Compiler):
             raise muster.BuildError(f"`{shlex.join(self._command)}` did not list its paths:\n{log}") from None
         return toolchains.include_folders(includes), toolchains.library_folders(libraries)
 
-    def compile(self, source: muster.Source, output: Path) -> Dependencies:
+    def compile(self, source: muster.Source, output: Path) -> muster.Dependencies:
         defines = [f"-D{name}={value}" for name, value in source.defines]
         command = [*self._command, *_FLAGS, *defines, f"-I{Path(source.path).parent}", source.path]
         with tempfile.TemporaryDirectory(prefix="muster-host-") as folder:
@@ -98,8 +102,8 @@ class HostCompiler(muster.Compiler):
                 trace += "\n".join(name for name in names if name != Path(source.path).name)
             if not self._can_trace:
                 trace = "\n".join([trace, *self._named_inputs()])
-            linked = toolchains.linked(trace, folder)
+            linked = toolchains.linked_files(trace, folder)
         includes, libraries = self._folders
-        return Dependencies(
+        return muster.Dependencies(
             headers=headers, include_folders=includes, linked=linked, library_folders=libraries
         )

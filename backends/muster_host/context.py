@@ -8,8 +8,7 @@ import threading
 from collections.abc import Callable
 
 import muster
-from muster.devices.modules import Modules
-from muster.launch.shared_objects import SharedObject
+from muster.backends import ModuleCache, SharedObject
 
 _PROT_NONE = 0
 _MAP_NORESERVE = 0x4000
@@ -51,7 +50,7 @@ class HostContext(muster.Context):
 
     def __init__(self) -> None:
         self._reserved: dict[int, int] = {}
-        self._modules = Modules(SharedObject)
+        self._modules = ModuleCache(SharedObject)
         self._float_environment = ctypes.create_string_buffer(256)
         _libm.fegetenv(self._float_environment)
 

@@ -4,16 +4,16 @@ import ctypes
 import mmap
 
 import muster
-from muster.devices.interop import Guest
+from muster.backends import Interop
 from muster_host.context import HostContext
 
 
-class _GuestContext(HostContext):
+class _ProgramContext(HostContext):
     def _reset_float_environment(self) -> None:
         """Rounding and flush modes are the calling program's own to set."""
 
 
-class HostGuest(Guest):
+class HostInterop(Interop):
     def __init__(self) -> None:
         self._allocated: dict[int, mmap.mmap] = {}
 
@@ -21,7 +21,7 @@ class HostGuest(Guest):
         """The host's work is done when its call returns."""
 
     def context(self) -> muster.Context:
-        return _GuestContext()
+        return _ProgramContext()
 
     def allocate(self, size: int, stream: int) -> int:
         try:
@@ -34,6 +34,6 @@ class HostGuest(Guest):
     def free(self, address: int, stream: int) -> None:
         self._allocated.pop(address).close()
 
-    def clear_lines(self, address: int, pitch: int, size: int, count: int, stream: int) -> None:
-        for line in range(count):
-            ctypes.memset(address + line * pitch, 0, size)
+    def clear_2d(self, address: int, pitch: int, width: int, height: int, stream: int) -> None:
+        for line in range(height):
+            ctypes.memset(address + line * pitch, 0, width)

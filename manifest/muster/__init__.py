@@ -1,6 +1,6 @@
 """Muster's manifest: what exists, and the contracts that plugins fill.
 
-The names below are public. Submodules are not.
+The names below are public, and so are those in `muster.backends`. Other submodules are not.
 """
 
 from importlib import import_module
@@ -9,19 +9,8 @@ from typing import TYPE_CHECKING
 from muster.catalogue.export import build
 from muster.catalogue.hooks import Command, hookimpl
 from muster.catalogue.manifest import Manifest
-from muster.devices.backend import (
-    Backend,
-    Compiler,
-    Context,
-    Dependencies,
-    Device,
-    DeviceFault,
-    Kernel,
-    Launch,
-    LaunchError,
-    LoadError,
-    OutOfMemory,
-)
+from muster.devices.backend import Backend, Compiler, Dependencies, Device
+from muster.devices.context import Context, DeviceFault, Kernel, Launch, LaunchError, LoadError, OutOfMemory
 from muster.errors import BuildError, MusterError, Unavailable, Unsupported, Unusable
 from muster.launch.binding import why_unsupported
 from muster.model.arguments import Parameter

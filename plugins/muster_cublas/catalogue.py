@@ -6,9 +6,9 @@ from typing import Any
 
 import muster
 from muster import DType, Layout, Operand, Signature
-from muster.model.operations import GEMM
 from muster_cublas.matmul import ALIGN, WORKSPACE, Matmul
 
+_GEMM = muster.Operation("gemm", "mk,kn->mn")
 #: The dtypes of the inputs, the accumulator and the output.
 _TYPES = (
     *("f16 f32 f16", "f16 f32 f32", "bf16 f32 bf16", "bf16 f32 f32", "tf32 f32 f32", "f32 f32 f32"),
@@ -25,7 +25,7 @@ def instances() -> Iterator[muster.Instance]:
         result = Operand(output, out)
         epilogue = "linear_combination" if has_d0 else "identity"
         signature = Signature(
-            GEMM, Operand(inputs, a), Operand(inputs, b), (result,) * has_d0, result, acc, epilogue
+            _GEMM, Operand(inputs, a), Operand(inputs, b), (result,) * has_d0, result, acc, epilogue
         )
         name = f"cublas_{epilogue}_{inputs}_{output}_{a}_{b}_{out}"
         yield _instance(name, signature, fast=False)

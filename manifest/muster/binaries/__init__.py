@@ -20,7 +20,7 @@ def read_metadata(path: Path) -> Metadata:
 
 
 def parse_metadata(data: bytes, path: str) -> Metadata:
-    """The same, from a file's bytes or from a member of its bundle."""
+    """The metadata in the bytes of a cubin or an hsaco. `path` names them in errors. Raises MusterError."""
     if not data.startswith(elf.MAGIC):
         raise MusterError(f"{path} is not a cubin or an hsaco: it is not an ELF file")
     with reading(path):
@@ -37,11 +37,8 @@ def read_members(path: Path) -> list[Member]:
     data = read_bytes(path, MAX_BYTES)
     if data.startswith(elf.MAGIC):
         metadata = parse_metadata(data, str(path))
-        return [
-            Member(
-                "cubin" if metadata.target.startswith("sm_") else "hsaco", metadata.target, lambda: metadata
-            )
-        ]
+        kind = "cubin" if metadata.target.startswith("sm_") else "hsaco"
+        return [Member(kind, metadata.target, lambda: metadata)]
     if bundle.is_bundle(data):
         return [
             Member("hsaco", target, cache(partial(parse_metadata, code, f"the {target} member of {path}")))

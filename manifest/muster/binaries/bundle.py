@@ -19,9 +19,10 @@ def is_bundle(data: bytes) -> bool:
     return data.startswith((_PLAIN, _COMPRESSED))
 
 
-def code_objects(path: Path) -> dict[str, bytes]:
-    """A bundle's AMD code objects, by target id."""
-    return parse(read_bytes(path, MAX_BYTES), str(path))
+def read_bundle(path: Path) -> dict[str, bytes] | None:
+    """A bundle's AMD code objects by target id, or None if the file is no bundle. Raises MusterError."""
+    data = read_bytes(path, MAX_BYTES)
+    return parse(data, str(path)) if is_bundle(data) else None
 
 
 def parse(data: bytes, path: str) -> dict[str, bytes]:

@@ -2,6 +2,7 @@
 
 import re
 
+#: On NVIDIA and AMD.
 MAX_THREADS = 1024
 #: On NVIDIA.
 MAX_REGISTERS = 65536

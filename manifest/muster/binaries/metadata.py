@@ -29,18 +29,21 @@ class Resources(Struct, frozen=True, kw_only=True):
 
 
 class Label(Struct, frozen=True):
-    """What an hsaco, unlike a cubin, knows of a parameter besides its place."""
+    """What an hsaco, unlike a cubin, knows of a parameter besides its offset and size."""
 
     name: str = ""
     is_pointer: bool | None = None
 
 
 class Metadata(Struct, frozen=True):
+    """The kernels in one piece of machine code."""
+
     target: str
     #: Each kernel's parameters by its symbol, less the hidden ones that the runtime fills.
     kernels: dict[str, tuple[Parameter, ...]]
+    #: What each of those kernels needs.
     resources: dict[str, Resources]
-    labels: dict[str, tuple[Label, ...]]
+    labels: dict[str, tuple[Label, ...]] = {}
 
     def labelled(self, symbol: str) -> list[tuple[Parameter, Label]]:
         parameters = self.kernels[symbol]
@@ -50,7 +53,7 @@ class Metadata(Struct, frozen=True):
 class Member(Struct, frozen=True):
     """A file's code for one target."""
 
-    #: "cubin", "hsaco", "PTX", or "intermediate code".
+    #: "cubin", "hsaco", "PTX", "intermediate code", or a backend's own name for its format.
     kind: str
     target: str
     #: Raises MusterError. None for code that a driver has yet to compile.

@@ -1,4 +1,4 @@
-"""Compiling sources into the cache."""
+"""Building instances: compiling their sources, and putting the files in their steps."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -14,13 +14,16 @@ from muster.devices.backend import Compiler
 from muster.devices.inventory import Devices
 from muster.errors import BuildError, MusterError, Unavailable
 from muster.model.instance import Instance, InstanceStep, Step
+from muster.model.rewriting import rewrite_steps
 from muster.model.steps import KernelStep, LibraryStep, Source
 
 #: Called with the number of sources compiled so far, and their total.
-Progress = Callable[[int, int], None]
+ProgressCallback = Callable[[int, int], None]
 
 
-class _Job(Struct, frozen=True):
+class _Unit(Struct, frozen=True):
+    """A translation unit, and what it is compiled for."""
+
     source: Source
     target: str
     is_library: bool
@@ -30,7 +33,7 @@ class _Job(Struct, frozen=True):
 
 def is_portable(instance: Instance) -> bool:
     """Whether an instance has sources for a virtual architecture, which build for later ones."""
-    return any(job.target.startswith("compute_") for job in _jobs(instance, ()))
+    return any(unit.target.startswith("compute_") for unit in _units(instance, ()))
 
 
 def _present_targets(instance: Instance, devices: Devices) -> list[str]:
@@ -41,7 +44,7 @@ def _present_targets(instance: Instance, devices: Devices) -> list[str]:
 
 
 def build_all(
-    instances: Iterable[Instance], devices: Devices, progress: Progress = lambda done, total: None
+    instances: Iterable[Instance], devices: Devices, progress: ProgressCallback = lambda done, total: None
 ) -> list[Instance | MusterError]:
     """Each instance with files in place of its sources, or the reason that it could not be built."""
     return build_for(((i, _present_targets(i, devices)) for i in instances), devices, progress)
@@ -50,10 +53,10 @@ def build_all(
 def build_for(
     wanted: Iterable[tuple[Instance, Iterable[str]]],
     devices: Devices,
-    progress: Progress = lambda done, total: None,
+    progress: ProgressCallback = lambda done, total: None,
 ) -> list[Instance | MusterError]:
     """As `build_all`, given the targets of the devices that are to run each instance, here or elsewhere."""
-    placed = [(instance, tuple(sorted({t.rstrip("af") for t in targets}))) for instance, targets in wanted]
+    requests = [(instance, tuple(sorted({t.rstrip("af") for t in targets}))) for instance, targets in wanted]
 
     @cache
     def compiler_of(target: str, is_library: bool, targets: tuple[str, ...]) -> Compiler | Unavailable:
@@ -64,22 +67,22 @@ def build_for(
         except Unavailable as error:
             return error
 
-    results: dict[_Job, str | MusterError] = {}
-    pending: list[tuple[_Job, Compiler]] = []
+    results: dict[_Unit, str | MusterError] = {}
+    pending: list[tuple[_Unit, Compiler]] = []
     snapshot = Snapshot()
-    for job in dict.fromkeys(job for pair in placed for job in _jobs(*pair)):
-        if isinstance(compiler := compiler_of(job.target, job.is_library, job.devices), Unavailable):
-            results[job] = compiler
-        elif path := find_cached(job.source, compiler, snapshot):
-            results[job] = str(path)
+    for unit in dict.fromkeys(unit for pair in requests for unit in _units(*pair)):
+        if isinstance(compiler := compiler_of(unit.target, unit.is_library, unit.devices), Unavailable):
+            results[unit] = compiler
+        elif path := find_cached(unit.source, compiler, snapshot):
+            results[unit] = str(path)
         else:
-            pending.append((job, compiler))
+            pending.append((unit, compiler))
 
-    def compile_one(job: _Job, compiler: Compiler) -> None:
+    def compile_one(unit: _Unit, compiler: Compiler) -> None:
         try:
-            results[job] = str(compile_cached(job.source, compiler))
+            results[unit] = str(compile_cached(unit.source, compiler))
         except BuildError as error:
-            results[job] = error
+            results[unit] = error
 
     if pending:
         from concurrent.futures import ThreadPoolExecutor
@@ -90,39 +93,40 @@ def build_for(
                 progress(done, len(pending))
 
     def built(instance: Instance, targets: tuple[str, ...]) -> Instance | MusterError:
-        outcomes = [results[job] for job in _jobs(instance, targets)]
+        outcomes = [results[unit] for unit in _units(instance, targets)]
         if errors := [outcome for outcome in outcomes if isinstance(outcome, MusterError)]:
             return errors[0]
-        return _with_files(instance, targets, lambda job: str(results[job])) if outcomes else instance
+        return _with_files(instance, targets, lambda unit: str(results[unit])) if outcomes else instance
 
-    return [built(*pair) for pair in placed]
+    return [built(*pair) for pair in requests]
 
 
-def _job(instance: Instance, step: Step, targets: tuple[str, ...]) -> _Job | None:
+def _unit_of(instance: Instance, step: Step, targets: tuple[str, ...]) -> _Unit | None:
     if isinstance(step, KernelStep | LibraryStep) and isinstance(step.binary, Source):
         devices = targets if instance.target.startswith("compute_") else ()
-        return _Job(step.binary, instance.target, isinstance(step, LibraryStep), devices)
+        return _Unit(step.binary, instance.target, isinstance(step, LibraryStep), devices)
     return None
 
 
-def _jobs(instance: Instance, targets: tuple[str, ...]) -> list[_Job]:
-    jobs = []
+def _units(instance: Instance, targets: tuple[str, ...]) -> list[_Unit]:
+    units = []
     for step in instance.launch:
         if isinstance(step, InstanceStep) and step.callee:
-            jobs += _jobs(step.callee, targets)
-        elif job := _job(instance, step, targets):
-            jobs.append(job)
-    return jobs
+            units += _units(step.callee, targets)
+        elif unit := _unit_of(instance, step, targets):
+            units.append(unit)
+    return units
 
 
-def _with_files(instance: Instance, targets: tuple[str, ...], file_of: Callable[[_Job], str]) -> Instance:
-    def rebuilt(step: Step) -> Step:
-        if isinstance(step, InstanceStep) and step.callee:
-            return replace(step, callee=_with_files(step.callee, targets, file_of))
-        return replace(step, binary=file_of(job)) if (job := _job(instance, step, targets)) else step
+def _with_files(instance: Instance, targets: tuple[str, ...], file_of: Callable[[_Unit], str]) -> Instance:
+    def with_file(owner: Instance, index: int, step: Step) -> Step:
+        unit = _unit_of(owner, step, targets)
+        return replace(step, binary=file_of(unit)) if unit else step
 
-    target = instance.target
-    if len(targets) == 1 and target.startswith("compute_") and is_portable(instance):
-        # It now has machine code for one architecture alone. A suffix, `a` or `f`, stays.
-        target = targets[0] + target.removeprefix("compute_").lstrip("0123456789")
-    return replace(instance, target=target, launch=tuple(map(rebuilt, instance.launch)))
+    def built_target(owner: Instance) -> str:
+        """What was built for one architecture alone has that as its target. A suffix, `a` or `f`, stays."""
+        if len(targets) == 1 and owner.target.startswith("compute_") and is_portable(owner):
+            return targets[0] + owner.target.removeprefix("compute_").lstrip("0123456789")
+        return owner.target
+
+    return rewrite_steps(instance, with_file, built_target)

@@ -1,8 +1,9 @@
 """The cache of compiled sources.
 
-A binary's name is a hash of all that went into it, and of no path, so only a build can tell it. A record of
-each build holds that name and the build's inputs, and is found by what is known beforehand: the source, its
-macros and the compiler. It counts only while its inputs still give its name, and the binary its checksum.
+A binary's name is a hash of everything that went into it, apart from paths. That includes its headers, so the
+name is known only after a build. Each build therefore leaves a record of the name and of its inputs, filed
+under what is known beforehand: the source, its macros and the compiler. A record is valid while its inputs
+still hash to that name, and the binary still has its checksum.
 """
 
 import hashlib
@@ -61,7 +62,7 @@ def _found_hash(found: tuple[tuple[str, str], ...], home: str) -> str:
     return _hash([(_without(home, folder), _without(home, name)) for folder, name in found])
 
 
-class _Entry:
+class _CachedSource:
     def __init__(self, source: Source, compiler: Compiler) -> None:
         path = Path(source.path).absolute()
         self._source, self._compiler = Source(str(path), source.defines), compiler
@@ -107,7 +108,7 @@ class _Entry:
                 reported = dependencies.guessed(source)
             inputs, snapshot = dependencies.inputs_of(source, reported), Snapshot()
             key, found = self._state(inputs, snapshot)
-            paths = [*inputs.files, *(dependencies.joined(*place) for place in snapshot.found(inputs))]
+            paths = [*inputs.files, *(dependencies.joined(*pair) for pair in snapshot.found(inputs))]
             changed = dependencies.changes(paths, started)
             # Times that stay the same over a whole build come from a file server whose clock is ahead.
             is_settled = not changed or (earlier == (changed, key) and None not in changed.values())
@@ -136,10 +137,10 @@ class _Entry:
 
 
 def find_cached(source: Source, compiler: Compiler, snapshot: Snapshot) -> Path | None:
-    return _Entry(source, compiler).find(snapshot)
+    return _CachedSource(source, compiler).find(snapshot)
 
 
 def compile_cached(source: Source, compiler: Compiler) -> Path:
     """Compile unless the cache has the result. A file appears there only whole, and one process builds it."""
-    entry = _Entry(source, compiler)
-    return find_or_make(entry.records, lambda: entry.find(Snapshot()), entry.build)
+    cached = _CachedSource(source, compiler)
+    return find_or_make(cached.records, lambda: cached.find(Snapshot()), cached.build)

@@ -143,8 +143,8 @@ class Snapshot:
             for start in sorted(by_start.keys() & self._entries(folder))
             for name in by_start[start]
         )
-        places = (*headers, *(("", path) for path in (*by_start.get("", ()), *inputs.libraries)))
-        return tuple(place for place in places if self._is_file(joined(*place)))
+        pairs = (*headers, *(("", path) for path in (*by_start.get("", ()), *inputs.libraries)))
+        return tuple(pair for pair in pairs if self._is_file(joined(*pair)))
 
     def _contents(self, inputs: Inputs) -> str:
         """What went into a build, with no path."""
@@ -152,7 +152,7 @@ class Snapshot:
         # GCC takes a precompiled header in place of a source's first, and does not say so.
         files = [
             *inputs.files,
-            *(joined(*place) for place in self.found(inputs) if place[1].endswith(".gch")),
+            *(joined(*pair) for pair in self.found(inputs) if pair[1].endswith(".gch")),
         ]
         return " ".join([*map(self.digest, files), *sorted(present.intersection(inputs.tested))])
 
@@ -172,7 +172,7 @@ def changes(paths: Iterable[str], since: int) -> dict[str, int | None]:
     """The paths that are gone, or were touched or led elsewhere after a time, with the time of that."""
     changed: dict[str, int | None] = {}
     files = set(paths)
-    for path in files | {str(folder) for each in set(map(_folder, files)) for folder in _lineage(each)}:
+    for path in files | {str(folder) for each in set(map(_folder, files)) for folder in _with_parents(each)}:
         try:
             statuses = Path(path).lstat(), Path(path).stat()
         except OSError:
@@ -188,6 +188,6 @@ def changes(paths: Iterable[str], since: int) -> dict[str, int | None]:
     return changed
 
 
-def _lineage(folder: str) -> Iterator[Path]:
+def _with_parents(folder: str) -> Iterator[Path]:
     yield Path(folder)
     yield from Path(folder).parents

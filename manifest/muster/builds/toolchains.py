@@ -31,12 +31,12 @@ def output_of(command: Sequence[str]) -> str:
 
 
 def version_of(command: Sequence[str]) -> list[str]:
-    """Lines that name a folder, such as Clang's InstalledDir, are left out."""
+    """The lines that `--version` prints, less those that name a folder, such as Clang's InstalledDir."""
     return [line for line in output_of([*command, "--version"]).splitlines() if ": /" not in line]
 
 
 def run(source: Source, command: Sequence[str], environment: Mapping[str, str], failure: str = "") -> str:
-    """Run a step of a build, and return its standard output."""
+    """Run a step of a build, and return its standard output. Raises BuildError, with `failure` in it."""
     result = subprocess.run(
         command, stdin=subprocess.DEVNULL, capture_output=True, env=os.environ | environment, check=False
     )
@@ -46,12 +46,12 @@ def run(source: Source, command: Sequence[str], environment: Mapping[str, str], 
     return os.fsdecode(result.stdout)
 
 
-def pathless(words: Iterable[str]) -> list[str]:
+def without_paths(words: Iterable[str]) -> list[str]:
     """A command for a compiler's identity. Files count by their contents, so their paths are left out."""
     return [word if word.startswith("-D") else _ABSOLUTE_PATH.sub(r"\1/", word) for word in words]
 
 
-def scripts(words: Iterable[str]) -> list[str]:
+def script_digests(words: Iterable[str]) -> list[str]:
     """Hashes of the files of options, and of the wrapper scripts, that a command names."""
     digests = []
     for word in words:
@@ -63,6 +63,7 @@ def scripts(words: Iterable[str]) -> list[str]:
 
 
 def search_paths(words: Iterable[str]) -> str:
+    """A command's words, and the environment variables that lead compilers to files."""
     return "\n".join([*words, *(f"{name}={os.environ.get(name)}" for name in _SEARCH_VARIABLES)])
 
 
@@ -73,14 +74,14 @@ def runtime_paths(words: Sequence[str]) -> str:
 
 
 def include_folders(log: str) -> list[str]:
-    """From what `-v` prints. A folder that does not exist yet counts too."""
+    """The include path in what `-v` prints. A folder that does not exist yet counts too."""
     listed = re.findall(r'^#include "\.\.\." search starts here:$(.*?)^End of search', log, re.M | re.S)
     ignored = re.findall(r'^ignoring \w+ directory "(.*)"$', log, re.M)
     return [*dict.fromkeys([*re.findall(r"^ (.+)$", "".join(listed), re.M), *ignored])]
 
 
 def library_folders(log: str) -> list[str]:
-    """From the commands that a dry run prints."""
+    """The folders that the linker searches, from the commands that a dry run prints."""
     folders = os.environ.get("LIBRARY_PATH", "").split(":")
     for line in log.splitlines():
         with suppress(ValueError):
@@ -97,7 +98,7 @@ def prerequisites(rules: str) -> list[str]:
     return [re.sub(r"\\([ \t#])|\$(\$)", r"\1\2", name) for name in names]
 
 
-def linked(trace: str, scratch: str) -> list[str]:
+def linked_files(trace: str, scratch: str) -> list[str]:
     """The files in a linker's `--trace`, but for the build's own, which are under `scratch`.
 
     Linkers print a path, `ARCHIVE(MEMBER)`, `(ARCHIVE)MEMBER` or `-lNAME (PATH)`.

@@ -1,7 +1,7 @@
 """Reading where an array lies, from NumPy or through DLPack, without importing any array library."""
 
 import ctypes
-import struct
+import math
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -12,38 +12,70 @@ from muster.errors import Unsupported
 
 #: A DLDevice as one number: its type, and its index in the upper half.
 CPU = 1
-#: The device, dtype, shape and strides, and any reason not to write it: cheap to make and to hash.
-View = tuple[int, Any, tuple[int, ...], tuple[int, ...] | None, str]
-#: The address or 0 if it has no memory, the view, and what keeps the memory alive.
-Export = tuple[int, View, object]
+_CUDA, _ROCM = 2, 10
+#: An array's device, dtype, shape and strides, and any reason not to write it. It is cheap to make and hash.
+Descriptor = tuple[int, Any, tuple[int, ...], tuple[int, ...] | None, str]
+#: An array's address or 0 if it has no memory, its descriptor, and what keeps the memory alive.
+Export = tuple[int, Descriptor, object]
 
 #: Pinned and managed memory count as their device's own.
-_ORDINARY_DEVICE_TYPES = {3: CPU, 11: CPU, 13: 2}
-_DEVICE_NAMES = {CPU: "host", 2: "cuda", 10: "hip"}
+_ORDINARY_DEVICE_TYPES = {3: CPU, 11: CPU, 13: _CUDA}
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
 _FLOAT8 = {10: "float8_e4m3fn", 11: "float8_e4m3fnuz", 12: "float8_e5m2", 13: "float8_e5m2fnuz"}
 _READ_ONLY, _COPIED = 1, 2
-#: As the stream of `__dlpack__`, it leaves ordering to whoever asks.
+#: As the stream of `__dlpack__`, it asks a library not to order anything. Only CUDA and ROCm have it.
 _UNORDERED = -1
 
-# `struct` reads at an address several times as fast as a ctypes structure does. A buffer cannot start at 0.
-_FIRST = 8
-_MEMORY = memoryview((ctypes.c_char * (sys.maxsize - _FIRST)).from_address(_FIRST))
-_read_tensor = struct.Struct("QqiIQQQ").unpack_from
-_read_versioned_header = struct.Struct("IIQQQ").unpack_from
-_read_exchange_table = struct.Struct("IIQQQQQQ").unpack_from
-_READ_SIZES = [struct.Struct(f"{count}q").unpack_from for count in range(65)]
+
+class _DLTensor(ctypes.Structure):
+    """From dlpack.h. The device and the dtype are structs there, and are read as one number each."""
+
+    _fields_ = (
+        ("data", ctypes.c_uint64),
+        ("device", ctypes.c_int64),
+        ("ndim", ctypes.c_int32),
+        ("dtype", ctypes.c_uint32),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class _DLManagedTensorVersioned(ctypes.Structure):
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("manager_ctx", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("dl_tensor", _DLTensor),
+    )
+
+
+class _DLPackExchangeAPI(ctypes.Structure):
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("prev_api", ctypes.c_void_p),
+        ("managed_tensor_allocator", ctypes.c_void_p),
+        ("managed_tensor_from_py_object_no_sync", ctypes.c_void_p),
+        ("managed_tensor_to_py_object_no_sync", ctypes.c_void_p),
+        ("dltensor_from_py_object_no_sync", ctypes.c_void_p),
+        ("current_work_stream", ctypes.c_void_p),
+    )
+
+
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _capsule_address = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
-#: The current stream on a device, for libraries that may lack DLPack's own way to tell it.
+#: The current stream on a CUDA or ROCm device, for libraries that may lack DLPack's exchange table.
 _CURRENT_STREAMS: dict[str, Callable[[Any, int], int]] = {
     "torch": lambda torch, index: torch.cuda.current_stream(index).cuda_stream,
     "cupy": lambda cupy, index: cupy.cuda.get_current_stream(index).ptr,
 }
-#: Their arrays never change, so they share and cache them.
+#: These libraries share and cache their arrays, on the promise that they never change.
 _IMMUTABLE = ("jax", "jaxlib", "tensorflow")
 
 
@@ -59,12 +91,10 @@ class Array(Struct, frozen=True):
     immutability: str
 
 
-def described(address: int, view: View) -> Array:
-    device, dtype, shape, given, immutability = view
-    strides: list[float] = list(given or ())
-    if given is None:
-        for size in reversed((*shape[1:], 1)[: len(shape)]):
-            strides.insert(0, size * (strides[0] if strides else 1))
+def described(address: int, descriptor: Descriptor) -> Array:
+    device, dtype, shape, given, immutability = descriptor
+    packed = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    strides: list[float] = list(packed if given is None else given)
     if isinstance(dtype, int):
         code, bits, lanes = dtype & 0xFF, dtype >> 8 & 0xFF, dtype >> 16
         name = _FLOAT8.get(code) or f"{_KINDS.get(code, f'DLPack type {code} of width ')}{bits}"
@@ -74,14 +104,23 @@ def described(address: int, view: View) -> Array:
     return Array(address, ordinary(device), name, shape, tuple(strides), immutability)
 
 
+def device_type(device: int) -> int:
+    return device & 0xFFFFFFFF
+
+
+def device_index(device: int) -> int:
+    return device >> 32
+
+
 def ordinary(device: int) -> int:
-    kind = _ORDINARY_DEVICE_TYPES.get(device & 0xFFFFFFFF, device & 0xFFFFFFFF)
-    return CPU if kind == CPU else device >> 32 << 32 | kind
+    """The device whose memory this is, if it is pinned or managed memory, and otherwise the same device."""
+    kind = _ORDINARY_DEVICE_TYPES.get(device_type(device), device_type(device))
+    return CPU if kind == CPU else device_index(device) << 32 | kind
 
 
-def device_name(device: int) -> str:
-    kind = device & 0xFFFFFFFF
-    return f"{_DEVICE_NAMES.get(kind, f'DLPack device type {kind}')}:{device >> 32}"
+def _is_cuda_or_rocm(device: int) -> bool:
+    kind = device_type(device)
+    return _ORDINARY_DEVICE_TYPES.get(kind, kind) in (_CUDA, _ROCM)
 
 
 def stream_handle(stream: Any) -> int:
@@ -95,13 +134,12 @@ def stream_handle(stream: Any) -> int:
     return int(stream)
 
 
-def _export_tensor(address: int, immutability: str, owner: object) -> Export:
-    data, device, rank, dtype, shape, strides, offset = _read_tensor(_MEMORY, address - _FIRST)
-    if not rank:
-        return data and data + offset, (device, dtype, (), (), immutability), owner
-    read = _READ_SIZES[rank]
-    steps = read(_MEMORY, strides - _FIRST) if strides else None
-    return data and data + offset, (device, dtype, read(_MEMORY, shape - _FIRST), steps, immutability), owner
+def _export_tensor(tensor: _DLTensor, immutability: str, owner: object) -> Export:
+    data, rank, strides = tensor.data, tensor.ndim, tensor.strides
+    address = data + tensor.byte_offset if data else 0
+    shape = tuple(tensor.shape[:rank])
+    steps = tuple(strides[:rank]) if strides else None
+    return address, (tensor.device, tensor.dtype, shape, steps, immutability), owner
 
 
 def _not_exported(array: Any, error: Exception) -> Unsupported:
@@ -114,7 +152,7 @@ class Producer:
 
     def __init__(self, kind: type) -> None:
         libraries = [base.__module__.partition(".")[0] for base in kind.__mro__]
-        #: What has one current stream, or None if that cannot be asked for.
+        #: Identifies the library, which has one current stream. None if that stream cannot be asked for.
         self.library: object = next((name for name in libraries if name in _CURRENT_STREAMS), None)
         #: Tells the library that an array has been written, if it keeps count.
         self.mark_written: Callable[[Any], None] | None = None
@@ -125,13 +163,13 @@ class Producer:
         self._keywords: dict[str, Any] = {"max_version": (1, 1), "copy": False}
 
     def current_stream(self, device: int) -> int | None:
-        """None if the library does not tell it."""
-        if not isinstance(self.library, str) or ordinary(device) == CPU:
+        """None if the library has no way to ask for it."""
+        if not isinstance(self.library, str) or not _is_cuda_or_rocm(device):
             return None
         return _CURRENT_STREAMS[self.library](sys.modules[self.library], device >> 32)
 
     def export(self, array: Any, stream: int | None) -> Export:
-        """A library that does not tell its stream orders its own work before what is next queued on this."""
+        """A library whose stream is not known orders its own work before what is next queued on `stream`."""
         return self._export_capsule(array, stream)
 
     def export_out(self, array: Any, stream: int | None) -> Export:
@@ -141,7 +179,11 @@ class Producer:
     def _export_capsule(self, array: Any, stream: int | None) -> Export:
         try:
             if self.library:
-                stream = None if ordinary(array.__dlpack_device__()[0]) == CPU else _UNORDERED
+                kind = array.__dlpack_device__()[0]
+                if _is_cuda_or_rocm(kind):
+                    stream = _UNORDERED
+                elif ordinary(kind) == CPU:
+                    stream = None
             capsule = array.__dlpack__(stream=stream or None, **self._keywords)
         except TypeError:
             if not self._keywords:
@@ -153,15 +195,17 @@ class Producer:
         address = _capsule_address(capsule, name := _capsule_name(capsule))
         if name == b"dltensor":
             doubt = "" if self._is_mutable else "not known to be writable, since its DLPack is older than 1.0"
-            return _export_tensor(address, self._immutability or doubt, capsule)
-        major, _, _, _, flags = _read_versioned_header(_MEMORY, address - _FIRST)
-        if major != 1 or flags & _COPIED:
+            return _export_tensor(_DLTensor.from_address(address), self._immutability or doubt, capsule)
+        managed = _DLManagedTensorVersioned.from_address(address)
+        flags = managed.flags
+        if managed.major != 1 or flags & _COPIED:
             raise Unsupported(f"a {type(array).__name__} was exported as a copy, or not as DLPack 1")
-        return _export_tensor(address + 32, self._immutability or "read-only" * (flags & _READ_ONLY), capsule)
+        read_only = "read-only" if flags & _READ_ONLY else ""
+        return _export_tensor(managed.dl_tensor, self._immutability or read_only, capsule)
 
 
 class _Exchanger(Producer):
-    """Exports through DLPack's table of C functions, which is much faster. One thread at a time may."""
+    """Exports through DLPack's table of C functions, which is much faster. It is not thread-safe."""
 
     def __init__(self, kind: type, describe: int, current_stream: int) -> None:
         super().__init__(kind)
@@ -169,22 +213,23 @@ class _Exchanger(Producer):
         integer, pointer = ctypes.c_int, ctypes.c_void_p
         self._describe = ctypes.PYFUNCTYPE(integer, ctypes.py_object, pointer)(describe)
         self._current_stream = ctypes.PYFUNCTYPE(integer, integer, integer, pointer)(current_stream)
-        self._answer = (ctypes.c_uint64 * 6)()
-        self._address = ctypes.addressof(self._answer)
+        # The two functions write their results here.
+        self._tensor, self._stream = _DLTensor(), ctypes.c_uint64()
+        self._tensor_address = ctypes.addressof(self._tensor)
+        self._stream_address = ctypes.addressof(self._stream)
 
     def current_stream(self, device: int) -> int | None:
         if device == CPU:
             return None
-        self._current_stream(device & 0xFFFFFFFF, device >> 32, self._address)
-        stream: int = self._answer[0]
-        return stream
+        self._current_stream(device & 0xFFFFFFFF, device >> 32, self._stream_address)
+        return self._stream.value
 
     def export(self, array: Any, stream: int | None) -> Export:
         try:
-            self._describe(array, self._address)
+            self._describe(array, self._tensor_address)
         except (BufferError, RuntimeError) as error:
             raise _not_exported(array, error) from None
-        return _export_tensor(self._address, self._immutability, None)
+        return _export_tensor(self._tensor, self._immutability, None)
 
     def export_out(self, array: Any, stream: int | None) -> Export:
         """Only a capsule says whether an array is read-only."""
@@ -238,9 +283,9 @@ def _producer(kind: type) -> Producer:
     table = getattr(kind, "__dlpack_c_exchange_api__", None)
     if type(table).__name__ == "PyCapsule":
         address = _capsule_address(table, b"dlpack_exchange_api")
-        major, *_, describe, current_stream = _read_exchange_table(_MEMORY, address - _FIRST)
-        if major == 1 and describe:
-            return _Exchanger(kind, describe, current_stream)
+        api = _DLPackExchangeAPI.from_address(address)
+        if api.major == 1 and api.dltensor_from_py_object_no_sync:
+            return _Exchanger(kind, api.dltensor_from_py_object_no_sync, api.current_work_stream)
     if not hasattr(kind, "__dlpack__"):
         raise Unsupported(f"a {kind.__name__} is neither a NumPy array nor a tensor with __dlpack__")
     return Producer(kind)

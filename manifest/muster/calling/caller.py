@@ -9,11 +9,11 @@ from numbers import Complex
 from typing import Any, TypeVar
 
 from muster.calling.array_layout import ArrayProblem, problem_of, values_for
-from muster.calling.arrays import CPU, PRODUCERS, Array, described, device_name, ordinary, stream_handle
-from muster.calling.device_cache import Place, Venue, place_of
+from muster.calling.arrays import CPU, PRODUCERS, Array, described, ordinary, stream_handle
+from muster.calling.bound_calls import BoundCall, bind_call
+from muster.calling.device_cache import ContextCache, DeviceCache, cache_of, device_name
 from muster.calling.ordering import launch_in_order
 from muster.calling.overlaps import AddressCheck, address_check
-from muster.calling.plans import Plan, make_plan
 from muster.errors import MusterError, Unsupported
 from muster.launch.binding import Binder
 from muster.launch.launching import Launcher
@@ -21,81 +21,85 @@ from muster.model.instance import Instance
 from muster.model.problems import parse_scalar
 
 T = TypeVar("T")
-#: An instance, the fingerprint that it must have or "", its split_k, and the problem in its terms.
-Candidate = tuple[Instance, str, int, ArrayProblem]
+#: What may run a call: an instance, the fingerprint that it must have or "", its split_k, and the problem.
+Choice = tuple[Instance, str, int, ArrayProblem]
 
-MAX_PLANS = 4096
+MAX_BOUND_CALLS = 4096
 _REASONS_SHOWN = 4
-#: The most that a tensor map asks of an address.
+#: The strictest alignment that a tensor map asks of an address.
 _LEAST_MODULUS = 32
-#: Exports, plans and kernels all reuse their buffers.
+#: Calls take turns, since exports, bound calls and kernels all reuse their buffers.
 _LOCK = threading.RLock()
 
 
-class _Places(dict[int, Place]):
-    def __missing__(self, device: int) -> Place:
-        return self.setdefault(device, place_of(ordinary(device)))
+class _DeviceCaches(dict[int, DeviceCache]):
+    def __missing__(self, device: int) -> DeviceCache:
+        return self.setdefault(device, cache_of(ordinary(device)))
 
 
-_PLACES = _Places()
+_DEVICE_CACHES = _DeviceCaches()
 
 
 class Dispatcher(ABC):
-    """Remembers a plan for each kind of call, so that a repeat costs little more than its launch."""
+    """Keeps a bound call for each kind of call, so that a repeat costs little more than its launch."""
 
     def __init__(self, instances: Iterable[Instance]) -> None:
         alignments = (size for instance in instances for name, size in instance.align if name != "workspace")
         self._modulus = max([_LEAST_MODULUS, *alignments])
-        self._plans: dict[tuple[Any, ...], tuple[AddressCheck, Plan]] = {}
-        self._launchers: dict[tuple[Venue, Instance, str], Launcher] = {}
+        self._bound_calls: dict[tuple[Any, ...], tuple[AddressCheck, BoundCall]] = {}
+        self._launchers: dict[tuple[ContextCache, Instance, str], Launcher] = {}
 
     def __call__(self, *inputs: Any, out: T, alpha: complex = 1, beta: complex = 1, stream: Any = None) -> T:
         """Queue `out = epilogue(...)` for the inputs a, b, d0, d1, …, and return out. Raises Unsupported."""
         if stream is not None and type(stream) is not int:
             stream = stream_handle(stream)
         with _LOCK:
-            home, modulus = PRODUCERS[type(out)], self._modulus
-            target, view, owner = home.export_out(out, stream)
-            place = _PLACES[device := view[0]]
-            if not (context := place.guest.current()):
-                with place.guest.visiting():
+            out_producer, modulus = PRODUCERS[type(out)], self._modulus
+            out_address, descriptor, owner = out_producer.export_out(out, stream)
+            cache = _DEVICE_CACHES[device := descriptor[0]]
+            if not (context := cache.interop.current_context()):
+                with cache.interop.make_current():
                     return self(*inputs, out=out, alpha=alpha, beta=beta, stream=stream)
-            own = home.current_stream(device)
-            queue = (own or 0) if stream is None else stream
+            out_stream = out_producer.current_stream(device)
+            queue = (out_stream or 0) if stream is None else stream
+            # The key has three items, then three for each input and two for out. An array's first item is
+            # its descriptor. Of its address, only the alignment matters, and whether it is out's.
             key: list[Any] = [context, alpha, beta]
-            pointers, owners, library = [], [owner], home.library
-            others = [] if own == queue else [own]
+            pointers, owners, library = [], [owner], out_producer.library
+            other_streams = [] if out_stream == queue else [out_stream]
             for array in inputs:
                 producer = PRODUCERS[type(array)]
-                address, seen, owner = producer.export(array, queue)
-                key += seen, address % modulus, address == target
+                address, input_descriptor, owner = producer.export(array, queue)
+                key += input_descriptor, address % modulus, address == out_address
                 pointers.append(address)
                 owners.append(owner)
                 if producer.library != library:
-                    others.append(producer.current_stream(seen[0]))
-            key += view, target % modulus
-            pointers.append(target)
+                    other_streams.append(producer.current_stream(input_descriptor[0]))
+            key += descriptor, out_address % modulus
+            pointers.append(out_address)
             try:
-                known = self._plans.get(whole := tuple(key))
-            except TypeError:  # A scalar that is no number, which planning explains.
+                known = self._bound_calls.get(frozen_key := tuple(key))
+            except TypeError:  # A scalar that is no number, which `_choose` explains.
                 known = None
             if known:
-                check, plan = known
+                check, call = known
                 check(pointers)
             else:
-                with place.guest.preparing():
+                with cache.interop.relax_capture():
                     arrays = list(map(described, pointers, key[3::3]))
-                    _, check, plan = self._choose(place, arrays, alpha, beta)
-                if len(self._plans) == MAX_PLANS:
-                    del self._plans[next(iter(self._plans))]
-                self._plans[whole] = check, plan
-                plan = partial(_run_first, place, plan)
-            if others and device != CPU:
-                launch_in_order(partial(plan, pointers, queue), place.guest, queue, others, stream is None)
+                    _, check, call = self._choose(cache, arrays, alpha, beta)
+                if len(self._bound_calls) == MAX_BOUND_CALLS:
+                    del self._bound_calls[next(iter(self._bound_calls))]
+                self._bound_calls[frozen_key] = check, call
+                call = partial(_run_first, cache, call)
+            if other_streams and device != CPU:
+                launch_in_order(
+                    partial(call, pointers, queue), cache.interop, queue, other_streams, stream is None
+                )
             else:
-                plan(pointers, queue)
-            if home.mark_written:
-                home.mark_written(out)
+                call(pointers, queue)
+            if out_producer.mark_written:
+                out_producer.mark_written(out)
             return out
 
     def _chosen(self, given: Sequence[Any], alpha: complex, beta: complex) -> Instance | None:
@@ -103,60 +107,51 @@ class Dispatcher(ABC):
             *inputs, out = given
             exports = [PRODUCERS[type(array)].export(array, None) for array in inputs]
             exports.append(PRODUCERS[type(out)].export_out(out, None))
-            arrays = [described(address, view) for address, view, _ in exports]
-            place = _PLACES[arrays[-1].device]
-            if not place.guest.current():
-                with place.guest.visiting():
+            arrays = [described(address, descriptor) for address, descriptor, _ in exports]
+            cache = _DEVICE_CACHES[arrays[-1].device]
+            if not cache.interop.current_context():
+                with cache.interop.make_current():
                     return self._chosen(given, alpha, beta)
-            with place.guest.preparing():
-                return self._choose(place, arrays, alpha, beta)[0]
+            with cache.interop.relax_capture():
+                return self._choose(cache, arrays, alpha, beta)[0]
 
     @abstractmethod
-    def _candidates(self, place: Place, arrays: Sequence[Array]) -> Iterator[Candidate]:
+    def _choices(self, cache: DeviceCache, arrays: Sequence[Array]) -> Iterator[Choice]:
         """What may run on these arrays, best first. Raises Unsupported if nothing may."""
 
     def _choose(
-        self, place: Place, arrays: Sequence[Array], alpha: complex, beta: complex
-    ) -> tuple[Instance | None, AddressCheck, Plan]:
+        self, cache: DeviceCache, arrays: Sequence[Array], alpha: complex, beta: complex
+    ) -> tuple[Instance | None, AddressCheck, BoundCall]:
         scalars = {"alpha": _scalar("alpha", alpha), "beta": _scalar("beta", beta)}
         for number, array in enumerate(arrays, 1):
             if array.device != arrays[-1].device:
                 raise Unsupported(
-                    f"input {number} is on {device_name(array.device)}, and out on {place.device}"
+                    f"input {number} is on {device_name(array.device)}, and out on {cache.device}"
                 )
         reasons: dict[str, str] = {}
-        for instance, fingerprint, split_k, problem in self._candidates(place, arrays):
+        for instance, fingerprint, split_k, problem in self._choices(cache, arrays):
             if 0 in arrays[-1].shape:
                 return None, lambda pointers: None, lambda pointers, stream: None
             try:
-                values = values_for(instance, problem, scalars | {"split_k": split_k}, place.device.sm_count)
+                values = values_for(instance, problem, scalars | {"split_k": split_k}, cache.device.sm_count)
                 check = address_check(instance, problem, values)
                 check([array.address for array in arrays])
                 Binder(instance).bind(values)  # Nothing is built or loaded for a problem that it refuses.
-                venue = place.venue(place.guest.current())
-                if not (launcher := self._launchers.get(key := (venue, instance, fingerprint))):
-                    launcher = self._launchers[key] = venue.launcher(instance, fingerprint)
-                return (
-                    instance,
-                    check,
-                    make_plan(
-                        instance,
-                        launcher,
-                        values,
-                        problem.geometries[instance.computation.output.name],
-                        venue,
-                    ),
-                )
+                context = cache.current_context()
+                if not (launcher := self._launchers.get(key := (context, instance, fingerprint))):
+                    launcher = self._launchers[key] = context.launcher(instance, fingerprint)
+                out = problem.geometries[instance.computation.output.name]
+                return instance, check, bind_call(instance, launcher, values, out, context)
             except Unsupported as reason:
                 reasons.setdefault(instance.name, str(reason))
         lines = [f"{name}: {reason}" for name, reason in reasons.items()]
         raise Unsupported(listed(lines))
 
 
-def _run_first(place: Place, plan: Plan, pointers: list[int], stream: int) -> None:
-    """A library may load code in its first launch."""
-    with place.guest.preparing():
-        plan(pointers, stream)
+def _run_first(cache: DeviceCache, call: BoundCall, pointers: list[int], stream: int) -> None:
+    """A library may load code in its first launch, which a capture would otherwise forbid."""
+    with cache.interop.relax_capture():
+        call(pointers, stream)
 
 
 def listed(lines: Sequence[str]) -> str:
@@ -179,10 +174,10 @@ class Caller(Dispatcher):
         super().__init__([instance])
         self._instance, self._split_k = instance, split_k
 
-    def _candidates(self, place: Place, arrays: Sequence[Array]) -> Iterator[Candidate]:
-        instance, device = self._instance, place.device
+    def _choices(self, cache: DeviceCache, arrays: Sequence[Array]) -> Iterator[Choice]:
+        instance, device = self._instance, cache.device
         try:
-            if not place.runs(instance):
+            if not cache.runs(instance):
                 raise Unsupported(
                     f"it is for {instance.target}, and the arrays are on {device} ({device.target})"
                 )

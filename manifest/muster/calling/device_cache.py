@@ -6,10 +6,11 @@ import threading
 from functools import cache
 
 from muster.builds.building import build_all
-from muster.calling.arrays import device_name
+from muster.calling.arrays import device_index, device_type
 from muster.catalogue.plugins import Plugins
-from muster.devices.backend import Device, LoadError
-from muster.devices.interop import Guest, GuestBackend
+from muster.devices.backend import Backend, Device
+from muster.devices.context import LoadError
+from muster.devices.interop import Interop
 from muster.devices.inventory import Devices
 from muster.errors import MusterError, Unavailable, Unsupported
 from muster.launch.fingerprints import Fingerprints
@@ -27,12 +28,12 @@ def _devices() -> Devices:
     return Devices(Plugins().backends.values())
 
 
-class Venue:
-    """One of the program's contexts. What it holds stays, since a captured graph may use it at any time."""
+class ContextCache:
+    """What is kept for one of the program's contexts. It all stays, since a captured graph may use it."""
 
-    def __init__(self, guest: Guest) -> None:
-        self.guest = guest
-        self.context = guest.context()
+    def __init__(self, interop: Interop) -> None:
+        self.interop = interop
+        self.context = interop.context()
         self._launchers: dict[object, Launcher] = {}
         self._workspaces: dict[object, tuple[int, int]] = {}
         self._scalars: dict[bytes, int] = {}
@@ -66,13 +67,13 @@ class Venue:
         address, held = self._workspaces.get(key, (0, 0))
         if held < size:
             if self._workspaces.pop(key, None):
-                self.guest.free(address, stream)
-            address = self.guest.allocate(size, stream)
+                self.interop.free(address, stream)
+            address = self.interop.allocate(size, stream)
             self._workspaces[key] = address, size
         return address
 
     def _scalar_address(self, data: bytes) -> int:
-        """Each value has its own place in host memory that the device can read, so nothing is queued."""
+        """Each value has its own slot in host memory that the device can read, so nothing is queued."""
         if data not in self._scalars:
             if not (offset := len(self._scalars) * _SCALAR_BYTES % _SCALAR_PAGE):
                 page = mmap.mmap(-1, _SCALAR_PAGE)
@@ -84,32 +85,44 @@ class Venue:
         return self._scalars[data]
 
 
-class Place:
-    """A device that arrays lie on."""
+class DeviceCache:
+    """A device that arrays lie on, and what is kept for each of its contexts."""
 
-    def __init__(self, backend: GuestBackend, device: Device) -> None:
+    def __init__(self, backend: Backend, device: Device) -> None:
         self._backend = backend
         self.device = device
-        self.guest = backend.guest(device)
-        self._venues: dict[int, Venue] = {}
+        self.interop = backend.interop(device)
+        self._contexts: dict[int, ContextCache] = {}
 
     def runs(self, instance: Instance) -> bool:
         return self._backend.owns(instance.target) and self._backend.runs(instance, self.device)
 
-    def venue(self, context: int) -> Venue:
-        if context not in self._venues:
-            self._venues[context] = Venue(self.guest)
-        return self._venues[context]
+    def current_context(self) -> ContextCache:
+        if (context := self.interop.current_context()) not in self._contexts:
+            self._contexts[context] = ContextCache(self.interop)
+        return self._contexts[context]
+
+
+def _backends_for(dlpack_device: int) -> list[Backend]:
+    """Several may share DLPack's type for devices that it does not list."""
+    backends = _devices().backends.values()
+    return [backend for backend in backends if backend.dlpack_type == device_type(dlpack_device)]
+
+
+def device_name(dlpack_device: int) -> str:
+    backends = _backends_for(dlpack_device)
+    kind = backends[0].name if backends else f"DLPack device type {device_type(dlpack_device)}"
+    return f"{kind}:{device_index(dlpack_device)}"
 
 
 @cache
-def place_of(dlpack_device: int) -> Place:
+def cache_of(dlpack_device: int) -> DeviceCache:
     devices, name = _devices(), device_name(dlpack_device)
-    for backend in devices.backends.values():
-        if isinstance(backend, GuestBackend) and backend.dlpack_type == dlpack_device & 0xFFFFFFFF:
-            for device in devices.of(backend):
-                if device.index == dlpack_device >> 32:
-                    return Place(backend, device)
-            cause = devices.unavailable.get(backend.name, "there is no such device")
-            raise Unavailable(f"out is on {name}, but {cause}")
-    raise Unsupported(f"out is on {name}, which no backend can call kernels on")
+    if not (backends := _backends_for(dlpack_device)):
+        raise Unsupported(f"out is on {name}, which no backend can call kernels on")
+    for backend in backends:
+        for device in devices.of(backend):
+            if device.index == device_index(dlpack_device):
+                return DeviceCache(backend, device)
+    cause = devices.unavailable.get(backends[0].name, "there is no such device")
+    raise Unavailable(f"out is on {name}, but {cause}")

@@ -16,7 +16,7 @@ AddressCheck = Callable[[Sequence[int]], None]
 
 
 class Footprint(Struct, frozen=True):
-    """The bytes of an operand: runs of `length`, repeated at each of `steps`."""
+    """The bytes of an operand: stretches of `length` bytes, repeated at each of `steps`."""
 
     length: int
     #: A positive stride, and how many times it is taken.
@@ -38,7 +38,7 @@ def _footprint(geometry: Geometry[int], bits: int) -> Footprint:
 @lru_cache(maxsize=4096)
 def overlap(first: Footprint, second: Footprint, distance: int) -> bool:
     """Whether two operands share a byte, if the second starts `distance` bytes after the first."""
-    # The first's steps, less the second's, must come to the distance, give or take a run's length.
+    # They do if some steps of the first, less some steps of the second, come within `length` of the distance.
     ranges: dict[int, tuple[int, int]] = {}
     for sign, footprint in ((1, first), (-1, second)):
         for stride, times in footprint.steps:

@@ -23,7 +23,7 @@ def pointer_names(instance: Instance) -> list[str]:
     return [*instance.computation.by_name, "workspace", "stream"]
 
 
-def only_passes_on(instance: Instance, pointers: frozenset[str]) -> bool:
+def can_patch(instance: Instance, pointers: frozenset[str]) -> bool:
     """Whether an instance does nothing with pointers but add offsets to them and pass them on."""
     scope = instance.scope
     fixed = [*instance.requires, instance.workspace]
@@ -44,7 +44,7 @@ def only_passes_on(instance: Instance, pointers: frozenset[str]) -> bool:
             fixed += [*step.grid, *step.block, step.shared, *(step.cluster or ())]
         if isinstance(step, InstanceStep) and step.callee:
             bound = {name for name, text in step.bindings if scope.mentions(text) & pointers}
-            if not only_passes_on(step.callee, pointers.difference(dict(step.bindings)) | bound):
+            if not can_patch(step.callee, pointers.difference(dict(step.bindings)) | bound):
                 return False
     return not scope.mentions(*fixed) & pointers and all(
         _is_offset(expressions.parse(text), scope, pointers) for text in passed
@@ -52,7 +52,7 @@ def only_passes_on(instance: Instance, pointers: frozenset[str]) -> bool:
 
 
 def _is_offset(node: ast.expr, scope: Scope, pointers: frozenset[str], inside: str = "") -> bool:
-    """Whether an expression is free of pointers, or is one pointer plus what is."""
+    """Whether an expression is free of pointers, or is one pointer plus an offset that is free of them."""
 
     def is_free(part: ast.expr) -> bool:
         return not scope.mentions(ast.unparse(part)) & pointers
@@ -75,42 +75,46 @@ def _is_offset(node: ast.expr, scope: Scope, pointers: frozenset[str], inside: s
 
 
 def queue_for(instance: Instance, launcher: Launcher, values: Values, workspace_size: int) -> Queue:
-    """Steps are bound again only for a new value of a pointer that they compute with. Raises Unsupported."""
-    names, moving = pointer_names(instance), frozenset[str]()
+    """Most pointers are patched in. A new value of any other binds the steps again. Raises Unsupported."""
+    names, patched = pointer_names(instance), frozenset[str]()
     for name in names:
-        if only_passes_on(instance, moving | {name}):
-            moving |= {name}
-    first = _movable(launcher, values, names, moving)
-    if not (pinned := [index for index, name in enumerate(names) if name not in moving]):
+        if can_patch(instance, patched | {name}):
+            patched |= {name}
+    first = _patching(launcher, values, names, patched)
+    if not (rebound := [index for index, name in enumerate(names) if name not in patched]):
         return first
 
     @lru_cache(maxsize=_BINDINGS_KEPT)
     def bound_to(*addresses: int) -> Queue:
-        own = {**values, **{names[index]: address for index, address in zip(pinned, addresses, strict=True)}}
+        own = {**values, **{names[index]: address for index, address in zip(rebound, addresses, strict=True)}}
         if launcher.workspace_size(own) > workspace_size:
             raise Unsupported("the size of its workspace depends on the operands' addresses")
-        return _movable(launcher, own, names, moving)
+        return _patching(launcher, own, names, patched)
 
-    return lambda pointers: bound_to(*[pointers[index] for index in pinned])(pointers)
+    return lambda pointers: bound_to(*[pointers[index] for index in rebound])(pointers)
 
 
-def _movable(launcher: Launcher, values: Values, names: Sequence[str], moving: frozenset[str]) -> Queue:
-    """Shifting each pointer by its own amount shows where it lands."""
-    shifts = {name: values[name] + _SHIFT * number for number, name in enumerate(names, 1) if name in moving}
+def _patching(launcher: Launcher, values: Values, names: Sequence[str], patched: frozenset[str]) -> Queue:
+    """A Queue that writes new pointers into arguments that were bound once.
+
+    To find the arguments that hold each pointer, the steps are bound a second time with each pointer shifted
+    by a different amount. How far an argument moves then says which pointer it holds.
+    """
+    shifts = {name: values[name] + _SHIFT * number for number, name in enumerate(names, 1) if name in patched}
     shifted = {**values, **shifts}
     steps: list[tuple[Any, list[Any], list[tuple[int, int, int]]]] = []
     for bound, other in zip(launcher.bind(values), launcher.bind(shifted), strict=True):
         members, slots = with_addresses(bound), []
-        for place, (before, after) in enumerate(zip(members, with_addresses(other), strict=True)):
+        for position, (before, after) in enumerate(zip(members, with_addresses(other), strict=True)):
             if before != after:
                 index = (after - before) // _SHIFT - 1
-                slots.append((place, index, before - values[names[index]]))
+                slots.append((position, index, before - values[names[index]]))
         steps.append((launcher.starter(bound), members, slots))
 
     def queue(pointers: Sequence[int]) -> None:
         for start, members, slots in steps:
-            for place, index, offset in slots:
-                members[place] = pointers[index] + offset
+            for position, index, offset in slots:
+                members[position] = pointers[index] + offset
             start(members, pointers[-1])
 
     return queue

@@ -9,8 +9,8 @@ from typing import Any
 
 from muster.calling.array_layout import ArrayProblem, problem_of
 from muster.calling.arrays import Array
-from muster.calling.caller import Candidate, Dispatcher, listed
-from muster.calling.device_cache import Place
+from muster.calling.caller import Choice, Dispatcher, listed
+from muster.calling.device_cache import DeviceCache
 from muster.calling.selection_file import SelectionFile, Winner, read_selection
 from muster.catalogue.manifest import Manifest
 from muster.catalogue.query import Query, having
@@ -41,43 +41,46 @@ class Selection(Dispatcher):
         )
         for message in self.stale:
             warnings.warn(message, stacklevel=2)
-        holding = {key: instance for key, instance in found.items() if isinstance(instance, Instance)}
-        chosen = {(i.pack, i.name) for i in Query(**filters).select(holding.values())}
+        valid = {key: instance for key, instance in found.items() if isinstance(instance, Instance)}
+        chosen = {(i.pack, i.name) for i in Query(**filters).select(valid.values())}
         self._entries: dict[Signature, list[tuple[Winner, Instance]]] = {}
         for winner in selection.winners:
-            instance = holding.get(_identity(winner))
+            instance = valid.get(_identity(winner))
             if instance and (instance.pack, instance.name) in chosen:
                 self._entries.setdefault(instance.signature, []).append((winner, instance))
         if not self._entries:
             cause = "that passes the filters" if filters else "that still holds"
             raise MusterError(listed([f"{self._path} has no entry {cause}", *self.stale]))
-        super().__init__(holding.values())
+        super().__init__(valid.values())
 
     def which(self, *inputs: Any, out: Any, alpha: complex = 1, beta: complex = 1) -> Instance | None:
         """The instance that the same call would run, or None if out is empty."""
         return self._chosen([*inputs, out], alpha, beta)
 
-    def _candidates(self, place: Place, arrays: Sequence[Array]) -> Iterator[Candidate]:
-        problems, device = self._problems(arrays), place.device
-        entries = [(w, i) for signature in problems for w, i in self._entries[signature] if place.runs(i)]
+    def _choices(self, cache: DeviceCache, arrays: Sequence[Array]) -> Iterator[Choice]:
+        problems, device = self._problems(arrays), cache.device
+        entries = [(w, i) for signature in problems for w, i in self._entries[signature] if cache.runs(i)]
         if not entries:
             targets = sorted({i.target for signature in problems for _, i in self._entries[signature]})
             cause = f"the arrays are on {device} ({device.target}), and its entries for {', '.join(targets)}"
             raise Unsupported(listed([f"{self._path}: {cause}", *self.stale]))
 
-        def remoteness(entry: tuple[Winner, Instance]) -> tuple[bool, float]:
+        def distance(entry: tuple[Winner, Instance]) -> tuple[bool, float]:
             winner, instance = entry
             sizes = problems[instance.signature].sizes.items()
             ratios = (math.log(max(size, 1) / getattr(winner, axis)) for axis, size in sizes)
             return winner.device != device.name, math.hypot(*ratios)
 
-        entries.sort(key=remoteness)
+        entries.sort(key=distance)
         choices = [(w, i, w.split_k) for w, i in entries] + [(w, i, 1) for w, i in entries]
-        for winner, instance, split_k in {(_identity(w), s): (w, i, s) for w, i, s in choices}.values():
-            yield instance, winner.fingerprint, split_k, problems[instance.signature]
+        tried = set()
+        for winner, instance, split_k in choices:
+            if (key := (_identity(winner), split_k)) not in tried:
+                tried.add(key)
+                yield instance, winner.fingerprint, split_k, problems[instance.signature]
 
     def _problems(self, arrays: Sequence[Array]) -> dict[Signature, ArrayProblem]:
-        """What the arrays state in each signature that takes them. Those may differ only in layouts."""
+        """The problem under each signature that takes the arrays. Those may differ only in layouts."""
         problems, refusals = {}, []
         for signature in sorted(self._entries, key=lambda signature: len(signature.operands) != len(arrays)):
             try:
@@ -134,8 +137,8 @@ def _find(selection: SelectionFile) -> dict[tuple[str, ...], Instance | str]:
         else:
             changed = f"the binary or contract of {name} has changed"
             found[key] = instance if instance.id == winner.id else changed
-        if winner.fingerprint and isinstance(held := found[key], Instance):
-            is_built = not any(isinstance(binary, Source) for binary in held.binaries())
-            if is_built and fingerprints.of(held) != winner.fingerprint:
+        if winner.fingerprint and isinstance(current := found[key], Instance):
+            is_built = not any(isinstance(binary, Source) for binary in current.binaries())
+            if is_built and fingerprints.of(current) != winner.fingerprint:
                 found[key] = f"a library that {name} links to has changed"
     return found

@@ -9,13 +9,14 @@ from typing import Any
 from msgspec import Struct
 
 from muster.catalogue import where
+from muster.catalogue.targets import takes_in
 from muster.catalogue.view import View
 from muster.files.fields import parse_target, several
 from muster.model import epilogues
 from muster.model.dtypes import Operand, is_layout, parse_dtype, parse_layout
 from muster.model.instance import Instance
 from muster.model.signature import Signature
-from muster.model.targets import parse_nvidia, takes_in
+from muster.model.targets import parse_nvidia
 from muster.tables.columns import Rows, at
 from muster.tables.table import Table
 

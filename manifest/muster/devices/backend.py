@@ -1,33 +1,20 @@
 """The contract between Muster and a kind of device."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from time import perf_counter
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from muster.errors import MusterError, Unavailable
-from muster.model.arguments import Parameter
+from muster.devices.context import Context
+from muster.errors import Unavailable
 from muster.model.instance import Instance
 from muster.model.steps import Source
-from muster.model.tensor_maps import TensorMap
 
-
-class LoadError(MusterError):
-    """A binary cannot be loaded, or does not match its description."""
-
-
-class LaunchError(MusterError):
-    """A launch was refused. The device is still usable."""
-
-
-class DeviceFault(MusterError):
-    """A kernel faulted. Nothing more can run in this process."""
-
-
-class OutOfMemory(MusterError):
-    """The device has no room for a problem."""
+if TYPE_CHECKING:
+    from muster.binaries.metadata import Member
+    from muster.devices.interop import Interop
 
 
 class Device(Struct, frozen=True):
@@ -48,104 +35,6 @@ class Device(Struct, frozen=True):
 
     def __str__(self) -> str:
         return f"{self.backend}:{self.index}"
-
-
-class Launch(Struct, frozen=True):
-    """A launch's geometry. The grid counts blocks, and `shared` dynamic bytes."""
-
-    grid: tuple[int, ...]
-    block: tuple[int, ...]
-    shared: int = 0
-    cluster: tuple[int, ...] | None = None
-    cooperative: bool = False
-
-
-class Kernel(ABC):
-    """A loaded kernel."""
-
-    #: The parameters in the binary's metadata, or None if it has none.
-    parameters: Sequence[Parameter] | None = None
-
-    @abstractmethod
-    def launch(self, launch: Launch, parameters: bytes, stream: int) -> None:
-        """Queue the kernel. Raises LaunchError or DeviceFault."""
-
-
-class Context(ABC):
-    """An open device. It lives in a disposable process, and what it holds ends with that process.
-
-    Addresses and streams are integers, as kernels receive them. Any method may raise DeviceFault.
-    """
-
-    #: Memory is reserved and committed in multiples of this many bytes.
-    page_size: int
-
-    @abstractmethod
-    def reserve(self, size: int) -> int:
-        """Reserve addresses that fault until they are committed. Raises OutOfMemory."""
-
-    @abstractmethod
-    def commit(self, address: int, size: int) -> None:
-        """Put memory behind reserved addresses. Raises OutOfMemory."""
-
-    @abstractmethod
-    def release(self, address: int) -> None:
-        """Give back a reservation and its memory."""
-
-    @abstractmethod
-    def share(self, address: int, size: int) -> int:
-        """Let kernels use whole pages of the host's memory, and return their address on the device."""
-
-    @abstractmethod
-    def write(self, address: int, data: bytes) -> None:
-        """Copy to the device, after all queued work and before any later work."""
-
-    @abstractmethod
-    def read(self, address: int, size: int) -> bytes:
-        """Copy from the device, after all queued work."""
-
-    @abstractmethod
-    def load(self, path: str, symbol: str) -> Kernel:
-        """Raises LoadError."""
-
-    def unload(self, path: str) -> None:
-        """Undo one `load`. After the last one, wait for the file's queued kernels and let it go."""
-        return
-
-    def tensor_map(self, described: TensorMap) -> Callable[[int], bytes]:
-        """A function from an address to the bytes of this map, moved there. Raises Unsupported."""
-        raise LoadError("only NVIDIA devices take a tensor map")
-
-    @abstractmethod
-    def create_stream(self) -> int: ...
-
-    @abstractmethod
-    def synchronize(self) -> None:
-        """Wait for all queued work, on every stream."""
-
-    def clear(self, address: int, size: int, stream: int) -> None:
-        """Zero memory, in a stream's order. A backend that captures graphs must queue this."""
-        self.write(address, bytes(size))
-
-    def time(self, stream: int, launches: Sequence[Callable[[], None]]) -> list[float]:
-        """Call functions that queue work on a stream, wait, and return the device's seconds for each."""
-        seconds = []
-        self.synchronize()
-        for launch in launches:
-            start = perf_counter()
-            launch()
-            self.synchronize()
-            seconds.append(perf_counter() - start)
-        return seconds
-
-    def overlap(self, first: Callable[[], None], second: Callable[[], None]) -> None:
-        """Call two functions that launch on a stream each, so that their kernels can run at once."""
-        first()
-        second()
-
-    def capture(self, stream: int, launch: Callable[[], None]) -> Callable[[], None] | None:
-        """Record what `launch` queues as a graph, and return what replays it; None if that cannot be done."""
-        return None
 
 
 class Dependencies(Struct, frozen=True, kw_only=True):
@@ -187,6 +76,10 @@ class Backend(ABC):
     """A kind of device. It is pickled into executors, so it should hold no state."""
 
     name: str
+    #: The DLDeviceType of its memory, if it has `interop`.
+    dlpack_type: int | None = None
+    #: Whether its modules are shared objects for the host's CPU, which export each kernel's symbol.
+    loads_shared_objects: bool = False
 
     @abstractmethod
     def owns(self, target: str) -> bool:
@@ -194,11 +87,15 @@ class Backend(ABC):
 
     @abstractmethod
     def devices(self) -> Sequence[Device]:
-        """Raises Unavailable, with the reason, if there are none."""
+        """Raises Unavailable, with the reason, if there are none, and Unusable if they cannot be used."""
+
+    def is_compatible(self, code_target: str, device_target: str) -> bool:
+        """Whether code for one of its targets runs on a device of another. `--target` follows this too."""
+        return code_target == device_target
 
     def runs(self, instance: Instance, device: Device) -> bool:
-        """Whether the vendor's compatibility rules let a device run an instance whose target it owns."""
-        return instance.target == device.target
+        """Whether a device runs an instance whose target it owns. Override it if the files matter too."""
+        return self.is_compatible(instance.target, device.target)
 
     @abstractmethod
     def open(self, device: Device) -> Context: ...
@@ -210,3 +107,18 @@ class Backend(ABC):
     def compiler(self, target: str) -> Compiler:
         """Raises Unavailable, with the reason, if there is none."""
         raise Unavailable(f"the {self.name} backend has no compiler")
+
+    def interop(self, device: Device) -> "Interop":
+        """What `Caller` and `Selection` need in order to launch on a program's own arrays."""
+        raise Unavailable(f"the {self.name} backend cannot launch on a program's own arrays")
+
+    def takes_tensor_maps(self, target: str) -> bool:
+        """Whether kernels for a target may have `tensormap` arguments, which `Context.tensor_map` encodes."""
+        return False
+
+    def read_module(self, path: Path) -> "Sequence[Member] | None":
+        """The code that a module holds, read without a device, or None if it cannot be read in this way.
+
+        Raises MusterError if the file is damaged.
+        """
+        return None

@@ -3,22 +3,22 @@
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
 
-from muster.devices.backend import Backend, Context, Device
+from muster.devices.context import Context
 
 
-class Guest(ABC):
-    """One device. The defaults suit one that has no contexts or graphs."""
+class Interop(ABC):
+    """A device as the calling program uses it. The defaults suit one that has no contexts or graphs."""
 
-    def current(self) -> int:
-        """A number for the calling thread's context, or 0 if it has none on this device."""
+    def current_context(self) -> int:
+        """A number that identifies the calling thread's context, or 0 if it has none on this device."""
         return 1
 
-    def visiting(self) -> AbstractContextManager[None]:
-        """Make the device current, and then restore what was."""
+    def make_current(self) -> AbstractContextManager[None]:
+        """Give the calling thread a context on this device, and afterwards restore the one that it had."""
         return nullcontext()
 
-    def preparing(self) -> AbstractContextManager[None]:
-        """Allow loading and registering, even while a graph is being captured."""
+    def relax_capture(self) -> AbstractContextManager[None]:
+        """Allow modules to be loaded and memory to be registered, even while a graph is being captured."""
         return nullcontext()
 
     def is_capturing(self, stream: int) -> bool:
@@ -34,7 +34,7 @@ class Guest(ABC):
 
     @abstractmethod
     def context(self) -> Context:
-        """The context that is current."""
+        """A Context that works in the calling thread's current one."""
 
     @abstractmethod
     def allocate(self, size: int, stream: int) -> int:
@@ -45,15 +45,5 @@ class Guest(ABC):
         """Give memory back once a stream's earlier work is done."""
 
     @abstractmethod
-    def clear_lines(self, address: int, pitch: int, size: int, count: int, stream: int) -> None:
-        """Zero `size` bytes in each of `count` lines, which start `pitch` bytes apart."""
-
-
-class GuestBackend(Backend):
-    """A backend whose instances can be called on a program's own arrays."""
-
-    #: The DLDeviceType of its memory.
-    dlpack_type: int
-
-    @abstractmethod
-    def guest(self, device: Device) -> Guest: ...
+    def clear_2d(self, address: int, pitch: int, width: int, height: int, stream: int) -> None:
+        """Zero `width` bytes in each of `height` lines, which start `pitch` bytes apart."""

@@ -1,15 +1,17 @@
-"""Loaded files, counted so that each is loaded once and goes when its last user does."""
+"""Loaded files, counted so that each is loaded once, and unloaded when its last user is done."""
 
 from collections.abc import Callable
 from typing import Generic, Protocol, TypeVar
 
-from muster.devices.backend import LoadError
+from muster.devices.context import LoadError
 from muster.digests import file_version
 
 T = TypeVar("T", covariant=True)
 
 
 class Module(Protocol[T]):
+    """A loaded file."""
+
     def find(self, symbol: str) -> T:
         """Raises LoadError."""
 
@@ -26,7 +28,7 @@ class _Loaded(Generic[T]):
         return all(file_version(file) == version for file, version in self._versions.items())
 
 
-class Modules(Generic[T]):
+class ModuleCache(Generic[T]):
     """Every `load` that succeeds is undone by one `unload`.
 
     A file is loaded anew if it has been rebuilt, or if one of its module's `linked_files` has.

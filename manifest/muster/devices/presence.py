@@ -1,4 +1,4 @@
-"""Whether this process has a vendor's GPU, told without the vendor's software, which may be at fault."""
+"""Whether this process has a vendor's GPU, found out without the vendor's software, which may be at fault."""
 
 import errno
 import os
@@ -12,22 +12,22 @@ _ROOT = Path("/")
 #: PCI's base classes for display controllers and for processing accelerators.
 _CLASSES = (0x03, 0x12)
 #: These drivers keep a device for a virtual machine.
-_PASSED_ON = ("vfio-pci", "pci-stub")
+_PASSTHROUGH_DRIVERS = ("vfio-pci", "pci-stub")
 
 
-class Gpus(Struct, frozen=True):
-    """How to recognise one vendor's GPUs."""
+class VendorGpus(Struct, frozen=True):
+    """How to recognise one vendor's GPUs, so that a backend can choose between Unavailable and Unusable."""
 
     pci_vendor: int
     #: The PCI ids of those that compute, unlike those that only drive a screen.
     pci_devices: Sequence[Collection[int]]
     #: A pattern for the device nodes, under /dev.
     nodes: str
-    #: The variables that choose among them.
+    #: The environment variables that choose among them, such as CUDA_VISIBLE_DEVICES.
     variables: Sequence[str]
 
     def are_hidden(self) -> bool:
-        """A runtime reads its variable up to the first entry that names no GPU."""
+        """Whether a variable hides them all. A runtime stops at the first entry that names no GPU."""
         for variable in os.environ.keys() & self.variables:
             first = os.environ[variable].partition(",")[0].strip()
             if index := re.match(r"\d+", first):
@@ -46,11 +46,11 @@ class Gpus(Struct, frozen=True):
         if nodes := self._nodes():
             return not all(map(_is_withheld, nodes))
         return _sees_every_device() and any(
-            (c / "driver").resolve().name not in _PASSED_ON for c in computing
+            (c / "driver").resolve().name not in _PASSTHROUGH_DRIVERS for c in computing
         )
 
     def closed_node(self) -> Path | None:
-        """A device node that this user may not open, if they all are such."""
+        """One of the device nodes, if this user may open none of them."""
         nodes = self._nodes()
         return None if not nodes or any(os.access(node, os.R_OK | os.W_OK) for node in nodes) else nodes[0]
 

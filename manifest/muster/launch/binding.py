@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from muster.devices.backend import Launch, LoadError
+from muster.devices.context import Launch, LoadError
 from muster.errors import Unsupported
 from muster.model import arguments, epilogues, tensor_maps
 from muster.model.dtypes import DType

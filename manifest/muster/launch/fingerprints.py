@@ -26,7 +26,7 @@ class Fingerprints:
         return self._digests[path]
 
     def changed(self, paths: Iterable[str]) -> list[str]:
-        """Those that have been written or replaced since they were hashed, even with the same bytes again.
+        """The paths that have been written or replaced since they were hashed, even with the same bytes.
 
         A new link or mode changes only a file's status, and does not count.
         """

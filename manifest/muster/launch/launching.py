@@ -6,8 +6,8 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
 
-from muster.devices.backend import Context, DeviceFault, Kernel, LaunchError, LoadError
-from muster.devices.modules import Modules
+from muster.devices.context import Context, DeviceFault, Kernel, LaunchError, LoadError
+from muster.devices.modules import ModuleCache
 from muster.errors import MusterError, Unsupported
 from muster.launch.binding import Binder, BoundStep, ScalarAddress, narrowed
 from muster.launch.shared_objects import SharedObject, VendorLibrary
@@ -18,7 +18,8 @@ from muster.model.instance import Instance
 from muster.model.steps import Argument, CallStep, KernelStep, LibraryStep
 from muster.model.tensor_maps import TensorMap
 
-Run = Callable[[], None]
+#: Queues an instance's steps, with the values and on the stream that they were prepared for.
+Enqueue = Callable[[], None]
 #: Queues a step, given its values and a stream. A tensor map's value is its address.
 Start = Callable[[Sequence[Any], int], None]
 
@@ -38,7 +39,7 @@ _C_TYPES: dict[str, Any] = {
 }
 
 
-_HOST_LIBRARIES, _VENDOR_LIBRARIES = Modules(SharedObject), Modules(VendorLibrary)
+_HOST_LIBRARIES, _VENDOR_LIBRARIES = ModuleCache(SharedObject), ModuleCache(VendorLibrary)
 
 
 @lru_cache(maxsize=4096)
@@ -108,7 +109,7 @@ class Launcher:
         #: Whether all work goes to the stream that is given, so that it can be overlapped or captured.
         self.keeps_to_stream = True
         self._has_workspace = instance.workspace != "0"
-        self._unloads: list[Run] = []
+        self._unloads: list[Callable[[], None]] = []
         shared_objects = _HOST_LIBRARIES if instance.target == "host" else _VENDOR_LIBRARIES
         try:
             for step in instance.all_steps():
@@ -124,7 +125,7 @@ class Launcher:
             raise
         self.has_libraries = bool(self._libraries)
 
-    def _load(self, source: Context | Modules[int], step: KernelStep | LibraryStep, symbol: str) -> Any:
+    def _load(self, source: Context | ModuleCache[int], step: KernelStep | LibraryStep, symbol: str) -> Any:
         assert isinstance(step.binary, str)
         loaded = source.load(step.binary, symbol)
         self._unloads.append(partial(source.unload, step.binary))
@@ -159,7 +160,7 @@ class Launcher:
                     size = max(size, self._libraries[id(bound.step)].workspace_size(bound.values))
         return size
 
-    def prepare(self, values: Values) -> Run:
+    def prepare(self, values: Values) -> Enqueue:
         """A function that queues the steps, and may be called again and again. Raises Unsupported."""
         runs = [self._prepare(bound, values["stream"]) for bound in self._binder.bind(values)]
         if len(runs) == 1:
@@ -171,23 +172,23 @@ class Launcher:
 
         return run_all
 
-    def _prepare(self, bound: BoundStep, stream: int) -> Run:
+    def _prepare(self, bound: BoundStep, stream: int) -> Enqueue:
         if bound.launch and self.keeps_to_stream and TensorMap not in map(type, bound.values):
             kernel, pack = self._kernels[id(bound.step)]
             return partial(kernel.launch, bound.launch, pack(*bound.values), stream)
         return partial(self.starter(bound), with_addresses(bound), stream)
 
     def starter(self, bound: BoundStep) -> Start:
-        """What queues a step with other pointers than it was bound to. Raises Unsupported."""
+        """A function that queues a bound step, perhaps with other pointers. Raises Unsupported."""
         start, synchronize = self._starter(bound), self._context.synchronize
 
-        def fenced(members: Sequence[Any], stream: int) -> None:
-            """Its work may go to any stream, so it is fenced off on both sides."""
+        def synchronized(members: Sequence[Any], stream: int) -> None:
+            """The step's work may go to any stream, so wait for the device before it and after it."""
             synchronize()
             start(members, stream)
             synchronize()
 
-        return start if self.keeps_to_stream else fenced
+        return start if self.keeps_to_stream else synchronized
 
     def _starter(self, bound: BoundStep) -> Start:
         if isinstance(bound.step, CallStep):
@@ -201,8 +202,8 @@ class Launcher:
         def start(members: Sequence[Any], stream: int) -> None:
             if maps:
                 members = list(members)
-                for place, encode in maps:
-                    members[place] = encode(members[place])
+                for position, encode in maps:
+                    members[position] = encode(members[position])
             launch(geometry, pack(*members), stream)
 
         return start

@@ -14,6 +14,7 @@ from muster.digests import Version, file_version
 from muster.errors import MusterError
 from muster.model.instance import Instance
 from muster.model.steps import KernelStep, LibraryStep
+from muster.model.targets import vendor_of
 
 _OTHER_RUNTIME = re.compile(
     r"lib(cuda|cudart|cublas(Lt)?|cusparse(Lt)?|nvrtc|nvJitLink|c\+\+(abi)?|unwind|atomic|mvec|i?omp5?"
@@ -29,8 +30,14 @@ def is_runtime(name: str) -> bool:
 
 def shared_objects(built: Instance) -> list[str]:
     """Those of a built instance's binaries that the dynamic loader loads."""
-    kinds = (KernelStep, LibraryStep) if built.target == "host" else (LibraryStep,)
-    return list(dict.fromkeys(str(step.binary) for step in built.all_steps() if isinstance(step, kinds)))
+
+    def is_shared_object(step: KernelStep | LibraryStep) -> bool:
+        if isinstance(step, LibraryStep) or built.target == "host":
+            return True
+        return not vendor_of(built.target) and library_at(str(step.binary)) is not None
+
+    steps = (step for step in built.all_steps() if isinstance(step, KernelStep | LibraryStep))
+    return list(dict.fromkeys(str(step.binary) for step in steps if is_shared_object(step)))
 
 
 class Linked(Struct, frozen=True):
@@ -58,7 +65,7 @@ class Linked(Struct, frozen=True):
 
 
 class Linkage:
-    """Shared objects that ask for the same libraries in the same folders cost one question to the loader."""
+    """Finds what shared objects link to. Those that need the same libraries share one run of the loader."""
 
     def __init__(self) -> None:
         self._traces: dict[object, dict[str, str]] = {}

@@ -1,7 +1,6 @@
 """Holding instances against their binaries, with no GPU and without running any of their code."""
 
 import math
-import re
 from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
 from functools import cache
@@ -11,24 +10,24 @@ from typing import TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from muster.binaries import limits, read_members
+from muster.binaries import limits
 from muster.binaries.library import read_library
 from muster.binaries.metadata import Foreign, Member, Metadata, Resources
-from muster.devices.backend import Device, LoadError
+from muster.devices.backend import Backend, Device
+from muster.devices.context import LoadError
 from muster.devices.inventory import Devices
 from muster.errors import MusterError, Unavailable
 from muster.model import arguments, tensor_maps
 from muster.model.expressions import EVALUATION_ERRORS
 from muster.model.instance import Instance, InstanceStep
 from muster.model.steps import KernelStep, LibraryStep, Source
+from muster.model.targets import vendor_of
 
 T = TypeVar("T")
 
-_GPU_TARGETS = ("sm_", "compute_", "gfx")
 _SYMBOLS_SHOWN = 8
 #: Where parameters start in the constant bank. On later targets the start is aligned.
 _SM_90_PARAMETERS = 0x210
-_WITH_TMA = re.compile(r"(sm|compute)_(9|\d\d)\d[af]?")
 
 
 class Level(StrEnum):
@@ -50,14 +49,14 @@ class Linter:
 
     def __init__(self, devices: Devices) -> None:
         self._devices = devices
-        self._members = _remembered(read_members)
-        self._library = _remembered(read_library)
+        self._members = {name: _cached(backend.read_module) for name, backend in devices.backends.items()}
+        self._library = _cached(read_library)
         self._loads: dict[tuple[str, str], bool] = {}
 
     def findings(self, instance: Instance, device: Device | None = None) -> Iterator[Finding]:
         """What is amiss on a device or, without one, on the target that the instance names."""
         try:
-            self._devices.backend_for(instance.target)
+            backend = self._devices.backend_for(instance.target)
         except Unavailable as error:
             yield Finding(str(error), Level.doubt)
             return
@@ -67,10 +66,10 @@ class Linter:
                     lead = "" if finding.level is Level.unchecked else f"{step.callee.name}: "
                     yield replace(finding, message=lead + finding.message)
             elif isinstance(step, KernelStep | LibraryStep):
-                yield from self._step(instance, step, device)
+                yield from self._step(backend, instance, step, device)
 
     def check(self, instance: Instance, devices: Sequence[Device]) -> None:
-        """Raise LoadError if an instance surely runs on none of these devices. Sources are passed over."""
+        """Raise LoadError if an instance surely runs on none of these devices. Sources are not checked."""
         errors: list[str] = []
         if all(isinstance(binary, Source) for binary in instance.binaries()):
             return
@@ -80,9 +79,9 @@ class Linter:
         raise LoadError("\n".join(dict.fromkeys(errors)))
 
     def _step(
-        self, instance: Instance, step: KernelStep | LibraryStep, device: Device | None
+        self, backend: Backend, instance: Instance, step: KernelStep | LibraryStep, device: Device | None
     ) -> Iterator[Finding]:
-        yield from _tensor_maps(instance, step)
+        yield from _tensor_maps(backend, instance, step)
         if isinstance(step.binary, Source):
             if Path(step.binary.path).is_file():
                 yield Finding(
@@ -95,12 +94,10 @@ class Linter:
             yield Finding(f"{path} does not exist")
         elif isinstance(step, LibraryStep):
             yield from self._exports(path, step.symbol, step.supports, step.workspace_size)
-        elif instance.target == "host":
+        elif backend.loads_shared_objects:
             yield from self._exports(path, step.symbol)
-        elif instance.target.startswith(_GPU_TARGETS):
-            yield from self._module(instance, step, path, device)
         else:
-            yield Finding(f"{path}: modules for {instance.target} are not read", Level.unchecked)
+            yield from self._module(backend, instance, step, path, device)
 
     def _exports(self, path: Path, *symbols: str | None) -> Iterator[Finding]:
         if isinstance(library := self._library(path), Exception):
@@ -113,9 +110,12 @@ class Linter:
                 yield Finding(f'{path} has no symbol {symbol!r}; a C++ function needs extern "C"')
 
     def _module(
-        self, instance: Instance, step: KernelStep, path: Path, device: Device | None
+        self, backend: Backend, instance: Instance, step: KernelStep, path: Path, device: Device | None
     ) -> Iterator[Finding]:
-        if isinstance(members := self._members(path), Exception):
+        if (members := self._members[backend.name](path)) is None:
+            yield Finding(f"{path}: modules for {instance.target} are not read", Level.unchecked)
+            return
+        if isinstance(members, Exception):
             yield Finding(str(members), Level.doubt if isinstance(members, Foreign) else Level.error)
             return
         target = device.target if device else instance.target
@@ -132,7 +132,7 @@ class Linter:
                 outcomes.append([Finding(str(error), Level.doubt)])
         if not outcomes:
             yield Finding(f"{path} has only {able[0].kind} for {target}", Level.unchecked)
-        else:  # The driver chooses among the members, so the soundest one counts.
+        else:  # The driver chooses among the members, so the one with the fewest faults counts.
             yield from min(
                 outcomes, key=lambda found: (sum(f.level is Level.error for f in found), len(found))
             )
@@ -143,7 +143,7 @@ class Linter:
             processor, *features = member.target.split(":")
             code = ":".join([processor, *(feature for feature in features if feature[:-1] in target)])
             backend = self._devices.backend_for(instance.target)
-            # Unlike a file, a source holds code for its own target and no other.
+            # The step is given a source, so that the backend judges by the target and not by the file.
             alone = replace(instance, target=code, launch=(replace(step, binary=Source("")),))
             self._loads[member.target, target] = (
                 code == target or backend.runs(alone, Device(backend.name, 0, "", target, 0, 0))
@@ -153,7 +153,7 @@ class Linter:
         return self._loads[member.target, target]
 
 
-def _remembered(read: Callable[[Path], T]) -> Callable[[Path], T | MusterError | OSError]:
+def _cached(read: Callable[[Path], T]) -> Callable[[Path], T | MusterError | OSError]:
     @cache
     def outcome(path: Path) -> T | MusterError | OSError:
         try:
@@ -164,11 +164,11 @@ def _remembered(read: Callable[[Path], T]) -> Callable[[Path], T | MusterError |
     return outcome
 
 
-def _tensor_maps(instance: Instance, step: KernelStep | LibraryStep) -> Iterator[Finding]:
+def _tensor_maps(backend: Backend, instance: Instance, step: KernelStep | LibraryStep) -> Iterator[Finding]:
     for argument in step.args:
         if argument.type != "tensormap":
             continue
-        if not _WITH_TMA.fullmatch(instance.target):
+        if not backend.takes_tensor_maps(instance.target):
             yield Finding(f"a tensor map needs sm_90 or later, and the target is {instance.target}")
         elif fault := tensor_maps.constant_fault(argument.value, instance.scope):
             yield Finding(f"{step.symbol}: {fault}", Level.doubt if step.when else Level.error)
@@ -181,29 +181,31 @@ def _kernel(instance: Instance, step: KernelStep, metadata: Metadata, target: st
         level = Level.error if others else Level.doubt  # None at all may be the reader's failing.
         yield Finding(f"{step.binary} has no kernel {step.symbol!r}; it has {others or 'none'}", level)
         return
-    place = f"{step.symbol} in {step.binary}"
+    kernel = f"{step.symbol} in {step.binary}"
     try:
         offsets = arguments.offsets_in(metadata.kernels[step.symbol], step.args)
     except MusterError as error:
-        yield Finding(f"{place}: {error}")
+        yield Finding(f"{kernel}: {error}")
     else:
         start = _SM_90_PARAMETERS if metadata.target.startswith("sm_90") else 0
         for number, (argument, offset) in enumerate(zip(step.args, offsets, strict=True), 1):
             if argument.type == "tensormap" and (start + offset) % tensor_maps.ALIGNMENT:
                 cause = f"its parameter is not aligned to {tensor_maps.ALIGNMENT} bytes"
-                yield Finding(f"{place}: argument {number} is a tensor map, but {cause}", Level.doubt)
+                yield Finding(f"{kernel}: argument {number} is a tensor map, but {cause}", Level.doubt)
     for finding in _geometry(instance, step, metadata.resources[step.symbol], target):
         # A step with a condition may be one that no problem reaches.
         is_doubtful = step.when and finding.level is Level.error
-        yield Finding(f"{place}: {finding.message}", Level.doubt if is_doubtful else finding.level)
+        yield Finding(f"{kernel}: {finding.message}", Level.doubt if is_doubtful else finding.level)
 
 
 def _geometry(instance: Instance, step: KernelStep, needs: Resources, target: str) -> Iterator[Finding]:
     if step.when and _constants(instance, step.when) == (0,):
         return
     if block := _constants(instance, *step.block):
-        threads, limit = math.prod(block), min(needs.max_threads or limits.MAX_THREADS, limits.MAX_THREADS)
-        registers = 0 if target.startswith("gfx") else needs.registers or 0
+        threads, vendor = math.prod(block), vendor_of(target)
+        # Of another vendor's limits, only those that the binary states are known.
+        limit = min(needs.max_threads or math.inf, limits.MAX_THREADS if vendor else math.inf)
+        registers = (needs.registers or 0) if vendor == "nvidia" else 0
         if threads > limit:
             yield Finding(f"a block of {threads} threads is too large; the kernel takes at most {limit}")
         elif threads * registers > limits.MAX_REGISTERS:

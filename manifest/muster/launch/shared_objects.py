@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from muster.binaries.library import is_standard
-from muster.devices.backend import LoadError
+from muster.devices.context import LoadError
 from muster.digests import file_digest, file_version
 from muster.launch.linkage import Linkage, Linked, is_runtime, library_at
 
@@ -41,10 +41,10 @@ class _LinkMap(ctypes.Structure):
 class SharedObject:
     """A .so file. Its symbols are found as addresses.
 
-    If it would meet another module's code here, it gets a link-map namespace of its own.
+    If it would bind to another module's code or variables, it is loaded into a link-map namespace of its own.
     """
 
-    #: How many this process could not close. Only its end gives their memory back.
+    #: How many this process could not close. Their memory is freed only when it ends.
     kept = 0
     #: A namespace has its own copy of every library, which does no harm on the host.
     may_have_namespace = True
@@ -64,7 +64,7 @@ class SharedObject:
             if not (clash := next(_foreign_statics(self._handle, linked), "")):
                 self._libraries = self.linked_files
                 _USERS.update(self._libraries)
-                _LOADED.update({file: _written(file) for file in linked.contents})
+                _LOADED.update({file: _write_stamp(file) for file in linked.contents})
                 return
             _libc.dlclose(self._handle)
         if not self.may_have_namespace:
@@ -79,7 +79,7 @@ class SharedObject:
             if file and not is_runtime(name) and (loaded := _loaded_as(name)):
                 if not _is_same(loaded, file):
                     yield f"{loaded} is already loaded in place of {file}"
-                if _LOADED.get(file, _written(file)) != _written(file):
+                if _LOADED.get(file, _write_stamp(file)) != _write_stamp(file):
                     yield f"{file} has been rebuilt since it was loaded"
         for file, library in linked.contents.items():
             # Vendors' GPU libraries all have state, and are made to be shared.
@@ -92,12 +92,13 @@ class SharedObject:
                     yield f"{other} defines {symbol} for the whole process"
 
     def find(self, symbol: str) -> Any:
+        """A symbol's address. Raises LoadError."""
         if not (address := _libc.dlsym(self._handle, symbol.encode())):
             raise LoadError(f'{self._path} has no symbol {symbol!r}; a C++ function needs extern "C"')
         return address
 
     def unload(self) -> None:
-        """A thread that has started since, such as one of OpenMP's, may be waiting inside its code."""
+        """It stays open if a thread has started since it was loaded. OpenMP's threads wait in its code."""
         if _threads() <= self._threads:
             _libc.dlclose(self._handle)
             _USERS.subtract(file for file in self._libraries if not _loaded_as(file) or _USERS[file] > 1)
@@ -140,7 +141,7 @@ def _foreign_statics(handle: int, linked: Linked) -> Iterator[str]:
             yield f"it shares the C++ static {symbol} with {other}"
 
 
-def _written(file: str) -> object:
+def _write_stamp(file: str) -> object:
     return (file_version(file) or ())[:3]
 
 

@@ -50,7 +50,7 @@ def parse_amd(target: str) -> AmdTarget | None:
     return AmdTarget(processor, frozenset(features)) if is_consistent else None
 
 
-def runs_on_nvidia(code_target: str, device_target: str) -> bool:
+def _runs_on_nvidia(code_target: str, device_target: str) -> bool:
     """Machine code runs on its own major version, from its minor version up. PTX runs on anything later."""
     code, device = parse_nvidia(code_target), parse_nvidia(device_target)
     if not code or not device or (device.major, device.minor) < (code.major, code.minor):
@@ -60,7 +60,7 @@ def runs_on_nvidia(code_target: str, device_target: str) -> bool:
     return device.major == code.major or (code_target.startswith("compute_") and not code.suffix)
 
 
-def runs_on_amd(code_target: str, device_target: str) -> bool:
+def _runs_on_amd(code_target: str, device_target: str) -> bool:
     """Unless it is generic, code runs on its own processor alone. It needs the features that it names."""
     code, device = parse_amd(code_target), parse_amd(device_target)
     if not code or not device or not code.features <= device.features:
@@ -70,13 +70,16 @@ def runs_on_amd(code_target: str, device_target: str) -> bool:
     )
 
 
-def takes_in(asked: str, code_target: str) -> bool:
-    """Whether code runs on a device of the target that was asked for. Features left out may be either."""
-    if (device := parse_amd(asked)) and (code := parse_amd(code_target)):
-        return runs_on_amd(code_target, ":".join([device.processor, *device.features | code.features]))
-    if asked.startswith("sm_") and runs_on_nvidia(code_target, asked):
-        return not (asked.endswith("f") and code_target.endswith("a"))
-    return code_target == asked or code_target.startswith(f"{asked}:")
+def vendor_of(target: str) -> str | None:
+    """Whose target this is, by its spelling: "nvidia", "amd", or None for any other."""
+    if parse_nvidia(target):
+        return "nvidia"
+    return "amd" if parse_amd(target) else None
+
+
+def is_compatible(code_target: str, device_target: str) -> bool:
+    """Whether NVIDIA's or AMD's rules let a device run code for a target."""
+    return _runs_on_nvidia(code_target, device_target) or _runs_on_amd(code_target, device_target)
 
 
 #: The architectures that the vendors' compilers have a name for.

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from muster import Backend, Device, Instance, LaunchError, LoadError, MusterError, OutOfMemory, Unsupported
-from muster.launch.launching import Launcher, Run
+from muster.launch.launching import Enqueue, Launcher
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract, data_contract
 from muster_sweep.checks import device_checker
@@ -245,7 +245,7 @@ class Runner:
             raise LoadError(str(launcher))
         return launcher
 
-    def _prepare(self, lane: Lane, testbed: Testbed, member: int) -> tuple[Run, Workspace | None]:
+    def _prepare(self, lane: Lane, testbed: Testbed, member: int) -> tuple[Enqueue, Workspace | None]:
         if self._threads:
             self._threads.mark()
         launcher = self._launcher(member)
@@ -275,7 +275,7 @@ class Runner:
         self._clear_up(member)
         return True
 
-    def _captured(self, lane: Lane, run: Run, member: int) -> Run:
+    def _captured(self, lane: Lane, run: Enqueue, member: int) -> Enqueue:
         if self._launcher(member).keeps_to_stream and (replay := self.context.capture(lane.stream, run)):
             return replay
         self._clear_up(member)

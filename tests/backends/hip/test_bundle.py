@@ -14,7 +14,7 @@ FORMS = [(None, ""), *((version, method) for version in (1, 2, 3) for method in 
 def test_every_form_gives_the_same_members(make_bundle, version, method):
     path = make_bundle(MEMBERS, version, method)
     assert bundle.is_bundle(path.read_bytes())
-    assert bundle.code_objects(path) == MEMBERS
+    assert bundle.read_bundle(path) == MEMBERS
 
 
 @pytest.mark.parametrize(("version", "method"), FORMS)
@@ -24,7 +24,7 @@ def test_a_bundle_that_is_cut_anywhere_is_refused_or_whole(make_bundle, version,
     for length in range(len(data)):
         path.write_bytes(data[:length])
         try:
-            assert bundle.code_objects(path) == MEMBERS  # Only the end of zlib's stream can be spared.
+            assert bundle.read_bundle(path) == MEMBERS  # Only the end of zlib's stream can be spared.
         except muster.MusterError as error:
             refusals += str(path) in str(error)
     assert refusals >= len(data) - 5
@@ -42,7 +42,7 @@ def test_a_bundle_that_is_cut_anywhere_is_refused_or_whole(make_bundle, version,
 def test_a_bad_header_is_named(tmp_path, data, cause):
     (tmp_path / "bad.co").write_bytes(data)
     with pytest.raises(muster.MusterError, match=cause):
-        bundle.code_objects(tmp_path / "bad.co")
+        bundle.read_bundle(tmp_path / "bad.co")
 
 
 @pytest.mark.parametrize("target", ["gfx942", "gfx942:sramecc+:xnack-", "gfx90a:xnack+", "gfx1201"])

@@ -27,7 +27,7 @@ MI300 = "gfx942:sramecc+:xnack-"
     ],
 )
 def test_a_device_runs_what_amds_rules_allow(code, device, runs):
-    assert targets.runs(code, device) is runs
+    assert HipBackend().is_compatible(code, device) is runs
 
 
 @pytest.mark.parametrize(

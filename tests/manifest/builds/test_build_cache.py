@@ -13,7 +13,7 @@ import pytest
 import muster
 from muster.builds.compiled import compile_cached, find_cached
 from muster.builds.dependencies import Snapshot
-from muster.builds.toolchains import linked
+from muster.builds.toolchains import linked_files
 from muster_host.compiler import HostCompiler
 
 BODY = 'extern "C" int value() { return VALUE; }\n'
@@ -151,7 +151,7 @@ def test_a_library_counts_though_the_linker_has_no_trace(tmp_path, monkeypatch):
 @pytest.mark.parametrize("line", ["{}", "{}(n.o)", "({})n.o", "-ln ({})"])
 def test_every_linker_s_trace_is_read(tmp_path, line):
     archive = str(write(tmp_path / "libn.a", ""))
-    assert linked("ld: mode elf_x86_64\n" + line.format(archive), "/scratch") == [archive]
+    assert linked_files("ld: mode elf_x86_64\n" + line.format(archive), "/scratch") == [archive]
 
 
 def test_a_file_that_the_assembler_includes_counts(tmp_path):
