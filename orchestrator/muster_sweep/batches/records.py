@@ -13,7 +13,7 @@ class JobState(Struct, omit_defaults=True):
     """What an instance's results so far mean for its other cases."""
 
     verdicts: set[Verdict] = field(default_factory=set)
-    #: The verdict that an investigation gave each first sign, so that it is made only once.
+    #: The verdict that an investigation gave each symptom, so that it is made only once.
     known: dict[str, Verdict] = field(default_factory=dict)
     reported: set[Verdict] = field(default_factory=set)
     deaths: int = 0
@@ -54,7 +54,7 @@ class Update(Struct, array_like=True):
     #: Every other result: job, case, launches, verdict and detail.
     others: list[tuple[int, str, int, Verdict, str]] = field(default_factory=list)
     findings: list[tuple[int, Finding]] = field(default_factory=list)
-    #: The jobs whose standing has changed by more than a pass.
+    #: The jobs whose state has changed by more than a pass.
     states: dict[int, JobState] = field(default_factory=dict)
     #: Each finished job, its verdict and the reason, if that needs one.
     finished: list[tuple[int, Verdict, str]] = field(default_factory=list)

@@ -38,9 +38,9 @@ class Replay:
         self.names = list(dict.fromkeys(name for _, _, name in self._trials()))
 
     def _trials(self) -> Iterator[tuple[Client, Trial, Name]]:
-        for visit in self._history:
-            names = list(map(name_of, visit.client.instances))
-            yield from ((visit.client, trial, names[trial[1]]) for trial in visit.trials)
+        for chunk in self._history:
+            names = list(map(name_of, chunk.client.instances))
+            yield from ((chunk.client, trial, names[trial[1]]) for trial in chunk.trials)
 
     def first_case(self, name: Name) -> Case:
         return next(trial[0] for _, trial, other in self._trials() if other == name)
@@ -48,16 +48,16 @@ class Replay:
     def fails(self, names: Sequence[Name], victim: Name | None = None) -> bool:
         """Whether the executor dies or, in the last request, the victim fails."""
         self._history[0].client.supervisor.replace_executor()
-        for visit in self._history:
-            own = list(map(name_of, visit.client.instances))
+        for chunk in self._history:
+            own = list(map(name_of, chunk.client.instances))
             members = {member for member, name in enumerate(own) if name in names}
-            if trials := [trial for trial in visit.trials if trial[1] in members]:
+            if trials := [trial for trial in chunk.trials if trial[1] in members]:
                 try:
-                    outcomes = visit.client.attempt(trials)
+                    outcomes = chunk.client.attempt(trials)
                 except Death:
                     return True
                 failing = {own[trials[trial][1]] for trial, o in outcomes.items() if o.verdict.failed}
-                if visit is self._history[-1] and victim in failing:
+                if chunk is self._history[-1] and victim in failing:
                     return True
         return False
 

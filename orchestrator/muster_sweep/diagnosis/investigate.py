@@ -1,13 +1,16 @@
 """From a first sign of failure to a finding: confirm it, name it, and shrink it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from muster.model.signature import COUNTS
 from muster_sweep.cases.case import Case
-from muster_sweep.cases.contract import DataContract
+from muster_sweep.cases.contract import data_contract
+from muster_sweep.cases.derive import Deriver
+from muster_sweep.cases.probes import shape_of_inputs
 from muster_sweep.checks.checker import Flags
 from muster_sweep.execution.client import Client
 from muster_sweep.execution.outcomes import Explanation, Outcome
@@ -19,7 +22,7 @@ from muster_sweep.verdicts import FailureMap, Verdict, sizes_of
 _SHRINK_TRIES = 200
 _SHRINK_WORK = {"host": 1e9, "device": 1e12}
 _SHRINK_DEATHS = {"host": 30, "device": 3}
-#: The launches that a repro of a passing failure asks for.
+#: The launches that a repro of a failure that comes and goes asks for.
 _REPRO_REPEATS = 2000
 #: A case this small is cheap to describe with NumPy.
 _SMALL_WORK = 1 << 28
@@ -29,9 +32,6 @@ _MODES = {
     "streams": "beside another launch of it on a second stream. Its launches share some state.",
     "graph": "when it is replayed from a graph. Some of its work is done on the host, or off its stream.",
 }
-
-#: Moves a case to the nearest one that an instance's contract allows, if there is one.
-Fit = Callable[[Case], Case | None]
 
 
 class Conclusion(Struct, frozen=True):
@@ -45,11 +45,11 @@ class Conclusion(Struct, frozen=True):
 class Investigation:
     """One instance's failure on one case."""
 
-    def __init__(
-        self, client: Client, contract: DataContract, member: int, tile: tuple[int, ...] | None, fit: Fit
-    ) -> None:
-        self._tile = tile
-        self._client, self._contract, self._member, self._fit = client, contract, member, fit
+    def __init__(self, client: Client, member: int) -> None:
+        instance = client.instances[member]
+        self._client, self._member, self._tile = client, member, instance.tile
+        self._contract = data_contract(instance)
+        self._deriver = Deriver(instance, self._contract, client.device, {})
 
     def conclude(self, case: Case, outcome: Outcome, first_case: Case) -> Conclusion | None:
         """None means that the instance is cleared. `first_case` is the first that it ran in that executor."""
@@ -66,6 +66,12 @@ class Investigation:
         if self._try(case).verdict.failed:
             return Conclusion(outcome.verdict, outcome.detail, case)
         return Conclusion(outcome.verdict, f"{outcome.detail}. {_UNREPEATED}", case, is_confirmed=False)
+
+    def _fit(self, case: Case) -> Case | None:
+        """The nearest case that the instance's contract allows, if there is one."""
+        sizes = self._deriver.fitter(case.padding).fit({name: getattr(case, name) for name in COUNTS})
+        fitted = replace(case, **sizes) if sizes else None
+        return fitted if fitted and shape_of_inputs(self._contract, fitted) else None
 
     def _try(self, case: Case) -> Outcome:
         return self._client.one(case, self._member)

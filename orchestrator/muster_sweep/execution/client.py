@@ -1,4 +1,4 @@
-"""Running cases through a supervisor, so that a death becomes the outcome of one task."""
+"""Running cases through a supervisor, so that a death becomes the outcome of one trial."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ from muster_sweep.execution.supervisor import START_UP_SECONDS, Death, ExecutorE
 DEFAULT_SECONDS = 10.0
 _SLOWEST_RATE = {"host": 2e7, "device": 1e10}
 #: How much of an executor's past is kept, to be replayed when a failure may be a neighbour's doing.
-_MOST_VISITS, _MOST_TRIALS = 256, 100_000
+_MOST_CHUNKS, _MOST_TRIALS = 256, 100_000
 
 T = TypeVar("T")
 
@@ -32,26 +32,25 @@ class Client:
     def __init__(
         self,
         supervisor: Supervisor,
-        computation: Computation,
+        instances: Sequence[Instance],
+        jobs: Sequence[int],
         timeout: float | None,
-        instances: Sequence[Instance] = (),
-        jobs: Sequence[int] = (),
     ) -> None:
-        self.supervisor, self._computation, self._timeout = supervisor, computation, timeout
-        self.instances, self.jobs = instances, jobs
-        self.is_host = supervisor.spec.device.target == "host"
+        self.supervisor, self.instances, self.jobs, self._timeout = supervisor, instances, jobs, timeout
+        self.device = supervisor.spec.device
+        self.is_host = self.device.target == "host"
         #: What the executor of the last `run` had run by the end of it.
         self.history: History = ()
 
     def seconds(self, case: Case) -> float:
-        return timeout_for(case, self._computation, self.supervisor.spec.device, self._timeout)
+        return timeout_for(case, self.instances[0].computation, self.device, self._timeout)
 
     def _request(self, name: str, *arguments: Any, seconds: Callable[[int], float]) -> Any:
         self.supervisor.load(self.instances)
         return self.supervisor.request(name, *arguments, seconds=seconds)
 
     def attempt(self, trials: Sequence[Trial]) -> dict[int, Outcome]:
-        """The outcomes that are not passes, by task. Raises Death."""
+        """The outcomes that are not passes, by index. Raises Death."""
         try:
             outcomes: dict[int, Outcome] = self._request(
                 "run", trials, seconds=lambda trial: self.seconds(trials[trial % len(trials)][0])
@@ -59,29 +58,28 @@ class Client:
             return outcomes
         finally:
             kept = self.supervisor.history
-            kept.append(Visit(self, trials[: self.supervisor.last_trial + 1]))
-            while len(kept) > _MOST_VISITS or sum(len(visit.trials) for visit in kept) > _MOST_TRIALS:
+            kept.append(Chunk(self, trials[: self.supervisor.last_trial + 1]))
+            while len(kept) > _MOST_CHUNKS or sum(len(chunk.trials) for chunk in kept) > _MOST_TRIALS:
                 del kept[0]
             self.history = tuple(kept)
 
     def run(self, trials: Sequence[Trial]) -> dict[int, Outcome]:
-        """The outcomes that are not passes, by task. If an executor died, its one outcome is all there is.
+        """The outcomes that are not passes, by index. If an executor died, its one outcome is all there is.
 
         Raises Death if it died while no kernel was running.
         """
         try:
             outcomes = self.attempt(trials)
-            # A first call may be slow, but only once.
-            suspects, history, fatal = sorted(self.supervisor.slow_starts), self.history, None
+            doubtful = sorted(self.supervisor.slow_starts)  # A first call may be slow, but only once.
         except Death as death:
             if not death.suspects:
                 raise
-            (likeliest, *suspects), history = death.suspects, self.history
-            outcomes = {likeliest: (fatal := Outcome(death.verdict, str(death), is_fatal=True))}
-        if len(trials) > 1 or not fatal:
-            for trial in suspects:
-                if (outcome := self.one(*trials[trial])).is_fatal:
-                    return {trial: outcome}
+            likeliest, *doubtful = death.suspects
+            outcomes = {likeliest: Outcome(death.verdict, str(death), is_fatal=True)}
+        history = self.history
+        for index in doubtful:
+            if (outcome := self.one(*trials[index])).is_fatal:
+                return {index: outcome}
         self.history = history
         return outcomes
 
@@ -112,11 +110,11 @@ class Client:
             return True  # Running the case will report it.
 
 
-class Visit(Struct, frozen=True):
-    """Tasks that an executor ran in one request."""
+class Chunk(Struct, frozen=True):
+    """Trials that an executor ran in one request."""
 
     client: Client
     trials: Sequence[Trial]
 
 
-History = tuple[Visit, ...]
+History = tuple[Chunk, ...]

@@ -1,8 +1,6 @@
-"""What a kernel's host code can leave behind in its process: threads, and a corrupted heap."""
+"""Telling whether a kernel's host code has corrupted its process's heap."""
 
 import ctypes
-import os
-import time
 from pathlib import Path
 
 #: A chunk of glibc's heap starts with two words, the second of which is its size and three flags.
@@ -14,27 +12,6 @@ _ANY_MEMORY = ctypes.c_char * (1 << 44)
 
 _sbrk = ctypes.CDLL(None).sbrk
 _sbrk.restype, _sbrk.argtypes = ctypes.c_size_t, [ctypes.c_ssize_t]
-
-
-class Threads:
-    """Tells when this process has more threads than it had."""
-
-    def __init__(self) -> None:
-        self._folder = os.open("/proc/self/task", os.O_RDONLY)
-        self.mark()
-
-    def mark(self) -> None:
-        self._count = os.fstat(self._folder).st_nlink
-
-    def have_grown(self) -> bool:
-        return os.fstat(self._folder).st_nlink > self._count
-
-    def wait(self, seconds: float) -> bool:
-        """Whether the new ones ended in that time."""
-        deadline = time.monotonic() + seconds
-        while self.have_grown() and time.monotonic() < deadline:
-            time.sleep(0.0002)
-        return not self.have_grown()
 
 
 class Heap:

@@ -8,7 +8,7 @@ from operator import itemgetter
 from msgspec import Struct
 from msgspec.structs import replace
 
-from muster import Backend, Device, Instance, LaunchError, LoadError, MusterError, OutOfMemory, Unsupported
+from muster import Backend, Device, Instance, LaunchError, LoadError, OutOfMemory, Unsupported
 from muster.launch.launching import Enqueue, Launcher
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract, data_contract
@@ -18,17 +18,8 @@ from muster_sweep.checks.checker import Checker, Repeat
 from muster_sweep.execution import progress
 from muster_sweep.execution.outcomes import Outcome, Trial, outcome_of
 from muster_sweep.execution.progress import Phase, ProgressPage
-from muster_sweep.execution.residue import Threads
+from muster_sweep.execution.threads import LateWrite, Threads
 from muster_sweep.verdicts import Verdict
-
-#: How long a thread that outlives its launch is watched, and how many that do not end are.
-_THREAD_SECONDS = 0.1
-_MOST_THREADS_WATCHED = 3
-
-
-class LateWrite(MusterError):
-    """A buffer changed after the launch had returned."""
-
 
 _VERDICTS = {
     LateWrite: Verdict.nondeterministic,
@@ -82,8 +73,7 @@ class Runner:
         self._launchers: dict[int, Launcher | LoadError] = {}
         self._last_launchers: dict[int, Launcher | LoadError] = {}
         self._warm: set[int] = set()
-        self._threads = Threads() if spec.device.target == "host" else None
-        self._threads_watched = 0
+        self._threads = Threads(self.context) if spec.device.target == "host" else None
         #: Those of the batch that have left a thread running. The executor then takes no other batch.
         self.threaded: set[int] = set()
         self.instances: Sequence[Instance] = ()
@@ -188,7 +178,9 @@ class Runner:
             try:
                 run()
                 if self._threads and self._threads.have_grown():
-                    self._watch_thread(self._threads, testbed, member)
+                    self.threaded.add(member)
+                    page.enter(Phase.warming)  # The wait is not the kernel's time.
+                    self._threads.watch(testbed)
                 if launcher.has_libraries and (error := launcher.take_error()):
                     raise LaunchError(f"{error}, though it returned 0")
             except CASE_ERRORS:
@@ -202,25 +194,6 @@ class Runner:
             if after_each:
                 after_each()
         return workspace
-
-    def _watch_thread(self, threads: Threads, testbed: Testbed, member: int) -> None:
-        """A pool's threads may outlive a launch, if they leave its buffers alone. Raises LateWrite."""
-
-        def contents() -> dict[str, list[bytes]]:
-            windows = {name: testbed.buffers[name].window for name in testbed.guarded}
-            return {
-                name: [self.context.read(address, window.span) for address, _ in window.segments()]
-                for name, window in windows.items()
-            }
-
-        self.threaded.add(member)
-        if self._threads_watched < _MOST_THREADS_WATCHED:
-            before = contents()
-            self.page.enter(Phase.loading)  # The wait is not the kernel's time.
-            self._threads_watched += not threads.wait(_THREAD_SECONDS)
-            if changed := [name for name, after in contents().items() if after != before[name]]:
-                raise LateWrite(f"a thread that it left running wrote to {changed[0]} after it had returned")
-        threads.mark()
 
     def _clear_up(self, member: int) -> None:
         """After a call that was not a clean launch, keep what it left behind from the next instance."""

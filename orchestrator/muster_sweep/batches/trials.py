@@ -1,0 +1,93 @@
+"""Which cases each instance of a batch gets, and how those trials are cut into chunks."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from muster import Problem, Unsupported
+from muster.launch.binding import accepted_values
+from muster_sweep.batches.records import Batch
+from muster_sweep.cases.case import Case
+from muster_sweep.cases.contract import data_contract
+from muster_sweep.cases.derive import BLIND, Deriver, cases_for_problem
+from muster_sweep.cases.fitting import learn_requirements
+from muster_sweep.cases.visibility import shows_product
+from muster_sweep.checks.checker import SLOTS
+from muster_sweep.execution.client import Client
+from muster_sweep.execution.outcomes import Trial
+
+#: The multiply-adds of one chunk. They are run again if one of its trials kills the executor.
+_CHUNK_WORK = {"host": 100_000_000, "device": 2_000_000_000_000}
+
+#: Called with a problem, the instance that cannot run it, and the reason.
+Decline = Callable[[Problem, int, str], None]
+
+
+class Trials:
+    def __init__(self, batch: Batch, client: Client, decline: Decline) -> None:
+        self._batch, self._client, self._decline = batch, client, decline
+        self._contract = data_contract(batch.instances[0])
+        self._everyone = list(range(len(batch.instances)))
+
+    def chunks(self) -> Iterator[list[Trial]]:
+        """The trials whose results are not stored yet. Those of one case stay together."""
+        batch, most_work = self._batch, _CHUNK_WORK["host" if self._client.is_host else "device"]
+        done = [batch.progress[job].done if job in batch.progress else frozenset() for job in batch.jobs]
+        chunk: list[Trial] = []
+        work = 0
+        for case, members in self._cases():
+            if batch.progress:
+                text = str(case)
+                members = [member for member in members if text not in done[member]]
+            if chunk and (len(chunk) + len(members) > SLOTS or work > most_work):
+                yield chunk
+                chunk, work = [], 0
+            chunk += [(case, member) for member in members]
+            work += case.work(self._contract.computation) * case.repeats * len(members)
+        yield chunk
+
+    def _cases(self) -> Iterator[tuple[Case, list[int]]]:
+        """Each case, with the instances that are to run it."""
+        if self._batch.cases:
+            yield from ((case, self._everyone) for case in self._batch.cases)
+            return
+        seen: set[tuple[Any, ...]] = set()
+        for problem in self._batch.problems:
+            try:
+                pinned = accepted_values(self._batch.instances[0], self._contract.parameters, problem.given())
+                is_whole = all(size in pinned for size in self._contract.computation.operation.sizes)
+                if is_whole:
+                    self._require_worthwhile(pinned)
+            except Unsupported as reason:
+                for member in self._everyone:
+                    self._decline(problem, member, str(reason))
+                continue
+            if (key := tuple(pinned.items())) not in seen:
+                seen.add(key)
+                yield from self._named(pinned) if is_whole else self._derived(problem, pinned)
+
+    def _require_worthwhile(self, pinned: Mapping[str, Any]) -> None:
+        limit, computation = self._batch.work_limit, self._contract.computation
+        if limit and Case(**pinned).work(computation) > limit:
+            raise Unsupported(f"not run: past the host's work limit of {limit:,} multiply-adds")
+        if "alpha" not in pinned and not shows_product(computation.epilogue, alpha=2, beta=-1):
+            raise Unsupported(BLIND)
+
+    def _named(self, pinned: Mapping[str, Any]) -> Iterable[tuple[Case, list[int]]]:
+        cases = cases_for_problem(self._contract, pinned, self._batch.level, self._batch.seed)
+        return ((case, self._everyone) for case in cases)
+
+    def _derived(self, problem: Problem, pinned: Mapping[str, Any]) -> Iterable[tuple[Case, list[int]]]:
+        cases: dict[Case, list[int]] = {}
+        for member, instance in enumerate(self._batch.instances):
+            learnt = []
+            if instance.decides_at_run_time:
+                supports = partial(self._client.supports, member=member)
+                learnt = learn_requirements(self._contract, pinned, supports)
+            deriver = Deriver(instance, self._contract, self._client.device, pinned, learnt)
+            derived = deriver.derive(self._batch.level, self._batch.seed)
+            if not derived.cases:
+                self._decline(problem, member, derived.obstacle)
+            for case in derived.cases:
+                cases.setdefault(case, []).append(member)
+        return cases.items()
