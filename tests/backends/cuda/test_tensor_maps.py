@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import re
 from pathlib import Path
 
 import pytest
@@ -174,3 +175,27 @@ def test_the_driver_and_muster_refuse_the_same_maps():
         if not tried.interleave and refuses(ours, {}) != refuses(context.tensor_map, tried):
             disputed.add(tried)
     assert not disputed, "\n".join(map(str, disputed))
+
+
+def test_options_are_numbered_as_the_driver_numbers_them():
+    from cuda.bindings import driver
+
+    from muster_cuda import tensor_maps as ours
+
+    def names(enumeration, count):
+        return [enumeration(number).name.removeprefix("CU_TENSOR_MAP_") for number in range(count)]
+
+    theirs = [name.removeprefix("DATA_TYPE_") for name in names(driver.CUtensorMapDataType, len(ours.DTYPES))]
+    assert tuple(re.sub("LOAT|(?<=U)INT|(?<=I)NT", "", name).lower() for name in theirs) == ours.DTYPES
+    assert set(ours.DTYPES) == set(tensor_maps.DTYPES)
+    for option, enumeration, values in (
+        ("interleave", driver.CUtensorMapInterleave, ours.INTERLEAVES),
+        ("swizzle", driver.CUtensorMapSwizzle, ours.SWIZZLES),
+        ("l2_promotion", driver.CUtensorMapL2promotion, ours.L2_PROMOTIONS),
+    ):
+        endings = [name.rpartition("_")[2] for name in names(enumeration, len(values))]
+        assert endings == [f"{value}B" if value else "NONE" for value in values]
+        assert set(values) == set(tensor_maps.CHOICES[option])
+    assert ["NAN" in name for name in names(driver.CUtensorMapFloatOOBfill, 2)] == [
+        fill == "nan" for fill in ours.FILLS
+    ]

@@ -27,7 +27,7 @@ def test_a_launch_comes_between_another_librarys_earlier_and_later_work():
     assert asked([0, 7, 0]) == asked([0], capturing=[0, 7]) == [(0, 7), "launch", (7, 0)]
 
 
-def test_the_call_waits_if_a_library_does_not_tell_its_stream():
+def test_the_call_waits_if_a_librarys_stream_is_not_known():
     assert asked([None]) == ["launch", "wait for 7"]
 
 
