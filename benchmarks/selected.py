@@ -19,7 +19,8 @@ from threading import Thread
 
 import muster
 from muster.terminal import table
-from muster_sweep.timing.results import Ranking, open_bench
+from muster_sweep.timing.bench_file import open_bench
+from muster_sweep.timing.results import Ranking
 
 SHAPES = {
     "f16": {

@@ -12,14 +12,15 @@ from pathlib import Path
 from cuda.bindings import driver as cu
 
 import muster
-from muster_sweep.timing.results import Entry, Ranking, open_bench
+from muster_sweep.timing.bench_file import open_bench
+from muster_sweep.timing.results import Ranking, RankingEntry
 
 TARGET_TFLOPS = 380
 TARGET_SHARE_OF_COPY = 0.85
 COPIED_BYTES = 2**30
 
 
-def fastest(name: str, k: int) -> tuple[Ranking, Entry]:
+def fastest(name: str, k: int) -> tuple[Ranking, RankingEntry]:
     """The best of the instances that match, at m = n = 4096."""
     with tempfile.TemporaryDirectory() as folder:
         run = Path(folder, "run")

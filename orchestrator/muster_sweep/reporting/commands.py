@@ -9,14 +9,15 @@ from muster import MusterError
 from muster.cli.main import EXIT_FAILURE
 from muster.garbage import uncollected
 from muster_sweep.reporting import bench, data, junit, markdown, text
-from muster_sweep.reporting.diff import changes, formats, sides
+from muster_sweep.reporting.diff import benches, changes, formats, sides
+from muster_sweep.reporting.format_names import DIFF_FORMATS, FORMATS
 from muster_sweep.reporting.page.bench import bench_page
 from muster_sweep.reporting.page.sweep import sweep_page
-from muster_sweep.reporting.plugin import DIFF_FORMATS, FORMATS
 from muster_sweep.store import folders
 from muster_sweep.store.results import Run, open_run
 from muster_sweep.timing import comparing
-from muster_sweep.timing import results as timings
+from muster_sweep.timing.bench_file import open_bench
+from muster_sweep.timing.results import BenchRun
 
 #: Each writer yields lines.
 SWEEP_WRITERS: dict[str, Callable[[Run], Iterator[str]]] = {
@@ -27,7 +28,7 @@ SWEEP_WRITERS: dict[str, Callable[[Run], Iterator[str]]] = {
     "junit": junit.sweep_junit,
     "html": sweep_page,
 }
-BENCH_WRITERS: dict[str, Callable[[timings.BenchRun], Iterator[str]]] = {
+BENCH_WRITERS: dict[str, Callable[[BenchRun], Iterator[str]]] = {
     "text": bench.bench_text,
     "json": bench.bench_json,
     "markdown": bench.bench_markdown,
@@ -40,9 +41,8 @@ _DIFF_WRITERS = {"text": formats.diff_text, "json": formats.diff_json, "markdown
 
 def _format(arguments: argparse.Namespace, choices: Iterable[str]) -> str:
     suffix = arguments.output.suffix.lower() if arguments.output else ""
-    name = arguments.format or next(
-        (name for name, suffixes in FORMATS.items() if suffix in suffixes), "text"
-    )
+    by_suffix = next((name for name, suffixes in FORMATS.items() if suffix in suffixes), "text")
+    name = arguments.format or by_suffix
     if name not in choices:
         raise MusterError(f"{arguments.command} writes {', '.join(choices)}, and not {name}")
     return name
@@ -69,7 +69,7 @@ def report(arguments: argparse.Namespace) -> int:
     name, folder = _format(arguments, FORMATS), arguments.run
     _refuse_to_overwrite(arguments.output, folder)
     if folders.is_bench(folder):
-        _write(BENCH_WRITERS[name](timings.open_bench(folder)), arguments.output)
+        _write(BENCH_WRITERS[name](open_bench(folder)), arguments.output)
     else:
         _write(SWEEP_WRITERS[name](open_run(folder)), arguments.output)
     return 0
@@ -82,16 +82,16 @@ def diff(arguments: argparse.Namespace) -> int:
     for path in paths:
         if not path.exists():
             raise MusterError(f"{path}: there is no such file or folder")
-    benches = [path for path in paths if folders.is_bench(path)]
-    if len(benches) == 1:
-        other = paths[paths[0] in benches]
+    bench_runs = [path for path in paths if folders.is_bench(path)]
+    if len(bench_runs) == 1:
+        (other,) = (path for path in paths if path not in bench_runs)
         raise MusterError(
-            f"{benches[0]} is a bench run and {other} is not; timings compare only with timings"
+            f"{bench_runs[0]} is a bench run and {other} is not; timings compare only with timings"
         )
-    if benches:
+    if bench_runs:
         threshold = comparing.THRESHOLD if arguments.threshold is None else arguments.threshold
-        comparison = comparing.compare(timings.open_bench(paths[0]), timings.open_bench(paths[1]), threshold)
-        lines, status = bench.COMPARISON_WRITERS[name](comparison), comparison.exit_status
+        comparison = comparing.compare(open_bench(paths[0]), open_bench(paths[1]), threshold)
+        lines, status = benches.COMPARISON_WRITERS[name](comparison), comparison.exit_status
     elif arguments.threshold is not None:
         raise MusterError("--threshold is for bench runs, and neither side is one")
     else:

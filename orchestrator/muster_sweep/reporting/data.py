@@ -24,6 +24,7 @@ def json_lines(facts: Mapping[str, Any], **arrays: Iterable[Any]) -> Iterator[st
     for key, value in facts.items():
         yield f' "{key}": {json.dumps(msgspec.to_builtins(value))},'
     for number, (key, items) in enumerate(arrays.items(), 1):
+        # Each line is held back until it is known whether a comma must end it.
         held, comma = f' "{key}": [', ""
         for item in items:
             yield held + comma
@@ -32,6 +33,8 @@ def json_lines(facts: Mapping[str, Any], **arrays: Iterable[Any]) -> Iterator[st
 
 
 class _Echo:
+    """A file that returns what is written to it, so that `csv.writer` returns each line."""
+
     def write(self, line: str) -> str:
         return line
 

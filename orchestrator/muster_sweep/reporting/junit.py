@@ -12,7 +12,7 @@ from muster_sweep.store.results import Result, Run
 from muster_sweep.verdicts import Verdict
 
 
-class Entry(Struct, frozen=True):
+class JunitCase(Struct, frozen=True):
     """A `testcase` element."""
 
     group: str
@@ -26,7 +26,9 @@ class Entry(Struct, frozen=True):
 
 
 def outcome_of(verdict: Verdict) -> str:
-    return "failure" if verdict.failed else "" if verdict is Verdict.passed else "skipped"
+    if verdict.failed:
+        return "failure"
+    return "" if verdict is Verdict.passed else "skipped"
 
 
 def _attributes(**values: object) -> str:
@@ -37,23 +39,23 @@ def _text(content: str) -> str:
     return escape(printable(content), quote=False)
 
 
-def _element(entry: Entry) -> str:
+def _element(case: JunitCase) -> str:
     """The schema of Jenkins's xUnit has no `properties` in a test case, so they are lines of its output."""
-    output = [f"{name}: {one_line(value)}" for name, value in entry.properties.items()]
+    output = [f"{name}: {one_line(value)}" for name, value in case.properties.items()]
     inner = ""
-    if entry.outcome:
-        attributes = _attributes(type=entry.type, message=entry.message)
-        inner = f"<{entry.outcome}{attributes}>{_text(entry.details)}</{entry.outcome}>"
-    elif entry.details:
-        output.append(entry.details)
+    if case.outcome:
+        attributes = _attributes(type=case.type, message=case.message)
+        inner = f"<{case.outcome}{attributes}>{_text(case.details)}</{case.outcome}>"
+    elif case.details:
+        output.append(case.details)
     if lines := "\n".join(output):
         inner += f"<system-out>{_text(lines)}</system-out>"
-    return f"<testcase{_attributes(classname=entry.group, name=entry.name)}>{inner}</testcase>"
+    return f"<testcase{_attributes(classname=case.group, name=case.name)}>{inner}</testcase>"
 
 
-def junit_lines(name: str, seconds: float | None, entries: Callable[[], Iterable[Entry]]) -> Iterator[str]:
-    """The entries are asked for twice, since their totals come first."""
-    counts = Counter(entry.outcome for entry in entries())
+def junit_lines(name: str, seconds: float | None, cases: Callable[[], Iterable[JunitCase]]) -> Iterator[str]:
+    """`cases` is called twice, since the totals come first in the file."""
+    counts = Counter(case.outcome for case in cases())
     totals = _attributes(
         name=name,
         tests=counts.total(),
@@ -63,21 +65,21 @@ def junit_lines(name: str, seconds: float | None, entries: Callable[[], Iterable
     )
     yield '<?xml version="1.0" encoding="utf-8"?>'
     yield f"<testsuites{totals}><testsuite{totals}{_attributes(skipped=counts['skipped'])}>"
-    yield from map(_element, entries())
+    yield from map(_element, cases())
     yield "</testsuite></testsuites>"
 
 
-def run_errors(errors: Iterable[str]) -> Iterator[Entry]:
-    """Failures that are no instance's. Without them a CI server would show a failed run as green."""
+def run_errors(errors: Iterable[str]) -> Iterator[JunitCase]:
+    """Failures that belong to no instance. Without them a CI server would show a failed run as green."""
     for number, error in enumerate(errors, 1):
-        yield Entry("muster", f"error {number}", "error", "error", error.partition("\n")[0], error)
+        yield JunitCase("muster", f"error {number}", "error", "error", error.partition("\n")[0], error)
 
 
-def _entry(result: Result) -> Entry:
+def _case(result: Result) -> JunitCase:
     is_explained = result.verdict.failed and result.findings
     cause = (result.findings[0].message if is_explained else result.reason).partition("\n")[0]
     carried = ["Carried from an earlier run."] * result.carried
-    return Entry(
+    return JunitCase(
         f"{result.pack}.{result.target}",
         result.name,
         outcome_of(result.verdict),
@@ -91,8 +93,8 @@ def _entry(result: Result) -> Entry:
 def sweep_junit(run: Run) -> Iterator[str]:
     idle = [f"{text.status_word(run)}: {text.tally(run)}"] if run.exit_status > 1 else []
 
-    def entries() -> Iterator[Entry]:
+    def cases() -> Iterator[JunitCase]:
         yield from run_errors([*run.errors, *idle])
-        yield from map(_entry, run.instances)
+        yield from map(_case, run.instances)
 
-    return junit_lines("muster sweep", run.seconds, entries)
+    return junit_lines("muster sweep", run.seconds, cases)

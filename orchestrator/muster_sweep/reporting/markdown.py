@@ -6,15 +6,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from muster.terminal import counted, one_line, printable
 from muster_sweep.reporting import text
 from muster_sweep.store.results import Result, Run
+from muster_sweep.verdicts import Verdict
 
 #: GitHub refuses a comment past 65,536 characters, and a job's summary past 1 MiB.
 MAX_BYTES = 60_000
-#: Kept back from the items of lists, for the headings and the counts of what is left out.
+#: The bytes that lists may not use. They are for headings, and for the counts of what is left out.
 _RESERVE = 5_000
 _LONGEST_SPAN = 400
 _LONGEST_MESSAGE = 2_000
 FAILURES_SHOWN = 25
 _ROWS_SHOWN = 100
+_TARGET_COLUMNS = ("Failed", "Passed", "Known", "Not run", "Carried", "Cases")
 _TICKS = re.compile("`+")
 
 
@@ -34,7 +36,8 @@ def code(value: object) -> str:
 
 
 def fenced(words: str, language: str = "text") -> str:
-    # It also counts a fence's backticks only up to 255. Indented by four spaces, no line can close one.
+    # GitHub counts a fence's backticks only up to 255, so a longer fence is no protection. Instead, lines
+    # that could close the fence are indented by four spaces.
     safe = re.sub("(?m)^(?= *```)", "    ", printable(words))
     return f"```{language}\n{safe}\n```"
 
@@ -101,26 +104,31 @@ def sweep_markdown(run: Run) -> Iterator[str]:
     if failed := text.failures(run):
         yield f"\n### {counted(len(failed), 'failure')}\n"
         yield from budget.take(map(failure_block, failed), len(failed), FAILURES_SHOWN)
-    if excuses := text.excuses(run):
+    if groups := text.neither_passed_nor_failed(run):
         yield "\n### Known failures, and instances that did not run\n"
         rows = (
             (verdict, code(names[0]) + f" and {len(names) - 1:,} more" * (len(names) > 1), code(reason))
-            for verdict, reason, names in excuses
+            for verdict, reason, names in groups
         )
-        yield from budget.table(("Verdict", "Instances", "Reason"), rows, len(excuses))
+        yield from budget.table(("Verdict", "Instances", "Reason"), rows, len(groups))
     if targets := _by_target(run):
         yield "\n### Targets\n"
-        header = ("Target", "Failed", "Passed", "Known", "Not run", "Carried", "Cases")
-        cells = ((code(target), *(f"{n:,}" for n in counts)) for target, counts in sorted(targets.items()))
-        yield from budget.table(header, cells, len(targets))
+        cells = ((code(name), *(f"{n:,}" for n in targets[name].values())) for name in sorted(targets))
+        yield from budget.table(("Target", *_TARGET_COLUMNS), cells, len(targets))
     yield from budget.blocks("Notes", run.notes)
 
 
-def _by_target(run: Run) -> dict[str, list[int]]:
-    targets: dict[str, list[int]] = {}
+def _column_of(verdict: Verdict) -> str:
+    if verdict.failed:
+        return "Failed"
+    return {Verdict.passed: "Passed", Verdict.known: "Known"}.get(verdict, "Not run")
+
+
+def _by_target(run: Run) -> dict[str, dict[str, int]]:
+    targets: dict[str, dict[str, int]] = {}
     for result in run.instances:
-        counts = targets.setdefault(result.target, [0] * 6)
-        counts[0 if result.verdict.failed else {"passed": 1, "known": 2}.get(result.verdict, 3)] += 1
-        counts[4] += result.carried
-        counts[5] += result.cases
+        counts = targets.setdefault(result.target, dict.fromkeys(_TARGET_COLUMNS, 0))
+        counts[_column_of(result.verdict)] += 1
+        counts["Carried"] += result.carried
+        counts["Cases"] += result.cases
     return targets

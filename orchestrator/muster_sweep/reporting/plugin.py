@@ -2,21 +2,10 @@
 
 import argparse
 import math
-from importlib import import_module
 from pathlib import Path
 
 from muster import Command, hookimpl
-
-#: Each format, and the suffixes of the files that ask for it.
-FORMATS = {
-    "text": (".txt",),
-    "json": (".json",),
-    "markdown": (".md", ".markdown"),
-    "csv": (".csv",),
-    "junit": (".xml",),
-    "html": (".html", ".htm"),
-}
-DIFF_FORMATS = ("text", "json", "markdown")
+from muster_sweep.reporting.format_names import DIFF_FORMATS, FORMATS
 
 
 def _add_output(parser: argparse.ArgumentParser, formats: tuple[str, ...]) -> None:
@@ -57,13 +46,21 @@ def _configure_diff(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _run(arguments: argparse.Namespace) -> int:
-    return int(getattr(import_module("muster_sweep.reporting.commands"), arguments.command)(arguments))
+def _report(arguments: argparse.Namespace) -> int:
+    from muster_sweep.reporting.commands import report
+
+    return report(arguments)
+
+
+def _diff(arguments: argparse.Namespace) -> int:
+    from muster_sweep.reporting.commands import diff
+
+    return diff(arguments)
 
 
 @hookimpl
 def muster_commands() -> list[Command]:
     return [
-        Command("report", "render a stored run", _configure_report, _run),
-        Command("diff", "compare two manifests or runs", _configure_diff, _run),
+        Command("report", "render a stored run", _configure_report, _report),
+        Command("diff", "compare two manifests or runs", _configure_diff, _diff),
     ]

@@ -4,13 +4,14 @@ import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from muster.cli.main import EXIT_NOTHING_RAN
 from muster.terminal import counted, one_line, printable, table_lines
 from muster_sweep.cases.case import parse_case
 from muster_sweep.store.results import Result, Run
 from muster_sweep.verdicts import Finding, Verdict, sizes_of
 
 _REASONS_SHOWN = 5
-_EXCUSED = (Verdict.known, Verdict.no_device, Verdict.unsupported)
+_NEITHER = (Verdict.known, Verdict.no_device, Verdict.unsupported)
 
 
 def failures(run: Run) -> list[Result]:
@@ -49,11 +50,11 @@ def failure_text(result: Result) -> str:
     return f"{heading}\n{textwrap.indent(explanation(result), '  ')}".rstrip()
 
 
-def excuses(run: Run) -> list[tuple[Verdict, str, list[str]]]:
-    """The names of the instances that neither passed nor failed, by verdict and reason."""
+def neither_passed_nor_failed(run: Run) -> list[tuple[Verdict, str, list[str]]]:
+    """The names of the known failures and of the instances that did not run, by verdict and reason."""
     groups: dict[tuple[Verdict, str], list[str]] = defaultdict(list)
     for result in run.instances:
-        if result.verdict in _EXCUSED:
+        if result.verdict in _NEITHER:
             groups[result.verdict, result.reason].append(result.name)
     return sorted(
         ((verdict, reason, names) for (verdict, reason), names in groups.items()),
@@ -75,7 +76,7 @@ def setting(run: Run) -> str:
 
 def status_word(run: Run) -> str:
     status = run.exit_status
-    if status > 1 and run.cases:
+    if status == EXIT_NOTHING_RAN and run.cases:
         return f"NOTHING RAN on {', '.join(run.idle_targets)}"
     if not status and not any(result.verdict is Verdict.passed for result in run.instances):
         return "ONLY KNOWN FAILURES"
@@ -109,7 +110,7 @@ def _summary(run: Run, most_failures: int | None) -> Iterator[str]:
     yield from _first(
         [
             f"{verdict}: {names[0] if len(names) == 1 else counted(len(names), 'instance')}: {reason}"
-            for verdict, reason, names in excuses(run)
+            for verdict, reason, names in neither_passed_nor_failed(run)
         ]
     )
     yield from _first(cases_not_run(run))
@@ -129,7 +130,7 @@ def lines(run: Run) -> Iterator[str]:
     def rows() -> Iterator[Sequence[str]]:
         yield "NAME", "PACK", "TARGET", "VERDICT", "CASES", "FAILED", "NOTE"
         for r in run.instances:
-            note = "; ".join(["carried"] * r.carried + [r.reason] * (r.verdict in _EXCUSED))
+            note = "; ".join(["carried"] * r.carried + [r.reason] * (r.verdict in _NEITHER))
             yield r.name, r.pack, r.target, r.verdict, f"{r.cases:,}", f"{r.failed:,}", note
 
     if len(run.instances):

@@ -40,7 +40,7 @@ def is_bench(folder: str | os.PathLike[str]) -> bool:
 
 
 def why_without(folder: Path, file: str) -> str:
-    """What a path is, given that it is not a folder with this file."""
+    """A phrase that says what a path is instead of a folder that holds this file."""
     if not folder.is_dir():
         return "it is a file, and a run is a folder" if folder.exists() else "it does not exist"
     if is_bench(folder):

@@ -1,4 +1,4 @@
-"""Holding a run's failures against its known-failure entries."""
+"""Matching a run's failures with its known failures."""
 
 import re
 from collections.abc import Collection
@@ -8,16 +8,16 @@ from muster.files.known import KnownFailure, KnownFailures
 from muster_sweep.verdicts import Verdict
 
 
-class Excuses:
-    """Show it every finished instance, then ask for its errors."""
+class KnownFailureCheck:
+    """Call `reason` for every finished instance, and then `errors`."""
 
     def __init__(self, entries: list[KnownFailure], today: date) -> None:
         self._known, self._today = KnownFailures(entries), today
         self._passing: dict[KnownFailure, str] = {}
         self._failing: set[KnownFailure] = set()
 
-    def excuse(self, pack: str, name: str, target: str, verdicts: Collection[Verdict]) -> str:
-        """The reason, if entries that still hold cover every one of an instance's failures."""
+    def reason(self, pack: str, name: str, target: str, verdicts: Collection[Verdict]) -> str:
+        """Why an instance is known to fail, if unexpired entries cover all of its failures; otherwise ""."""
         entries = self._known.matching(pack, name, target)
         if not (failures := [verdict for verdict in verdicts if verdict.failed]):
             if Verdict.passed in verdicts:
@@ -30,7 +30,10 @@ class Excuses:
         return "; ".join(dict.fromkeys(f"{entry.reason} (until {entry.expires})" for entry in entries))
 
     def errors(self, is_whole: bool) -> list[str]:
-        """A glob is stale only if nothing that it matches fails, which a part of a run cannot tell."""
+        """An error for each entry that has expired, or whose instances no longer fail.
+
+        A glob is stale only if nothing that it matches fails, and only a whole run can show that.
+        """
         errors, stale = [], self._passing.keys() - self._failing
         for entry in self._known.entries:
             lead = f"{entry.origin}: the known failure {entry.name!r}"

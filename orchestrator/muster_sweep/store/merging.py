@@ -13,8 +13,8 @@ from muster_sweep.store.writing import claimed
 
 _NAMED = 5
 _MISSING_NAMED = 1000
-#: Each target, with every reason that it had no device, and with NULL if it had one.
-_PLACEMENTS = (
+#: A row for each target and each reason that it had no device. The reason is NULL where it had one.
+_TARGET_DEVICES = (
     "SELECT DISTINCT target, CASE verdict WHEN 'no_device' THEN reason END "
     "FROM jobs JOIN instances ON instances.number = instance"
 )
@@ -32,21 +32,21 @@ def merge(folders: Sequence[Path], output: Path) -> None:
         except MusterError as error:
             faults.append(str(error))
     if facts:
-        (first, model), *_ = facts.items()
+        first = next(iter(facts))
         for folder in (folder for folder in folders if folder in facts):
-            if difference := schema.difference(model["definition"], facts[folder]["definition"]):
+            if difference := schema.difference(facts[first]["definition"], facts[folder]["definition"]):
                 faults.append(f"{folder} is not of the same sweep as {first}: it differs in {difference}")
             else:
                 shards[facts[folder]["shard"][0]].append(folder)
-        count = model["shard"][1]
+        count = facts[first]["shard"][1]
         absent = (f"{number}/{count}" for number in range(1, count + 1) if number not in shards)
         if missing := list(islice(absent, _MISSING_NAMED)):
             more = ", …" * any(absent)
-            faults.append(f"missing: {'shards' if missing[1:] else 'shard'} {', '.join(missing)}{more}")
+            faults.append(f"missing: {'shards' if len(missing) > 1 else 'shard'} {', '.join(missing)}{more}")
         faults += [
             f"shard {number}/{count} is given more than once: {', '.join(map(str, given))}"
             for number, given in shards.items()
-            if given[1:]
+            if len(given) > 1
         ]
     if faults := faults or _lacking_devices(facts):
         raise MusterError("\n  ".join(["the shards cannot be merged:", *faults]))
@@ -54,12 +54,12 @@ def merge(folders: Sequence[Path], output: Path) -> None:
 
 
 def _lacking_devices(facts: dict[Path, dict[str, Any]]) -> list[str]:
-    """A shard on a machine without a device would else hide behind the cases that the others ran."""
+    """A fault for each shard that lacked a device that another had. The others' cases would hide that."""
     ran: dict[Path, set[str]] = {}
     unrun: dict[Path, set[tuple[str, str]]] = {}
     for folder in facts:
         with schema.reading(folder) as database:
-            rows = database.execute(_PLACEMENTS).fetchall()
+            rows = database.execute(_TARGET_DEVICES).fetchall()
         ran[folder] = {target for target, reason in rows if reason is None}
         unrun[folder] = {(target, reason) for target, reason in rows if reason is not None}
     return [
@@ -101,8 +101,8 @@ def _join(facts: dict[Path, dict[str, Any]], output: Path) -> None:
                 )
                 for table in _TABLES:  # The primary keys refuse any overlap.
                     rows = shard.execute(f"SELECT * FROM {table}")
-                    places = ", ".join("?" * len(rows.description))
-                    database.executemany(f"INSERT INTO {table} VALUES ({places})", rows)
+                    marks = ", ".join("?" * len(rows.description))
+                    database.executemany(f"INSERT INTO {table} VALUES ({marks})", rows)
         expected = first["definition"]["number of instances"]
         if (found := database.execute("SELECT count(*) FROM instances").fetchone()[0]) != expected:
             raise MusterError(f"the shards hold {found:,} of the sweep's {counted(expected, 'instance')}")

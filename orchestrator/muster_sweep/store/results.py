@@ -5,7 +5,6 @@ import os
 import re
 import sqlite3
 import sys
-from collections import Counter
 from collections.abc import Iterator
 from datetime import date
 from itertools import groupby
@@ -20,7 +19,7 @@ from muster.catalogue.query import idle_targets
 from muster.cli.main import EXIT_FAILURE, EXIT_NOTHING_RAN
 from muster.files.known import KnownFailure
 from muster_sweep.store import schema
-from muster_sweep.store.known import Excuses
+from muster_sweep.store.known import KnownFailureCheck
 from muster_sweep.verdicts import Finding, Verdict, gravest
 
 _UNFINISHED = "the sweep ended before it had run all of its cases"
@@ -58,7 +57,7 @@ class Run(Struct, frozen=True, kw_only=True):
 
     folder: Path
     instances: tuple[Result, ...]
-    #: Failures that are no instance's: a broken plugin, or a tuple that matches nothing.
+    #: Failures that belong to no instance, such as a broken plugin or a tuple that matches nothing.
     errors: tuple[str, ...]
     notes: tuple[str, ...]
     #: Why cases were not run, and how many for each reason.
@@ -98,9 +97,9 @@ def open_run(folder: str | os.PathLike[str]) -> Run:
     folder = Path(folder)
     with schema.reading(folder) as database:
         facts = schema.facts(database)
-        known = msgspec.convert(facts["known"], list[KnownFailure])
-        excuses = Excuses(known, date.fromisoformat(facts["today"])) if known else None
-        instances = tuple(_results(database, excuses))
+        entries = msgspec.convert(facts["known"], list[KnownFailure])
+        known = KnownFailureCheck(entries, date.fromisoformat(facts["today"])) if entries else None
+        instances = tuple(_results(database, known))
         is_whole = not facts["shard"] and facts["seconds"] is not None
         reasons = (
             "SELECT detail, count(*) FROM cases WHERE verdict = 'unsupported' GROUP BY 1 ORDER BY 2 DESC"
@@ -108,7 +107,7 @@ def open_run(folder: str | os.PathLike[str]) -> Run:
         return Run(
             folder=folder,
             instances=instances,
-            errors=(*facts["errors"], *(excuses.errors(is_whole) if excuses else ())),
+            errors=(*facts["errors"], *(known.errors(is_whole) if known else ())),
             notes=tuple(facts["notes"]),
             not_run=dict(database.execute(reasons)),
             targets=tuple(facts["targets"]),
@@ -131,45 +130,48 @@ def records(run: Run) -> Iterator[dict[str, Any]]:
         yield from (json.loads(text) for (text,) in database.execute("SELECT record FROM instances"))
 
 
-def _results(database: sqlite3.Connection, excuses: Excuses | None) -> Iterator[Result]:
+def _results(database: sqlite3.Connection, known: KnownFailureCheck | None) -> Iterator[Result]:
     rows = database.execute(
         f"SELECT pack, name, id, target, jobs.number, verdict, reason, device, carried, {schema.COUNTS} "
         "FROM jobs JOIN instances ON instances.number = instance ORDER BY jobs.number"
     )
     for (pack, name, identity, target), jobs in groupby(rows, itemgetter(slice(4))):
-        verdicts: dict[Verdict, str] = {}
+        reasons: dict[Verdict, str] = {}
         findings: dict[Verdict, Finding] = {}
-        totals, carried, place, is_finished = [0, 0, 0, 0], Counter[bool](), "", True
+        totals, carried_cases, last_device, is_finished = [0, 0, 0, 0], 0, "", True
         for job, word, reason, device, is_carried, *counts in (row[4:] for row in jobs):
             if word is None:
                 is_finished, word, reason = False, Verdict.untested, _UNFINISHED
                 counts = database.execute(f"{schema.TALLY} WHERE job = ?", [job]).fetchone()
-            verdicts.setdefault(verdict := Verdict(word), sys.intern(reason))
+            verdict = Verdict(word)
+            reasons.setdefault(verdict, sys.intern(reason))
             if verdict.failed:
                 for (text,) in database.execute("SELECT finding FROM findings WHERE job = ?", [job]):
                     finding = msgspec.json.decode(text, type=Finding)
                     findings.setdefault(finding.verdict, finding)
-                    verdicts.setdefault(finding.verdict, "")
+                    reasons.setdefault(finding.verdict, "")
             totals = [total + (count or 0) for total, count in zip(totals, counts, strict=True)]
-            carried[bool(is_carried)] += counts[0] or 0
-            place = device or place
-        verdict = gravest(verdicts)
+            if is_carried:
+                carried_cases += counts[0] or 0
+            last_device = device or last_device
+        verdict = gravest(reasons)
         found = tuple(sorted(findings.values(), key=lambda finding: -finding.verdict.gravity))
-        reason = verdicts[verdict] or (found[0].message if found and verdict is Verdict.load_error else "")
-        if excuses and is_finished and (excuse := excuses.excuse(pack, name, target, verdicts)):
-            verdict, reason = Verdict.known, excuse
+        reason = reasons[verdict] or (found[0].message if found and verdict is Verdict.load_error else "")
+        if known and is_finished and (known_reason := known.reason(pack, name, target, reasons)):
+            verdict, reason = Verdict.known, known_reason
+        cases, failed, launches, not_run = totals
         yield Result(
             name=name,
             verdict=verdict,
-            cases=totals[0],
-            failed=totals[1],
-            launches=totals[2],
-            not_run=totals[3],
+            cases=cases,
+            failed=failed,
+            launches=launches,
+            not_run=not_run,
             pack=sys.intern(pack),
             id=identity,
             target=sys.intern(target),
             reason=reason,
             findings=found,
-            device=sys.intern(place),
-            carried=bool(carried[True] and not carried[False]),
+            device=sys.intern(last_device),
+            carried=cases > 0 and carried_cases == cases,
         )

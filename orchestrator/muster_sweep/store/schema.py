@@ -24,13 +24,13 @@ CREATE TABLE instances (
 -- An instance on the sweep's problems, or on one tuple of a suite. Instances' numbers rise with jobs'.
 CREATE TABLE jobs (
     number INTEGER PRIMARY KEY, instance INTEGER NOT NULL, test TEXT NOT NULL,
-    -- A hash of all that its result depends on, but for the device, whose `model` includes its driver.
+    -- `key` is a hash of all that the result depends on but the device. `model` includes the driver.
     key BLOB, device TEXT NOT NULL DEFAULT '', model TEXT NOT NULL DEFAULT '',
-    -- Until it has finished, it has no verdict or counts, and may have a standing to go on from.
+    -- Until it has finished, it has no verdict or counts. `standing` may then hold its JobState, as JSON.
     verdict TEXT, reason TEXT NOT NULL DEFAULT '', standing TEXT,
     -- One that could not be built, or had no device, has a verdict but no counts.
     cases INTEGER, failed INTEGER, launches INTEGER, not_run INTEGER,
-    -- The result of a carried job is an earlier run's, which has its cases.
+    -- A carried job has the result of an earlier run, and its cases are stored only there.
     carried INTEGER NOT NULL DEFAULT 0);
 CREATE INDEX passes ON jobs (key, model) WHERE verdict = 'passed';
 -- Cases as `muster repro --case` takes them, by their hashes.
@@ -48,7 +48,7 @@ COMMIT;
 """
 
 COUNTS = "cases, failed, launches, not_run"
-#: Those counts, given a clause that picks a job's cases.
+#: Computes those counts, once a clause that picks a job's cases is added.
 TALLY = """
 SELECT count(nullif(launches, 0)), count(nullif(launches AND verdict != 'passed', 0)),
     coalesce(sum(launches), 0), count(nullif(verdict = 'unsupported', 0))
@@ -57,6 +57,7 @@ FROM cases"""
 
 @contextmanager
 def explained(folder: Path) -> Iterator[None]:
+    """Turn an error of SQLite's into a MusterError that names the file."""
     try:
         yield
     except sqlite3.Error as error:
@@ -87,12 +88,11 @@ def address(folder: Path) -> str:
 
 @contextmanager
 def reading(folder: Path) -> Iterator[sqlite3.Connection]:
-    """A planned run as it is now, even while a sweep writes to it."""
+    """Open a snapshot of a planned run, even while a sweep writes to it."""
     if not (folder / SWEEP_FILE).is_file():
         raise MusterError(f"{folder} holds no run: {why_without(folder, SWEEP_FILE)}")
-    if host := remote_writer(
-        folder
-    ):  # SQLite's write-ahead log is indexed in memory that hosts do not share.
+    # SQLite's write-ahead log is indexed in memory, which hosts do not share.
+    if host := remote_writer(folder):
         raise MusterError(f"a sweep on {host} is writing to {folder}; read it there, or when that has ended")
     with explained(folder), closing(sqlite3.connect(address(folder), uri=True)) as database:
         database.execute("BEGIN")
@@ -104,7 +104,8 @@ def reading(folder: Path) -> Iterator[sqlite3.Connection]:
 def difference(first: dict[str, Any], second: dict[str, Any]) -> str:
     """The first way in which two sweeps' definitions differ, with its values unless they are hashes."""
     for key in first | second:
-        if (values := (first.get(key), second.get(key)))[0] != values[1]:
-            is_hash = any(isinstance(value, str) and len(value) == 16 for value in values)
-            return f"its {key}" + ("" if is_hash else " ({} and {})".format(*values))
+        one, other = first.get(key), second.get(key)
+        if one != other:
+            is_hash = any(isinstance(value, str) and len(value) == 16 for value in (one, other))
+            return f"its {key}" if is_hash else f"its {key} ({one} and {other})"
     return ""

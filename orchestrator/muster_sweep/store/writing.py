@@ -19,7 +19,7 @@ from muster_sweep.store.folders import LOCK_FILE, SWEEP_FILE, is_bench, this_hos
 from muster_sweep.store.schema import explained
 from muster_sweep.verdicts import Verdict
 
-#: Each tuple, its cases, whether one of its jobs has failed or is unfinished, and one reason that none ran.
+#: For each tuple: its count of cases, whether any job ran, failed or is unfinished, and one job's reason.
 _BY_TUPLE = (
     "SELECT test, sum(cases), max(verdict IS NULL OR verdict NOT IN ('no_device', 'unsupported')), "
     "max(reason) FROM jobs WHERE test != '' GROUP BY test ORDER BY min(number)"
@@ -46,13 +46,13 @@ class Store:
             return schema.facts(self.database)
 
     def note(self, **facts: Any) -> None:
-        """This also commits what has been written since the last commit."""
+        """Store facts about the run. This also commits whatever was written since the last commit."""
         with self.transaction() as database:
             rows = [(key, to_json(value)) for key, value in facts.items()]
             database.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", rows)
 
-    def spoil(self, changed_files: Sequence[str]) -> None:
-        """If there are any, keep `--since` from taking this run's passes, and note why for good."""
+    def record_changed_files(self, changed_files: Sequence[str]) -> None:
+        """If any files changed during the sweep, fail it for good, and keep `--since` from using it."""
         if changed_files:
             count = counted(len(changed_files), "file")
             with self.transaction() as database:
@@ -73,20 +73,22 @@ class Store:
             if not cases and not is_explained
         ]
 
-    def progress(self, jobs: Iterable[int]) -> dict[int, Checkpoint]:
+    def checkpoints(self, jobs: Iterable[int]) -> dict[int, Checkpoint]:
         """How far each of these jobs has come. Those that have finished are left out."""
         numbers = ", ".join(f"{job:d}" for job in jobs)
         unfinished = f"SELECT number, standing FROM jobs WHERE verdict IS NULL AND number IN ({numbers})"
         cases = "SELECT text, verdict FROM cases JOIN specs ON hash = spec WHERE job = ?"
-        progress, shared = {}, dict[frozenset[str], frozenset[str]]()
+        checkpoints = {}
+        # A batch's jobs have mostly done the same cases, so equal sets are held once.
+        shared: dict[frozenset[str], frozenset[str]] = {}
         with self.transaction() as database:
             for job, text in database.execute(unfinished).fetchall():
                 verdicts = dict(database.execute(cases, [job]))
                 state = msgspec.json.decode(text or "{}", type=JobState)
                 state.verdicts.update(map(Verdict, set(verdicts.values())))
-                done = frozenset(verdicts)  # A batch's jobs have mostly done the same cases.
-                progress[job] = Checkpoint(state, shared.setdefault(done, done))
-        return progress
+                done = frozenset(verdicts)
+                checkpoints[job] = Checkpoint(state, shared.setdefault(done, done))
+        return checkpoints
 
     def add(self, update: Update, device: str, model: str) -> None:
         specs = {
@@ -131,7 +133,10 @@ class Store:
 
 @contextmanager
 def claimed(folder: Path, resume: bool = False) -> Iterator[Store]:
-    """The store in a folder, for this process alone. A new one goes if bad input leaves it unplanned."""
+    """Open the store in a folder, and lock it for this process.
+
+    If bad input ends a new run before its plan is stored, its file is removed.
+    """
     file = folder / SWEEP_FILE
     if is_bench(folder):
         raise MusterError(f"{folder} already holds a bench run; name another folder")

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from muster import MusterError
 from muster.cli.main import EXIT_FAILURE, EXIT_NOTHING_RAN
-from muster_sweep.timing.results import BenchRun, Entry
+from muster_sweep.timing.results import BenchRun, RankingEntry
 
 THRESHOLD = 0.05
 #: How far a time may move between runs though its samples agree. An instance that was dropped early saw only
@@ -56,46 +56,55 @@ class Comparison(Struct, frozen=True):
         return 0 if self.compared else EXIT_NOTHING_RAN
 
 
-class _Outcome(Struct, frozen=True):
+class _Key(Struct, frozen=True):
+    backend: str
+    signature: str
+    problem: str
+    instance: str
+
+
+class _Observed(Struct, frozen=True):
+    """What one run found for one instance on one problem."""
+
     device: str
-    entry: Entry
+    entry: RankingEntry
     #: The least noise that its time has, however well its own samples agree.
     floor: float
-    #: Times of fixed work in the same rounds, which show the device's own speed: the host's, or a baseline's.
+    #: The times of fixed work in the same rounds, which show the device's own speed. On a GPU that work is
+    #: the baseline.
     pace: tuple[float, ...]
 
 
-def _noise(entry: Entry) -> float:
+def _noise(entry: RankingEntry) -> float:
     """From the fastest sample to the upper quartile, as a fraction. A disturbance only ever adds time."""
     samples = entry.samples
     return statistics.quantiles(samples, method="inclusive")[2] / min(samples) - 1 if len(samples) > 1 else 0
 
 
-def _outcomes(run: BenchRun) -> dict[tuple[str, str, str, str], _Outcome]:
+def _observations(run: BenchRun) -> dict[_Key, _Observed]:
     """Each instance's failure on each problem, or else its best time. Devices match by their backend."""
     noises = [_noise(entry) for entry in run.candidates() if entry.is_final]
-    typical = statistics.median(noises or [0])
-    outcomes: dict[tuple[str, str, str, str], _Outcome] = {}
+    dropped_floor = max(_DROPPED_NOISE, statistics.median(noises or [0]))
+    observed: dict[_Key, _Observed] = {}
     for ranking in run.rankings:
-        backend = ranking.device.partition(":")[0]
-        least = _HOST_NOISE if backend == "host" else _DEVICE_NOISE
-        place = backend, ranking.signature, str(ranking.problem)
-        yardstick = ranking.baseline
-        pace = (min(yardstick.samples), statistics.median(yardstick.samples)) if yardstick else ()
+        backend, problem = ranking.device.partition(":")[0], str(ranking.problem)
+        final_floor = _HOST_NOISE if backend == "host" else _DEVICE_NOISE
+        baseline = ranking.baseline
+        baseline_pace = (min(baseline.samples), statistics.median(baseline.samples)) if baseline else ()
         for entry in ranking.entries:
-            is_news = entry.verdict.failed or (entry.samples and (*place, entry.label) not in outcomes)
-            if is_news and entry.role != "baseline":
-                floor = least if entry.is_final else max(_DROPPED_NOISE, typical)
-                outcomes[*place, entry.label] = _Outcome(
-                    ranking.device, entry, floor, entry.pace or (pace if entry.role == "candidate" else ())
-                )
-    return outcomes
+            key = _Key(backend, ranking.signature, problem, entry.label)
+            is_fastest = entry.samples and key not in observed  # Entries are sorted by time.
+            if entry.role != "baseline" and (entry.verdict.failed or is_fastest):
+                floor = final_floor if entry.is_final else dropped_floor
+                pace = entry.pace or (baseline_pace if entry.role == "candidate" else ())
+                observed[key] = _Observed(ranking.device, entry, floor, pace)
+    return observed
 
 
 def _judge(
-    before: _Outcome | None, after: _Outcome | None, threshold: float
+    before: _Observed | None, after: _Observed | None, threshold: float
 ) -> tuple[str, float, str] | None:
-    """The kind of change, its noise and its detail."""
+    """The kind of change, its noise and its detail; or None if nothing changed."""
     if after and after.entry.verdict.failed:
         is_new = not (before and before.entry.verdict.failed)
         return ("failed", 0, f"{after.entry.verdict}: {after.entry.reason}") if is_new else None
@@ -106,13 +115,17 @@ def _judge(
         return "fixed", 0, f"it was {old.verdict}"
     fast, slow = (before, after) if old.seconds < new.seconds else (after, before)
     noise = max(_noise(fast.entry), fast.floor) + slow.floor
-    if fast.pace and slow.pace:
+    if fast.pace and slow.pace:  # The device itself may have been slower in one run.
         noise = max(noise, max(slow.pace) / min(fast.pace) * (1 + fast.floor + slow.floor) - 1)
-    is_apart = min(slow.entry.samples) / min(fast.entry.samples) - 1 > noise
-    if not is_apart or max(old.seconds / new.seconds, new.seconds / old.seconds) - 1 <= max(threshold, noise):
+    fastest_gap = min(slow.entry.samples) / min(fast.entry.samples) - 1
+    median_gap = max(old.seconds, new.seconds) / min(old.seconds, new.seconds) - 1
+    if fastest_gap <= noise or median_gap <= max(threshold, noise):
         return None
-    details = ["its binary or contract changed"] * (old.id != new.id)
-    details += [f"split_k went from {old.split_k} to {new.split_k}"] * (old.split_k != new.split_k)
+    details = []
+    if old.id != new.id:
+        details.append("its binary or contract changed")
+    if old.split_k != new.split_k:
+        details.append(f"split_k went from {old.split_k} to {new.split_k}")
     return "slower" if slow is after else "faster", noise, "; ".join(details)
 
 
@@ -120,26 +133,38 @@ def compare(old: BenchRun, new: BenchRun, threshold: float = THRESHOLD) -> Compa
     """Instances match by pack and name. A change in time counts beyond both `threshold` and its noise."""
     if not 0 <= threshold < math.inf:
         raise MusterError(f"the threshold must be a number from 0 up, not {threshold:.0%}")
-    before, after = _outcomes(old), _outcomes(new)
+    before, after = _observations(old), _observations(new)
     changes, compared = [], 0
     for key, latest in (before | after).items():
         first, second = before.get(key), after.get(key)
-        times = [outcome.entry.seconds if outcome else None for outcome in (first, second)]
-        compared += all(times)
+        old_time, new_time = (each.entry.seconds if each else None for each in (first, second))
+        if old_time and new_time:
+            compared += 1
         if found := _judge(first, second, threshold):
+            kind, noise, detail = found
             changes.append(
                 Change(
-                    **dict(zip(("signature", "problem", "instance"), key[1:], strict=True)),
-                    kind=found[0],
+                    kind=kind,
                     device=latest.device,
-                    old=times[0],
-                    new=times[1],
-                    noise=found[1],
-                    detail=found[2],
+                    signature=key.signature,
+                    problem=key.problem,
+                    instance=key.instance,
+                    old=old_time,
+                    new=new_time,
+                    noise=noise,
+                    detail=detail,
                 )
             )
     changes.sort(key=lambda change: (_KINDS.index(change.kind), -abs(math.log(change.ratio or 1))))
     return Comparison(changes, compared, _notes(old, new), new.errors)
+
+
+def _baseline_times(run: BenchRun) -> dict[tuple[str, str, str], float]:
+    return {
+        (ranking.signature, str(ranking.problem), ranking.baseline.label): ranking.baseline.seconds
+        for ranking in run.rankings
+        if ranking.baseline and ranking.baseline.seconds
+    }
 
 
 def _notes(old: BenchRun, new: BenchRun) -> list[str]:
@@ -149,15 +174,8 @@ def _notes(old: BenchRun, new: BenchRun) -> list[str]:
             notes.append(f"the runs used different devices: {first.name}, and then {second.name}")
         elif first.driver != second.driver:
             notes.append(f"the driver changed from {first.driver} to {second.driver}")
-    before, after = (
-        {
-            (r.signature, str(r.problem), r.baseline.label): r.baseline.seconds
-            for r in run.rankings
-            if r.baseline
-        }
-        for run in (old, new)
-    )
-    if ratios := [b / a for key in before.keys() & after.keys() if (a := before[key]) and (b := after[key])]:
+    before, after = _baseline_times(old), _baseline_times(new)
+    if ratios := [after[key] / before[key] for key in before.keys() & after.keys()]:
         drift = statistics.geometric_mean(ratios) - 1
         if abs(drift) > THRESHOLD:
             notes.append(f"the baseline's own time changed by {drift:+.1%}, so the machine may have changed")

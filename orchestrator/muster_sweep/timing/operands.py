@@ -14,9 +14,9 @@ from muster_sweep.checks.memory import Arena, round_up
 #: Numbers are drawn once, and repeated at a period that no matrix's lines are likely to share.
 _PERIOD = 16 * 65_539
 _ALIGNMENT = 4096
-#: What a device that does not state its cache is taken to have.
-_USUAL_L2_SIZE = 4 << 20
-#: The copies of a problem's operands come to this many caches.
+#: The L2 size that is assumed of a device that states none.
+_DEFAULT_L2_SIZE = 4 << 20
+#: Together, the copies of a problem's operands are this many times the size of the L2 cache.
 _CACHES_FILLED = 3
 
 
@@ -44,7 +44,7 @@ class Operands:
 
     def __init__(self, context: Context, device: Device) -> None:
         self._context = context
-        self._l2_size = device.l2_size or _USUAL_L2_SIZE
+        self._l2_size = device.l2_size or _DEFAULT_L2_SIZE
         self._arenas: dict[str, Arena] = defaultdict(lambda: Arena(context))
         self._filled: dict[DType, tuple[int, int]] = {}
 
@@ -52,8 +52,9 @@ class Operands:
         """The pointers of each copy of a problem's operands. Raises OutOfMemory."""
         sizes = {name: round_up(size, _ALIGNMENT) for name, size in operand_bytes(computation, given).items()}
         count = min(-(-_CACHES_FILLED * self._l2_size // sum(sizes.values())), most)
-        inputs, out = {tensor.name: tensor.dtype for tensor in computation.inputs}, computation.output.name
-        starts = {out: self._arenas[out].hold(count * sizes[out])}
+        inputs = {tensor.name: tensor.dtype for tensor in computation.inputs}
+        output = computation.output.name
+        starts = {output: self._arenas[output].hold(count * sizes[output])}
         for dtype in set(inputs.values()):
             names = [name for name in inputs if inputs[name] is dtype]
             address = self._pool(dtype, count * sum(sizes[name] for name in names))

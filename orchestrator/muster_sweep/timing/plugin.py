@@ -1,7 +1,6 @@
 """Registers `bench` and `select`. What they need is imported only when they run."""
 
 import argparse
-from importlib import import_module
 from pathlib import Path
 
 from muster import Command, hookimpl
@@ -38,13 +37,23 @@ def _configure_select(parser: argparse.ArgumentParser) -> None:
     add("--check", type=Path, metavar="FILE", help="instead, fail if a selection's winners have changed")
 
 
-def _run(arguments: argparse.Namespace) -> int:
-    return int(getattr(import_module("muster_sweep.timing.commands"), arguments.command)(arguments))
+def _bench(arguments: argparse.Namespace) -> int:
+    from muster_sweep.timing.commands import bench
+
+    return bench(arguments)
+
+
+def _select(arguments: argparse.Namespace) -> int:
+    from muster_sweep.timing.commands import select
+
+    return select(arguments)
 
 
 @hookimpl
 def muster_commands() -> list[Command]:
     return [
-        Command("bench", "time the instances that pass on each problem", _configure_bench, _run),
-        Command("select", "save the best instance for each problem of bench runs", _configure_select, _run),
+        Command("bench", "time the instances that pass on each problem", _configure_bench, _bench),
+        Command(
+            "select", "save the best instance for each problem of bench runs", _configure_select, _select
+        ),
     ]

@@ -1,226 +1,181 @@
-"""Ranking one signature's instances on one problem: verify, screen, search split_k, and race the best."""
+"""Ranking the contenders of a workload: check them, screen them, search split_k, and time the finalists."""
 
 import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from msgspec import Struct
-
-from muster import Unsupported
 from muster.launch.fingerprints import Fingerprints
 from muster_sweep.batches.check import CRASH_LIMIT
 from muster_sweep.cases.case import Case
-from muster_sweep.execution.client import Client
-from muster_sweep.execution.health import Unhealthy, require_health
+from muster_sweep.execution.client import timeout_for
+from muster_sweep.execution.health import require_health
 from muster_sweep.execution.isolation import compatible_groups
 from muster_sweep.execution.outcomes import Outcome
-from muster_sweep.execution.supervisor import Death, ExecutorError, Supervisor
+from muster_sweep.execution.supervisor import Death, Supervisor
+from muster_sweep.planning.settings import Settings
 from muster_sweep.timing import timer
-from muster_sweep.timing.contenders import CHANGED, Contest, Entrant
+from muster_sweep.timing.contenders import CHANGED, Contender
 from muster_sweep.timing.noise import is_in_doubt
-from muster_sweep.timing.operands import operand_bytes
-from muster_sweep.timing.results import Entry, Ranking, ranked, stored_problem
-from muster_sweep.timing.verifying import Attempt, Verifier
+from muster_sweep.timing.results import RankingEntry
+from muster_sweep.timing.verifying import Configuration, Verifier, blaming_the_device
+from muster_sweep.timing.workloads import SplitFactors, Workload
 from muster_sweep.verdicts import Verdict
 
-#: The screening's best go on to the race, if their time is within this factor of the leader's.
-FINALISTS = 6
+#: So many of the screening's fastest get the final rounds, if they are within this factor of the best time.
+_FINALISTS = 6
 _MARGIN = 1.25
-_LANES_AT_ONCE = 256
-#: A race that is too noisy to rank is run again, up to this many times in all.
-_RACES = 3
+_MOST_TIMED_AT_ONCE = 256
+#: Final rounds that are too noisy to rank are repeated, up to this many times in all.
+_MOST_REPEATS = 3
 
 
-class Settings(Struct, frozen=True, kw_only=True):
-    level: str = "default"
-    timeout: float | None = None
-    #: Whether every instance goes on to the race.
-    keeps_losers: bool = False
+class Ranker:
+    """Checks and times workloads on one device."""
 
-
-def finalists(attempts: Sequence[Attempt], keeps_losers: bool) -> list[Attempt]:
-    """The baselines, and the best of the rest. Samples are few, so each is judged by its fastest."""
-    timed = sorted((attempt for attempt in attempts if attempt.samples), key=lambda a: min(a.samples))
-    rivals = [attempt for attempt in timed if attempt.entrant.role == "candidate"]
-    firsts = {id(attempt) for attempt in {a.entrant: a for a in reversed(timed)}.values()}
-    close = [attempt for attempt in rivals if min(attempt.samples) <= _MARGIN * min(rivals[0].samples)]
-    kept = {id(attempt) for attempt in close[:FINALISTS]}
-    return [
-        attempt
-        for attempt in timed
-        if id(attempt) in kept
-        or (id(attempt) in firsts and (keeps_losers or attempt.entrant.role != "candidate"))
-    ]
-
-
-def _is_noisy(racing: Sequence[Attempt]) -> bool:
-    timed = (a.samples for a in racing if a.samples and a.entrant.role != "baseline")
-    samples = sorted(timed, key=statistics.median)
-    return any(is_in_doubt(samples[0], rival) for rival in samples[1:])
-
-
-def unranked(contest: Contest) -> tuple[dict[Entrant, list[int]], list[Entry]]:
-    """The factors of split_k for those that can take part, and an entry for each of the others."""
-    factors, entries = {}, []
-    for entrant, asked in contest.entrants.items():
-        try:
-            able = entrant.factors(contest.given, list(asked)) if entrant.device else []
-            if entrant.retired:
-                entries.append(entrant.entry(entrant.retired[0], reason=entrant.retired[1]))
-            else:
-                factors[entrant] = able
-        except Unsupported as reason:
-            entries.append(entrant.entry(Verdict.unsupported, reason=str(reason)))
-    return factors, entries
-
-
-def ranking_of(contest: Contest, entries: Sequence[Entry]) -> Ranking:
-    computation = contest.signature.computation
-    given: dict[str, Any] = {"m": 0, "n": 0, "k": 0, **contest.given}
-    sizes = operand_bytes(computation, given)
-    for name in computation.unread(given.get("beta", 1)):
-        del sizes[name]
-    each = 2 * computation.acc.parts**2 if len(computation.factors) == 2 else computation.acc.parts
-    return Ranking(
-        device=str(contest.device or "no device"),
-        signature=str(contest.signature),
-        given=stored_problem(contest.given),
-        flops=each * Case(**given).work(computation),
-        bytes=sum(sizes.values()),
-        entries=ranked(entries),
-    )
-
-
-class Referee:
-    """Runs contests on one device."""
-
-    def __init__(self, supervisor: Supervisor, settings: Settings, fingerprints: Fingerprints) -> None:
-        self._supervisor, self._settings, self._fingerprints = supervisor, settings, fingerprints
+    def __init__(
+        self, supervisor: Supervisor, settings: Settings, drops_slow: bool, fingerprints: Fingerprints
+    ) -> None:
+        self._supervisor, self._timeout = supervisor, settings.timeout
+        self._drops_slow, self._fingerprints = drops_slow, fingerprints
         self._verifier = Verifier(supervisor, settings.level, settings.timeout)
 
-    def run(self, contest: Contest, factors: dict[Entrant, list[int]]) -> list[Entry]:
+    def run(self, workload: Workload, factors: SplitFactors) -> list[RankingEntry]:
         """Raises ExecutorError, as when a failure is the device's and not an instance's."""
-        try:
-            return self._run(contest, factors)
-        except Unhealthy as cause:
-            raise ExecutorError(
-                f"{contest.device} failed its health check, so no kernel is blamed: {cause}"
-            ) from None
+        with blaming_the_device(self._supervisor.spec.device):
+            configurations = self._search(workload, factors)
+            self._time_finalists(_finalists(configurations, self._drops_slow))
+            invalid = self._exclude_invalid(list(factors))
+            configurations = [each for each in configurations if each.contender not in invalid]
+            if any(configuration.verdict.failed for configuration in configurations):
+                require_health(self._supervisor)
+        for configuration in configurations:
+            _exclude_if_costly(configuration, workload)
+        entries = [contender.entry(verdict, reason=why) for contender, (verdict, why) in invalid.items()]
+        return entries + [configuration.entry() for configuration in configurations]
 
-    def _run(self, contest: Contest, factors: dict[Entrant, list[int]]) -> list[Entry]:
-        entrants = list(factors)
-        attempts = self._search(contest, factors)
-        racing = finalists(attempts, self._settings.keeps_losers)
-        for _ in range(_RACES):
-            self._time([attempt for attempt in racing if attempt.samples], timer.race)
-            if not _is_noisy(racing):
-                break
-        for attempt in racing:
-            attempt.is_final = bool(attempt.samples)
-        struck = self._strike(entrants)
-        attempts = [attempt for attempt in attempts if attempt.entrant not in struck]
-        if any(attempt.verdict.failed for attempt in attempts):
-            require_health(self._supervisor)
-        for attempt in attempts:
-            _retire_if_costly(attempt, contest)
-        return [entrant.entry(verdict, reason=reason) for entrant, (verdict, reason) in struck.items()] + [
-            attempt.entrant.entry(
-                attempt.verdict,
-                split_k=attempt.pinned["split_k"],
-                **{
-                    key: getattr(attempt, key)
-                    for key in ("reason", "repro", "samples", "method", "pace", "is_final")
-                },
-            )
-            for attempt in attempts
-        ]
+    def _search(self, workload: Workload, factors: SplitFactors) -> list[Configuration]:
+        """Check and screen each contender at its factors of split_k, from the least.
 
-    def _strike(self, entrants: Sequence[Entrant]) -> dict[Entrant, tuple[Verdict, str]]:
-        """Retire those whose results do not hold after all."""
-        struck, self._verifier.overturned = self._verifier.overturned, {}
-        changed = set(self._fingerprints.changed({file for entrant in entrants for file in entrant.files}))
-        struck |= {entrant: CHANGED for entrant in entrants if changed.intersection(entrant.files)}
-        for entrant, cause in struck.items():
-            entrant.retired = cause
-            self._supervisor.replace_executor()
-        return struck
-
-    def _search(self, contest: Contest, factors: dict[Entrant, list[int]]) -> list[Attempt]:
-        """Each entrant climbs its factors until it fails, or the device is full and a step does not help."""
-        attempts: list[Attempt] = []
-        bests: dict[Entrant, float] = {}
-        while factors:
-            least = min(ladder[0] for ladder in factors.values())
-            wave = [
-                Attempt(entrant, entrant.pinned(contest.given, ladder.pop(0)))
-                for entrant, ladder in factors.items()
-                if ladder[0] == least
+        A contender stops at its first failure. Unless the user named the factors, it also stops at one
+        that fills the device and is no faster than a smaller one.
+        """
+        configurations: list[Configuration] = []
+        best_times: dict[Contender, float] = {}
+        untried = {contender: list(each) for contender, each in factors.items()}
+        while untried:
+            split_k = min(each[0] for each in untried.values())
+            step = [
+                Configuration(contender, contender.values_for(workload.given, each.pop(0)))
+                for contender, each in untried.items()
+                if each[0] == split_k
             ]
-            self._verifier.verify(wave, contest.free)
-            passed = [attempt for attempt in wave if attempt.verdict is Verdict.passed]
-            self._time(passed, timer.screen, min(bests.values(), default=math.inf))
-            for attempt in wave:
-                entrant, seconds = attempt.entrant, min(attempt.samples, default=math.inf)
-                has_helped = entrant not in bests or seconds < bests[entrant]
-                if attempt.samples and has_helped:
-                    bests[entrant] = seconds
-                is_futile = not (has_helped or contest.entrants[entrant]) and entrant.fills_device(
-                    contest.given, least
-                )
-                if attempt.verdict.failed or is_futile or not factors[entrant]:
-                    del factors[entrant]
-            attempts += wave
-        return attempts
+            self._verifier.verify(step, workload.free_scalars)
+            passed = [configuration for configuration in step if configuration.verdict is Verdict.passed]
+            self._time(passed, timer.screen, min(best_times.values(), default=math.inf))
+            for configuration in step:
+                contender = configuration.contender
+                is_faster = contender not in best_times or configuration.fastest < best_times[contender]
+                if configuration.samples and is_faster:
+                    best_times[contender] = configuration.fastest
+                is_requested = bool(workload.contenders[contender])
+                may_gain = is_faster or is_requested or not contender.fills_device(workload.given, split_k)
+                if configuration.verdict.failed or not may_gain or not untried[contender]:
+                    del untried[contender]
+            configurations += step
+        return configurations
 
-    def _time(self, attempts: Sequence[Attempt], function: Callable[..., Any], *arguments: Any) -> None:
-        """Give each attempt its samples. If one kills the executor, the rest start again without it."""
-        groups = compatible_groups([attempt.entrant.built for attempt in attempts])
-        for indices in (g[i : i + _LANES_AT_ONCE] for g in groups for i in range(0, len(g), _LANES_AT_ONCE)):
-            left = [attempts[index] for index in indices]
-            while left:
+    def _time_finalists(self, finalists: Sequence[Configuration]) -> None:
+        for _ in range(_MOST_REPEATS):
+            self._time([finalist for finalist in finalists if finalist.samples], timer.final_rounds)
+            if not _is_noisy(finalists):
+                break
+        for finalist in finalists:
+            finalist.is_final = bool(finalist.samples)
+
+    def _exclude_invalid(self, contenders: Sequence[Contender]) -> dict[Contender, tuple[Verdict, str]]:
+        """Exclude the contenders that turned out to harm others in their executor, or whose files changed."""
+        invalid, self._verifier.overturned = self._verifier.overturned, {}
+        changed = set(self._fingerprints.changed({file for each in contenders for file in each.files}))
+        invalid |= {contender: CHANGED for contender in contenders if changed.intersection(contender.files)}
+        for contender, cause in invalid.items():
+            contender.exclusion = cause
+            self._supervisor.replace_executor()
+        return invalid
+
+    def _time(
+        self, configurations: Sequence[Configuration], function: Callable[..., Any], *arguments: Any
+    ) -> None:
+        """Give each configuration its samples. If one kills the executor, the rest start again without it."""
+        for group in _timed_together(configurations):
+            while group:
                 try:
-                    results = self._request(left, function, arguments)
+                    results = self._request(group, function, arguments)
                 except Death as death:
-                    _record(left.pop(death.suspects[0]), Outcome(death.verdict, str(death)))
+                    _record(group.pop(death.suspects[0]), Outcome(death.verdict, str(death)))
                     continue
-                for attempt, result in zip(left, results, strict=True):
-                    _record(attempt, result)
+                for configuration, result in zip(group, results, strict=True):
+                    _record(configuration, result)
                 break
 
     def _request(
-        self, attempts: list[Attempt], function: Callable[..., Any], arguments: tuple[Any, ...]
+        self, group: list[Configuration], function: Callable[..., Any], arguments: tuple[Any, ...]
     ) -> Any:
-        instances = [attempt.entrant.built for attempt in attempts]
-        lanes = [
-            timer.Lane(member, a.pinned, a.in_graph, min(a.samples, default=math.inf))
-            for member, a in enumerate(attempts)
-        ]
-        client = Client(self._supervisor, instances[0].computation, self._settings.timeout)
-        limit = client.seconds(Case(**attempts[0].pinned))
+        instances = [configuration.contender.built for configuration in group]
+        trials = [timer.TimedTrial(each.values, each.in_graph, each.fastest) for each in group]
+        case, device = Case(**group[0].values), self._supervisor.spec.device
+        limit = timeout_for(case, instances[0].computation, device, self._timeout)
         self._supervisor.load(instances)
-        return self._supervisor.request("call", function, lanes, *arguments, seconds=lambda _: limit)
+        return self._supervisor.request("call", function, trials, *arguments, seconds=lambda _: limit)
 
 
-def _record(attempt: Attempt, result: timer.Timing | Outcome) -> None:
+def _timed_together(configurations: Sequence[Configuration]) -> Iterator[list[Configuration]]:
+    """Groups that can share an executor."""
+    for indices in compatible_groups([configuration.contender.built for configuration in configurations]):
+        for start in range(0, len(indices), _MOST_TIMED_AT_ONCE):
+            yield [configurations[index] for index in indices[start : start + _MOST_TIMED_AT_ONCE]]
+
+
+def _finalists(configurations: Sequence[Configuration], drops_slow: bool) -> list[Configuration]:
+    """The fastest candidates, and the best split_k of each baseline or, if none is dropped, of everyone.
+
+    The screening takes few samples, so each configuration is judged by its fastest.
+    """
+    timed = sorted((each for each in configurations if each.samples), key=lambda each: each.fastest)
+    candidates = [each for each in timed if each.contender.role == "candidate"]
+    close = [each for each in candidates if each.fastest <= _MARGIN * candidates[0].fastest]
+    kept = set(close[:_FINALISTS])
+    best_of = {each.contender: each for each in reversed(timed)}
+    kept.update(best for best in best_of.values() if not drops_slow or best.contender.role != "candidate")
+    return [configuration for configuration in timed if configuration in kept]
+
+
+def _is_noisy(finalists: Sequence[Configuration]) -> bool:
+    timed = (each.samples for each in finalists if each.samples and each.contender.role != "baseline")
+    samples = sorted(timed, key=statistics.median)
+    return any(is_in_doubt(samples[0], other) for other in samples[1:])
+
+
+def _record(configuration: Configuration, result: timer.Timing | Outcome) -> None:
     if isinstance(result, Outcome):
-        attempt.verdict, attempt.samples, attempt.method = result.verdict, (), ""
-        attempt.reason = f"it passed its check, but as it was timed: {result.detail}"
+        configuration.verdict, configuration.samples, configuration.method = result.verdict, (), ""
+        configuration.reason = f"it passed its check, but as it was timed: {result.detail}"
     else:
-        attempt.samples, attempt.pace = _rounded(result.samples), _rounded(result.pace)
-        attempt.method = result.method
+        configuration.samples, configuration.pace = _rounded(result.samples), _rounded(result.pace)
+        configuration.method = result.method
 
 
 def _rounded(seconds: Sequence[float]) -> tuple[float, ...]:
     return tuple(float(f"{value:.5g}") for value in seconds)
 
 
-def _retire_if_costly(attempt: Attempt, contest: Contest) -> None:
-    """As in a sweep, an instance stops at its first hang, or once it has cost many executors."""
-    entrant, verdict = attempt.entrant, attempt.verdict
-    entrant.deaths += verdict in (Verdict.crashed, Verdict.out_of_bounds)
+def _exclude_if_costly(configuration: Configuration, workload: Workload) -> None:
+    """As in a sweep, an instance stops at its first hang, or once it has crashed many executors."""
+    contender, verdict = configuration.contender, configuration.verdict
+    if verdict in (Verdict.crashed, Verdict.out_of_bounds):
+        contender.crashes += 1
     if verdict is Verdict.load_error:
-        entrant.retired = verdict, attempt.reason
-    elif verdict is Verdict.hung or (verdict.failed and entrant.deaths >= CRASH_LIMIT):
-        sizes = " ".join(f"{name}={value}" for name, value in contest.given.items())
-        entrant.retired = verdict, f"not run: it was stopped at {sizes}"
+        contender.exclusion = verdict, configuration.reason
+    elif verdict is Verdict.hung or (verdict.failed and contender.crashes >= CRASH_LIMIT):
+        sizes = " ".join(f"{name}={value}" for name, value in workload.given.items())
+        contender.exclusion = verdict, f"not run: it was stopped at {sizes}"

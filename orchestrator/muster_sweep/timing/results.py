@@ -1,30 +1,28 @@
-"""A bench run's results, and the file that holds them: one JSON object a line, added as they arrive."""
+"""A bench run's results. The records' fields and tags are the keys of its stored format."""
 
-import os
 import statistics
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import msgspec
 from msgspec import Meta, Struct, field
 
-from muster import Device, MusterError, Problem
+from muster import Device, Problem
+from muster.catalogue.query import idle_targets
 from muster.cli.main import EXIT_FAILURE, EXIT_NOTHING_RAN
-from muster.files.stored_json import JSON_ERRORS, from_json, to_json
 from muster.model.problems import parse_scalar
 from muster.model.signature import COUNTS
-from muster_sweep.store.folders import BENCH_FILE, SWEEP_FILE, is_bench, why_without
 from muster_sweep.verdicts import Verdict
 
-VERSION = 1
+#: The device of a ranking whose instances have none.
+NO_DEVICE = "no device"
 
-#: A baseline stands beside the candidates. It is one of them too only if the user selected it.
+#: Candidates are compared with a baseline. A baseline that the user selected is both.
 Role = Literal["candidate", "baseline", "both"]
 
 
-class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class RankingEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One instance on one problem, at one split_k."""
 
     name: str
@@ -43,6 +41,7 @@ class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     #: How its launches were queued: "graph" or "stream".
     method: str = ""
     #: On the host, the least and the median seconds that a fixed piece of work took between its samples.
+    #: They show how fast the CPU itself was running.
     pace: tuple[Annotated[float, Meta(gt=0)], ...] = ()
 
     @property
@@ -62,8 +61,8 @@ class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return f"{self.pack}/{self.name}"
 
 
-def ranked(entries: Iterable[Entry]) -> tuple[Entry, ...]:
-    """The finalists from the fastest, then those that were dropped, then the untimed from the gravest."""
+def ranked(entries: Iterable[RankingEntry]) -> tuple[RankingEntry, ...]:
+    """Sort the finalists by time, then the dropped entries by time, then the untimed ones by gravity."""
     return tuple(
         sorted(entries, key=lambda e: (not e.samples, not e.is_final, e.seconds, -e.verdict.gravity))
     )
@@ -78,9 +77,9 @@ class Ranking(Struct, frozen=True, kw_only=True, dict=True, tag="ranking"):
     given: dict[str, int | float | str]
     #: Two for each product of a GEMM, and one for each term of a sum.
     flops: int
-    #: The inputs read once, and the output written once.
+    #: The bytes moved if each input is read once and the output is written once.
     bytes: int
-    entries: tuple[Entry, ...]
+    entries: tuple[RankingEntry, ...]
 
     def __post_init__(self) -> None:
         for name, value in self.problem.given().items():
@@ -95,20 +94,20 @@ class Ranking(Struct, frozen=True, kw_only=True, dict=True, tag="ranking"):
         return Problem(**values)
 
     @property
-    def best(self) -> Entry | None:
+    def best(self) -> RankingEntry | None:
         return next((entry for entry in self.entries if entry.samples and entry.role != "baseline"), None)
 
     @cached_property
-    def baseline(self) -> Entry | None:
+    def baseline(self) -> RankingEntry | None:
         return next((entry for entry in self.entries if entry.samples and entry.role != "candidate"), None)
 
-    def tflops(self, entry: Entry) -> float | None:
+    def tflops(self, entry: RankingEntry) -> float | None:
         return entry.seconds and self.flops / entry.seconds / 1e12
 
-    def gbps(self, entry: Entry) -> float | None:
+    def gbps(self, entry: RankingEntry) -> float | None:
         return entry.seconds and self.bytes / entry.seconds / 1e9
 
-    def speedup(self, entry: Entry) -> float | None:
+    def speedup(self, entry: RankingEntry) -> float | None:
         """The baseline's time over the entry's."""
         baseline = self.baseline
         return baseline.seconds / entry.seconds if baseline and baseline.seconds and entry.seconds else None
@@ -120,42 +119,19 @@ def stored_problem(given: Mapping[str, Any]) -> dict[str, int | float | str]:
     }
 
 
-class Start(Struct, frozen=True, kw_only=True, tag="start"):
-    """The file's first line."""
-
-    version: int = VERSION
-    muster: str
-    started: str
-    level: str
-    #: What `--target` named. Each must have a timing.
-    targets: tuple[str, ...] = ()
-    devices: tuple[Device, ...] = ()
-
-
-class Member(Struct, frozen=True, kw_only=True, tag="instance"):
+class BenchInstance(Struct, frozen=True, kw_only=True, tag="instance"):
     """An instance as `muster list --format json` prints it, and where it came from."""
 
     record: dict[str, Any]
-    #: What `Manifest.load` needs to find it, and all that it launches.
+    #: What `Manifest.load` needs in order to find it and every instance that it launches.
     plugins: tuple[str, ...] = ()
     packs: tuple[str, ...] = ()
-    #: Of the files that ran, linked libraries included. It may be missing.
+    #: The fingerprint of the files that ran, linked libraries included. It may be empty.
     fingerprint: str = ""
 
     def __post_init__(self) -> None:
         if not all(isinstance(self.record.get(key), str) for key in ("pack", "name", "id", "target")):
             raise ValueError("an instance's record needs a pack, name, id and target")
-
-
-class End(Struct, frozen=True, kw_only=True, tag="end"):
-    """The last line of a run that finished."""
-
-    seconds: float
-    notes: tuple[str, ...] = ()
-    errors: tuple[str, ...] = ()
-
-
-Line = Start | Member | Ranking | End
 
 
 class BenchRun(Struct, kw_only=True):
@@ -169,18 +145,26 @@ class BenchRun(Struct, kw_only=True):
     seconds: float | None = None
     notes: tuple[str, ...] = ()
     errors: tuple[str, ...] = ("the run did not finish",)
-    #: By `Entry.label`.
-    instances: dict[str, Member] = field(default_factory=dict)
+    #: By `RankingEntry.label`.
+    instances: dict[str, BenchInstance] = field(default_factory=dict)
     rankings: list[Ranking] = field(default_factory=list)
 
-    def candidates(self) -> Iterator[Entry]:
+    def candidates(self) -> Iterator[RankingEntry]:
         return (entry for ranking in self.rankings for entry in ranking.entries if entry.role != "baseline")
+
+    def speedups(self) -> list[float]:
+        """The best candidate's speedup over the baseline, for each ranking that has timed both."""
+        return [
+            speedup
+            for ranking in self.rankings
+            if ranking.best
+            and ranking.best.role == "candidate"
+            and (speedup := ranking.speedup(ranking.best))
+        ]
 
     @property
     def idle_targets(self) -> list[str]:
         """The targets that were asked for, and for which nothing was timed."""
-        from muster.catalogue.query import idle_targets
-
         timed = {self.instances[entry.label].record["target"] for entry in self.candidates() if entry.samples}
         return idle_targets(self.targets, timed, [device.target for device in self.devices])
 
@@ -211,68 +195,3 @@ def rows(run: BenchRun) -> Iterator[dict[str, Any]]:
                 "samples": len(entry.samples),
                 **{key: getattr(entry, key) for key in ("is_final", "method", "reason", "repro")},
             }
-
-
-def refuse_existing(folder: Path) -> None:
-    if is_bench(folder) or (folder / SWEEP_FILE).exists():
-        raise MusterError(f"{folder} already holds a run; name another folder, or remove this one")
-
-
-class Writer:
-    """Writes a new run. A kill loses only the problem that was being timed."""
-
-    def __init__(self, folder: Path, start: Start) -> None:
-        refuse_existing(folder)
-        folder.mkdir(parents=True, exist_ok=True)
-        self._path = folder / BENCH_FILE
-        self._path.touch(exist_ok=False)  # Of two runs that start at once, one fails here.
-        self.add([start])
-
-    def add(self, lines: Iterable[Line]) -> None:
-        with self._path.open("a", encoding="utf-8") as file:
-            file.write("".join(f"{to_json(line)}\n" for line in lines))
-
-
-class _Version(Struct):
-    version: int
-
-
-def open_bench(folder: str | os.PathLike[str]) -> BenchRun:
-    """Read the run that `muster bench` stored in a folder."""
-    path = Path(folder, BENCH_FILE)
-    if not path.is_file():
-        raise MusterError(f"{folder} holds no bench run: {why_without(path.parent, BENCH_FILE)}")
-    run, number = None, 0
-    try:
-        with path.open("rb") as file:
-            for number, text in enumerate(file, 1):
-                if number == 1 and (version := from_json(text, _Version).version) != VERSION:
-                    raise MusterError(f"its format is version {version}, and this Muster reads {VERSION}")
-                try:
-                    run = _with_line(run, from_json(text, Line), Path(folder)) if text.strip() else run
-                except JSON_ERRORS:
-                    if text.endswith(b"\n"):  # Otherwise the run was killed as it wrote its last line.
-                        raise
-    except (*JSON_ERRORS, MusterError) as error:
-        raise MusterError(f"{path}:{number}: {error}") from None
-    if run is None:
-        raise MusterError(f"{path} is empty")
-    return run
-
-
-def _with_line(run: BenchRun | None, line: Line, folder: Path) -> BenchRun:
-    if run is None and isinstance(line, Start):
-        facts = {key: value for key, value in msgspec.structs.asdict(line).items() if key != "version"}
-        return BenchRun(folder=folder, **facts)
-    if run is None or isinstance(line, Start):
-        raise MusterError("a bench run has one line of the type `start`, which comes first")
-    if isinstance(line, Member):
-        run.instances[f"{line.record['pack']}/{line.record['name']}"] = line
-    elif isinstance(line, Ranking):
-        for entry in line.entries:
-            if entry.label not in run.instances:
-                raise MusterError(f"no earlier line describes the instance {entry.label}")
-        run.rankings.append(line)
-    else:
-        run.seconds, run.notes, run.errors = line.seconds, line.notes, line.errors
-    return run

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from muster.model.signature import COUNTS
 from muster.terminal import counted, one_line, printable, table
 from muster_sweep.timing.comparing import Comparison
-from muster_sweep.timing.results import BenchRun, Entry, Ranking
+from muster_sweep.timing.results import BenchRun, Ranking, RankingEntry
 
 _REASONS_SHOWN = 3
 
@@ -21,7 +21,9 @@ def duration(seconds: float | None) -> str:
 
 
 def _rate(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.1f}" if value >= 10 else f"{value:.3g}"
+    if value is None:
+        return "-"
+    return f"{value:,.1f}" if value >= 10 else f"{value:.3g}"
 
 
 def _right_aligned(rows: list[list[str]], columns: range) -> str:
@@ -39,7 +41,7 @@ def _timings(ranking: Ranking, shown: int | None, names: dict[str, str]) -> Iter
     if shown is not None:
         bests = {entry.label: entry for entry in reversed(entries)}
         entries = [entry for entry in entries if bests[entry.label] is entry]
-        kept = [entry for place, entry in enumerate(entries) if place < shown or entry is baseline]
+        kept = [entry for position, entry in enumerate(entries) if position < shown or entry is baseline]
         entries, hidden = kept, len(entries) - len(kept)
     if not entries:
         return
@@ -64,7 +66,7 @@ def _timings(ranking: Ranking, shown: int | None, names: dict[str, str]) -> Iter
         yield f"  and {hidden:,} slower"
 
 
-def _failure(entry: Entry, name: str) -> str:
+def _failure(entry: RankingEntry, name: str) -> str:
     split = f" at split_k={entry.split_k}" * (entry.split_k > 1)
     lines = [f"{entry.verdict}: {one_line(name)}{split} was not timed", entry.reason, entry.repro]
     return "  " + printable("\n".join(filter(None, lines))).replace("\n", "\n    ")
@@ -85,9 +87,7 @@ def _ranking(ranking: Ranking, shown: int | None, names: dict[str, str]) -> Iter
 
 
 def _summary(run: BenchRun) -> Iterator[str]:
-    ratios = [
-        ratio for r in run.rankings if r.best and r.best.role == "candidate" and (ratio := r.speedup(r.best))
-    ]
+    ratios = run.speedups()
     if len(ratios) > 1:
         mean = statistics.geometric_mean(ratios)
         yield f"The best instances reach {mean:.2f}x the baseline: the geometric mean of {len(ratios):,}"
@@ -108,10 +108,9 @@ def _summary(run: BenchRun) -> Iterator[str]:
 
 def as_text(run: BenchRun, shown: int | None = None) -> str:
     """`shown` limits the timed instances of each ranking. Failures and the baseline are always shown."""
-    uses = Counter(member.record["name"] for member in run.instances.values())
-    names = {
-        label: label if uses[name := m.record["name"]] > 1 else name for label, m in run.instances.items()
-    }
+    short_names = {label: instance.record["name"] for label, instance in run.instances.items()}
+    uses = Counter(short_names.values())
+    names = {label: label if uses[name] > 1 else name for label, name in short_names.items()}
     present = [r for r in run.rankings if any(entry.verdict != "no_device" for entry in r.entries)]
     rankings = present if present and shown is not None else run.rankings
     blocks = ["\n".join(_ranking(ranking, shown, names)) for ranking in rankings]

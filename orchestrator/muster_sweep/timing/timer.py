@@ -1,4 +1,4 @@
-"""Timing launches, in an executor. `screen` and `race` are what a supervisor calls."""
+"""Timing launches, in an executor. `screen` and `final_rounds` are what a supervisor calls."""
 
 import ctypes
 import math
@@ -14,7 +14,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from muster import Instance
-from muster.launch.launching import Launcher, Run
+from muster.launch.launching import Enqueue, Launcher
 from muster.model.problems import nominal_values
 from muster.model.steps import CallStep, LibraryStep
 from muster_sweep.checks.memory import Arena
@@ -28,26 +28,26 @@ _SCREENING_SAMPLE = 0.0003, 16
 #: The host's samples are short, so that most of them fall between the scheduler's interruptions.
 _FINAL_SAMPLE = {"host": (0.0002, 128), "device": (0.002, 128)}
 _SCREENING_SAMPLES = 3
-#: A launch that takes this many seconds needs no warming up. A clear loser of this kind is sampled once.
+#: A launch that takes this many seconds needs no warming up.
 _LONG = 0.01
-_CLEAR_LOSS = 2.0
+#: A long launch that takes this many times the best time is sampled only once.
+_CLEARLY_SLOWER = 2.0
 _ROUNDS = {"host": 61, "device": 15}
 _FEWEST_ROUNDS = 5
-#: The seconds after which a race ends, once it has had its fewest rounds.
-_RACE_SECONDS = 2.0
+#: The final rounds end after this many seconds, once there have been the fewest.
+_FINAL_SECONDS = 2.0
 _SCALAR_SIZE = 16
-_YARDSTICK = timeit.Timer("sum(range(1000))")
+_FIXED_WORK = timeit.Timer("sum(range(1000))")
 
 
-class Lane(Struct, frozen=True):
-    """One of the loaded instances, on a problem that it has just passed."""
+class TimedTrial(Struct, frozen=True):
+    """A problem that an instance has just passed. A request has one for each loaded instance, in order."""
 
-    member: int
     #: The sizes, the scalars and split_k.
     given: dict[str, Any]
     #: Whether it also passed when it was replayed from a graph.
     in_graph: bool
-    #: What the screening found.
+    #: Its fastest sample so far.
     seconds: float = math.inf
 
 
@@ -61,7 +61,7 @@ class Timing(Struct, frozen=True):
 class _Sampler(Struct):
     """Queues one sample's launches."""
 
-    run: Run
+    run: Enqueue
     launches: int
     method: str
     #: On the host, the time of a fixed piece of work after each sample.
@@ -73,8 +73,8 @@ class _Sampler(Struct):
 
 
 def _pace() -> float:
-    """A CPU's speed can halve with the work of its other threads, which only a yardstick can show."""
-    return min(_YARDSTICK.repeat(3, number=1))
+    """The time of a fixed piece of work. It shows a CPU's speed, which its other threads can halve."""
+    return min(_FIXED_WORK.repeat(3, number=1))
 
 
 class _Scalars:
@@ -93,7 +93,7 @@ class _Scalars:
         self._offsets.clear()
 
     def address(self, has_host_code: bool, data: bytes) -> int:
-        """Host code must be able to read it. A kernel would be slowed by reading the host's memory."""
+        """Host code gets an address that the host can read. Kernels get a faster one, on the device."""
         if data not in self._offsets:
             self._offsets[data] = offset = len(self._offsets) * _SCALAR_SIZE
             self._page[offset : offset + len(data)] = data
@@ -101,7 +101,7 @@ class _Scalars:
         return (self._shared if has_host_code else self._on_device) + self._offsets[data]
 
 
-class _Stopwatch:
+class _Timer:
     """What an executor keeps from one request to the next."""
 
     def __init__(self, runner: Runner) -> None:
@@ -112,28 +112,30 @@ class _Stopwatch:
         self._scalars = _Scalars(runner)
         self._launchers: dict[tuple[str, str], Launcher] = {}
         self._failures: dict[int, Outcome] = {}
-        #: The bytes that each lane needs.
+        #: The bytes of workspace that each trial needs.
         self._workspaces: dict[int, int] = {}
 
     @contextmanager
-    def blaming(self, trial: int, phase: Phase = Phase.launching) -> Iterator[None]:
-        """Mark a lane as running. An error that leaves the device usable takes it out of the timing."""
+    def blaming(self, index: int, phase: Phase = Phase.launching) -> Iterator[None]:
+        """Mark a trial as running. After an error that leaves the device usable, it is timed no more."""
         page = self._runner.page
-        page.begin_trial(trial)
+        page.begin_trial(index)
         page.begin_launch(phase)
         try:
             yield
         except CASE_ERRORS as error:
-            self._failures[trial] = outcome_of_error(error)
+            self._failures[index] = outcome_of_error(error)
         self._context.synchronize()
         page.enter(Phase.own)
         page.settle()
 
-    def each(self, lanes: Sequence[Lane], work: Callable[[int, Lane], None], phase: Phase) -> None:
-        for trial, lane in enumerate(lanes):
-            if trial not in self._failures:
-                with self.blaming(trial, phase):
-                    work(trial, lane)
+    def for_each(
+        self, trials: Sequence[TimedTrial], work: Callable[[int, TimedTrial], None], phase: Phase
+    ) -> None:
+        for index, trial in enumerate(trials):
+            if index not in self._failures:
+                with self.blaming(index, phase):
+                    work(index, trial)
 
     def _launcher(self, instance: Instance) -> Launcher:
         if (key := (instance.pack, instance.name)) not in self._launchers:
@@ -143,50 +145,46 @@ class _Stopwatch:
             )
         return self._launchers[key]
 
-    def set(self, lanes: Sequence[Lane], most_launches: int) -> dict[int, Outcome]:
-        """Lay out the lanes' problem. Return the failures by lane, which later ones are added to."""
+    def prepare(self, trials: Sequence[TimedTrial], most_launches: int) -> dict[int, Outcome]:
+        """Lay out the trials' operands. Return the failures by index; later ones are added to that dict."""
         instances, computation = self._runner.instances, self._runner.contract.computation
-        out = computation.output
+        output = computation.output
         self._failures, self._workspaces = {}, {}
         self._scalars.forget()
-        self._out_size = operand_bytes(computation, lanes[0].given)[out.name]
+        self._output_size = operand_bytes(computation, trials[0].given)[output.name]
 
-        def size_workspace(trial: int, lane: Lane) -> None:
-            values = self._values(lane, 0)
-            self._workspaces[trial] = self._launcher(instances[lane.member]).workspace_size(values)
+        def size_workspace(index: int, trial: TimedTrial) -> None:
+            values = self._values(index, trial, 0)
+            self._workspaces[index] = self._launcher(instances[index]).workspace_size(values)
 
         try:
-            self._copies = self._operands.copies(computation, lanes[0].given, most_launches)
-            if any(instances[lane.member].alias for lane in lanes):
+            self._copies = self._operands.copies(computation, trials[0].given, most_launches)
+            if any(instance.alias for instance in instances):
                 for copy in self._copies:
-                    self._operands.fill(copy[out.name], self._out_size, out.dtype)
+                    self._operands.fill(copy[output.name], self._output_size, output.dtype)
             self._workspace = self._operands.workspace(0)
-            self.each(lanes, size_workspace, Phase.warming)
+            self.for_each(trials, size_workspace, Phase.warming)
             self._workspace = self._operands.workspace(max(self._workspaces.values(), default=0))
         except CASE_ERRORS as error:
-            self._failures |= dict.fromkeys(range(len(lanes)), outcome_of_error(error))
+            self._failures |= dict.fromkeys(range(len(trials)), outcome_of_error(error))
         return self._failures
 
-    def _values(self, lane: Lane, copy: int) -> dict[str, Any]:
-        instance, pointers = self._runner.instances[lane.member], self._copies[copy]
-        values = (
-            nominal_values(instance.computation, lane.given, self._runner.spec.device.sm_count) | pointers
-        )
-        out = instance.computation.output.name
-        return values | {
-            "stream": self._stream,
-            "workspace": self._workspace,
-            instance.alias or out: pointers[out],
-        }
+    def _values(self, index: int, trial: TimedTrial, copy: int) -> dict[str, Any]:
+        instance, pointers = self._runner.instances[index], self._copies[copy]
+        sm_count = self._runner.spec.device.sm_count
+        values = nominal_values(instance.computation, trial.given, sm_count) | pointers
+        if instance.alias:
+            values[instance.alias] = pointers[instance.computation.output.name]
+        return values | {"stream": self._stream, "workspace": self._workspace}
 
-    def sampler(self, trial: int, lane: Lane, launches: int, in_graph: bool) -> _Sampler:
-        """Each launch takes the next copy of the operands, and pays for clearing what it needs cleared."""
-        instance = self._runner.instances[lane.member]
-        sizes = {instance.computation.output.name: self._out_size, "workspace": self._workspaces[trial]}
+    def sampler(self, index: int, trial: TimedTrial, launches: int, in_graph: bool) -> _Sampler:
+        """Each launch takes the next copy of the operands. Clearing its `zeroed` buffers is timed too."""
+        instance = self._runner.instances[index]
+        sizes = {instance.computation.output.name: self._output_size, "workspace": self._workspaces[index]}
         copies = []
         for copy in range(min(launches, len(self._copies))):
-            values = self._values(lane, copy)
-            runs: list[Run] = [
+            values = self._values(index, trial, copy)
+            runs: list[Enqueue] = [
                 partial(self._context.clear, values[name], sizes[name], self._stream)
                 for name in instance.zeroed
                 if sizes[name]
@@ -211,55 +209,58 @@ class _Stopwatch:
         return max(seconds, 1e-9) / sampler.launches
 
 
-_stopwatch = cache(_Stopwatch)
+_timer = cache(_Timer)
 
 
 def _launches(seconds: float, sample: tuple[float, int]) -> int:
     return max(min(math.ceil(sample[0] / seconds), sample[1]), 1)
 
 
-def screen(runner: Runner, lanes: Sequence[Lane], leader: float) -> list[Timing | Outcome]:
-    """A few short samples of each lane. `leader` is the best time so far."""
-    watch, timings = _stopwatch(runner), {}
-    failures = watch.set(lanes, _SCREENING_SAMPLE[1])
+def screen(runner: Runner, trials: Sequence[TimedTrial], best: float) -> list[Timing | Outcome]:
+    """Take a few short samples of each trial. `best` is the best time so far."""
+    timer, timings = _timer(runner), {}
+    failures = timer.prepare(trials, _SCREENING_SAMPLE[1])
 
-    def look(trial: int, lane: Lane) -> None:
-        nonlocal leader
-        sampler = watch.sampler(trial, lane, 1, in_graph=False)
-        watch.sample(sampler)
-        samples = [watch.sample(sampler)]
-        if samples[0] < _LONG:
-            sampler = watch.sampler(trial, lane, _launches(samples.pop(), _SCREENING_SAMPLE), lane.in_graph)
-        if not samples or samples[0] < _CLEAR_LOSS * leader:
-            samples += [watch.sample(sampler) for _ in range(_SCREENING_SAMPLES - len(samples))]
-        leader = min(leader, *samples)
-        timings[trial] = sampler.timing(samples)
+    def sample_briefly(index: int, trial: TimedTrial) -> None:
+        nonlocal best
+        sampler = timer.sampler(index, trial, 1, in_graph=False)
+        timer.sample(sampler)  # This one warms it up.
+        first = timer.sample(sampler)
+        if first < _LONG:
+            sampler = timer.sampler(index, trial, _launches(first, _SCREENING_SAMPLE), trial.in_graph)
+            samples = [timer.sample(sampler) for _ in range(_SCREENING_SAMPLES)]
+        elif first < _CLEARLY_SLOWER * best:
+            samples = [first, *(timer.sample(sampler) for _ in range(_SCREENING_SAMPLES - 1))]
+        else:
+            samples = [first]
+        best = min(best, *samples)
+        timings[index] = sampler.timing(samples)
 
-    watch.each(lanes, look, Phase.warming)
-    return [failures.get(trial) or timings[trial] for trial in range(len(lanes))]
+    timer.for_each(trials, sample_briefly, Phase.warming)
+    return [failures.get(index) or timings[index] for index in range(len(trials))]
 
 
-def race(runner: Runner, lanes: Sequence[Lane]) -> list[Timing | Outcome]:
-    """Sample the lanes in turn, round after round, so that they all see the same clock speeds."""
-    watch, samplers = _stopwatch(runner), {}
+def final_rounds(runner: Runner, trials: Sequence[TimedTrial]) -> list[Timing | Outcome]:
+    """Sample the trials in turn, round after round, so that all see the same clock speeds."""
+    timer, samplers = _timer(runner), {}
     kind = "host" if runner.spec.device.target == "host" else "device"
-    failures = watch.set(lanes, _FINAL_SAMPLE[kind][1])
+    failures = timer.prepare(trials, _FINAL_SAMPLE[kind][1])
 
-    def warm_up(trial: int, lane: Lane) -> None:
-        launches = _launches(lane.seconds, _FINAL_SAMPLE[kind])
-        samplers[trial] = watch.sampler(trial, lane, launches, lane.in_graph)
-        if lane.seconds < _LONG:
-            watch.sample(samplers[trial])
+    def warm_up(index: int, trial: TimedTrial) -> None:
+        launches = _launches(trial.seconds, _FINAL_SAMPLE[kind])
+        samplers[index] = timer.sampler(index, trial, launches, trial.in_graph)
+        if trial.seconds < _LONG:
+            timer.sample(samplers[index])
 
-    watch.each(lanes, warm_up, Phase.warming)
-    samples: dict[int, list[float]] = {trial: [] for trial in samplers}
+    timer.for_each(trials, warm_up, Phase.warming)
+    samples: dict[int, list[float]] = {index: [] for index in samplers}
     order, shuffler, spent = list(samplers), random.Random(0), 0.0
     for count in range(_ROUNDS[kind]):
-        if count >= _FEWEST_ROUNDS and spent > _RACE_SECONDS:
+        if count >= _FEWEST_ROUNDS and spent > _FINAL_SECONDS:
             break
         shuffler.shuffle(order)
-        for trial in (trial for trial in order if trial not in failures):
-            with watch.blaming(trial):
-                samples[trial].append(watch.sample(samplers[trial]))
-                spent += samples[trial][-1] * samplers[trial].launches
-    return [failures.get(trial) or samplers[trial].timing(samples[trial]) for trial in range(len(lanes))]
+        for index in (index for index in order if index not in failures):
+            with timer.blaming(index):
+                samples[index].append(timer.sample(samplers[index]))
+                spent += samples[index][-1] * samplers[index].launches
+    return [failures.get(index) or samplers[index].timing(samples[index]) for index in range(len(trials))]

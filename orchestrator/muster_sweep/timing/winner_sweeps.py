@@ -5,9 +5,10 @@ from collections.abc import Callable
 from muster import Device, Instance, Manifest, Problem
 from muster_sweep.batches.check import BatchCheck
 from muster_sweep.batches.records import Batch
-from muster_sweep.execution.health import Unhealthy, require_health
-from muster_sweep.execution.supervisor import ExecutorError, Supervisor
+from muster_sweep.execution.health import require_health
+from muster_sweep.execution.supervisor import Supervisor
 from muster_sweep.planning.specs import make_spec
+from muster_sweep.timing.verifying import blaming_the_device
 from muster_sweep.verdicts import Verdict
 
 
@@ -25,16 +26,12 @@ class WinnerSweeps:
         supervisor = self._supervisors[device]
         supervisor.replace_executor()
         batch = Batch((0,), (built,), (Problem(split_k=split_k),), "default", 0, None)
-        updates = list(BatchCheck(batch, supervisor).updates())
-        ((_, verdict, reason),) = (finished for update in updates for finished in update.finished)
-        if verdict is Verdict.passed:
-            return None
-        try:
+        with blaming_the_device(device):
+            updates = list(BatchCheck(batch, supervisor).updates())
+            ((_, verdict, reason),) = (finished for update in updates for finished in update.finished)
+            if verdict is Verdict.passed:
+                return None
             require_health(supervisor)
-        except Unhealthy as cause:
-            raise ExecutorError(
-                f"{device} failed its health check, so no kernel is blamed: {cause}"
-            ) from None
         findings = {finding.verdict: finding for update in updates for _, finding in update.findings}
         if finding := findings.get(verdict):
             reason = f"{finding.message} ({finding.repro})"

@@ -9,6 +9,7 @@ from muster_sweep.reporting import commands, data
 from muster_sweep.reporting.diff import sides
 from muster_sweep.reporting.page import sweep
 from muster_sweep.store.results import Result, Run
+from muster_sweep.timing import bench_file
 from muster_sweep.timing import results as timings
 from muster_sweep.verdicts import FailureMap, Finding, Verdict
 
@@ -77,7 +78,7 @@ def rendered(run, format):
 def timed(name, microseconds, **fields):
     samples = tuple(microseconds * 1e-6 * factor for factor in (0.999, 1, 1.001))
     usual = {"pack": "lib", "id": f"id-{name}", "verdict": Verdict.passed, "is_final": True}
-    return timings.Entry(name=name, samples=samples, **usual | fields)
+    return timings.RankingEntry(name=name, samples=samples, **usual | fields)
 
 
 def cublas(microseconds):
@@ -92,11 +93,13 @@ def write_bench(
     folder, entries_by_sizes, signature="gemm a=f16:row b=f16:col out=f16:row acc=f32 epilogue=identity"
 ):
     device = Device(backend="cuda", index=0, name="a GPU", target="sm_90", sm_count=132, memory=1 << 30)
-    writer = timings.Writer(
-        folder, timings.Start(muster="0", started="today", level="quick", devices=(device,))
+    writer = bench_file.BenchWriter(
+        folder, bench_file.StartLine(muster="0", started="today", level="quick", devices=(device,))
     )
     for (m, n, k), entries in entries_by_sizes.items():
-        writer.add([timings.Member(record=record(result(e.name, pack=e.pack, id=e.id))) for e in entries])
+        writer.add(
+            [timings.BenchInstance(record=record(result(e.name, pack=e.pack, id=e.id))) for e in entries]
+        )
         sizes = {
             "given": {"m": m, "n": n, "k": k},
             "flops": 2 * m * n * k,
@@ -105,5 +108,5 @@ def write_bench(
         writer.add(
             [timings.Ranking(device="cuda:0", signature=signature, entries=timings.ranked(entries), **sizes)]
         )
-    writer.add([timings.End(seconds=2.0)])
+    writer.add([bench_file.EndLine(seconds=2.0)])
     return folder

@@ -6,7 +6,7 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 
 from muster.terminal import one_line, printable
-from muster_sweep.timing.results import open_bench
+from muster_sweep.timing.bench_file import open_bench
 from orchestrator.reporting.made_up import (
     HOSTILE,
     broken,
@@ -84,7 +84,7 @@ def test_coverage_shows_gaps_and_leads_to_the_instances(page, runs):
     assert page.each(".matrix th.cell") == ["gfx942", "sm_90"]
     cells = page.each(".matrix td.cell > *", "`${node.className} ${node.textContent}`.trim()")
     assert cells == ["passed 1", "passed 1", "idle 0/1", "known 0/1", "gap", "failed 1/2"]
-    assert "see the tracker" in page.find("#excuses").text
+    assert "see the tracker" in page.find("#not-run").text
     assert page.each("#instances .row:nth-child(2) .badge") == ["passed", "carried"]
     page.find("#coverage input[type=checkbox]").click()
     assert page.each(".matrix td:nth-child(2)") == ["f64:row", "i8:row"]

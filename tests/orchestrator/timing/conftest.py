@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from muster_sweep.timing.results import open_bench
+from muster_sweep.timing.bench_file import open_bench
 from support.commands import muster
 
 

@@ -13,17 +13,38 @@ import pytest
 from muster import Device, DType, Selection, define
 from muster.calling.selection_file import read_selection
 from muster_sweep.checks import values
-from muster_sweep.timing.contenders import Entrant
+from muster_sweep.timing.contenders import Contender
 from muster_sweep.timing.operands import normal_numbers, operand_bytes
-from support.commands import gemm, kernel, muster, write_pack
+from support.commands import gemm, kernel, muster, write_pack, write_plugin
 
 SIZES = ("--m", 32, "--n", 32, "--k", 64)
+UNAVAILABLE_PLUGIN = """
+import muster
+
+@muster.hookimpl
+def muster_register(manifest): raise muster.Unavailable("its extra is missing")
+"""
+UNUSABLE_GPU = """
+import muster
+
+class Broken(muster.Backend):
+    name = "broken"
+    def owns(self, target): return target == "broken"
+    def devices(self): raise muster.Unusable("its driver is too old")
+    def open(self, device): ...
+
+@muster.hookimpl
+def muster_backends(): return [Broken()]
+
+@muster.hookimpl
+def muster_register(manifest): manifest.add(%r)
+"""
 
 
 @pytest.fixture(scope="module")
-def field(tmp_path_factory, benched):
+def mixed(tmp_path_factory, benched):
     return benched(
-        tmp_path_factory.mktemp("field"),
+        tmp_path_factory.mktemp("mixed"),
         *("--m", "32,16", "--n", 32, "--k", 64, "--baseline", "vendor"),
         good={"cost": 500},
         close={"cost": 550, "adds": True},
@@ -39,34 +60,34 @@ def field(tmp_path_factory, benched):
     )
 
 
-def test_the_fastest_instance_that_passed_comes_first(field):
-    assert [(r.best.name, r.best.split_k) for r in field.run.rankings] == [("bad_at_16", 1), ("split", 8)]
-    ranking, good = field.run.rankings[1], field.entries(1)["good"]
+def test_the_fastest_instance_that_passed_comes_first(mixed):
+    assert [(r.best.name, r.best.split_k) for r in mixed.run.rankings] == [("bad_at_16", 1), ("split", 8)]
+    ranking, good = mixed.run.rankings[1], mixed.entries(1)["good"]
     assert (good.seconds, good.spread) == (pytest.approx(500e-6), pytest.approx(0))
     assert ranking.tflops(good) == pytest.approx(2 * 16 * 32 * 64 / 500e-6 / 1e12)
     assert ranking.gbps(good) == pytest.approx(4 * (16 * 64 + 32 * 64 + 16 * 32) / 500e-6 / 1e9)
 
 
-def test_a_wrong_instance_is_listed_but_never_timed_and_fails_the_run(field):
-    wrong = field.entries(1)["bad_at_16"]
-    assert (field.status, wrong.verdict, wrong.samples) == (1, "wrong", ())
-    assert "wrong: bad_at_16 was not timed" in field.text
-    assert muster(*shlex.split(wrong.repro)[1:], env=field.env).returncode == 1
-    timed = {event[1] for event in field.events() if event[0] == "launch"}
+def test_a_wrong_instance_is_listed_but_never_timed_and_fails_the_run(mixed):
+    wrong = mixed.entries(1)["bad_at_16"]
+    assert (mixed.status, wrong.verdict, wrong.samples) == (1, "wrong", ())
+    assert "wrong: bad_at_16 was not timed" in mixed.text
+    assert muster(*shlex.split(wrong.repro)[1:], env=mixed.env).returncode == 1
+    timed = {event[1] for event in mixed.events() if event[0] == "launch"}
     assert timed.isdisjoint({"off_stream", "no_alpha", "picky"})
 
 
-def test_work_that_a_graph_would_leave_out_is_a_failure_and_not_a_record_time(field):
-    assert field.entries()["off_stream"].verdict == "nondeterministic"
+def test_work_that_a_graph_would_leave_out_is_a_failure_and_not_a_record_time(mixed):
+    assert mixed.entries()["off_stream"].verdict == "nondeterministic"
 
 
-def test_a_scalar_that_the_user_left_open_is_checked_at_another_value_too(field):
-    assert field.entries()["no_alpha"].verdict == "wrong"
+def test_a_scalar_that_the_user_left_open_is_checked_at_another_value_too(mixed):
+    assert mixed.entries()["no_alpha"].verdict == "wrong"
 
 
-def test_each_split_k_is_checked_and_the_search_ends_at_a_failure_or_past_the_best(field):
+def test_each_split_k_is_checked_and_the_search_ends_at_a_failure_or_past_the_best(mixed):
     def tried(name):
-        return sorted((e.split_k, str(e.verdict)) for e in field.run.rankings[0].entries if e.name == name)
+        return sorted((e.split_k, str(e.verdict)) for e in mixed.run.rankings[0].entries if e.name == name)
 
     assert tried("bad_split") == [(1, "passed"), (2, "passed"), (4, "wrong")]
     assert tried("split") == [(factor, "passed") for factor in (1, 2, 4, 8, 16)]
@@ -75,35 +96,35 @@ def test_each_split_k_is_checked_and_the_search_ends_at_a_failure_or_past_the_be
 def test_a_problem_with_many_blocks_is_split_only_on_request():
     device = Device("cuda", 0, "GPU", "sm_90", 132, 1)
     keys = gemm(tile=[128, 128, 64], launch=[kernel(args=["ptr a", "ptr b", "ptr out", "i32 split_k"])])
-    entrant, large = Entrant(define(**keys), "candidate", device), {"m": 4096, "n": 4096, "k": 4096}
-    assert (entrant.factors(large, []), entrant.factors(large, [3, 2])) == ([1], [2, 3])
-    assert entrant.factors({"m": 256, "n": 256, "k": 4096}, []) == [1, 2, 4, 8, 16, 32, 33, 64]
+    contender, large = Contender(define(**keys), "candidate", device), {"m": 4096, "n": 4096, "k": 4096}
+    assert (contender.split_factors(large, []), contender.split_factors(large, [3, 2])) == ([1], [2, 3])
+    assert contender.split_factors({"m": 256, "n": 256, "k": 4096}, []) == [1, 2, 4, 8, 16, 32, 33, 64]
 
 
-def test_clear_losers_are_dropped_early(field):
-    counts = {name: len(entry.samples) for name, entry in field.entries(1).items() if entry.samples}
+def test_clearly_slower_instances_are_dropped_early(mixed):
+    counts = {name: len(entry.samples) for name, entry in mixed.entries(1).items() if entry.samples}
     assert (counts["good"], counts["close"], counts["slow"], counts["very_slow"]) == (15, 15, 3, 1)
-    assert field.entries(1)["very_slow"].seconds == pytest.approx(0.05)
+    assert mixed.entries(1)["very_slow"].seconds == pytest.approx(0.05)
 
 
-def test_launches_are_replayed_from_a_graph_where_they_can_be(field):
-    assert [field.entries()[name].method for name in ("good", "unstreamed")] == ["graph", "stream"]
+def test_launches_are_replayed_from_a_graph_where_they_can_be(mixed):
+    assert [mixed.entries()[name].method for name in ("good", "unstreamed")] == ["graph", "stream"]
 
 
-def test_an_unsupported_instance_gives_its_reason(field):
-    assert "unsupported: picky: requires k % 48 == 0" in field.text
+def test_an_unsupported_instance_gives_its_reason(mixed):
+    assert "unsupported: picky: requires k % 48 == 0" in mixed.text
 
 
-def test_the_baseline_stands_beside_the_results_however_slow(field):
-    first, second = field.run.rankings
+def test_the_baseline_is_listed_with_the_results_however_slow(mixed):
+    first, second = mixed.run.rankings
     assert (first.baseline.name, first.baseline.is_final) == ("blas", True)
     assert second.speedup(second.best) == pytest.approx(400 / 450)
-    assert "vs vendor" in field.text and "0.89x" in field.text
+    assert "vs vendor" in mixed.text and "0.89x" in mixed.text
 
 
-def test_timed_inputs_are_normal_and_no_launch_finds_them_in_the_cache(field):
+def test_timed_inputs_are_normal_and_no_launch_finds_them_in_the_cache(mixed):
     cached, launches = [], 0
-    for kind, *rest in field.events():
+    for kind, *rest in mixed.events():
         if kind == "clear" and rest[1] >= 128 << 10:
             cached = []
         elif kind == "launch":
@@ -115,13 +136,13 @@ def test_timed_inputs_are_normal_and_no_launch_finds_them_in_the_cache(field):
     assert launches > 500
 
 
-def test_an_output_that_must_be_zeroed_is_cleared_within_each_timed_launch(field):
-    pairs = [pair for pair in itertools.pairwise(field.events()) if pair[1][:2] == ["launch", "close"]]
+def test_an_output_that_must_be_zeroed_is_cleared_within_each_timed_launch(mixed):
+    pairs = [pair for pair in itertools.pairwise(mixed.events()) if pair[1][:2] == ["launch", "close"]]
     assert pairs and all(clear[:2] == ["clear", launch[4]] and not launch[-1] for clear, launch in pairs)
 
 
-def test_select_takes_neither_the_baseline_nor_an_instance_that_failed_elsewhere(field, tmp_path):
-    result = muster("select", field.folder, "-o", tmp_path / "best.json", env=field.env)
+def test_select_takes_neither_the_baseline_nor_an_instance_that_failed_elsewhere(mixed, tmp_path):
+    result = muster("select", mixed.folder, "-o", tmp_path / "best.json", env=mixed.env)
     winners = read_selection(tmp_path / "best.json").winners
     assert [(w.m, w.name, w.split_k, w.device) for w in winners] == [(m, "split", 8, "Toy") for m in (16, 32)]
     assert "toy/bad_at_16 is passed over: its verdict is wrong on another problem" in result.stderr
@@ -191,7 +212,7 @@ def test_host_kernels_take_problems_from_a_file_and_a_suite(tmp_path, benched):
         tmp_path,
         *(gemm(name, name) for name in ("gemm", "drops_last_product", "crashes_at_72")),
         gemm("missing", launch=[kernel("no_such_symbol")]),
-        gemm("elsewhere", target="gfx1234"),
+        gemm("elsewhere", target="gfx90a"),
         reduce
         | {
             "epilogue": "alpha * acc",
@@ -229,6 +250,38 @@ def test_host_kernels_take_problems_from_a_file_and_a_suite(tmp_path, benched):
 @pytest.mark.parametrize("arguments", [("--name", "nothing"), ("--batch", 2), ("--target", "sm_90")])
 def test_a_run_that_times_nothing_exits_5(tmp_path, benched, arguments):
     assert benched(tmp_path, "--pack", write_pack(tmp_path, gemm()), *SIZES, *arguments).status == 5
+
+
+def test_a_name_that_matches_nothing_and_an_unavailable_plugin_fail_the_run(tmp_path, benched):
+    env = write_plugin(tmp_path, UNAVAILABLE_PLUGIN)
+    sources = ("--pack", write_pack(tmp_path, gemm()), "--plugin", "stranger")
+    run = benched(tmp_path, *sources, "--name", "gemm", "--name", "gem*x", *SIZES, env=env)
+    plugin_error, name_error = run.run.errors
+    assert (run.status, run.run.rankings[0].best.name) == (1, "gemm")
+    assert "its extra is missing" in plugin_error and name_error == "--name gem*x matches no instance"
+
+
+def test_an_unknown_target_fails_and_an_unusable_gpu_fails_what_was_named(tmp_path, benched):
+    def verdicts(run):
+        return {entry.name: entry.verdict for entry in run.run.candidates()}
+
+    env = write_plugin(tmp_path, UNUSABLE_GPU % gemm("theirs", target="broken"))
+    pack = write_pack(tmp_path, *(gemm(t, target=t) for t in ("host", "gfx90a", "hots", "sm_900", "broken")))
+    run = benched(tmp_path, "--pack", pack, "--plugin", "stranger", *SIZES, env=env)
+    untested = dict.fromkeys(("hots", "sm_900", "broken", "theirs"), "untested")
+    assert (run.status, verdicts(run)) == (1, {"host": "passed", "gfx90a": "no_device", **untested})
+    assert "its driver is too old" in run.text and "no installed backend knows the target hots" in run.text
+
+    unnamed = benched(tmp_path, "--name", "theirs", *SIZES, env=env)
+    assert (unnamed.status, verdicts(unnamed)) == (5, {"theirs": "no_device"})
+
+
+def test_a_run_with_an_unusable_gpu_does_not_bar_a_winner_of_another_run(tmp_path, benched):
+    timed = benched(tmp_path, *SIZES, good={})
+    unusable = benched(tmp_path, *SIZES, env={"TOY_UNUSABLE": "its driver is too old"}, good={})
+    assert (unusable.status, unusable.entries()["good"].verdict) == (1, "untested")
+    muster("select", unusable.folder, timed.folder, "-o", tmp_path / "best.json", env=timed.env)
+    assert [winner.name for winner in read_selection(tmp_path / "best.json").winners] == ["good"]
 
 
 @pytest.mark.parametrize(
@@ -273,7 +326,7 @@ def test_every_dtype_has_finite_bell_shaped_numbers(dtype):
 
 def test_bytes_count_batches_broadcasts_and_half_bytes():
     keys = gemm(a="i4:row", b="i8:col", acc="i32", ds=["f32:per_col"], epilogue="add")
-    sizes = operand_bytes(define(**keys).signature, {"m": 4, "n": 3, "k": 10, "batch": 2})
+    sizes = operand_bytes(define(**keys).computation, {"m": 4, "n": 3, "k": 10, "batch": 2})
     assert sizes == {"a": 40, "b": 60, "d0": 24, "out": 96}
 
 

@@ -96,7 +96,7 @@ def test_times_too_noisy_to_rank_are_refused_until_a_quiet_run_replaces_them(tmp
     assert select(noisy.folder, "--accept-noise")[:2] == (0, "first")
 
 
-def test_only_noise_that_could_hide_a_much_faster_rival_is_doubt():
+def test_only_noise_that_could_hide_a_much_faster_instance_is_doubt():
     def noisy(median, width, seed):
         draw = random.Random(seed).uniform
         return [median * draw(1 - width, 1 + width) for _ in range(61)]

@@ -10,8 +10,9 @@ from muster import Device, Manifest, MusterError, Problem
 from muster.calling.selection_file import read_selection
 from muster.packs.records import record
 from muster_sweep.timing import results, text
+from muster_sweep.timing.bench_file import BenchWriter, EndLine, StartLine, open_bench
 from muster_sweep.timing.comparing import compare
-from muster_sweep.timing.results import End, Entry, Member, Ranking, Start, Writer, open_bench
+from muster_sweep.timing.results import BenchInstance, Ranking, RankingEntry
 from muster_sweep.verdicts import Verdict
 from support.commands import KERNELS, gemm, kernel, muster, write_pack
 
@@ -71,20 +72,20 @@ def test_a_damaged_run_is_refused_with_its_line(tmp_path, old, new, message):
 
 def timed(name, *microseconds, **keys):
     keys = {"pack": "test", "id": name, "verdict": Verdict.passed, "is_final": True} | keys
-    return Entry(name=name, samples=tuple(value * 1e-6 for value in microseconds), **keys)
+    return RankingEntry(name=name, samples=tuple(value * 1e-6 for value in microseconds), **keys)
 
 
 def stored(folder, *entries, members=None, model="GPU", m=8, backend="cuda"):
     device = Device(backend, 0, model, "host", 4, 1)
     folder = folder / f"run-{len(list(folder.glob('run-*')))}"
-    writer = Writer(folder, Start(muster="0", started="", level="default", devices=(device,)))
+    writer = BenchWriter(folder, StartLine(muster="0", started="", level="default", devices=(device,)))
     named = ({"pack": entry.pack, "name": entry.name, "id": entry.id, "target": "host"} for entry in entries)
-    writer.add(members or [Member(record=keys) for keys in named])
+    writer.add(members or [BenchInstance(record=keys) for keys in named])
     given = {"m": m, "n": 8, "k": 8}
     ranking = Ranking(
         device=str(device), signature="gemm", given=given, flops=1, bytes=1, entries=results.ranked(entries)
     )
-    writer.add([ranking, End(seconds=1)])
+    writer.add([ranking, EndLine(seconds=1)])
     return open_bench(folder)
 
 
@@ -174,7 +175,7 @@ def test_a_changed_binary_invalidates_its_winners_and_the_next_best_is_selected(
         gemm(n, launch=[kernel(module=f"{n}.so")], tile=[len(n), 1, i + 1]) for i, n in enumerate(names)
     )
     manifest = Manifest.load([pack := write_pack(tmp_path, *entries)])
-    members = [Member(record=record(instance), packs=(str(pack),)) for instance in manifest]
+    members = [BenchInstance(record=record(instance), packs=(str(pack),)) for instance in manifest]
     timings = [timed(name, 10 + place, id=manifest.get(name).id) for place, name in enumerate(names)]
     folders = [stored(tmp_path, *timings, members=members, m=m).folder for m in (8, 16)]
 

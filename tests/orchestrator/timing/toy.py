@@ -84,6 +84,8 @@ class ToyBackend(muster.Backend):
         return target == "toy"
 
     def devices(self):
+        if reason := os.environ.get("TOY_UNUSABLE"):
+            raise muster.Unusable(reason)
         return [muster.Device("toy", 0, "Toy", "toy", SM_COUNT, 1 << 30, l2_size=L2_SIZE)]
 
     def busy(self, device):

@@ -1,4 +1,4 @@
-"""A plugin that stands to the simulated device as cuBLAS does to a GPU."""
+"""A baseline for the simulated device, as cuBLAS is for a GPU."""
 
 import os
 

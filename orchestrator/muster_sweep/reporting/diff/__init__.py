@@ -1,1 +1,1 @@
-"""Comparing two manifests or sweeps."""
+"""Comparing two manifests, sweeps or bench runs."""

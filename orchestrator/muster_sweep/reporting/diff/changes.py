@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from muster import MusterError
-from muster_sweep.reporting.diff.sides import Member, Side
+from muster_sweep.reporting.diff.sides import InstanceSummary, Side
 from muster_sweep.verdicts import Verdict
 
 #: Keys of a record that are no part of the contract.
@@ -28,9 +28,9 @@ class Edit(Struct, frozen=True, gc=False):
 class Pair(Struct, frozen=True, gc=False):
     """An instance of the new side, and what it was."""
 
-    old: Member | None
-    new: Member
-    #: Empty for a changed instance if only its binaries' bytes differ, or an instance that it launches.
+    old: InstanceSummary | None
+    new: InstanceSummary
+    #: A changed instance has none if only its binaries' bytes changed, or an instance that it launches.
     edits: tuple[Edit, ...] = ()
 
     @property
@@ -50,8 +50,8 @@ class Loss(Struct, frozen=True):
 class Diff(Struct):
     old: Side
     new: Side
-    added: list[Member] = field(default_factory=list)
-    removed: list[Member] = field(default_factory=list)
+    added: list[InstanceSummary] = field(default_factory=list)
+    removed: list[InstanceSummary] = field(default_factory=list)
     renamed: list[Pair] = field(default_factory=list)
     changed: list[Pair] = field(default_factory=list)
     unchanged: int = 0
@@ -72,40 +72,42 @@ class Diff(Struct):
 def compare(old: Side, new: Side) -> Diff:
     diff = Diff(old, new, lost=_losses(old, new), notes=[*old.notes, *new.notes])
     # A pack without a name takes its file's, so two lone packs are one pack whatever they are called.
-    is_one_pack = all(len({member.pack for member in side.members}) == 1 for side in (old, new))
-    key: Callable[[Member], Hashable] = (lambda m: m.name) if is_one_pack else (lambda m: (m.pack, m.name))
+    is_one_pack = all(len({instance.pack for instance in side.instances}) == 1 for side in (old, new))
+    key: Callable[[InstanceSummary], Hashable] = (
+        (lambda m: m.name) if is_one_pack else (lambda m: (m.pack, m.name))
+    )
     before, after = _positions(old, key), _positions(new, key)
     gone: dict[str, list[int]] = defaultdict(list)
     for name, position in reversed(before.items()):
         if name not in after:
-            gone[old.members[position].id].append(position)
+            gone[old.instances[position].id].append(position)
     changed: dict[int, int] = {}
     for name, position in after.items():
-        member, earlier = new.members[position], None
+        instance, earlier = new.instances[position], None
         if name in before:
-            earlier = old.members[before[name]]
-            if earlier.id == member.id:
+            earlier = old.instances[before[name]]
+            if earlier.id == instance.id:
                 diff.unchanged += 1
             else:
                 changed[position] = before[name]
-        elif gone.get(member.id):
-            earlier = old.members[gone[member.id].pop()]
-            diff.renamed.append(Pair(earlier, member))
+        elif gone.get(instance.id):
+            earlier = old.instances[gone[instance.id].pop()]
+            diff.renamed.append(Pair(earlier, instance))
         else:
-            diff.added.append(member)
-        if old.run and member.result:
-            _judge(diff, Pair(earlier, member), member.result.verdict)
-    diff.removed = [old.members[position] for position in sorted(p for ps in gone.values() for p in ps)]
+            diff.added.append(instance)
+        if old.run and instance.result:
+            _judge(diff, Pair(earlier, instance), instance.result.verdict)
+    diff.removed = [old.instances[position] for position in sorted(p for ps in gone.values() for p in ps)]
     diff.changed = sorted(_changes(old, new, changed), key=lambda pair: not pair.edits)
     _compare_runs(diff)
     return diff
 
 
-def _positions(side: Side, key: Callable[[Member], Hashable]) -> dict[Hashable, int]:
+def _positions(side: Side, key: Callable[[InstanceSummary], Hashable]) -> dict[Hashable, int]:
     positions: dict[Hashable, int] = {}
-    for position, member in enumerate(side.members):
-        if positions.setdefault(key(member), position) != position:
-            raise MusterError(f"{side.path} has two instances called {member.pack}/{member.name}")
+    for position, instance in enumerate(side.instances):
+        if positions.setdefault(key(instance), position) != position:
+            raise MusterError(f"{side.path} has two instances called {instance.pack}/{instance.name}")
     return positions
 
 
@@ -140,7 +142,7 @@ def _compare_runs(diff: Diff) -> None:
 
 
 def _family(target: str) -> str:
-    """sm_90, sm_90a and compute_90 stand in for each other, as do gfx942 and gfx942:xnack-."""
+    """sm_90, sm_90a and compute_90 count as one target, as do gfx942 and gfx942:xnack-."""
     return re.sub(r"^(?:sm|compute)_(\d+)[a-z]?$", r"sm_\1", target).partition(":")[0]
 
 
@@ -148,8 +150,8 @@ def _losses(old: Side, new: Side) -> list[Loss]:
     before: dict[str, set[str]] = defaultdict(set)
     after: dict[str, set[str]] = defaultdict(set)
     for side, targets in ((old, before), (new, after)):
-        for member in side.members:
-            targets[member.signature].add(member.target)
+        for instance in side.instances:
+            targets[instance.signature].add(instance.target)
     losses = []
     for signature in sorted(before):
         served = set(map(_family, after[signature]))
@@ -162,19 +164,19 @@ def _changes(old: Side, new: Side, changed: Mapping[int, int]) -> Iterator[Pair]
     """`changed` maps new positions to old ones."""
     if not changed:
         return
-    # Old contracts are read only as far as needed, so none is held while the sides keep one order.
+    # Old contracts are read only as far as needed. If the sides have the same order, none is kept waiting.
     unread, held = old.contracts(set(changed.values())), {}
-    for position, entry in new.contracts(changed):
+    for position, later in new.contracts(changed):
         while changed[position] not in held:
-            place, contract = next(unread)
-            held[place] = json.dumps(contract)
+            old_position, contract = next(unread)
+            held[old_position] = json.dumps(contract)
         earlier = json.loads(held.pop(changed[position]))
         # A key that only one side has was added by a later release.
         keys = (
-            key for key, value in entry.items() if key not in _UNCOMPARED and earlier.get(key, value) != value
+            key for key, value in later.items() if key not in _UNCOMPARED and earlier.get(key, value) != value
         )
-        edits = tuple(edit for key in keys for edit in _edits(key, earlier[key], entry[key]))
-        yield Pair(old.members[changed[position]], new.members[position], edits)
+        edits = tuple(edit for key in keys for edit in _edits(key, earlier[key], later[key]))
+        yield Pair(old.instances[changed[position]], new.instances[position], edits)
 
 
 def _edits(key: str, old: Any, new: Any) -> Iterator[Edit]:

@@ -1,4 +1,4 @@
-"""A comparison as text for a terminal, Markdown for a pull request, or JSON."""
+"""A comparison of manifests or sweeps: as text for a terminal, Markdown for a pull request, or JSON."""
 
 import json
 import textwrap
@@ -9,7 +9,7 @@ from muster.terminal import counted, one_line, printable
 from muster_sweep.reporting import text
 from muster_sweep.reporting.data import json_lines
 from muster_sweep.reporting.diff.changes import Diff, Loss, Pair
-from muster_sweep.reporting.diff.sides import Member
+from muster_sweep.reporting.diff.sides import InstanceSummary
 from muster_sweep.reporting.markdown import FAILURES_SHOWN, Budget, code, failure_block
 from muster_sweep.store.results import Result
 
@@ -23,8 +23,8 @@ _VERDICT_LISTS = {
 }
 
 
-def _label(member: Member | None) -> str:
-    return f"{member.pack}/{member.name}" if member else ""
+def _label(instance: InstanceSummary | None) -> str:
+    return f"{instance.pack}/{instance.name}" if instance else ""
 
 
 def _result(pair: Pair) -> Result:
@@ -78,8 +78,8 @@ def diff_text(diff: Diff) -> Iterator[str]:
             yield from ("  " + one_line(line) for line in lines)
             yield ""
 
-    for title, sign, members in (("Added", "+", diff.added), ("Removed", "-", diff.removed)):
-        yield from section(title, members, (f"{sign} {_label(m)} ({m.target})" for m in members))
+    for title, sign, instances in (("Added", "+", diff.added), ("Removed", "-", diff.removed)):
+        yield from section(title, instances, (f"{sign} {_label(m)} ({m.target})" for m in instances))
     yield from section("Renamed", diff.renamed, (f"{_label(p.old)} → {_label(p.new)}" for p in diff.renamed))
     yield from section(
         "Changed", diff.changed, (f"~ {_label(p.new)}: {'; '.join(_edits(p))}" for p in diff.changed)
@@ -126,9 +126,9 @@ def diff_markdown(diff: Diff) -> Iterator[str]:
         pairs = getattr(diff, key)
         rows = ((code(_label(p.new)), _now(p)[0], code(_now(p)[1])) for p in pairs)
         yield from section(title, pairs, ("Instance", "Verdict", "Reason"), rows)
-    for title, members in (("Removed", diff.removed), ("Added", diff.added)):
-        listed = ((code(_label(m)), code(m.target), code(m.signature)) for m in members)
-        yield from section(title, members, ("Instance", "Target", "Signature"), listed)
+    for title, instances in (("Removed", diff.removed), ("Added", diff.added)):
+        listed = ((code(_label(m)), code(m.target), code(m.signature)) for m in instances)
+        yield from section(title, instances, ("Instance", "Target", "Signature"), listed)
     edits = ((code(_label(pair.new)), _edits_cell(_edits(pair))) for pair in diff.changed)
     yield from section("Changed", diff.changed, ("Instance", "What changed"), edits)
     names = ((code(_label(pair.old)), code(_label(pair.new))) for pair in diff.renamed)
@@ -141,8 +141,8 @@ def _edits_cell(edits: list[str]) -> str:
     return "<br>".join([*map(code, edits[:_EDITS_SHOWN]), *[f"and {more:,} more"] * (more > 0)])
 
 
-def _plain(member: Member | None) -> dict[str, str]:
-    return {key: getattr(member, key) for key in ("name", "pack", "id", "target", "signature")}
+def _plain(instance: InstanceSummary | None) -> dict[str, str]:
+    return {key: getattr(instance, key) for key in ("name", "pack", "id", "target", "signature")}
 
 
 def _judged(pair: Pair) -> dict[str, object]:

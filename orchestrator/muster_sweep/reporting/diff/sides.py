@@ -17,13 +17,13 @@ from muster.packs.records import record
 from muster_sweep.reporting.contracts import Record, signature_of
 from muster_sweep.store.results import Result, Run, open_run, records
 
-#: A saved list is a bare array, so a version can only stand in its objects. One that has none is of this one.
+#: A saved list is a bare array, so only its objects can state a version. One that states none has this.
 LIST_VERSION = 1
 _ARRAY = re.compile(rb"\s*\[")
 
 
-class Member(Struct, frozen=True, gc=False):
-    """As much of an instance as is held for all of them."""
+class InstanceSummary(Struct, frozen=True, gc=False):
+    """The part of an instance that is held in memory for every one. Whole contracts are read on demand."""
 
     pack: str
     name: str
@@ -35,8 +35,8 @@ class Member(Struct, frozen=True, gc=False):
 
 class Side(Struct):
     path: Path
-    members: list[Member]
-    #: The whole contracts of the members at some positions, in order.
+    instances: list[InstanceSummary]
+    #: The whole contracts of the instances at some positions, in order.
     contracts: Callable[[Container[int]], Iterator[tuple[int, Record]]]
     run: Run | None = None
     notes: list[str] = field(default_factory=list)
@@ -62,9 +62,9 @@ class _Versioned(Struct):
     muster: int = LIST_VERSION
 
 
-def _member(entry: Record, result: Result | None = None) -> Member:
-    pack, target, signature = map(sys.intern, (entry["pack"], entry["target"], signature_of(entry)))
-    return Member(pack, entry["name"], entry["id"], target, signature, result)
+def _summary(listed: Record, result: Result | None = None) -> InstanceSummary:
+    pack, target, signature = map(sys.intern, (listed["pack"], listed["target"], signature_of(listed)))
+    return InstanceSummary(pack, listed["name"], listed["id"], target, signature, result)
 
 
 def open_side(path: Path) -> Side:
@@ -83,29 +83,32 @@ def open_side(path: Path) -> Side:
 
 
 def _of_run(run: Run) -> Side:
-    members = [_member(entry, result) for entry, result in zip(records(run), run.instances, strict=True)]
-    return Side(
-        run.folder, members, lambda chosen: (p for p in enumerate(records(run)) if p[0] in chosen), run
-    )
+    instances = [_summary(listed, result) for listed, result in zip(records(run), run.instances, strict=True)]
+
+    def contracts(chosen: Container[int]) -> Iterator[tuple[int, Record]]:
+        return ((n, listed) for n, listed in enumerate(records(run)) if n in chosen)
+
+    return Side(run.folder, instances, contracts, run)
 
 
-#: A surrogate on its own, which msgspec refuses. The group takes the escapes that only look like one.
+#: A byte of a path that is not UTF-8 is saved as a lone surrogate, which msgspec refuses. The group matches
+#: the escapes that must be left alone: an escaped backslash, and a pair of surrogates.
 _BYTE_OF_A_PATH = re.compile(rb"(\\\\|\\ud[89ab]..\\ud...)|\\udc..")
 
 
 def _of_list(path: Path, content: bytes) -> Side:
-    members: list[Member] = []
-    place = ""
+    instances: list[InstanceSummary] = []
+    where = ""
     content = _BYTE_OF_A_PATH.sub(lambda found: found[1] or rb"\ufffd", content)
     try:
         items = msgspec.json.decode(content, type=list[Raw])
         for item in items:
-            place = f" (item {len(members) + 1:,})"
+            where = f" (item {len(instances) + 1:,})"
             if (version := msgspec.json.decode(item, type=_Versioned).muster) != LIST_VERSION:
                 raise MusterError(f"{path} is of version {version}, and this Muster reads {LIST_VERSION}")
-            members.append(_member(msgspec.structs.asdict(msgspec.json.decode(item, type=_Listed))))
+            instances.append(_summary(msgspec.structs.asdict(msgspec.json.decode(item, type=_Listed))))
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise MusterError(f"{path} is not what `muster list --format json` prints: {error}{place}") from None
+        raise MusterError(f"{path} is not what `muster list --format json` prints: {error}{where}") from None
 
     def contracts(chosen: Container[int]) -> Iterator[tuple[int, Record]]:
         try:
@@ -113,16 +116,20 @@ def _of_list(path: Path, content: bytes) -> Side:
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise MusterError(f"{path}: {error}") from None
 
-    return Side(path, members, contracts)
+    return Side(path, instances, contracts)
 
 
 def _of_pack(path: Path) -> Side:
     manifest, spelt = Manifest.load([path]), cache(str)
-    members = []
+    instances = []
     files: set[str] = set()
-    for i in manifest:
-        members.append(Member(i.pack, i.name, i.id, i.target, spelt(i.signature)))
-        files.update(binary.path if isinstance(binary, Source) else binary for binary in i.binaries())
+    for instance in manifest:
+        instances.append(
+            InstanceSummary(
+                instance.pack, instance.name, instance.id, instance.target, spelt(instance.signature)
+            )
+        )
+        files.update(binary.path if isinstance(binary, Source) else binary for binary in instance.binaries())
     notes = list(manifest.errors)
     if missing := sorted(file for file in files if not Path(file).is_file()):
         more = f" and {len(missing) - 1:,} more" * (len(missing) > 1)
@@ -133,4 +140,4 @@ def _of_pack(path: Path) -> Side:
     def contracts(chosen: Container[int]) -> Iterator[tuple[int, Record]]:
         return ((n, record(instance)) for n, instance in enumerate(manifest) if n in chosen)
 
-    return Side(path, members, contracts, notes=notes)
+    return Side(path, instances, contracts, notes=notes)

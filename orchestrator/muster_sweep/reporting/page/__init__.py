@@ -14,8 +14,8 @@ import msgspec
 from muster.terminal import printable
 from muster_sweep.verdicts import Verdict
 
-_ROWS_PER_CHUNK = 1000
-#: Stands where the rows go. Escaped text cannot hold it.
+_ROWS_PER_LINE = 1000
+#: A placeholder for the rows in the rendered template. Escaped text cannot contain it.
 _GAP = "<rows/>"
 
 
@@ -33,7 +33,7 @@ def _embedded(value: object) -> str:
 
 
 def _data(columns: Sequence[str], rows: Iterable[Sequence[object]], extras: object) -> Iterator[str]:
-    """Each text is stored once, and a row holds its place as a negative number: -1 for the first."""
+    """Each text is stored once, and a row holds its index as a negative number: -1 for the first."""
     texts: dict[str, int] = {}
     packed = (
         [texts.setdefault(cell, ~len(texts)) if isinstance(cell, str) else cell for cell in row]
@@ -41,8 +41,8 @@ def _data(columns: Sequence[str], rows: Iterable[Sequence[object]], extras: obje
     )
     yield f'{{"columns":{_embedded(columns)},"extras":{_embedded(extras)},"rows":['
     comma = ""
-    while chunk := list(islice(packed, _ROWS_PER_CHUNK)):
-        yield comma + _embedded(chunk)[1:-1]
+    while line := list(islice(packed, _ROWS_PER_LINE)):
+        yield comma + _embedded(line)[1:-1]
         comma = ","
     verdicts = [{"name": verdict, "failed": verdict.failed} for verdict in Verdict]
     yield f'],"verdicts":{_embedded(verdicts)},"texts":'

@@ -17,13 +17,25 @@ _PLAIN_ENTRIES = 3
 
 def _rows(run: BenchRun) -> Iterator[Sequence[object]]:
     for number, ranking in enumerate(run.rankings):
-        place = number, ranking.device, ranking.signature, str(ranking.problem)
-        for e in ranking.entries:
-            finding = {"title": f"at {place[-1]}", "message": printable(e.reason), "repro": one_line(e.repro)}
+        workload = number, ranking.device, ranking.signature, str(ranking.problem)
+        for entry in ranking.entries:
+            finding = {
+                "title": f"at {ranking.problem}",
+                "message": printable(entry.reason),
+                "repro": one_line(entry.repro),
+            }
             yield (
-                *(e.name, e.pack, str(e.verdict), e.role, *place, e.split_k, int(e.is_final)),
-                *(e.seconds, e.spread, ranking.tflops(e), ranking.gbps(e)),
-                *(("", [finding]) if e.verdict.failed else (e.reason, [])),
+                *(
+                    entry.name,
+                    entry.pack,
+                    str(entry.verdict),
+                    entry.role,
+                    *workload,
+                    entry.split_k,
+                    int(entry.is_final),
+                ),
+                *(entry.seconds, entry.spread, ranking.tflops(entry), ranking.gbps(entry)),
+                *(("", [finding]) if entry.verdict.failed else (entry.reason, [])),
             )
 
 

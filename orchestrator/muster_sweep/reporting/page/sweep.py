@@ -50,7 +50,7 @@ def sweep_page(run: Run) -> Iterator[str]:
         "word": text.status_word(run),
         "tally": text.tally(run),
         "setting": f"{text.setting(run)}; seed {run.seed}",
-        "excuses": text.excuses(run),
+        "groups": text.neither_passed_nor_failed(run),
         "not_run": text.cases_not_run(run),
         "most": _LINES_SHOWN,
         "plain": text.as_text(run, _LINES_SHOWN),

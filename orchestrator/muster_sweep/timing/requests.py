@@ -1,0 +1,50 @@
+"""Which problems each selected instance is to be timed on."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from muster import Instance, MusterError, Problem
+from muster_sweep.planning.coverage import Coverage
+
+
+class BenchRequest(Struct, frozen=True):
+    instance: Instance
+    problems: Sequence[Problem]
+    #: Whether the problems are a suite's own, and not from the command line.
+    is_from_suite: bool
+
+
+def requests_for(coverage: Coverage, problems: Sequence[Problem]) -> tuple[list[BenchRequest], list[str]]:
+    """The requests, in the order of the tests, and a note for each tuple that has no sizes to time.
+
+    `problems` are the command line's. If there are any, they replace the tuples' own.
+    """
+    by_test = defaultdict(list)
+    for covered in coverage:
+        for _, number in covered.jobs:
+            by_test[number].append(covered.instance)
+    requests, notes = [], []
+    for number, instances in sorted(by_test.items()):
+        test = coverage.tests[number]
+        _require_all_sizes(problems, instances)
+        sizes = instances[0].computation.operation.sizes  # A tuple matches instances of one operation.
+        if timed := problems or [problem for problem in test.problems if _has_sizes(problem, sizes)]:
+            requests += [BenchRequest(instance, timed, not problems) for instance in instances]
+        else:
+            notes.append(f"{test.name} has no sizes to time")
+    return requests, notes
+
+
+def _has_sizes(problem: Problem, sizes: Sequence[str]) -> bool:
+    return problem.given().keys() >= set(sizes)
+
+
+def _require_all_sizes(problems: Sequence[Problem], instances: Sequence[Instance]) -> None:
+    """Refuse a problem that lacks a size for every one of the instances' operations."""
+    needs = sorted({instance.computation.operation.sizes for instance in instances}, key=len)
+    for problem in problems:
+        if not any(_has_sizes(problem, sizes) for sizes in needs):
+            missing = " and ".join(size for size in needs[0] if size not in problem.given())
+            raise MusterError(f"only whole problems can be timed, and {problem} lacks {missing}")
