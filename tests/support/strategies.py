@@ -66,7 +66,7 @@ def contracts(draw):
     )
     count = sum(name[0] == "d" for name in epilogues.variables(epilogue))
     operands = ["a", *["b"] * (op == "gemm"), *(f"d{index}" for index in range(count)), "out"]
-    told = [f"i64 {kind}_{name}" for name in operands for kind in ("ld", "stride")]
+    strides = [f"i64 {kind}_{name}" for name in operands for kind in ("ld", "stride")]
     instance = muster.define(
         name="drawn",
         op=op,
@@ -80,7 +80,7 @@ def contracts(draw):
         numerics=numerics,
         align=pick([1, 4, 16, 256]),
         launch=[
-            {"module": "none.so", "symbol": "none", "args": [*told, "i32 batch", "f64 alpha", "f64 beta"]}
+            {"module": "none.so", "symbol": "none", "args": [*strides, "i32 batch", "f64 alpha", "f64 beta"]}
         ],
     )
     return data_contract(instance)

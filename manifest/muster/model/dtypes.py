@@ -1,13 +1,24 @@
 """Element types, memory layouts, and the operand that pairs them."""
 
 import math
-from enum import StrEnum
+from enum import IntEnum, StrEnum, auto
 from functools import cache
 from typing import Any, Self
 
 from msgspec import Struct
 
 from muster.errors import Invalid, unknown
+
+
+class Specials(IntEnum):
+    """What a floating-point format's patterns beyond its largest number mean."""
+
+    #: Infinities and NaNs.
+    ieee = auto()
+    #: One NaN of each sign.
+    fn = auto()
+    #: There are none, and the pattern of -0 is NaN.
+    fnuz = auto()
 
 
 class Format(Struct, frozen=True):
@@ -19,8 +30,9 @@ class Format(Struct, frozen=True):
     #: Fraction bits that arithmetic keeps. tf32 stores more than it keeps.
     precision: int
     max: float
-    #: What the patterns beyond `max` mean: "ieee", "fn" (one NaN a sign) or "fnuz" (NaN in place of -0).
-    specials: str = "ieee"
+    specials: Specials = Specials.ieee
+    #: Only an integer can be unsigned.
+    is_signed: bool = True
 
     @property
     def is_integer(self) -> bool:
@@ -28,7 +40,7 @@ class Format(Struct, frozen=True):
 
     @property
     def fraction_bits(self) -> int:
-        return self.width - 1 - self.exponent_bits
+        return self.width - self.is_signed - self.exponent_bits
 
     @property
     def has_unused_bits(self) -> bool:
@@ -37,6 +49,8 @@ class Format(Struct, frozen=True):
 
     @property
     def min(self) -> float:
+        if not self.is_signed:
+            return 0.0
         return -self.max - 1 if self.is_integer else -self.max
 
     @property
@@ -80,8 +94,10 @@ def _floating(exponent_bits: int, fraction_bits: int, precision: int | None = No
     )
 
 
-def _integer(width: int) -> Format:
-    return Format(width, 0, 0, width - 1, 2.0 ** (width - 1) - 1)
+def _integer(width: int, is_signed: bool = True) -> Format:
+    """An integer of 4, 8, 16 or 32 bits. The float64 reference could not hold a wider one."""
+    value_bits = width - is_signed
+    return Format(width, 0, 0, value_bits, 2.0**value_bits - 1, is_signed=is_signed)
 
 
 class DType(StrEnum):
@@ -99,13 +115,23 @@ class DType(StrEnum):
     bf16 = "bf16", _floating(8, 7), "bfloat16", "bfp16 bhalf"
     e4m3 = (
         "e4m3",
-        Format(8, 4, 7, 3, 448.0, "fn"),
+        Format(8, 4, 7, 3, 448.0, Specials.fn),
         "float8_e4m3fn",
         "e4m3fn fp8e4m3 fp8e4m3fn f8e4m3 f8e4m3fn fe4m3 floate4m3",
     )
     e5m2 = "e5m2", _floating(5, 2), "float8_e5m2", "fp8e5m2 f8e5m2 fe5m2 floate5m2"
-    e4m3fnuz = "e4m3fnuz", Format(8, 4, 8, 3, 240.0, "fnuz"), "float8_e4m3fnuz", "fp8e4m3fnuz f8e4m3fnuz"
-    e5m2fnuz = "e5m2fnuz", Format(8, 5, 16, 2, 57344.0, "fnuz"), "float8_e5m2fnuz", "fp8e5m2fnuz f8e5m2fnuz"
+    e4m3fnuz = (
+        "e4m3fnuz",
+        Format(8, 4, 8, 3, 240.0, Specials.fnuz),
+        "float8_e4m3fnuz",
+        "fp8e4m3fnuz f8e4m3fnuz",
+    )
+    e5m2fnuz = (
+        "e5m2fnuz",
+        Format(8, 5, 16, 2, 57344.0, Specials.fnuz),
+        "float8_e5m2fnuz",
+        "fp8e5m2fnuz f8e5m2fnuz",
+    )
     i32 = "i32", _integer(32), "int32", "s32 int"
     i8 = "i8", _integer(8), "int8", "s8"
     i4 = "i4", _integer(4), "int4", "s4"

@@ -13,6 +13,12 @@ from muster_sweep.cases.probes import Inputs
 #: The float64 reference's own rounding error, for one operation and for one function.
 REFERENCE_STEP = 2.0**-52
 REFERENCE_FUNCTION_ERROR = 2.0**-46
+#: A division may be an approximate reciprocal and a product, so it counts as this many roundings.
+DIVISION_STEPS = 4
+#: Casts of floats beyond this to integers differ between processors.
+LARGEST_CAST = 2.0**31 - 1
+#: Beyond this, exp comes close to overflowing float64.
+LARGEST_EXP_ARGUMENT = 700.0
 #: Roundings in a sum beyond one for each product and slice: of the product, and of conversions.
 _EXTRA_ROUNDINGS = 4
 #: The product of two numbers this short is exact in float64, so exactness can be tested there.

@@ -15,7 +15,6 @@ from muster.model.tensors import Tensor
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
 
-BY_ROW, BY_COLUMN = 1, 2
 #: The exact probe's ds are whole numbers up to this.
 D_AMPLITUDE = 4
 #: Up to this many sparse passes give every element every k. More only give every k to some elements.
@@ -34,12 +33,14 @@ class Fill(Struct, frozen=True):
     exponent: int = 0
     jitter: int = 0
     spread: int = 0
-    spread_by: int = 0
-    signed: bool = True
-    #: A value is zero unless (weights · (plane, row, column) + phase) % period is zero.
+    spread_by_row: bool = False
+    is_signed: bool = True
+    #: A value is zero unless the weighted sum of its indices, plus `phase`, is a multiple of `period`.
     period: int = 1
     phase: int = 0
-    weights: tuple[int, int, int] = (0, 0, 0)
+    plane_weight: int = 0
+    row_weight: int = 0
+    column_weight: int = 0
     seed: int = 0
 
     @property
@@ -182,21 +183,21 @@ def _exact(contract: DataContract, case: Case, _: str) -> Inputs:
         step = 1 if period <= _FULL_PASSES else lines
         parts = -(-period // step)
         phase = case.part * step % period
-        fills[sparse.name] = replace(fills[sparse.name], period=period, phase=phase, weights=weights)
+        fills[sparse.name] = replace(fills[sparse.name], period=period, phase=phase, **weights)
     else:
         terms = depth
     return Inputs(_with_small_ds(contract, fills), terms, True, parts)
 
 
-def _stagger(factor: Tensor, summed: str, case: Case) -> tuple[tuple[int, int, int], int]:
+def _stagger(factor: Tensor, summed: str, case: Case) -> tuple[dict[str, int], int]:
     """Weights that start each of a factor's sums at another k, and the number of those sums."""
     weights, sums = {summed: 1}, 1
     for axis in reversed(factor.axes):
         if axis not in (summed, "1"):
             weights[axis] = sums
             sums *= case.size(axis)
-    plane, row, column = (weights.get(axis, 0) for axis in ("1", *factor.axes)[-3:])
-    return (plane, row, column), sums
+    *stack, row, column = (weights.get(axis, 0) for axis in factor.axes)
+    return {"plane_weight": stack[0] if stack else 0, "row_weight": row, "column_weight": column}, sums
 
 
 def _heavy(contract: DataContract, case: Case, _: str) -> Inputs | None:
@@ -212,7 +213,7 @@ def _heavy(contract: DataContract, case: Case, _: str) -> Inputs | None:
             spare // (len(factors) - index),
             dtype.number.exact_limit.bit_length() - (not dtype.number.is_integer),
         )
-        fills[name] = Fill(1 << (bits - 1), (1 << (bits - 1)) - 1, signed=False)
+        fills[name] = Fill(1 << (bits - 1), (1 << (bits - 1)) - 1, is_signed=False)
         spare -= bits
     largest = depth * math.prod(fill.largest for fill in fills.values())
     room = min(contract.computation.output.dtype.number.max, contract.numerics.epilogue_dtype.number.max) / 16
@@ -243,11 +244,11 @@ def _real(contract: DataContract, case: Case, _: str) -> Inputs | None:
     return Inputs(fills, depth, False)
 
 
-def _over_range(fill: Fill, number: Format, top: int, by: int) -> Fill:
+def _over_range(fill: Fill, number: Format, top: int, by_row: bool) -> Fill:
     """Give each row or column its own exponent, from the least normal one up to `top`."""
     fraction_bits = fill.low.bit_length() - 1
     spread = max(top - number.min_exponent + 1, 1)
-    return replace(fill, exponent=number.min_exponent - fraction_bits, spread=spread, spread_by=by)
+    return replace(fill, exponent=number.min_exponent - fraction_bits, spread=spread, spread_by_row=by_row)
 
 
 def _range(contract: DataContract, case: Case, wide: str) -> Inputs | None:
@@ -266,12 +267,12 @@ def _range(contract: DataContract, case: Case, wide: str) -> Inputs | None:
             room -= math.log2(fills[name].largest)
     fits = room >= number.max_exponent + 1 or len(factors) == 1
     top = number.max_exponent if fits else int(room) - 4
-    along, across = (BY_ROW, BY_COLUMN) if wide == next(iter(factors)) else (BY_COLUMN, BY_ROW)
-    fills[wide] = _over_range(fills[wide], number, top, along)
+    by_row = wide == contract.computation.factors[0].name
+    fills[wide] = _over_range(fills[wide], number, top, by_row)
     for tensor in contract.computation.epilogue_inputs:
-        varies = tensor.layout is (Layout.per_col if across == BY_COLUMN else Layout.per_row)
+        varies = tensor.layout is (Layout.per_col if by_row else Layout.per_row)
         if (varies or not tensor.is_broadcast) and not (number := tensor.dtype.number).is_integer:
-            fills[tensor.name] = _over_range(fills[tensor.name], number, number.max_exponent, across)
+            fills[tensor.name] = _over_range(fills[tensor.name], number, number.max_exponent, not by_row)
     return replace(inputs, fills=dict(fills))
 
 

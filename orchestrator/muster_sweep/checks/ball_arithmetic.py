@@ -7,11 +7,8 @@ import numpy as np
 from msgspec import Struct
 
 from muster.model.epilogues import Program
-from muster_sweep.cases.bounds import REFERENCE_STEP, Bound
+from muster_sweep.cases.bounds import DIVISION_STEPS, LARGEST_EXP_ARGUMENT, REFERENCE_STEP, Bound
 from muster_sweep.checks.values import Array
-
-#: A division may be an approximate reciprocal and a product.
-_DIVISION_STEPS = 4
 
 
 class Ball(Struct, frozen=True):
@@ -28,7 +25,7 @@ def norm(value: Array) -> Array:
 
 
 def _exp(x: Array) -> Array:
-    return np.asarray(np.exp(np.clip(x, -700, 700)))
+    return np.asarray(np.exp(np.clip(x, -LARGEST_EXP_ARGUMENT, LARGEST_EXP_ARGUMENT)))
 
 
 def _phi(x: Array) -> Array:
@@ -105,7 +102,7 @@ class Machine:
             self.unknown = self.unknown | ~((least > 0) & (y.magnitude <= self._bound.value_max / 4))
             value = x.value / y.value
             quotient = Ball(value, (x.radius + np.abs(value) * y.radius) / least, x.magnitude / least)
-            return self._rounded(quotient, _DIVISION_STEPS, False)
+            return self._rounded(quotient, DIVISION_STEPS, False)
         pick = np.minimum if instruction == "min" else np.maximum
         return _between(
             pick(x.value - x.radius, y.value - y.radius), pick(x.value + x.radius, y.value + y.radius)
@@ -121,7 +118,7 @@ class Machine:
             (1 + np.abs(x.value) + x.radius) * high if instruction == "exp" else 1
         )
         if instruction == "exp":
-            self.unknown = self.unknown | ~(x.value + x.radius < 700)
+            self.unknown = self.unknown | ~(x.value + x.radius < LARGEST_EXP_ARGUMENT)
         return self._rounded(_between(low - error, high + error), 1, False)
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from muster import Context, Device, DType, OutOfMemory, Unsupported
-from muster.model.dtypes import Format
+from muster.model.dtypes import Format, Specials
 from muster.model.epilogues import Program
 from muster.model.tensors import Geometry, Role, Tensor, element_at, element_count, span_of
 from muster_sweep.cases.bounds import Bound, bound_of
@@ -105,9 +105,9 @@ def poison_bits(number: Format, poison: str, is_output: bool) -> int:
         return patterns[is_output] & ones
     if poison != "nan":
         return number.encode(number.nearest(number.max * (0.7 if is_output else 0.55)))
-    if number.specials == "fnuz":
+    if number.specials is Specials.fnuz:
         return 1 << (number.width - 1)
-    if number.specials == "fn":
+    if number.specials is Specials.fn:
         return ones if is_output else ones >> 1
     return ones - 1 if is_output else (ones >> 1) - 2 * (number.fraction_bits > 2)
 

@@ -1,108 +1,117 @@
 """The device checker: fills, references and compares on the device, with no wait between launches."""
 
-import struct
 from collections import defaultdict
 from functools import cache, lru_cache
 from pathlib import Path
 
-import msgspec
+from msgspec.structs import astuple
 
-from muster import Backend, Context, Device, Launch, Source
+from muster import Backend, Context, Device, DType, Launch, Source
 from muster.builds.compiled import compile_cached
 from muster.model import epilogues, operations
 from muster.model.computation import Computation
-from muster.model.dtypes import Format
-from muster.model.epilogues import Program
-from muster_sweep.cases.probes import BY_ROW, Fill
+from muster_sweep.cases.probes import Fill
+from muster_sweep.checks import device_interface as interface
 from muster_sweep.checks.buffers import Buffer, Testbed, Workspace
+from muster_sweep.checks.c_structs import Packed, array_of, pack, packer_of, size_of, unpack
 from muster_sweep.checks.checker import SLOTS, Flags, Repeat
+from muster_sweep.checks.device_interface import BLOCK, BLOCK_TILE, PANEL, THREAD_TILE, Opcode
 from muster_sweep.checks.memory import Arena, round_up
-
-# These follow device/checker.cpp.
-_BLOCK = 256
-_PANEL = 16
-_MAX_DS = 8
-_MAX_INSTRUCTIONS = 80
-_MAX_STACK = 12
-_OPCODES = (
-    *("const", "acc", "d", "dup", "select", "add", "sub", "mul", "div", "min", "max"),
-    *("neg", "abs", "exp", "sigmoid", "tanh", "phi"),
-)
-_VALUES = struct.Struct("<12Qq3Q2d")
-_WINDOW = struct.Struct("<5Q")
-_BOUND = struct.Struct("<9d6q")
-_INSTRUCTION = struct.Struct("<iidd")
-_LAUNCH = struct.Struct("<3Q")
-_SLOT = struct.Struct("<8Q")
-_NO_WORKSPACE = bytes(40)
-_ONES = 2**64 - 1
 
 _BLOCKS_PER_SM = 8
 _MOST_KEPT = 12
-_STACK_CHANGE = {"const": 1, "load": 1, "dup": 1, "select": -3} | dict.fromkeys(_OPCODES[5:11], -1)
+_SLOT_SIZE = size_of(interface.Slot)
+#: `check` runs for every launch, so it does not look this up.
+_pack_check = packer_of(interface.CheckParams)
+_NO_FILL = Fill(0, 0)
+_NO_WORKSPACE = pack(interface.DeviceWorkspace(live=0, words=0, start=0, end=0, byte=0))
+_ONE_THREAD = Launch((1, 1, 1), (1, 1, 1))
+_STACK_CHANGE = {"const": 1, "load": 1, "dup": 1, "select": -3}
+_STACK_CHANGE |= dict.fromkeys(("add", "sub", "mul", "div", "min", "max"), -1)
+
+
+def checker_source() -> Source:
+    """The generated header travels as a macro. It is thus part of the build's key, and no file holds it."""
+    path = Path(__file__).with_name("device") / "checker.cpp"
+    return Source(str(path), (("GENERATED_HEADER", " ".join(interface.header().split())),))
 
 
 def build_checker(backend: Backend, device: Device) -> str:
     """The checker's binary for a device, from the cache. Raises Unavailable or BuildError."""
-    source = Source(str(Path(__file__).with_name("device") / "checker.cpp"))
-    return str(compile_cached(source, backend.compiler(device.target).for_devices([device.target])))
+    return str(compile_cached(checker_source(), backend.compiler(device.target).for_devices([device.target])))
 
 
 @lru_cache(maxsize=4096)
 def handles(computation: Computation) -> bool:
-    """Plugins' own operations, and very long epilogues, are left to the NumPy checker."""
+    """Plugins' own operations, and whatever is past a limit here, are left to the NumPy checker."""
     program, depth, deepest = epilogues.program(computation.epilogue), 0, 0
     for instruction, _ in program:
         depth += _STACK_CHANGE.get(instruction, 0)
         deepest = max(depth, deepest)
-    is_built_in = computation.operation.formula in [known.formula for known in operations.BUILT_IN.values()]
-    return is_built_in and len(program) <= _MAX_INSTRUCTIONS and deepest <= _MAX_STACK
-
-
-def _words(*words: int) -> bytes:
-    return struct.pack(f"<{len(words)}Q", *words)
-
-
-@cache
-def _format(number: Format) -> bytes:
-    specials = 0 if number.is_integer else 1 + ("ieee", "fn", "fnuz").index(number.specials)
-    sizes = (number.width, number.fraction_bits, number.precision, number.min_exponent)
-    return struct.pack("<5q2d", *sizes, specials, number.min, number.max)
-
-
-def _values(buffer: Buffer) -> bytes:
-    fill, number = buffer.fill or Fill(0, 0), buffer.dtype.number
-    return _VALUES.pack(
-        *(fill.seed, fill.low, fill.mask, fill.jitter, fill.spread, fill.spread_by == BY_ROW, fill.signed),
-        *(fill.period, fill.phase, *fill.weights, fill.exponent),
-        *(*buffer.shape[1:], buffer.dtype.parts, number.min, number.max),
+    return (
+        computation.operation.formula in [known.formula for known in operations.BUILT_IN.values()]
+        and len(computation.epilogue_inputs) <= interface.MAX_EPILOGUE_INPUTS
+        and len(computation.tensors) <= interface.MAX_BUFFERS
+        and len(program) <= interface.MAX_INSTRUCTIONS
+        and deepest <= interface.MAX_STACK
     )
 
 
-def _layout(buffer: Buffer) -> bytes:
-    g = buffer.geometry
-    shape = (g.planes, g.lines, g.length, min(g.ld, 2**32 - 1), g.stride)
-    return _words(buffer.lead, buffer.dtype.parts, *shape, g.row_major)
+@cache
+def _format(dtype: DType) -> Packed[interface.DeviceFormat]:
+    names = interface.DeviceFormat.__struct_fields__
+    return pack(interface.DeviceFormat(**{name: getattr(dtype.number, name) for name in names}))
+
+
+def _values(buffer: Buffer) -> Packed[interface.Values]:
+    dtype, geometry = buffer.dtype, buffer.geometry
+    values = interface.Values(
+        fill=pack(buffer.fill or _NO_FILL),
+        rows=geometry.rows,
+        columns=geometry.columns,
+        parts=dtype.parts,
+        min=dtype.number.min,
+        max=dtype.number.max,
+    )
+    return pack(values)
+
+
+def _placement(buffer: Buffer) -> Packed[interface.Placement]:
+    return pack(
+        interface.Placement(geometry=pack(buffer.geometry), lead=buffer.lead, parts=buffer.dtype.parts)
+    )
 
 
 @lru_cache(maxsize=1024)
-def _program(program: Program, alpha: complex, beta: complex) -> bytes:
-    code = []
-    for instruction, operand in program:
-        index, value = 0, {"alpha": alpha, "beta": beta}.get(str(operand), 0)
-        if isinstance(operand, float):
-            value = operand
-        elif operand in ("alpha", "beta"):
-            instruction = "const"
-        elif operand:
-            instruction, index = ("acc", 0) if operand == "acc" else ("d", int(operand[1:]))
-        code.append(_INSTRUCTION.pack(_OPCODES.index(instruction), index, value.real, value.imag))
-    return _words(len(code)) + b"".join(code).ljust(_MAX_INSTRUCTIONS * _INSTRUCTION.size, b"\0")
+def _program(computation: Computation, alpha: complex, beta: complex) -> Packed[interface.DeviceProgram]:
+    inputs = [tensor.name for tensor in computation.epilogue_inputs]
+    scalars = {"alpha": alpha, "beta": beta}
+
+    def encoded(name: str, operand: float | str | None) -> interface.Instruction:
+        if operand is None:
+            return interface.Instruction(opcode=Opcode[name])
+        if operand == "acc":
+            return interface.Instruction(opcode=Opcode.acc)
+        if operand in inputs:
+            return interface.Instruction(opcode=Opcode.input, index=inputs.index(operand))
+        value = scalars[operand] if isinstance(operand, str) else operand
+        return interface.Instruction(opcode=Opcode.const, real=value.real, imag=value.imag)
+
+    code = [pack(encoded(name, operand)) for name, operand in computation.program(beta)]
+    return pack(interface.DeviceProgram(length=len(code), instructions=array_of(code)))
 
 
-def _workspace(workspace: Workspace) -> bytes:
+@lru_cache(maxsize=256)
+def _workspace(workspace: Workspace) -> Packed[interface.DeviceWorkspace]:
     window = workspace.window
-    return _words(window.address, window.size // 8, window.lead, window.lead + workspace.size, workspace.byte)
+    described = interface.DeviceWorkspace(
+        live=window.address,
+        words=window.size // 8,
+        start=window.lead,
+        end=window.lead + workspace.size,
+        byte=workspace.byte,
+    )
+    return pack(described)
 
 
 class DeviceChecker:
@@ -111,128 +120,194 @@ class DeviceChecker:
     ) -> None:
         """`progress` is the device's address for the serial number of the last finished launch.
 
-        Up to `kept` bytes of one problem's products are kept, for later scenes with the same factors.
+        Up to `kept` bytes of one problem's products are kept, for later testbeds with the same factors.
         """
         self._context, self._device, self._stream, self._progress = context, device, stream, progress
-        self._kernels = {
-            name: context.load(binary, f"muster_{name}")
-            for name in ("fill", "product", "expect", "soil", "check")
-        }
+        self._fill_kernel = context.load(binary, "muster_fill")
+        self._product_kernel = context.load(binary, "muster_product")
+        self._expect_kernel = context.load(binary, "muster_expect")
+        self._poison_kernel = context.load(binary, "muster_poison")
+        self._check_kernel = context.load(binary, "muster_check")
         self._arenas: dict[str, Arena] = defaultdict(lambda: Arena(context))
-        self._slots = self._arenas["slots"].hold((SLOTS + 1) * _SLOT.size)
-        self._judged = self._slots + SLOTS * _SLOT.size
-        context.write(self._slots, bytes((SLOTS + 1) * _SLOT.size))
-        self._testbeds = 0
+        self._slots = self._arenas["slots"].hold((SLOTS + 1) * _SLOT_SIZE)
+        self._judged = self._slots + SLOTS * _SLOT_SIZE
+        context.write(self._slots, bytes((SLOTS + 1) * _SLOT_SIZE))
+        self._testbed_number = 0
         self._kept = kept
         self._problem: tuple[int, ...] = ()
         self._products: dict[bytes, int] = {}
         #: The address of the low and high limit of each number in the output's window.
         self.limits = 0
 
-    def _grid(self, items: int) -> tuple[Launch, bytes]:
-        """A launch for a loop over items, and the packed number of its threads."""
+    def _grid(self, items: int) -> tuple[Launch, int]:
+        """A launch for a loop over items, and the number of its threads."""
         if self._device.target == "host":
-            return Launch((1, 1, 1), (1, 1, 1)), _words(1)
-        blocks = min(-(-items // _BLOCK), self._device.sm_count * _BLOCKS_PER_SM)
-        return Launch((blocks, 1, 1), (_BLOCK, 1, 1)), _words(blocks * _BLOCK)
-
-    def _run(self, kernel: str, items: int, *parameters: bytes) -> None:
-        launch, threads = self._grid(items)
-        self._kernels[kernel].launch(launch, b"".join((threads, *parameters)), self._stream)
+            return _ONE_THREAD, 1
+        blocks = min(-(-items // BLOCK), self._device.sm_count * _BLOCKS_PER_SM)
+        return Launch((blocks, 1, 1), (BLOCK, 1, 1)), blocks * BLOCK
 
     def prepare(self, testbed: Testbed) -> None:
         computation, out = testbed.contract.computation, testbed.output
-        is_real_gemm = len(computation.factors) == 2 and computation.acc.parts == 1
-        panels = {name: self._panels(testbed, name) for name in ("a", "b") if is_real_gemm}
-        windows = [self._fill(name, testbed.buffers[name], panels.get(name, 0)) for name in testbed.guarded]
-        sums = self._multiply(testbed, panels["a"], panels["b"]) if is_real_gemm else 0
-        self._testbeds += 1
-        self.limits = limits = self._arenas["limits"].hold(out.numbers * 16)
-        depth = testbed.case.size(computation.operation.summed)
-        names = ("a", "b", *(f"d{index}" for index in range(_MAX_DS)))
-        self._run(
-            "expect",
-            out.numbers,
-            _words(out.numbers, *out.shape[1:], depth, len(computation.factors) == 2, sums, limits),
-            _words(self._judged, self._testbeds) + _format(out.dtype.number) + _layout(out),
-            _BOUND.pack(*msgspec.structs.astuple(testbed.bound)),
-            *(
-                _values(testbed.buffers[name]) if name in testbed.buffers else bytes(_VALUES.size)
-                for name in names
-            ),
-            _program(testbed.program, testbed.case.alpha, testbed.case.beta),
-        )
-        remembered = self._arenas["remembered"].hold(out.window.size) if testbed.case.repeats > 1 else 0
-        self._check_launch, threads = self._grid(max(b.window.size for b in testbed.buffers.values()) // 8)
-        self._check_parameters = b"".join(
-            (
-                threads + _words(self._progress, self._judged, self._testbeds, limits, remembered),
-                _format(out.dtype.number) + _words(len(windows)),
-                b"".join(windows).ljust((3 + _MAX_DS) * _WINDOW.size, b"\0"),
+        values = {name: _values(buffer) for name, buffer in testbed.buffers.items()}
+        factors = array_of([values[tensor.name] for tensor in computation.factors])
+        panels = self._panels(testbed)
+        windows = [self._fill(testbed, name, values[name], panels.get(name, 0)) for name in testbed.guarded]
+        sums = self._multiply(testbed, factors, *panels.values()) if panels else 0
+
+        self._testbed_number += 1
+        self.limits = self._arenas["limits"].hold(out.numbers * size_of(interface.Limits))
+        output = pack(
+            interface.Output(
+                format=_format(out.dtype),
+                limits=self.limits,
+                judged=self._judged,
+                testbed_number=self._testbed_number,
             )
         )
-
-    def _panels(self, testbed: Testbed, name: str) -> int:
-        case = testbed.case
-        lines = round_up(case.m if name == "a" else case.n, _PANEL)
-        return self._arenas[f"panels of {name}"].hold(case.batch * lines * case.k * 8)
-
-    def _fill(self, name: str, buffer: Buffer, panels: int) -> bytes:
-        window = buffer.window
-        image = self._arenas[f"image of {name}"].hold(window.size)
-        packed = _WINDOW.pack(window.address, image, window.size // 8, window.span // 8, window.gap // 8)
-        rest = _words(buffer.fill is not None, buffer.constant, buffer.padding, panels, name == "a")
-        self._run(
-            "fill",
-            window.size // 8,
-            _format(buffer.dtype.number),
-            _values(buffer),
-            _layout(buffer),
-            packed,
-            rest,
+        launch, threads = self._grid(out.numbers)
+        params = interface.ExpectParams(
+            threads=threads,
+            output=output,
+            placement=_placement(out),
+            numbers=out.numbers,
+            depth=testbed.case.size(computation.operation.summed),
+            sums=sums,
+            factor_count=len(computation.factors),
+            factors=factors,
+            epilogue_inputs=array_of([values[tensor.name] for tensor in computation.epilogue_inputs]),
+            bound=pack(testbed.bound),
+            program=_program(computation, testbed.case.alpha, testbed.case.beta),
         )
-        return packed
+        self._expect_kernel.launch(launch, pack(params), self._stream)
+        self._prepare_check(testbed, output, windows)
 
-    def _multiply(self, testbed: Testbed, a: int, b: int) -> int:
+    def _prepare_check(
+        self,
+        testbed: Testbed,
+        output: Packed[interface.Output],
+        windows: list[Packed[interface.DeviceWindow]],
+    ) -> None:
+        """Fill in all of the check's parameters that are the same for every launch."""
+        is_repeated = testbed.case.repeats > 1
+        buffers = interface.Guarded(
+            output=output,
+            remembered=self._arenas["remembered"].hold(testbed.output.window.size) if is_repeated else 0,
+            count=len(windows),
+            windows=array_of(windows),
+        )
+        self._check_launch, threads = self._grid(max([b.window.size for b in testbed.buffers.values()]) // 8)
+        self._check_params = interface.CheckParams(
+            threads=threads,
+            slot=0,
+            serial=0,
+            progress=self._progress,
+            repeat=Repeat.ignore,
+            workspace=_NO_WORKSPACE,
+            buffers=pack(buffers),
+        )
+
+    def _panels(self, testbed: Testbed) -> dict[str, int]:
+        """Where each factor's panels go, by name. Only a GEMM of real numbers has any."""
+        computation, case = testbed.contract.computation, testbed.case
+        if len(computation.factors) != 2 or computation.acc.parts != 1:
+            return {}
+        left, right = computation.factors
+        line_size = case.batch * case.k * 8
+        return {
+            left.name: self._arenas["row panels"].hold(round_up(case.m, PANEL) * line_size),
+            right.name: self._arenas["column panels"].hold(round_up(case.n, PANEL) * line_size),
+        }
+
+    def _fill(
+        self, testbed: Testbed, name: str, values: Packed[interface.Values], panels: int
+    ) -> Packed[interface.DeviceWindow]:
+        buffer = testbed.buffers[name]
+        window = buffer.window
+        in_words = interface.DeviceWindow(
+            live=window.address,
+            image=self._arenas[f"image of {name}"].hold(window.size),
+            words=window.size // 8,
+            span=window.span // 8,
+            gap=window.gap // 8,
+        )
+        launch, threads = self._grid(in_words.words)
+        params = interface.FillParams(
+            threads=threads,
+            format=_format(buffer.dtype),
+            values=values,
+            placement=_placement(buffer),
+            window=pack(in_words),
+            has_values=buffer.fill is not None,
+            constant=buffer.constant,
+            padding=buffer.padding,
+            panels=panels,
+            has_panels_of_rows=name == testbed.contract.computation.factors[0].name,
+        )
+        self._fill_kernel.launch(launch, pack(params), self._stream)
+        return params.window
+
+    def _multiply(self, testbed: Testbed, factors: bytes, row_panels: int, column_panels: int) -> int:
+        """The address of a GEMM's sums. They are computed unless they were kept for the same factors."""
         case = testbed.case
-        if self._problem != (problem := (case.batch, case.m, case.n, case.k)):
+        problem = case.batch, case.m, case.n, case.k
+        if problem != self._problem:
             self._problem, self._products = problem, {}
-        if (factors := _values(testbed.buffers["a"]) + _values(testbed.buffers["b"])) in self._products:
+        if factors in self._products:
             return self._products[factors]
-        size, count = case.batch * case.m * case.n * 16, len(self._products)
+        size, count = case.batch * case.m * case.n * size_of(interface.Sum), len(self._products)
         sums = self._arenas[f"sums {count}"].hold(size)
         if count < min(self._kept // size, _MOST_KEPT):
             self._products[factors] = sums
-        items = case.batch * round_up(case.m, 64) * round_up(case.n, 64) // 16
-        self._run("product", items, _words(case.batch, case.m, case.n, case.k, a, b, sums))
+        outputs = case.batch * round_up(case.m, BLOCK_TILE) * round_up(case.n, BLOCK_TILE)
+        launch, threads = self._grid(outputs // THREAD_TILE**2)
+        params = interface.ProductParams(
+            threads=threads,
+            batch=case.batch,
+            m=case.m,
+            n=case.n,
+            k=case.k,
+            row_panels=row_panels,
+            column_panels=column_panels,
+            sums=sums,
+        )
+        self._product_kernel.launch(launch, pack(params), self._stream)
         return sums
 
     def poison_workspace(self, workspace: Workspace) -> None:
-        self._run("soil", workspace.window.size // 8, _workspace(workspace))
+        launch, threads = self._grid(workspace.window.size // 8)
+        params = interface.PoisonParams(threads=threads, workspace=_workspace(workspace))
+        self._poison_kernel.launch(launch, pack(params), self._stream)
 
     def check(self, slot: int, serial: int, repeat: Repeat, workspace: Workspace | None) -> None:
-        head = _LAUNCH.pack(self._slots + slot * _SLOT.size, serial, repeat)
-        parameters = head + (_workspace(workspace) if workspace else _NO_WORKSPACE) + self._check_parameters
-        self._kernels["check"].launch(self._check_launch, parameters, self._stream)
+        params = self._check_params
+        params.slot = self._slots + slot * _SLOT_SIZE
+        params.serial = serial
+        params.repeat = repeat
+        params.workspace = _workspace(workspace) if workspace else _NO_WORKSPACE
+        self._check_kernel.launch(self._check_launch, _pack_check(*astuple(params)), self._stream)
 
     def collect(self, count: int) -> dict[int, Flags]:
-        clean = bytes(count * _SLOT.size)
+        clean = bytes(count * _SLOT_SIZE)
         data = self._context.read(self._slots, len(clean))
         if data == clean:
             return {}
         self._context.write(self._slots, clean)
-        return {index: _flags(*slot[:7]) for index, slot in enumerate(_SLOT.iter_unpack(data)) if any(slot)}
+        slots = (data[start : start + _SLOT_SIZE] for start in range(0, len(data), _SLOT_SIZE))
+        return {index: _flags(unpack(interface.Slot, slot)) for index, slot in enumerate(slots) if any(slot)}
 
 
-def _flags(
-    unjudged: int, count: int, high: int, low: int, unwritten: int, changed: int, differs: int
-) -> Flags:
+def _flags(slot: interface.Slot) -> Flags:
+    def restored(entry: int) -> int:
+        return entry ^ (2**64 - 1)
+
+    position, high_bits = divmod(restored(slot.wrong_high), 2**32)
+    low_bits = restored(slot.wrong_low) % 2**32
     return Flags(
-        judged=not unjudged,
-        count=count,
-        wrong=(high ^ _ONES) >> 32 if count else None,
-        actual=((high ^ _ONES) << 32 | (low ^ _ONES) % 2**32) & _ONES if count else 0,
-        unwritten=unwritten ^ _ONES if unwritten else None,
-        changed=divmod(changed ^ _ONES, 1 << 48) if changed else None,
-        differs=differs ^ _ONES if differs else None,
+        judged=not slot.unjudged,
+        count=slot.count,
+        wrong=position if slot.count else None,
+        actual=high_bits << 32 | low_bits if slot.count else 0,
+        unwritten=restored(slot.unwritten) if slot.unwritten else None,
+        changed=divmod(restored(slot.changed), 2**interface.HALF_BYTE_BITS) if slot.changed else None,
+        differs=restored(slot.differs) if slot.differs else None,
     )

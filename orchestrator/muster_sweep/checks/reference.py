@@ -4,13 +4,11 @@ import numpy as np
 from msgspec import Struct
 
 from muster import DType
-from muster_sweep.cases.bounds import Bound
+from muster.model.dtypes import Specials
+from muster_sweep.cases.bounds import LARGEST_CAST, Bound
 from muster_sweep.checks.ball_arithmetic import Machine, norm
 from muster_sweep.checks.buffers import Testbed
 from muster_sweep.checks.values import Array, generate, joined
-
-#: Casts of floats beyond this to integers differ between processors.
-_LARGEST_CAST = 2.0**31 - 1
 
 
 class Expectation(Struct, frozen=True):
@@ -28,7 +26,7 @@ class Expectation(Struct, frozen=True):
                 accepted = (actual - self.low) % 2.0**number.width <= self.high - self.low
             else:
                 accepted = (self.low <= actual) & (actual <= self.high)
-                if number.specials != "ieee":  # With no infinity, overflow gives NaN.
+                if number.specials is not Specials.ieee:  # With no infinity, overflow gives NaN.
                     accepted |= np.isnan(actual) & (np.isinf(self.low) | np.isinf(self.high))
         return np.asarray(~accepted & ~np.isnan(self.low))
 
@@ -73,7 +71,7 @@ def expect(testbed: Testbed) -> Expectation:
         if bound.saturates:
             low, high = np.clip(low, number.min, number.max), np.clip(high, number.min, number.max)
         elif number.is_integer:
-            unknown |= (low < -_LARGEST_CAST) | (high > _LARGEST_CAST)
+            unknown |= (low < -LARGEST_CAST) | (high > LARGEST_CAST)
     return Expectation(out.dtype, value, np.where(unknown, np.nan, low), high)
 
 

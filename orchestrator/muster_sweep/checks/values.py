@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from muster import DType
 from muster.model.tensors import offset_of
-from muster_sweep.cases.probes import BY_ROW
 from muster_sweep.checks.buffers import Buffer
 
 Array = NDArray[Any]
@@ -33,7 +32,7 @@ def generate(buffer: Buffer) -> Array:
     random = _mix(fill.seed, np.arange(np.prod(shape))).reshape(shape)
     exponent = fill.exponent + ((random >> np.uint64(56)) & np.uint64(fill.jitter)).astype(np.int64)
     if fill.spread:  # The first line takes the top of the range, and the second its bottom.
-        line = row if fill.spread_by == BY_ROW else column
+        line = row if fill.spread_by_row else column
         drawn = ((_mix(fill.seed + 1, line) >> np.uint64(32)) * np.uint64(fill.spread)) >> np.uint64(32)
         exponent = exponent + np.where(
             line == 0, fill.spread - 1, np.where(line == 1, 0, drawn.astype(np.int64))
@@ -42,10 +41,10 @@ def generate(buffer: Buffer) -> Array:
         values = np.ldexp(
             (np.uint64(fill.low) + (random & np.uint64(fill.mask))).astype(np.float64), exponent
         )
-    if fill.signed:
+    if fill.is_signed:
         values = np.where(random >> np.uint64(63), -values, values)
     if fill.period > 1:
-        key = fill.weights[0] * plane + fill.weights[1] * row + fill.weights[2] * column + fill.phase
+        key = fill.plane_weight * plane + fill.row_weight * row + fill.column_weight * column + fill.phase
         values = np.where(key % fill.period == 0, values, 0.0)
     return np.asarray(np.clip(values, number.min, number.max))
 

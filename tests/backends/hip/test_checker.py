@@ -38,6 +38,8 @@ def test_it_agrees_with_the_numpy_checker(simulated, target, scenario):
     ids=str,
 )
 def test_it_agrees_in_unusual_memory_and_on_many_blocks(simulated, target, case):
-    told = [f"i64 {kind}_{name}" for kind in ("ld", "stride") for name in ("a", "b", "out")]
-    instance = muster.define(**gemm(a="i4:row", out="bf16:col", launch=[kernel(args=[*told, "i32 batch"])]))
+    strides = [f"i64 {kind}_{name}" for kind in ("ld", "stride") for name in ("a", "b", "out")]
+    instance = muster.define(
+        **gemm(a="i4:row", out="bf16:col", launch=[kernel(args=[*strides, "i32 batch"])])
+    )
     simulated[target].run(assert_agreement, data_contract(instance), case)

@@ -35,7 +35,9 @@ def test_it_agrees_with_the_numpy_checker(backend, scenario):
     ids=str,
 )
 def test_it_agrees_in_unusual_memory_and_on_many_blocks(backend, case):
-    told = [f"i64 {kind}_{name}" for kind in ("ld", "stride") for name in ("a", "b", "out")]
-    instance = muster.define(**gemm(a="i4:row", out="bf16:col", launch=[kernel(args=[*told, "i32 batch"])]))
+    strides = [f"i64 {kind}_{name}" for kind in ("ld", "stride") for name in ("a", "b", "out")]
+    instance = muster.define(
+        **gemm(a="i4:row", out="bf16:col", launch=[kernel(args=[*strides, "i32 batch"])])
+    )
     for seed in range(2):
         checkers(backend).assert_agreement(data_contract(instance), replace(case, seed=seed))

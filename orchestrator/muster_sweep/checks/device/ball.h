@@ -1,28 +1,16 @@
-// The epilogue on values known to within a radius. balls.py and reference.py define it.
+// The epilogue on values known to within a radius. ball_arithmetic.py and reference.py define it.
 #pragma once
 #include "numbers.h"
-
-struct Bound {
-  double relative, floor, sum_max, value_max, d_relative, step, tiny, least_normal, function_error;
-  i64 exact_bits, is_exact, is_integer, may_flush, may_truncate, saturates;
-};
 
 struct Ball {
   double real, imag, radius, magnitude;
 };
 
-// The least and the greatest value that an output number may hold.
-struct Limits {
-  double low, high;
-};
-
-enum Opcode : int { kConst, kAcc, kD, kDup, kSelect, kAdd, kSub, kMul, kDiv, kMin, kMax, kNeg, kAbs, kExp, kSigmoid, kTanh, kPhi };
-
 DEVICE double norm(const Ball &x) { return magnitude_of(x.real) + magnitude_of(x.imag); }
 
 DEVICE Ball between(double low, double high) {
   const double value = low / 2 + high / 2, radius = high / 2 - low / 2;
-  return {value, 0, radius + (radius > 0 ? 0x1p-52 * magnitude_of(value) : 0), magnitude_of(value)};
+  return {value, 0, radius + (radius > 0 ? kReferenceStep * magnitude_of(value) : 0), magnitude_of(value)};
 }
 
 DEVICE bool fits(const Bound &bound, double x) {
@@ -40,6 +28,10 @@ DEVICE Ball rounded(const Bound &bound, Ball x, double steps, bool may_be_exact,
   return x;
 }
 
+DEVICE bool is_binary(Opcode opcode) {
+  return opcode == kAdd || opcode == kSub || opcode == kMul || opcode == kDiv || opcode == kMin || opcode == kMax;
+}
+
 DEVICE Ball binary(const Bound &bound, Opcode opcode, const Ball &x, const Ball &y, bool is_complex, bool &unknown) {
   if (opcode == kMin) return between(least(x.real - x.radius, y.real - y.radius), least(x.real + x.radius, y.real + y.radius));
   if (opcode == kMax)
@@ -54,7 +46,7 @@ DEVICE Ball binary(const Bound &bound, Opcode opcode, const Ball &x, const Ball 
     const double smallest = magnitude_of(y.real) - y.radius, value = x.real / y.real;
     unknown |= !(smallest > 0 && y.magnitude <= bound.value_max / 4);
     result = {value, 0, (x.radius + magnitude_of(value) * y.radius) / smallest, x.magnitude / smallest};
-    steps = 4;
+    steps = kDivisionSteps;
   } else {
     const double sign = opcode == kAdd ? 1 : -1;
     result = {x.real + sign * y.real, x.imag + sign * y.imag, x.radius + y.radius, x.magnitude + y.magnitude};
@@ -77,7 +69,7 @@ DEVICE Ball unary(const Bound &bound, Opcode opcode, const Ball &x, bool &unknow
   double error = bound.function_error;
   if (opcode == kExp) {
     error *= (1 + magnitude_of(x.real) + x.radius) * high;
-    unknown |= !(x.real + x.radius < 700);
+    unknown |= !(x.real + x.radius < kLargestExpArgument);
   }
   return rounded(bound, between(low - error, high + error), 1, false, unknown);
 }
@@ -91,37 +83,36 @@ DEVICE Ball selected(const Ball &left, const Ball &right, const Ball &then, cons
 }
 
 // The least value that the output can hold after a kernel has computed x or more.
-DEVICE double least_stored(const Bound &bound, const Format &format, double x) {
-  const bool is_tf32 = format.specials != kInteger && format.precision < format.fraction_bits;
-  const bool down = (bound.may_truncate && x > 0) || is_tf32;
-  if (format.specials == kInteger) return down ? round_down(x) : -round_down(0.5 - x);
+DEVICE double least_stored(const Bound &bound, const DeviceFormat &format, double x) {
+  const bool down = (bound.may_truncate && x > 0) || format.has_unused_bits;
+  if (format.is_integer) return down ? round_down(x) : -round_down(0.5 - x);
   if (bound.may_flush && x > 0 && x < power_of_two(format.min_exponent)) return 0;
   if (format.width == 64) return x;
   const i64 exponent = exponent_of(x);
   const i64 spacing = (exponent < format.min_exponent ? format.min_exponent : exponent) - format.precision;
   const double steps = x * power_of_two(-spacing);
   x = (down ? round_down(steps) : -round_down(0.5 - steps)) * power_of_two(spacing);
-  if (x > format.max) return bound.may_truncate || is_tf32 ? format.max : infinity();
+  if (x > format.max) return bound.may_truncate || format.has_unused_bits ? format.max : infinity();
   return x < -format.max ? -infinity() : x;
 }
 
 // `low` is NaN where any result is allowed.
-DEVICE Limits limits_of(const Bound &bound, const Format &format, double value, double radius, bool unknown) {
+DEVICE Limits limits_of(const Bound &bound, const DeviceFormat &format, double value, double radius, bool unknown) {
   double low = least_stored(bound, format, value - radius), high = -least_stored(bound, format, -value - radius);
   unknown |= low != low || high != high;
   if (bound.saturates) {
     low = least(greatest(low, format.min), format.max);
     high = least(greatest(high, format.min), format.max);
-  } else if (format.specials == kInteger) {
-    unknown |= low < -2147483647. || high > 2147483647.;
+  } else if (format.is_integer) {
+    unknown |= low < -kLargestCast || high > kLargestCast;
   }
   return {unknown ? not_a_number() : low, high};
 }
 
-DEVICE bool accepts(const Limits &limits, const Format &format, double actual) {
+DEVICE bool accepts(const Limits &limits, const DeviceFormat &format, double actual) {
   if (limits.low <= actual && actual <= limits.high) return true;
   if (limits.low != limits.low) return true;
-  if (format.specials == kInteger)
+  if (format.is_integer)
     return double(i64(u64(i64(actual - limits.low)) & low_bits(format.width))) <= limits.high - limits.low;
   const bool may_overflow = magnitude_of(limits.low) == infinity() || magnitude_of(limits.high) == infinity();
   return format.specials != kIeee && actual != actual && may_overflow;

@@ -1,36 +1,24 @@
-// The device checker, for the host, CUDA and HIP alike. device_checker.py packs these parameters.
+// The device checker, for the host, CUDA and HIP alike. device_interface.py declares its parameters.
 #include "ball.h"
 #include "operands.h"
 
-constexpr int kMaxDs = 8, kMaxInstructions = 80, kMaxStack = 12;
-// A GEMM's factors are also kept as doubles, in panels of this many rows or columns for each k.
-constexpr u64 kPanel = 16;
-
-struct FillParams {
-  u64 threads;
-  Format format;
-  Values values;
-  Layout layout;
-  Window window;
-  u64 has_values, constant, padding;
-  double *panels;
-  u64 panels_of_rows;
-};
+static_assert(sizeof(ExpectParams) <= 4096, "older GPUs take no more bytes of parameters");
 
 KERNEL(muster_fill, FillParams) {
   const u64 width = params.format.width, per_word = 64 / width;
-  const u64 across = params.panels_of_rows ? params.values.rows : params.values.columns;
-  const u64 depth = params.panels_of_rows ? params.values.columns : params.values.rows;
+  const u64 across = params.has_panels_of_rows ? params.values.rows : params.values.columns;
+  const u64 depth = params.has_panels_of_rows ? params.values.columns : params.values.rows;
   FOR_EACH(word, params.window.words) {
     u64 bits = 0;
     for (u64 i = 0; i < per_word; i++) {
-      const Element at = element_at(params.layout, word * per_word + i);
+      const Element at = element_at(params.placement, word * per_word + i);
       u64 number = at.exists ? params.constant : params.padding;
       if (at.exists && params.has_values) {
         const double value = value_at(params.values, at.plane, at.row, at.column, at.part);
         number = encode(params.format, value);
         if (params.panels) {
-          const u64 line = params.panels_of_rows ? at.row : at.column, t = params.panels_of_rows ? at.column : at.row;
+          const u64 line = params.has_panels_of_rows ? at.row : at.column;
+          const u64 t = params.has_panels_of_rows ? at.column : at.row;
           const u64 panel = at.plane * ((across + kPanel - 1) / kPanel) + line / kPanel;
           params.panels[(panel * depth + t) * kPanel + line % kPanel] = value;
         }
@@ -41,38 +29,30 @@ KERNEL(muster_fill, FillParams) {
   }
 }
 
-struct Sum {
-  double value, of_magnitudes;
-};
-
-struct ProductParams {
-  u64 threads, batch, m, n, k;
-  const double *a, *b;
-  Sum *sums;
-};
-
-// One item is 4×4 outputs, and 256 neighbouring items are 64×64, so that a block's loads share its cache.
+// One item is a thread's tile. Neighbouring items make up a block's tile, so that their loads share its cache.
 KERNEL(muster_product, ProductParams) {
-  const u32 blocks_m = (params.m + 63) / 64, blocks_n = (params.n + 63) / 64;
+  constexpr u64 kAcross = kBlockTile / kThreadTile;
+  static_assert(kAcross * kAcross == kBlock && kPanel % kThreadTile == 0);
+  const u32 blocks_m = (params.m + kBlockTile - 1) / kBlockTile, blocks_n = (params.n + kBlockTile - 1) / kBlockTile;
   const u64 panels_m = (params.m + kPanel - 1) / kPanel, panels_n = (params.n + kPanel - 1) / kPanel;
-  FOR_EACH(item, params.batch * blocks_m * blocks_n * 256) {
-    const u32 block = item / 256, plane = block / (blocks_m * blocks_n);
-    const u64 row = block / blocks_n % blocks_m * 64ull + item / 16 % 16 * 4;
-    const u64 column = block % blocks_n * 64ull + item % 16 * 4;
+  FOR_EACH(item, params.batch * blocks_m * blocks_n * kBlock) {
+    const u32 block = item / kBlock, plane = block / (blocks_m * blocks_n);
+    const u64 row = block / blocks_n % blocks_m * kBlockTile + item / kAcross % kAcross * kThreadTile;
+    const u64 column = block % blocks_n * kBlockTile + item % kAcross * kThreadTile;
     if (row >= params.m || column >= params.n) continue;
-    const double *a = params.a + (plane * panels_m + row / kPanel) * params.k * kPanel + row % kPanel;
-    const double *b = params.b + (plane * panels_n + column / kPanel) * params.k * kPanel + column % kPanel;
-    double value[4][4] = {}, of_magnitudes[4][4] = {};
+    const double *a = params.row_panels + (plane * panels_m + row / kPanel) * params.k * kPanel + row % kPanel;
+    const double *b = params.column_panels + (plane * panels_n + column / kPanel) * params.k * kPanel + column % kPanel;
+    double value[kThreadTile][kThreadTile] = {}, of_magnitudes[kThreadTile][kThreadTile] = {};
     for (u64 t = 0; t < params.k; t++, a += kPanel, b += kPanel) {
-      UNROLL for (int i = 0; i < 4; i++) {
-        UNROLL for (int j = 0; j < 4; j++) {
+      UNROLL for (int i = 0; i < kThreadTile; i++) {
+        UNROLL for (int j = 0; j < kThreadTile; j++) {
           value[i][j] += a[i] * b[j];
           of_magnitudes[i][j] += magnitude_of(a[i]) * magnitude_of(b[j]);
         }
       }
     }
-    UNROLL for (int i = 0; i < 4; i++) {
-      UNROLL for (int j = 0; j < 4; j++) {
+    UNROLL for (int i = 0; i < kThreadTile; i++) {
+      UNROLL for (int j = 0; j < kThreadTile; j++) {
         if (row + i < params.m && column + j < params.n)
           params.sums[(plane * params.m + row + i) * params.n + column + j] = {value[i][j], of_magnitudes[i][j]};
       }
@@ -80,37 +60,22 @@ KERNEL(muster_product, ProductParams) {
   }
 }
 
-struct Instruction {
-  Opcode opcode;
-  int index;
-  double real, imag;
-};
-
-struct ExpectParams {
-  u64 threads, numbers, rows, columns, depth, has_b;
-  const Sum *sums;
-  Limits *limits;
-  u64 *judged, scene;
-  Format format;
-  Layout layout;
-  Bound bound;
-  Values a, b, ds[kMaxDs];
-  u64 length;
-  Instruction program[kMaxInstructions];
-};
-
 // The accumulator, with Σ|a||b| as its magnitude. Only real GEMMs come from muster_product.
 DEVICE Ball accumulate(const ExpectParams &params, const Element &at) {
   if (params.sums) {
-    const Sum sum = params.sums[(at.plane * params.rows + at.row) * params.columns + at.column];
+    const Geometry &out = params.placement.geometry;
+    const Sum sum = params.sums[(u64(at.plane) * out.rows + at.row) * out.columns + at.column];
     return {sum.value, 0, 0, sum.of_magnitudes};
   }
+  // Two factors are multiplied as matrices. A single one is a stack of `depth` matrices, which are added.
+  const bool is_product = params.factor_count == 2;
+  const Values &left = params.factors[0], &right = params.factors[1];
   Ball sum = {};
   for (u64 t = 0; t < params.depth; t++) {
-    const u64 plane = params.has_b ? at.plane : at.plane * params.depth + t, column = params.has_b ? t : at.column;
-    const Ball a = {value_at(params.a, plane, at.row, column, 0), value_at(params.a, plane, at.row, column, 1)};
+    const u64 plane = is_product ? at.plane : at.plane * params.depth + t, column = is_product ? t : at.column;
+    const Ball a = {value_at(left, plane, at.row, column, 0), value_at(left, plane, at.row, column, 1)};
     Ball b = {1, 0};
-    if (params.has_b) b = {value_at(params.b, plane, t, at.column, 0), value_at(params.b, plane, t, at.column, 1)};
+    if (is_product) b = {value_at(right, plane, t, at.column, 0), value_at(right, plane, t, at.column, 1)};
     sum.real += a.real * b.real - a.imag * b.imag;
     sum.imag += a.real * b.imag + a.imag * b.real;
     sum.magnitude += norm(a) * norm(b);
@@ -121,10 +86,10 @@ DEVICE Ball accumulate(const ExpectParams &params, const Element &at) {
 DEVICE Ball operand(const ExpectParams &params, const Instruction &instruction, const Ball &acc, const Element &at) {
   Ball x = {instruction.real, instruction.imag};
   if (instruction.opcode == kAcc) x = acc;
-  if (instruction.opcode == kD) {
-    const Values &d = params.ds[instruction.index];
-    const u64 row = d.rows == 1 ? 0 : at.row, column = d.columns == 1 ? 0 : at.column;
-    x = {value_at(d, at.plane, row, column, 0), value_at(d, at.plane, row, column, 1)};
+  if (instruction.opcode == kInput) {
+    const Values &input = params.epilogue_inputs[instruction.index];
+    const u64 row = input.rows == 1 ? 0 : at.row, column = input.columns == 1 ? 0 : at.column;
+    x = {value_at(input, at.plane, row, column, 0), value_at(input, at.plane, row, column, 1)};
     x.radius = params.bound.d_relative * norm(x);
   }
   x.magnitude = norm(x);
@@ -134,115 +99,88 @@ DEVICE Ball operand(const ExpectParams &params, const Instruction &instruction, 
 // Writes the limits of every number in the output's window. Padding gets an empty range.
 KERNEL(muster_expect, ExpectParams) {
   const Bound &bound = params.bound;
+  const Output &output = params.output;
   bool has_judged = false;
   FOR_EACH(position, params.numbers) {
-    const Element at = element_at(params.layout, position);
+    const Element at = element_at(params.placement, position);
     if (!at.exists) {
-      params.limits[position] = {infinity(), -infinity()};
+      output.limits[position] = {infinity(), -infinity()};
       continue;
     }
     Ball acc = accumulate(params, at), stack[kMaxStack];
     acc.radius = bound.relative * acc.magnitude + bound.floor;
     bool unknown = !(acc.magnitude + acc.radius <= bound.sum_max);
     int top = -1;
-    for (u64 i = 0; i < params.length; i++) {
-      const Opcode opcode = params.program[i].opcode;
+    for (u64 i = 0; i < params.program.length; i++) {
+      const Instruction &instruction = params.program.instructions[i];
+      const Opcode opcode = instruction.opcode;
       Ball result;
-      if (opcode <= kD) {
-        result = rounded(bound, operand(params, params.program[i], acc, at), 1, true, unknown);
+      if (opcode == kConst || opcode == kAcc || opcode == kInput) {
+        result = rounded(bound, operand(params, instruction, acc, at), 1, true, unknown);
         top++;
       } else if (opcode == kDup) {
         result = stack[top++];
       } else if (opcode == kSelect) {
         top -= 3;
         result = selected(stack[top], stack[top + 1], stack[top + 2], stack[top + 3]);
-      } else if (opcode <= kMax) {
+      } else if (is_binary(opcode)) {
         top--;
-        result = binary(bound, opcode, stack[top], stack[top + 1], params.layout.parts == 2, unknown);
+        result = binary(bound, opcode, stack[top], stack[top + 1], params.placement.parts == 2, unknown);
       } else {
         result = unary(bound, opcode, stack[top], unknown);
       }
       stack[top] = result;
     }
-    const Limits limits = limits_of(bound, params.format, at.part ? stack[0].imag : stack[0].real, stack[0].radius, unknown);
-    params.limits[position] = limits;
+    const Limits limits = limits_of(bound, output.format, at.part ? stack[0].imag : stack[0].real, stack[0].radius, unknown);
+    output.limits[position] = limits;
     has_judged |= limits.low == limits.low;
   }
-  if (has_judged) *params.judged = params.scene;
+  if (has_judged) *output.judged = output.testbed_number;
 }
 
-constexpr u64 kEveryByte = 0x0101010101010101, kCanary = 0xC5 * kEveryByte;
+constexpr u64 kEveryByte = 0x0101010101010101, kCanary = kWorkspaceCanary * kEveryByte;
 
-// The workspace's own bytes are those from `start` up to `end` of its window.
-struct Workspace {
-  u64 *live;
-  u64 words, start, end, byte;
-};
-
-DEVICE u64 own_bits(const Workspace &workspace, u64 word) {
+// The bits of a word of the window that belong to the workspace itself, and not to the canary around it.
+DEVICE u64 own_bits(const DeviceWorkspace &workspace, u64 word) {
   const u64 first = word * 8;
   const u64 before_end = workspace.end <= first ? 0 : low_bits((workspace.end - first) * 8);
   return workspace.start <= first ? before_end : before_end & ~low_bits((workspace.start - first) * 8);
 }
 
-struct SoilParams {
-  u64 threads;
-  Workspace workspace;
-};
-
-KERNEL(muster_soil, SoilParams) {
+KERNEL(muster_poison, PoisonParams) {
   FOR_EACH(word, params.workspace.words) {
     const u64 own = own_bits(params.workspace, word);
     params.workspace.live[word] = (params.workspace.byte * kEveryByte & own) | (kCanary & ~own);
   }
 }
 
-// All zeros is a clean slot. A position is stored inverted, so that the greatest entry is the first position.
-struct Slot {
-  u64 unjudged, count, wrong_high, wrong_low, unwritten, changed, differs, unused;
-};
-
-enum Repeat : u64 { kIgnore, kRemember, kCompare };
-
-struct CheckParams {
-  Slot *slot;
-  u64 serial;
-  Repeat repeat;
-  Workspace workspace;
-  u64 threads, *progress;
-  const u64 *judged;
-  u64 scene;
-  const Limits *limits;
-  u64 *remembered;
-  Format format;
-  u64 buffers;
-  Window windows[3 + kMaxDs];
-};
-
+// An entry holds its key inverted, so that zero stands for none and the greatest entry for the least key.
 DEVICE void note_first(u64 &entry, u64 key) { entry = ~key > entry ? ~key : entry; }
 
 DEVICE void note_change(Slot &found, u64 buffer, u64 word, u64 difference) {
   u64 half_byte = word * 16;
   for (; !(difference & 0xF); difference >>= 4) half_byte++;
-  note_first(found.changed, buffer << 48 | half_byte);
+  note_first(found.changed, buffer << kHalfByteBits | half_byte);
 }
 
 DEVICE void check_output(const CheckParams &params, u64 word, Slot &found) {
-  const u64 width = params.format.width, per_word = 64 / width, mask = low_bits(width);
-  u64 &live = live_word(params.windows[0], word);
-  const u64 bits = live, image = params.windows[0].image[word];
-  const u64 earlier = params.repeat == kCompare ? params.remembered[word] : bits;
-  if (params.repeat == kRemember) params.remembered[word] = bits;
+  const Guarded &buffers = params.buffers;
+  const Output &output = buffers.output;
+  const u64 width = output.format.width, per_word = 64 / width, mask = low_bits(width);
+  u64 &live = live_word(buffers.windows[0], word);
+  const u64 bits = live, image = buffers.windows[0].image[word];
+  const u64 earlier = params.repeat == kCompare ? buffers.remembered[word] : bits;
+  if (params.repeat == kRemember) buffers.remembered[word] = bits;
   live = image;
   for (u64 i = 0; i < per_word; i++) {
     const u64 position = word * per_word + i, shift = i * width, number = bits >> shift & mask;
-    const Limits limits = params.limits[position];
+    const Limits limits = output.limits[position];
     if (limits.low > limits.high) {
       if (const u64 difference = (bits ^ image) & mask << shift) note_change(found, 0, word, difference);
       continue;
     }
     if (number != (earlier >> shift & mask)) note_first(found.differs, position);
-    if (accepts(limits, params.format, decode(params.format, number))) continue;
+    if (accepts(limits, output.format, decode(output.format, number))) continue;
     found.count++;
     note_first(found.wrong_high, position << 32 | number >> 32);
     note_first(found.wrong_low, position << 32 | u32(number));
@@ -252,14 +190,15 @@ DEVICE void check_output(const CheckParams &params, u64 word, Slot &found) {
 
 // Judges a launch, and puts back every byte that it changed.
 KERNEL(muster_check, CheckParams) {
+  const Guarded &buffers = params.buffers;
   if (first_item() == 0) {
     publish(params.progress, params.serial);
-    if (*params.judged != params.scene) params.slot->unjudged = 1;
+    if (*buffers.output.judged != buffers.output.testbed_number) params.slot->unjudged = 1;
   }
   Slot found = {};
-  FOR_EACH(word, params.windows[0].words) check_output(params, word, found);
-  for (u64 buffer = 1; buffer < params.buffers; buffer++) {
-    const Window window = params.windows[buffer];
+  FOR_EACH(word, buffers.windows[0].words) check_output(params, word, found);
+  for (u64 buffer = 1; buffer < buffers.count; buffer++) {
+    const DeviceWindow window = buffers.windows[buffer];
     FOR_EACH(word, window.words) {
       if (const u64 difference = live_word(window, word) ^ window.image[word]) {
         note_change(found, buffer, word, difference);
@@ -267,12 +206,12 @@ KERNEL(muster_check, CheckParams) {
       }
     }
   }
-  const Workspace &workspace = params.workspace;
+  const DeviceWorkspace &workspace = params.workspace;
   const u64 before = (workspace.start + 7) / 8, after = workspace.end / 8;
   FOR_EACH(item, before + workspace.words - after) {
     const u64 word = item < before ? item : item - before + after;
     if (const u64 difference = (workspace.live[word] ^ kCanary) & ~own_bits(workspace, word))
-      note_change(found, params.buffers, word, difference);
+      note_change(found, buffers.count, word, difference);
   }
   if (found.count) {
     atomic_add(&params.slot->count, found.count);

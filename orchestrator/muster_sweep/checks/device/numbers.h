@@ -2,14 +2,6 @@
 #pragma once
 #include "portable.h"
 
-enum Specials : i64 { kInteger, kIeee, kFn, kFnuz };
-
-struct Format {
-  i64 width, fraction_bits, precision, min_exponent;
-  Specials specials;
-  double min, max;
-};
-
 DEVICE double infinity() { return double_of(0x7FFull << 52); }
 DEVICE double not_a_number() { return double_of(0xFFFull << 51); }
 DEVICE double least(double x, double y) { return x < y ? x : y; }
@@ -27,8 +19,8 @@ DEVICE double scaled(double x, i64 exponent) {
 }
 
 // The bits of a value that the format holds exactly.
-DEVICE u64 encode(const Format &format, double value) {
-  if (format.specials == kInteger) return u64(i64(value)) & low_bits(format.width);
+DEVICE u64 encode(const DeviceFormat &format, double value) {
+  if (format.is_integer) return u64(i64(value)) & low_bits(format.width);
   if (format.width == 64) return bits_of(value);
   if (value == 0) return 0;
   i64 exponent = exponent_of(value);
@@ -38,8 +30,11 @@ DEVICE u64 encode(const Format &format, double value) {
   return sign | ((u64(exponent - format.min_exponent) << format.fraction_bits) + significand);
 }
 
-DEVICE double decode(const Format &format, u64 bits) {
-  if (format.specials == kInteger) return double(int(i64(bits << (64 - format.width)) >> (64 - format.width)));
+DEVICE double decode(const DeviceFormat &format, u64 bits) {
+  if (format.is_integer) {
+    const i64 spare = 64 - format.width;
+    return format.is_signed ? double(int(i64(bits << spare) >> spare)) : double(u32(bits));
+  }
   if (format.width == 64) return double_of(bits);
   const u64 sign = bits >> (format.width - 1);
   const u64 all_ones = low_bits(format.width - 1), rest = bits & all_ones;
@@ -55,9 +50,9 @@ DEVICE double decode(const Format &format, u64 bits) {
   return double_of(bits_of(value) | sign << 63);
 }
 
-// e^x, with x held to ±700.
+// e^x, with x held to ±kLargestExpArgument.
 DEVICE double exponential(double x) {
-  x = least(greatest(x, -700), 700);
+  x = least(greatest(x, -kLargestExpArgument), kLargestExpArgument);
   const double twos = round_down(x * 1.4426950408889634 + 0.5);
   // ln 2 in two parts, the first so short that its product is exact.
   const double rest = x - twos * 0.693145751953125 - twos * 1.4286068203094173e-06;

@@ -6,7 +6,14 @@ typedef long long i64;
 typedef unsigned long long u64;
 typedef unsigned int u32;
 
-constexpr u32 kBlock = 256;
+#if defined(__CUDACC_RTC__)
+#define OFFSET_OF(type, member) u64(__INTADDR__(&((type *)0)->member))
+#else
+#define OFFSET_OF(type, member) __builtin_offsetof(type, member)
+#endif
+
+// The constants, enums and structs of device_interface.py, whose header() gives this macro's text.
+GENERATED_HEADER
 
 #if defined(__HIP__)
 

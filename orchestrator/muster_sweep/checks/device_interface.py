@@ -1,0 +1,256 @@
+"""The constants, enums and structs that the device checker's Python and C++ share, and their C++ header."""
+
+from enum import IntEnum, auto
+from functools import cache
+from typing import Annotated
+
+from msgspec import Struct
+
+from muster.model.dtypes import Specials
+from muster.model.tensors import Geometry
+from muster.packs.instances import MAX_DS
+from muster_sweep.cases import bounds
+from muster_sweep.cases.bounds import Bound
+from muster_sweep.cases.probes import Fill
+from muster_sweep.checks.buffers import WORKSPACE_CANARY
+from muster_sweep.checks.c_structs import I32, U64, Packed, PackedArray, declarations, pointer_to
+from muster_sweep.checks.checker import Repeat
+
+#: Threads in a block.
+BLOCK = 256
+#: A GEMM's factors are also kept as doubles, in panels of this many rows or columns for each k.
+PANEL = 16
+#: The rows and columns of a product that one thread computes, and that one block does.
+THREAD_TILE = 4
+BLOCK_TILE = 64
+MAX_FACTORS = 2
+MAX_EPILOGUE_INPUTS = MAX_DS
+MAX_BUFFERS = MAX_FACTORS + MAX_EPILOGUE_INPUTS + 1
+MAX_INSTRUCTIONS = 80
+MAX_STACK = 12
+#: In `Slot.changed`, this many low bits hold the half-byte, and the rest the buffer's number.
+HALF_BYTE_BITS = 48
+
+Words = Annotated[int, pointer_to("u64")]
+
+
+class Opcode(IntEnum):
+    """An epilogue's instructions. Its `load` becomes `acc`, `input`, or for alpha and beta, `const`."""
+
+    const = auto()
+    acc = auto()
+    input = auto()
+    dup = auto()
+    select = auto()
+    add = auto()
+    sub = auto()
+    mul = auto()
+    div = auto()
+    min = auto()
+    max = auto()
+    neg = auto()
+    abs = auto()
+    exp = auto()
+    sigmoid = auto()
+    tanh = auto()
+    phi = auto()
+
+
+class Instruction(Struct, kw_only=True):
+    opcode: Opcode
+    #: For `input`, which of the epilogue's inputs.
+    index: I32 = 0
+    #: For `const`, its value.
+    real: float = 0
+    imag: float = 0
+
+
+class DeviceProgram(Struct, kw_only=True):
+    length: U64
+    instructions: Annotated[PackedArray[Instruction], MAX_INSTRUCTIONS]
+
+
+class DeviceFormat(Struct, kw_only=True):
+    """Each field is the attribute of `Format` that has its name."""
+
+    width: int
+    fraction_bits: int
+    precision: int
+    min_exponent: int
+    is_integer: bool
+    is_signed: bool
+    has_unused_bits: bool
+    specials: Specials
+    min: float
+    max: float
+
+
+class Values(Struct, kw_only=True):
+    """All that decides a tensor's values."""
+
+    fill: Packed[Fill]
+    rows: U64
+    columns: U64
+    parts: U64
+    min: float
+    max: float
+
+
+class Placement(Struct, kw_only=True):
+    """Where a tensor's elements lie in its window."""
+
+    geometry: Packed[Geometry[int]]
+    #: The numbers before the first element, and in each element.
+    lead: U64
+    parts: U64
+
+
+class DeviceWindow(Struct, kw_only=True):
+    """A `Window` in words of 8 bytes."""
+
+    live: Words
+    #: A private copy of what it held before the launch.
+    image: Words
+    words: U64
+    span: U64
+    gap: U64
+
+
+class DeviceWorkspace(Struct, kw_only=True):
+    live: Words
+    words: U64
+    #: The workspace's own bytes are those from `start` up to `end` of its window.
+    start: U64
+    end: U64
+    byte: U64
+
+
+class Sum(Struct, kw_only=True):
+    value: float
+    of_magnitudes: float
+
+
+class Limits(Struct, kw_only=True):
+    """The least and the greatest value that an output number may hold."""
+
+    low: float
+    high: float
+
+
+class Slot(Struct, kw_only=True):
+    """What one case's launches did, as `Flags` describes it. All zeros is a clean slot.
+
+    The fields after `count` are stored inverted, so that an atomic maximum keeps the first position.
+    """
+
+    unjudged: U64
+    count: U64
+    #: Each has the first wrong number's position in its upper half, and 32 of its bits in the lower.
+    wrong_high: U64
+    wrong_low: U64
+    unwritten: U64
+    changed: U64
+    differs: U64
+
+
+class FillParams(Struct, kw_only=True):
+    #: The size of the grid, or 1 on the host. Every kernel takes this.
+    threads: U64
+    format: Packed[DeviceFormat]
+    values: Packed[Values]
+    placement: Packed[Placement]
+    window: Packed[DeviceWindow]
+    has_values: bool
+    constant: U64
+    padding: U64
+    #: Where a GEMM's factor is copied to as well, or 0.
+    panels: Annotated[int, pointer_to("double")]
+    has_panels_of_rows: bool
+
+
+class ProductParams(Struct, kw_only=True):
+    threads: U64
+    batch: U64
+    m: U64
+    n: U64
+    k: U64
+    row_panels: Annotated[int, pointer_to("const double")]
+    column_panels: Annotated[int, pointer_to("const double")]
+    sums: Annotated[int, pointer_to("Sum")]
+
+
+class Output(Struct, kw_only=True):
+    """What `muster_expect` leaves for `muster_check`."""
+
+    format: Packed[DeviceFormat]
+    #: One for each number in the output's window.
+    limits: Annotated[int, pointer_to("Limits")]
+    #: This is set to `testbed_number` if the bound says something about at least one element.
+    judged: Words
+    testbed_number: U64
+
+
+class ExpectParams(Struct, kw_only=True):
+    threads: U64
+    output: Packed[Output]
+    placement: Packed[Placement]
+    #: The numbers in the output's window, and the terms in each sum.
+    numbers: U64
+    depth: U64
+    #: What `muster_product` has computed, or 0 if the sums are to be taken from `factors`.
+    sums: Annotated[int, pointer_to("const Sum")]
+    factor_count: U64
+    factors: Annotated[PackedArray[Values], MAX_FACTORS]
+    epilogue_inputs: Annotated[PackedArray[Values], MAX_EPILOGUE_INPUTS]
+    bound: Packed[Bound]
+    program: Packed[DeviceProgram]
+
+
+class PoisonParams(Struct, kw_only=True):
+    threads: U64
+    workspace: Packed[DeviceWorkspace]
+
+
+class Guarded(Struct, kw_only=True):
+    """A testbed's buffers, in the order of `Testbed.guarded`."""
+
+    output: Packed[Output]
+    #: Room for the first launch's output, if the case is repeated.
+    remembered: Words
+    count: U64
+    windows: Annotated[PackedArray[DeviceWindow], MAX_BUFFERS]
+
+
+class CheckParams(Struct, kw_only=True):
+    threads: U64
+    slot: Annotated[int, pointer_to("Slot")]
+    #: The launch's serial number, and where it is published.
+    serial: U64
+    progress: Words
+    repeat: Repeat
+    workspace: Packed[DeviceWorkspace]
+    buffers: Packed[Guarded]
+
+
+@cache
+def header() -> str:
+    constants = {
+        "BLOCK": BLOCK,
+        "PANEL": PANEL,
+        "THREAD_TILE": THREAD_TILE,
+        "BLOCK_TILE": BLOCK_TILE,
+        "MAX_STACK": MAX_STACK,
+        "HALF_BYTE_BITS": HALF_BYTE_BITS,
+        "WORKSPACE_CANARY": WORKSPACE_CANARY,
+        "DIVISION_STEPS": bounds.DIVISION_STEPS,
+        "LARGEST_CAST": bounds.LARGEST_CAST,
+        "LARGEST_EXP_ARGUMENT": bounds.LARGEST_EXP_ARGUMENT,
+        "REFERENCE_STEP": bounds.REFERENCE_STEP,
+    }
+    types: list[type[Struct] | type[IntEnum]] = [
+        *(Opcode, Specials, Repeat),
+        *(Fill, Geometry, Bound, Instruction, DeviceProgram, DeviceFormat, Values, Placement),
+        *(DeviceWindow, DeviceWorkspace, Sum, Limits, Slot, Output, Guarded),
+        *(FillParams, ProductParams, ExpectParams, PoisonParams, CheckParams),
+    ]
+    return "\n".join(declarations(constants, types))
