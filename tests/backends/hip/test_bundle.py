@@ -22,9 +22,9 @@ def test_a_bundle_that_is_cut_anywhere_is_refused_or_whole(make_bundle, version,
     path = make_bundle(MEMBERS, version, method)
     data, refusals = path.read_bytes(), 0
     for length in range(len(data)):
-        path.write_bytes(data[:length])
         try:
-            assert bundle.read_bundle(path) == MEMBERS  # Only the end of zlib's stream can be spared.
+            # Only the end of zlib's stream can be spared.
+            assert bundle.parse(data[:length], str(path)) == MEMBERS
         except muster.MusterError as error:
             refusals += str(path) in str(error)
     assert refusals >= len(data) - 5
