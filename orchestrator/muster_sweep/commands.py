@@ -1,6 +1,7 @@
 """`muster sweep`, `muster merge` and `muster repro`."""
 
 import argparse
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from muster_sweep.store.results import open_run
 from muster_sweep.store.writing import Store, claimed
 from muster_sweep.sweeping import coverage_of, run_sweep
 from muster_sweep.verdicts import Verdict
+from muster_sweep.workers.template import Template
 
 _FAILURES_SHOWN = 50
 _FILE_OPTIONS = ("pack", "suite", "problems", "since", "known")
@@ -28,7 +30,11 @@ _FILE_OPTIONS = ("pack", "suite", "problems", "since", "known")
 def sweep(arguments: argparse.Namespace) -> int:
     if arguments.resume and not arguments.run:
         raise MusterError("--resume needs --run DIR, the folder of the run to finish")
-    with claimed(arguments.run or new_folder(), arguments.resume) as store:
+    # The template is forked first, so that it holds neither the run's lock nor a device.
+    with (
+        closing(Template(may_fork=True)) as template,
+        claimed(arguments.run or new_folder(), arguments.resume) as store,
+    ):
         arguments = _remembered(arguments, store)
         problems, query = sizes.problems_of(arguments), options.query_of(arguments)
         given = {
@@ -48,14 +54,14 @@ def sweep(arguments: argparse.Namespace) -> int:
         coverage = coverage_of(manifest, options.selected(manifest, query), problems, suites)
         if coverage.instances:  # Otherwise nothing runs, which has an exit status of its own.
             coverage.errors += options.unmet(manifest, query)
-        run_sweep(manifest, coverage, query.targets(), settings, store)
+        run_sweep(manifest, coverage, query.targets(), settings, store, template)
     return _conclude(store.folder)
 
 
 def _remembered(arguments: argparse.Namespace, store: Store) -> argparse.Namespace:
     """A run keeps its first command's options, and they stand in for those that `--resume` leaves out."""
     given = {
-        key: _anchored(value) if key in _FILE_OPTIONS else value
+        key: _absolute(value) if key in _FILE_OPTIONS else value
         for key, value in vars(arguments).items()
         if value not in (None, []) and key not in ("run", "resume")
     }
@@ -66,9 +72,9 @@ def _remembered(arguments: argparse.Namespace, store: Store) -> argparse.Namespa
     return argparse.Namespace(**(vars(arguments) | chosen)) if "arguments" in facts else arguments
 
 
-def _anchored(value: Any) -> Any:
+def _absolute(value: Any) -> Any:
     if isinstance(value, list):
-        return list(map(_anchored, value))
+        return list(map(_absolute, value))
     return str(Path(value).absolute() if Path(value).exists() else value)
 
 

@@ -1,9 +1,10 @@
-"""A sweep, from its roster to its stored results."""
+"""A sweep, from its coverage to its stored results."""
 
 import datetime
 import os
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from muster_sweep.store.folders import new_folder
 from muster_sweep.store.results import Run, open_run
 from muster_sweep.store.writing import Store, claimed
 from muster_sweep.workers.dispatch import Dispatch
+from muster_sweep.workers.template import Template
 
 PathLike = str | os.PathLike[str]
 
@@ -61,8 +63,10 @@ def sweep(
     )
     found = [find_suite(name, manifest.plugins) for name in several(suites)]
     selected = manifest.select() if instances is None else several(instances)
-    with claimed(new_folder() if run is None else Path(run), resume) as store:
-        run_sweep(manifest, coverage_of(manifest, selected, several(problems), found), [], settings, store)
+    folder = new_folder() if run is None else Path(run)
+    with closing(Template()) as template, claimed(folder, resume) as store:
+        coverage = coverage_of(manifest, selected, several(problems), found)
+        run_sweep(manifest, coverage, [], settings, store, template)
     return open_run(store.folder)
 
 
@@ -76,7 +80,12 @@ def coverage_of(
 
 
 def run_sweep(
-    manifest: Manifest, coverage: Coverage, targets: list[str], settings: Settings, store: Store
+    manifest: Manifest,
+    coverage: Coverage,
+    targets: list[str],
+    settings: Settings,
+    store: Store,
+    template: Template,
 ) -> None:
     """Fill a new store, or finish the run that it holds."""
     started, stored = time.monotonic(), store.facts()
@@ -115,25 +124,25 @@ def run_sweep(
     )
     seconds = None
     try:
-        errors += _execute(plan, store)
+        errors += _execute(plan, store, template)
         errors += [] if settings.shard else store.idle_tuples()
         seconds = round((stored.get("seconds") or 0) + time.monotonic() - started, 3)
     finally:
-        store.spoil(plan.changed_files())
+        store.record_changed_files(plan.changed_files())
         errors += store.facts().get("lasting errors", ())
         store.note(errors=list(dict.fromkeys(errors)), notes=list(dict.fromkeys(plan.notes)), seconds=seconds)
 
 
-def _execute(plan: Plan, store: Store) -> list[str]:
+def _execute(plan: Plan, store: Store, template: Template) -> list[str]:
     dispatch = Dispatch(plan, store)
     if plan.items:
         from muster_sweep.workers.controller import fan_out
 
         try:
-            fan_out(dispatch)
+            fan_out(dispatch, template)
         finally:
             dispatch.status.clear()
     if stranded := [item for item in dispatch.waiting if not dispatch.can_run(item)]:
-        batches = counted(sum(len(plan.items[item].parcels) for item in stranded), "batch")
+        batches = counted(sum(len(plan.items[item].batches) for item in stranded), "batch")
         dispatch.errors.append(f"no device is left for {batches}; mend or replace it, and add --resume")
     return dispatch.errors

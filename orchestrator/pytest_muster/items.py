@@ -75,15 +75,15 @@ class TupleItem(_Item):
             config.add_cleanup(config.stash[_EXECUTORS].close)
         worker = int(getattr(config, "workerinput", {}).get("workerid", "gw0").removeprefix("gw"))
         for item in plan.items:
-            place = item.places[worker % len(item.places)]
-            for parcel in item.parcels:
+            device = item.devices[worker % len(item.devices)]
+            for batch in item.batches:
                 try:
                     yield from config.stash[_EXECUTORS].check(
-                        plan.batch(parcel, place, {}), plan.specs[place]
+                        plan.batch(batch, device, {}), plan.specs[device]
                     )
                 except Unhealthy as cause:
                     raise MusterError(
-                        f"{place} failed its health check, so no kernel is blamed: {cause}"
+                        f"{device} failed its health check, so no kernel is blamed: {cause}"
                     ) from None
 
     def runtest(self) -> None:
@@ -92,11 +92,11 @@ class TupleItem(_Item):
         coverage = Coverage(self._instances, self._test.problems, str(self._test))
         plan = Plan(self._manifest, coverage, [Host(self._manifest)], settings)
         ends: dict[int, tuple[Verdict, str]] = {}
-        for entry, state in plan.prepare(coverage):
+        for covered, state in plan.prepare(coverage):
             if isinstance(state, Ready):
-                plan.add(entry, state, entry.jobs)
+                plan.add(covered, state, covered.jobs)
             else:
-                ends[entry.number] = state.verdict, state.reason
+                ends[covered.number] = state.verdict, state.reason
         plan.close()
         details: dict[int, list[str]] = {}
         not_run: dict[str, None] = {}

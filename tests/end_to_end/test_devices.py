@@ -4,7 +4,7 @@ import pytest
 
 import muster as api
 from muster_sweep.planning.hosts import Host
-from muster_sweep.planning.pool import Load, Place, seats_for
+from muster_sweep.planning.pool import Load, PoolDevice, assign_workers
 from support.commands import Swept, compiled_kernels, muster, numbered, outcomes, write_pack, write_plugin
 from support.processes import launches
 
@@ -160,6 +160,6 @@ def test_an_executor_unloads_the_modules_that_it_has_finished_with(tmp_path):
 def test_every_gpu_gets_a_worker(gpus, cores, workers, launches, expected):
     host = Host(api.Manifest())
     host.cores = cores
-    places = [Place(host, api.Device("cuda", index, "GPU", "sm_90", 1, 1)) for index in range(gpus)]
-    seats = seats_for(dict.fromkeys(places, Load(100, launches)), workers)
-    assert ["".join(str(place.device.index) for place in seat) for seat in seats] == expected
+    devices = [PoolDevice(host, api.Device("cuda", index, "GPU", "sm_90", 1, 1)) for index in range(gpus)]
+    assigned = assign_workers(dict.fromkeys(devices, Load(100, launches)), workers)
+    assert ["".join(str(device.description.index) for device in own) for own in assigned] == expected

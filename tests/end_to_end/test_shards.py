@@ -106,7 +106,7 @@ def test_shards_are_disjoint_complete_and_even_in_every_kind(instances, count):
     for shard in range(1, count + 1):
         (coverage := Coverage(instances)).keep_shard(shard, count)
         parts.append(list(coverage))
-    assert sorted(entry.number for part in parts for entry in part) == list(range(len(instances)))
+    assert sorted(covered.number for part in parts for covered in part) == list(range(len(instances)))
     for kind in (lambda i: 0, lambda i: i.target, lambda i: (i.target, i.signature), KINDS.index):
-        tallies = [Counter(kind(entry.instance) for entry in part) for part in parts]
+        tallies = [Counter(kind(covered.instance) for covered in part) for part in parts]
         assert all(a[key] - b[key] <= 1 for a in tallies for b in tallies for key in a)

@@ -95,10 +95,10 @@ def test_sizes_that_replace_a_suites_own_still_let_its_instances_share_a_batch(t
         manifest, list(manifest), [Problem(3, 4, 5)], [read_suite(tmp_path / "s.yaml", BUILT_IN)]
     )
     plan = Plan(manifest, coverage, [Host(manifest)], Settings(workers=1))
-    for entry, ready in plan.prepare(coverage):
-        plan.add(entry, ready, entry.jobs)
+    for covered, ready in plan.prepare(coverage):
+        plan.add(covered, ready, covered.jobs)
     plan.close()
-    batches = [plan.batch(parcel, item.places[0], {}) for item in plan.items for parcel in item.parcels]
+    batches = [plan.batch(batch, item.devices[0], {}) for item in plan.items for batch in item.batches]
     assert {(len(batch.instances), batch.problems) for batch in batches} == {(2, (Problem(3, 4, 5),))}
 
 

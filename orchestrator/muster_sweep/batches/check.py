@@ -31,11 +31,11 @@ class BatchCheck:
 
     def updates(self) -> Iterator[Update]:
         batch = self._batch
-        parts, checkpoints = deque(compatible_groups(batch.instances)), dict(batch.progress)
+        parts, checkpoints = deque(compatible_groups(batch.instances)), dict(batch.checkpoints)
         while parts:
             part = parts.popleft()
             jobs, instances = zip(*((batch.jobs[i], batch.instances[i]) for i in part), strict=True)
-            own = replace(batch, jobs=jobs, instances=instances, progress=checkpoints)
+            own = replace(batch, jobs=jobs, instances=instances, checkpoints=checkpoints)
             check = _SharedCheck(own, self._supervisor)
             yield from check.updates()
             for member, checkpoint in check.evicted.items():

@@ -43,7 +43,7 @@ class Batch(Struct, frozen=True):
     #: If any are given, exactly these are run, in place of the problems' cases.
     cases: tuple[Case, ...] = ()
     #: By job.
-    progress: Mapping[int, Checkpoint] = field(default_factory=dict)
+    checkpoints: Mapping[int, Checkpoint] = field(default_factory=dict)
 
 
 class Update(Struct, array_like=True):

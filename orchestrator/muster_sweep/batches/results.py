@@ -11,7 +11,7 @@ class Results:
 
     def __init__(self, batch: Batch) -> None:
         self._batch = batch
-        earlier = [batch.progress.get(job) or Checkpoint(JobState(), frozenset()) for job in batch.jobs]
+        earlier = [batch.checkpoints.get(job) or Checkpoint(JobState(), frozenset()) for job in batch.jobs]
         self.states = [checkpoint.state for checkpoint in earlier]
         self._done_earlier = [checkpoint.done for checkpoint in earlier]
         #: Each case's text, and the instances whose results it has.

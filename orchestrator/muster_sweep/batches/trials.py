@@ -32,11 +32,13 @@ class Trials:
     def chunks(self) -> Iterator[list[Trial]]:
         """The trials whose results are not stored yet. Those of one case stay together."""
         batch, most_work = self._batch, _CHUNK_WORK["host" if self._client.is_host else "device"]
-        done = [batch.progress[job].done if job in batch.progress else frozenset() for job in batch.jobs]
+        done = [
+            batch.checkpoints[job].done if job in batch.checkpoints else frozenset() for job in batch.jobs
+        ]
         chunk: list[Trial] = []
         work = 0
         for case, members in self._cases():
-            if batch.progress:
+            if batch.checkpoints:
                 text = str(case)
                 members = [member for member in members if text not in done[member]]
             if chunk and (len(chunk) + len(members) > SLOTS or work > most_work):

@@ -1,13 +1,5 @@
-"""The executor: a disposable process in which kernels run.
+"""The executor: a disposable process in which kernels run."""
 
-`python -m` starts a parent that imports what executors need and opens no device. It forks one executor at a
-time, so replacing a dead one costs only the opening of the device.
-"""
-
-import os
-import resource
-import socket
-import sys
 import traceback
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
@@ -15,10 +7,8 @@ from typing import Any
 
 from muster import DeviceFault, Instance, Manifest, MusterError
 from muster.launch.shared_objects import SharedObject
-from muster.model.steps import CallStep
-from muster_sweep.execution.lifetime import die_with_parent
 from muster_sweep.execution.outcomes import Outcome, Trial
-from muster_sweep.execution.portable import with_functions
+from muster_sweep.execution.portable import python_plugins, with_functions
 from muster_sweep.execution.progress import Phase, ProgressPage
 from muster_sweep.execution.residue import Heap
 from muster_sweep.execution.runner import Runner
@@ -49,8 +39,7 @@ class _Service:
         self._runner.load(whole)
         self._page.enter(Phase.own)
         # A Python step's libraries make the heap too large to walk after every chunk.
-        steps = (step for instance in instances for step in instance.all_steps())
-        self._walks_heap = instances[0].target == "host" and CallStep not in map(type, steps)
+        self._walks_heap = instances[0].target == "host" and not python_plugins(instances)
         return SharedObject.kept <= _MOST_KEPT_LIBRARIES
 
     def run(self, trials: Sequence[Trial]) -> dict[int, Outcome]:
@@ -63,7 +52,7 @@ class _Service:
         return function(self._runner, *arguments)
 
 
-def _serve(connection: Connection, page: ProgressPage, heap: Heap) -> None:
+def serve(connection: Connection, page: ProgressPage, heap: Heap) -> None:
     service = _Service(page, heap)
     while True:
         try:
@@ -81,26 +70,3 @@ def _serve(connection: Connection, page: ProgressPage, heap: Heap) -> None:
                 ("error", str(error) if isinstance(error, MusterError) else traceback.format_exc())
             )
             return
-
-
-def main(parent: int, control_descriptor: int, page_descriptor: int) -> None:
-    die_with_parent(parent)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    control = socket.socket(fileno=control_descriptor)
-    own, heap = os.getpid(), Heap()
-    while descriptors := socket.recv_fds(control, 1, 1)[1]:
-        if not (child := os.fork()):
-            try:
-                die_with_parent(own)
-                control.close()
-                _serve(Connection(descriptors[0]), ProgressPage(page_descriptor), heap)
-            finally:
-                os._exit(0)  # Vendors' exit handlers may hang on a dead device.
-        os.close(descriptors[0])
-        control.send(child.to_bytes(8, signed=True))
-        control.send(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]).to_bytes(8, signed=True))
-    os._exit(0)
-
-
-if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))

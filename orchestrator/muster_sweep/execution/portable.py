@@ -1,6 +1,6 @@
 """Instances on their way to an executor. Python functions stay behind, and are fetched from their plugins."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
@@ -30,6 +30,18 @@ def portable(instance: Instance) -> Instance:
         return replace(step, function=None)
 
     return _rewritten(instance, stripped)
+
+
+def python_plugins(instances: Iterable[Instance]) -> set[str]:
+    """The plugins that these instances' Python steps come from."""
+    plugins = set()
+    for instance in instances:
+        for step in instance.launch:
+            if isinstance(step, CallStep):
+                plugins.add(instance.plugin)
+            elif isinstance(step, InstanceStep) and step.callee:
+                plugins |= python_plugins([step.callee])
+    return plugins
 
 
 def with_functions(instance: Instance, manifests: dict[str, Manifest]) -> Instance:

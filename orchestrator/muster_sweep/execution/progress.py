@@ -79,7 +79,7 @@ class ProgressPage:
 
     @property
     def trial(self) -> int:
-        """The task that the executor's thread is at."""
+        """The trial that the executor's thread is at."""
         return self._words[_TRIAL]
 
     @property
@@ -88,7 +88,7 @@ class ProgressPage:
 
     @property
     def unfinished_trial(self) -> int | None:
-        """The task of the first launch that has started but not finished."""
+        """The trial of the first launch that has started but not finished."""
         if (finished := self.finished) >= self._words[_STARTED]:
             return None
         return max(bisect.bisect_right(self._words[_HEADER : _HEADER + self.trial + 1], finished + 1) - 1, 0)

@@ -1,22 +1,18 @@
 """Starting executors, watching them, and telling from a dead one which launch was at fault."""
 
 import contextlib
-import fcntl
 import os
 import signal
 import socket
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Callable, Sequence
-from math import inf
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from muster import Instance, MusterError
-from muster.model.steps import CallStep
 from muster_sweep.execution import isolation, progress
+from muster_sweep.execution.parent import Parent, log_file
+from muster_sweep.execution.portable import python_plugins
 from muster_sweep.execution.progress import Phase, ProgressPage
 from muster_sweep.execution.runner import ExecutorSpec
 from muster_sweep.verdicts import Verdict
@@ -41,7 +37,7 @@ class Death(Exception):
     def __init__(self, verdict: Verdict, cause: str, suspects: list[int], is_certain: bool = True) -> None:
         super().__init__(cause)
         self.verdict = verdict
-        #: The tasks that may have done it, the likeliest first. There are none if no kernel was running.
+        #: The trials that may have done it, the likeliest first. There are none if no kernel was running.
         self.suspects = suspects
         #: False if it was killed from outside.
         self.is_certain = is_certain
@@ -54,17 +50,21 @@ class Supervisor:
         self.spec = spec
         self._page_file = progress.create_file()
         self._page = ProgressPage(self._page_file)
-        self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        fcntl.fcntl(self._output, fcntl.F_SETFL, os.O_APPEND)  # It is emptied while executors have it open.
-        self._parent: subprocess.Popen[bytes] | None = None
+        self._output = log_file()
+        self._parent: Parent | None = None
         self._connection: Connection | None = None
         self._instances: Sequence[Instance] = ()
         self._is_loaded = False
         self._child: int | None = None
         self._claims: isolation.Claims = {}
-        #: What the present executor has run, or the last one. Whoever runs tasks keeps this up.
+        #: The plugins whose Python steps this executor has loaded, and those whose imports its parent holds.
+        self._loaded_plugins: set[str] = set()
+        self._preloaded_plugins: set[str] = set()
+        #: Each executor imports these itself, since they start threads or open a device.
+        self._unsafe_packages: set[str] = set()
+        #: What the present executor has run, or the last one. Its clients add to this.
         self.history: list[Any] = []
-        #: The tasks of the last request whose first call took longer than a launch may.
+        #: The trials of the last request whose first call took longer than a launch may.
         self.slow_starts: set[int] = set()
 
     def load(self, instances: Sequence[Instance]) -> None:
@@ -74,11 +74,11 @@ class Supervisor:
 
     @property
     def last_trial(self) -> int:
-        """The task that the executor had reached when it last answered or died."""
+        """The trial that the executor had reached when it last answered or died."""
         return self._page.trial
 
     def request(self, name: str, *arguments: Any, seconds: Callable[[int], float]) -> Any:
-        """Raises Death. `seconds` gives the time that each launch of a task may take.
+        """Raises Death. `seconds` gives the time that each launch of a trial may take.
 
         An executor that is killed from outside is replaced, and asked again. So is one that dies while no
         kernel runs, except in the request `run`, where the kernels before may have caused that.
@@ -100,9 +100,8 @@ class Supervisor:
             if self._child is None:
                 self._await_opening()
             if self._instances and not self._is_loaded:
-                self._is_loaded = self._admit() and self._exchange(
-                    "load", (self._instances,), lambda _: START_UP_SECONDS
-                )
+                if self._admit():
+                    self._is_loaded = self._exchange("load", (self._instances,), lambda _: START_UP_SECONDS)
                 if not self._is_loaded:
                     self._stop()
                     self._get_ready()
@@ -115,41 +114,47 @@ class Supervisor:
         if not isolation.agree(self._claims, claims):
             return False
         self._claims |= claims
+        self._loaded_plugins |= python_plugins(self._instances)
         return True
 
     def start(self) -> None:
         """Have an executor open the device, unless there is one. This does not wait for it."""
         if self._connection:
             return
-        if not self._parent:
-            self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-            descriptors = (theirs.fileno(), self._page_file)
-            with theirs:
-                self._parent = subprocess.Popen(
-                    [
-                        sys.executable,
-                        "-P",
-                        "-m",
-                        "muster_sweep.execution.executor",
-                        *map(str, (os.getpid(), *descriptors)),
-                    ],
-                    stdin=subprocess.DEVNULL,
-                    stdout=self._output,
-                    stderr=self._output,
-                    pass_fds=descriptors,
-                    start_new_session=True,
-                    env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-                )
+        parent = self._choose_parent()
         self._page.reset()
         self._is_loaded, self._claims, self.history = False, {}, []
         ours, theirs = socket.socketpair()
         self._connection = Connection(ours.detach())
         with theirs, contextlib.suppress(OSError):
-            socket.send_fds(self._control, [b"!"], [theirs.fileno()])
+            parent.fork(theirs, self._unsafe_packages)
             self._connection.send(("open", (self.spec,)))
 
+    def _choose_parent(self) -> Parent:
+        """What a Python step has imported stays out of new executors for other plugins' instances.
+
+        An import may be what broke those instances, and only an executor without it can show that.
+        """
+        plugins = python_plugins(self._instances)
+        if not self._preloaded_plugins <= plugins:
+            self._stop_parent()
+        if not self._parent:
+            self._parent, self._preloaded_plugins = Parent(self._page_file, self._output), set()
+        elif self._loaded_plugins <= plugins:
+            self._preloaded_plugins |= self._loaded_plugins
+        else:
+            self._parent.forget_imports()
+        self._loaded_plugins = set()
+        return self._parent
+
     def _await_opening(self) -> None:
-        self._child = self._hear()
+        parent = self._parent
+        self._child = self._hear_parent()
+        if parent and parent.importing:  # It did not survive that import. A new one has nothing to import.
+            self._unsafe_packages.add(parent.importing)
+            self._stop()
+            self.start()
+            self._child = self._hear_parent()
         if self._child is None:
             self._stop()
             raise Death(
@@ -161,13 +166,12 @@ class Supervisor:
         """Have the next request go to a new executor."""
         self._stop()
 
-    def _hear(self) -> int | None:
+    def _hear_parent(self) -> int | None:
         """The next number from the executors' parent, or None if that is gone."""
-        with contextlib.suppress(OSError):
-            if data := self._control.recv(8):
-                return int.from_bytes(data, signed=True)
-        self._stop_parent()
-        return None
+        number = self._parent.receive(START_UP_SECONDS) if self._parent else None
+        if number is None:
+            self._stop_parent()
+        return number
 
     def _exchange(self, name: str, arguments: tuple[Any, ...], seconds: Callable[[int], float]) -> Any:
         assert self._connection
@@ -178,41 +182,43 @@ class Supervisor:
         return self._answer(seconds)
 
     def _answer(self, seconds: Callable[[int], float]) -> Any:
-        connection = self._connection
-        assert connection
+        connection, parent = self._connection, self._parent
+        assert connection and parent
         kind, value = "silence", ""
         with contextlib.suppress(EOFError, OSError):
-            if connection in self._watch(connection, seconds):
+            if connection in self._watch([connection, parent.control], seconds):
                 kind, value = connection.recv()
         if kind == "result":
             return value
         if kind == "silence":
-            wait([self._control], 1.0)  # Let it finish dying, so that the cause is its own.
+            wait([parent.control], 1.0)  # Let it finish dying, so that the cause is its own.
         status = self._stop()
         if kind == "error":
             raise ExecutorError(f"the executor on {self.spec.device} failed: {value}")
-        raise self._autopsy(value if kind == "fault" else None, status)
+        raise self._death(value if kind == "fault" else None, status)
 
-    def _watch(self, connection: Connection, seconds: Callable[[int], float]) -> list[Any]:
+    def _watch(self, sources: list[Any], seconds: Callable[[int], float]) -> list[Any]:
         """Wait for an answer or a death. Time is added up tick by tick, so a suspended sweep sees no hang."""
-        page, waited, state = self._page, 0.0, None
+        page, waited, last_seen = self._page, 0.0, None
         while True:
             before = time.monotonic()
-            if ready := wait([connection, self._control], _TICK):
+            if ready := wait(sources, _TICK):
                 return ready
             phase, unfinished = page.phase, page.unfinished_trial
             trial = page.trial if unfinished is None else unfinished
-            if state != (state := (page.finished, trial)) or (unfinished is None and phase is Phase.own):
-                waited = 0.0
+            seen, is_in_own_code = (page.finished, trial), unfinished is None and phase is Phase.own
+            if seen != last_seen or is_in_own_code:
+                waited, last_seen = 0.0, seen
                 continue
             waited += min(time.monotonic() - before, 4 * _TICK)
             limit = seconds(trial)
             if trial == page.trial and phase in (Phase.loading, Phase.warming) and waited > limit:
-                is_first_call = phase is Phase.warming and self.spec.device.target == "host"
-                self.slow_starts.update([trial] * is_first_call)
-                steps = (step for instance in self._instances for step in instance.all_steps())
-                is_native = is_first_call and CallStep not in map(type, steps)
-                limit = max(limit, min(START_UP_SECONDS, limit * _FIRST_CALL_TIMEOUTS if is_native else inf))
+                start_up = START_UP_SECONDS
+                if phase is Phase.warming and self.spec.device.target == "host":
+                    self.slow_starts.add(trial)
+                    if not python_plugins(self._instances):
+                        start_up = min(start_up, limit * _FIRST_CALL_TIMEOUTS)
+                limit = max(limit, start_up)
             if waited > limit:
                 self._stop()
                 verdict = (
@@ -220,7 +226,7 @@ class Supervisor:
                 )
                 raise Death(verdict, f"it did not finish within {limit:g} s", [trial])
 
-    def _autopsy(self, fault: str | None, status: int | None) -> Death:
+    def _death(self, fault: str | None, status: int | None) -> Death:
         page = self._page
         in_call = None if page.phase is Phase.own else page.trial
         # A device's fault reaches the host late, as an error or an abort. Other signals come from host code.
@@ -253,20 +259,17 @@ class Supervisor:
         if self._child is None:
             self._stop_parent()
         elif self._parent:
-            if not wait([self._control], 0):
+            if not wait([self._parent.control], 0):
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(self._child, signal.SIGKILL)
-            status = self._hear()
+            status = self._hear_parent()
         self._connection.close()
         self._connection = self._child = None
         return status
 
     def _stop_parent(self) -> None:
         if self._parent:
-            self._control.close()
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._parent.pid, signal.SIGKILL)  # With whatever a kernel's host code started.
-            self._parent.wait()
+            self._parent.close()
             self._parent = None
 
     def close(self) -> None:

@@ -24,7 +24,7 @@ class Test(Struct, frozen=True):
         return hashlib.sha256("\n".join(map(str, self.problems)).encode()).hexdigest()[:16]
 
 
-class Entry(Struct, frozen=True):
+class InstanceJobs(Struct, frozen=True):
     """An instance and its jobs, one for each of its tests. Numbers are the same in every shard."""
 
     number: int
@@ -61,12 +61,12 @@ class Coverage:
                 self.errors.append(str(error))
             self.tests.append(Test(str(test), self._problems or test.problems))
 
-    def __iter__(self) -> Iterator[Entry]:
+    def __iter__(self) -> Iterator[InstanceJobs]:
         job = 0
         for number, instance in enumerate(self.instances):
             tests = [0] if self._matches is None else self._matches.get((instance.pack, instance.name), [])
             if tests and number not in self._outside:
-                yield Entry(number, self._renew(instance), tuple(enumerate(tests, job)))
+                yield InstanceJobs(number, self._renew(instance), tuple(enumerate(tests, job)))
             job += len(tests)
 
     def digest(self) -> str:
@@ -74,20 +74,20 @@ class Coverage:
         return hashlib.sha256(repr([(t.name, t.digest()) for t in self.tests]).encode()).hexdigest()[:16]
 
     def keep_shard(self, shard: int, shards: int) -> dict[str, object]:
-        """Deal the instances out like cards, like ones in a row. Return what all shards must agree on."""
+        """Keep one shard, with an even share of each kind of instance. Return what shards must agree on."""
         kinds: dict[object, list[int]] = defaultdict(list)
         families: dict[object, int] = {}
         names, ids = hashlib.sha256(), hashlib.sha256()
-        for entry in self:
-            instance, tests = entry.instance, tuple(test for _, test in entry.jobs)
+        for covered in self:
+            instance, tests = covered.instance, tuple(test for _, test in covered.jobs)
             family = families.setdefault((instance.target, instance.signature, tests), len(families))
-            kinds[instance.target, family, instance.tile or ()].append(entry.number)
+            kinds[instance.target, family, instance.tile or ()].append(covered.number)
             names.update(repr((instance.pack, instance.name, tests)).encode())
             ids.update(instance.id.encode())
-        deck = [number for kind in sorted(kinds, key=repr) for number in kinds[kind]]
-        self._outside = set(deck) - set(deck[shard - 1 :: shards])
+        ordered = [number for kind in sorted(kinds, key=repr) for number in kinds[kind]]
+        self._outside = set(ordered) - set(ordered[shard - 1 :: shards])
         return {
-            "number of instances": len(deck),
+            "number of instances": len(ordered),
             "instance names": names.hexdigest()[:16],
             "binaries or contracts": ids.hexdigest()[:16],
         }

@@ -1,4 +1,4 @@
-"""The machines that a sweep uses: this one, and those that xdist's ssh gateways reach."""
+"""The hosts that a sweep uses: this one, and those that xdist's ssh gateways reach."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ class Host:
 
     name = LOCAL
     #: The xdist gateway that starts a worker there.
-    gateway = "popen"
+    gateway = "fork"
 
     def __init__(self, manifest: Manifest) -> None:
         self.devices = manifest.devices
@@ -59,7 +59,8 @@ class RemoteHost(Host):
                 raise MusterError(f"--host {text}: " + unknown("option", key, [*_KEYS, "env:NAME"]))
         if not self.name.strip() or len(set(keys)) < len(keys):
             raise MusterError(f"--host {text}: expected a destination for ssh, and each option once")
-        options += ["python=python3"] * ("python" not in keys)
+        if "python" not in keys:
+            options.append("python=python3")
         # -P keeps the modules in the remote home folder from hiding Python's own.
         options = [f"{option} -P" if option.startswith("python=") else option for option in options]
         self.gateway = "//".join([f"ssh={_SSH_OPTIONS} {self.name}", *options])
@@ -99,8 +100,9 @@ class RemoteHost(Host):
             yield group.makegateway(self.gateway)
         except execnet.RemoteError as error:
             cause = str(error).strip().splitlines()[-1]
-            advice = "; install Muster there, or add //python=PATH" * cause.startswith("ModuleNotFound")
-            raise MusterError(f"on the host {self.name}: {cause}{advice}") from None
+            if cause.startswith("ModuleNotFound"):
+                cause += "; install Muster there, or add //python=PATH"
+            raise MusterError(f"on the host {self.name}: {cause}") from None
         except (execnet.HostNotFound, EOFError, OSError):
             raise MusterError(
                 f"ssh cannot start Python on the host {self.name}; it must need no password"

@@ -1,4 +1,4 @@
-"""Entering a sweep's jobs in its store and its plan: all, those that changed, or those that are left."""
+"""Adding a sweep's jobs to its store and its plan: all, those that changed, or those that are left."""
 
 import hashlib
 import sqlite3
@@ -12,7 +12,7 @@ from muster.files.stored_json import to_json
 from muster.launch.linkage import is_runtime
 from muster.model.steps import CallStep
 from muster.packs.records import record
-from muster_sweep.planning.coverage import Coverage, Entry
+from muster_sweep.planning.coverage import Coverage, InstanceJobs
 from muster_sweep.planning.hosts import LOCAL
 from muster_sweep.planning.plan import Plan
 from muster_sweep.planning.preparing import Ready
@@ -44,14 +44,14 @@ def plan_jobs(coverage: Coverage, plan: Plan, settings: Settings, store: Store) 
     methods = _methods(coverage, settings)
     with schema.reading(settings.since) if settings.since else nullcontext() as earlier:
         can_carry = earlier and "lasting errors" not in schema.facts(earlier)
-        for entry, state in plan.prepare(coverage):
-            instance, to_run = entry.instance, []
-            row = entry.number, instance.pack, instance.name, instance.id, instance.target
+        for covered, state in plan.prepare(coverage):
+            instance, to_run = covered.instance, []
+            row = covered.number, instance.pack, instance.name, instance.id, instance.target
             with schema.explained(store.folder):
                 text = to_json(record(instance))
                 database.execute("INSERT INTO instances VALUES (?, ?, ?, ?, ?, ?)", (*row, text))
-                for job, test in entry.jobs:
-                    numbers = job, entry.number, coverage.tests[test].name
+                for job, test in covered.jobs:
+                    numbers = job, covered.number, coverage.tests[test].name
                     if not isinstance(state, Ready):
                         database.execute(_SETTLED, (*numbers, state.verdict, state.reason))
                         continue
@@ -67,7 +67,7 @@ def plan_jobs(coverage: Coverage, plan: Plan, settings: Settings, store: Store) 
                         database.execute(_TO_RUN, (*numbers, key))
                         to_run.append((job, test))
             if isinstance(state, Ready):
-                plan.add(entry, state, to_run)
+                plan.add(covered, state, to_run)
 
 
 def _methods(coverage: Coverage, settings: Settings) -> list[str]:
@@ -80,15 +80,15 @@ def _key(instance: Instance, ready: Ready, method: str, plan: Plan) -> bytes:
 
 
 def _can_be_carried(ready: Ready, plan: Plan) -> bool:
-    """Nothing here tells what a Python step depends on, or what another host's libraries hold."""
+    """False if it depends on what cannot be hashed here: a Python step, or another host's libraries."""
     if CallStep in map(type, ready.instance.all_steps()):
         return False
-    is_local = all(place.host.name == LOCAL for place in ready.places)
+    is_local = all(device.host.name == LOCAL for device in ready.devices)
     return is_local or all(is_runtime(name) for name, _ in plan.fingerprints.libraries(ready.instance))
 
 
 def _pass_in(earlier: sqlite3.Connection, key: bytes, ready: Ready) -> Any:
-    rows = (earlier.execute(_PASSES, [key, place.model]).fetchone() for place in ready.places)
+    rows = (earlier.execute(_PASSES, [key, device.model]).fetchone() for device in ready.devices)
     return next(filter(None, rows), None)
 
 
@@ -101,34 +101,35 @@ def plan_remaining_jobs(coverage: Coverage, plan: Plan, settings: Settings, stor
     methods, obstacles = _methods(coverage, settings), dict[str, None]()
     with store.transaction() as database:
         stored = database.execute("SELECT number, pack, name, id FROM instances")
-        for entry, state in plan.prepare(_unchanged(coverage, stored, store)):
+        for covered, state in plan.prepare(_unchanged(coverage, stored, store)):
             to_run = []
-            for job, test in entry.jobs:
+            for job, test in covered.jobs:
                 stored_key, verdict, cases = database.execute(_STATE, [job]).fetchone()
                 if isinstance(state, Ready):
-                    if (key := _key(entry.instance, state, methods[test], plan)) != stored_key:
+                    if (key := _key(covered.instance, state, methods[test], plan)) != stored_key:
                         database.execute(_RESTART, (key, job))
                         database.execute("DELETE FROM cases WHERE job = ?", [job])
                         database.execute("DELETE FROM findings WHERE job = ?", [job])
-                    to_run += [(job, test)] * (key != stored_key or verdict is None)
+                    if key != stored_key or verdict is None:
+                        to_run.append((job, test))
                 elif verdict is None or (cases is not None and state.verdict is Verdict.load_error):
                     obstacles[f"{state.verdict}: {state.reason}"] = None
                 elif cases is None and state.verdict.failed:
                     database.execute(_SETTLE, (state.verdict, state.reason, job))
             if isinstance(state, Ready):
-                plan.add(entry, state, to_run)
+                plan.add(covered, state, to_run)
     return list(obstacles)
 
 
-def _unchanged(coverage: Coverage, stored: sqlite3.Cursor, store: Store) -> Iterator[Entry]:
-    for entry, row in zip_longest(coverage, stored):
-        now = entry and (entry.number, entry.instance.pack, entry.instance.name, entry.instance.id)
+def _unchanged(coverage: Coverage, stored: sqlite3.Cursor, store: Store) -> Iterator[InstanceJobs]:
+    for covered, row in zip_longest(coverage, stored):
+        now = covered and (covered.number, covered.instance.pack, covered.instance.name, covered.instance.id)
         if now != row:
             if now and row and now[:3] == row[:3]:
                 raise not_resumable(store, f"the binary or contract of {row[2]} has changed")
             names = (f"{found[2]!r}" if found else "nothing" for found in (row, now))
             raise not_resumable(store, "it selected {} where this sweep selects {}".format(*names))
-        yield entry
+        yield covered
 
 
 def not_resumable(store: Store, cause: str) -> MusterError:

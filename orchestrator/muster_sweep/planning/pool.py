@@ -12,69 +12,70 @@ _WORKERS_PER_GPU = 4
 _LAUNCHES_PER_WORKER = 5000
 
 
-class Place(Struct, frozen=True, cache_hash=True):
-    """A device of a host."""
+class PoolDevice(Struct, frozen=True, cache_hash=True):
+    """A device, with the host that has it."""
 
     host: Host
-    device: Device
+    description: Device
 
     @property
     def is_cpu(self) -> bool:
-        return self.device.target == "host"
+        return self.description.target == "host"
 
     @property
     def model(self) -> str:
         """What must be the same for a result to be carried over."""
-        device = self.device
+        device = self.description
         return f"{device.name}, {device.target}, {device.sm_count} SMs, driver {device.driver}"
 
     def __str__(self) -> str:
         where = "" if self.host.name == LOCAL else f" at {self.host.name}"
-        return f"{self.device} ({self.device.name}){where}"
+        return f"{self.description} ({self.description.name}){where}"
 
 
-#: The places that one worker serves, all of one host, its own first.
-Seat = tuple[Place, ...]
+#: The devices that one worker serves. They are all on one host, and the one that it prefers is first.
+WorkerDevices = tuple[PoolDevice, ...]
 
 
-def places_for(instance: Instance, hosts: Sequence[Host]) -> tuple[Place, ...]:
+def devices_for(instance: Instance, hosts: Sequence[Host]) -> tuple[PoolDevice, ...]:
     """Raises Unavailable, with each host's reason, if no device can run the instance."""
-    places: list[Place] = []
+    devices: list[PoolDevice] = []
     reasons, kind = [], Unavailable
     for host in hosts:
         try:
-            places += [Place(host, device) for device in host.devices.running(instance)]
+            devices += [PoolDevice(host, device) for device in host.devices.running(instance)]
         except Unavailable as reason:
             reasons.append(str(reason) if host.name == LOCAL else f"{host.name}: {reason}")
             kind = type(reason) if kind is Unavailable else kind
-    if not places:
+    if not devices:
         raise kind("; ".join(reasons))
-    return tuple(places)
+    return tuple(devices)
 
 
 class Load(Struct):
-    """What a place could run. The launches are an estimate."""
+    """What a device could run. The launches are an estimate."""
 
     jobs: int = 0
     launches: int = 0
 
 
-def seats_for(loads: dict[Place, Load], workers: int | None) -> list[Seat]:
-    """A GPU's workers also help with the CPU's jobs."""
-    seats: list[Seat] = []
-    for host in dict.fromkeys(place.host for place in loads):
-        gpus = [place for place in loads if place.host is host and not place.is_cpu]
-        cpus = [place for place in loads if place.host is host and place.is_cpu]
-        most = _WORKERS_PER_GPU if cpus or not workers else workers
-        turns = [
+def assign_workers(loads: dict[PoolDevice, Load], requested: int | None) -> list[WorkerDevices]:
+    """Each worker's devices. `requested` is for each host. A GPU's workers also help with the CPU's jobs."""
+    workers: list[WorkerDevices] = []
+    for host in dict.fromkeys(device.host for device in loads):
+        gpus = [device for device in loads if device.host is host and not device.is_cpu]
+        cpus = [device for device in loads if device.host is host and device.is_cpu]
+        most_per_gpu = _WORKERS_PER_GPU if cpus or not requested else requested
+        # A GPU for each worker that would be worth starting. Every GPU gets one before any gets a second.
+        busy_gpus = [
             gpu
-            for turn in range(most)
+            for rank in range(most_per_gpu)
             for gpu in gpus
-            if turn < loads[gpu].jobs and (workers or turn * _LAUNCHES_PER_WORKER < loads[gpu].launches)
+            if rank < loads[gpu].jobs and (requested or rank * _LAUNCHES_PER_WORKER < loads[gpu].launches)
         ]
-        wanted = len(turns) + sum(loads[cpu].jobs for cpu in cpus)
-        count = min(workers or max(host.cores, len(gpus)), wanted)
+        useful = len(busy_gpus) + sum(loads[cpu].jobs for cpu in cpus)
+        count = min(requested or max(host.cores, len(gpus)), useful)
         for number in range(count):
-            own = gpus[number::count] if count < len(gpus) else turns[number : number + 1]
-            seats.append((*own, *cpus))
-    return seats
+            own = gpus[number::count] if count < len(gpus) else busy_gpus[number : number + 1]
+            workers.append((*own, *cpus))
+    return workers

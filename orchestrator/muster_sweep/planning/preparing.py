@@ -11,9 +11,9 @@ from muster.errors import UnknownTarget
 from muster.launch.linting import Linter
 from muster.terminal import Status
 from muster_sweep.execution.portable import portable
-from muster_sweep.planning.coverage import Entry
+from muster_sweep.planning.coverage import InstanceJobs
 from muster_sweep.planning.hosts import Host
-from muster_sweep.planning.pool import Place, places_for
+from muster_sweep.planning.pool import PoolDevice, devices_for
 from muster_sweep.verdicts import Verdict
 
 #: Instances that are built side by side, and held at once.
@@ -24,7 +24,7 @@ class Ready(Struct, frozen=True):
     """An instance that is built, and has somewhere to run."""
 
     instance: Instance
-    places: tuple[Place, ...]
+    devices: tuple[PoolDevice, ...]
 
 
 class Settled(Struct, frozen=True):
@@ -56,28 +56,33 @@ class Builder:
 
 
 def prepared(
-    entries: Iterable[Entry], manifest: Manifest, hosts: Sequence[Host]
-) -> Iterator[tuple[Entry, Ready | Settled]]:
-    status, entries, seen = Status(), iter(entries), 0
+    coverage: Iterable[InstanceJobs], manifest: Manifest, hosts: Sequence[Host]
+) -> Iterator[tuple[InstanceJobs, Ready | Settled]]:
+    status, remaining, seen = Status(), iter(coverage), 0
     builder = Builder(manifest, status)
-    while window := list(islice(entries, _WINDOW)):
-        states = [_placed(entry.instance, manifest, hosts) for entry in window]
+    while window := list(islice(remaining, _WINDOW)):
+        states = [_with_devices(covered.instance, manifest, hosts) for covered in window]
         results = builder.build(
-            [(s.instance, [place.device for place in s.places]) for s in states if isinstance(s, Ready)]
+            [
+                (s.instance, [device.description for device in s.devices])
+                for s in states
+                if isinstance(s, Ready)
+            ]
         )
-        for entry, state in zip(window, states, strict=True):
+        for covered, state in zip(window, states, strict=True):
             if isinstance(state, Ready):
                 built = next(results)
-                state = built if isinstance(built, Settled) else Ready(built, state.places)
-            yield entry, state
-        status.show(f"Planning: {(seen := seen + len(window)):,} instances")
+                state = built if isinstance(built, Settled) else Ready(built, state.devices)
+            yield covered, state
+        seen += len(window)
+        status.show(f"Planning: {seen:,} instances")
     status.clear()
 
 
-def _placed(instance: Instance, manifest: Manifest, hosts: Sequence[Host]) -> Ready | Settled:
-    """It is no failure that a machine lacks a device, nor that one is unusable if nothing named needs it."""
+def _with_devices(instance: Instance, manifest: Manifest, hosts: Sequence[Host]) -> Ready | Settled:
+    """An absent device is no failure. An unusable one is, if the instance's pack or plugin was named."""
     try:
-        return Ready(instance, places_for(instance, hosts))
+        return Ready(instance, devices_for(instance, hosts))
     except Unavailable as reason:
         is_named = not instance.plugin or any(p.name == instance.plugin for p in manifest.named_plugins)
         fails = isinstance(reason, UnknownTarget) or (isinstance(reason, Unusable) and is_named)

@@ -2,8 +2,11 @@
 
 import hashlib
 import math
+import os
 import re
+from collections.abc import Collection, Iterator
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 from msgspec import Struct
@@ -14,6 +17,14 @@ from muster_sweep.cases.derive import LEVELS
 
 #: On the host, a suite's problems with more multiply-adds than this are reported as not run.
 HOST_WORK_LIMIT = 1 << 30
+#: The packages whose code bears on a verdict, each with those of its folders that do not.
+_CHECKER_PACKAGES = {
+    "muster": ("calling", "catalogue", "cli", "files", "packs", "tables"),
+    "muster_cuda": (),
+    "muster_hip": (),
+    "muster_host": (),
+    "muster_sweep": ("reporting", "timing"),
+}
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -66,10 +77,22 @@ def parse_shard(text: str) -> tuple[int, int]:
 
 @cache
 def checker_version() -> str:
-    """A hash of the code that derives, runs and judges cases, so that no change to it can be forgotten."""
-    package, digest = Path(__file__).parents[1], hashlib.sha256()
-    for folder in ("cases", "checks", "checks/device", "execution", "diagnosis", "batches"):
-        for file in sorted((package / folder).iterdir()):
-            if file.suffix in (".py", ".h", ".cpp"):
-                digest.update(file.read_bytes())
+    """A hash of the code that derives, launches and judges cases. New files and folders count by default.
+
+    The code that reads packs is left out, since what it makes of a pack is in each instance's id.
+    """
+    digest = hashlib.sha256()
+    for package, left_out in _CHECKER_PACKAGES.items():
+        spec = find_spec(package)
+        assert spec and spec.origin
+        for file in _sources(Path(spec.origin).parent, left_out):
+            digest.update(file.read_bytes())
     return digest.hexdigest()[:16]
+
+
+def _sources(folder: Path, left_out: Collection[str] = ()) -> Iterator[Path]:
+    for name in sorted(os.listdir(folder)):  # noqa: PTH208
+        if name.endswith((".py", ".h", ".cpp")):
+            yield folder / name
+        elif name not in (*left_out, "__pycache__") and (folder / name).is_dir():
+            yield from _sources(folder / name)

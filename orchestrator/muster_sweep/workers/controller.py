@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import signal
 from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
@@ -14,27 +13,27 @@ import pytest
 
 from muster_sweep.batches.records import Update
 from muster_sweep.workers.dispatch import Dispatch
-from muster_sweep.workers.scheduling import DeviceScheduling
+from muster_sweep.workers.gateways import Gateways
+from muster_sweep.workers.scheduling import DeviceScheduling, worker_of
+from muster_sweep.workers.template import Template, sigint_blocked
+from muster_sweep.workers.worker import ENVIRONMENT
 
-#: What a sweep needs none of. A user's own pytest settings and plugins are kept out too.
+#: pytest's own plugins that a sweep does not need.
 _UNUSED_PLUGINS = (
     *("cacheprovider", "doctest", "faulthandler", "junitxml", "legacypath", "logging", "pastebin"),
     *("stepwise", "terminal", "threadexception", "tmpdir", "unittest", "unraisableexception", "warnings"),
 )
-_ENVIRONMENT = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": ""}
-#: Or a `select.py` in the working folder would hide Python's own from a worker.
-_ENVIRONMENT |= {"PYTHONSAFEPATH": "1"}
 #: How often a worker that did not start is started again, though its host answers.
 _RESTARTS = 3
 
 
-class _Stillborn(Exception):
+class _WorkersDoNotStart(Exception):
     """A host's workers die as they start, so xdist must stop replacing them."""
 
 
 class _Controller:
-    def __init__(self, dispatch: Dispatch, seats: list[int]) -> None:
-        self._dispatch, self._seats = dispatch, seats
+    def __init__(self, dispatch: Dispatch, workers: list[int], template: Template) -> None:
+        self._dispatch, self._workers, self._template = dispatch, workers, template
         self._decoder = msgspec.msgpack.Decoder(Update)
         self._channels: dict[Any, Any] = {}
         self._started: set[Any] = set()
@@ -43,32 +42,30 @@ class _Controller:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_sessionstart(self) -> Generator[None, None, None]:
-        """Workers inherit a blocked SIGINT, so that Ctrl-C cannot catch one while it starts."""
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-        try:
+        with sigint_blocked():
             return (yield)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
-    def pytest_xdist_setupnodes(self, specs: list[Any]) -> None:
+    def pytest_xdist_setupnodes(self, config: pytest.Config, specs: list[Any]) -> None:
         """Given ssh gateways as options, xdist would copy pytest to their hosts, which have their own."""
-        for index, seat in enumerate(self._seats):
-            host = self._dispatch.plan.seats[seat][0].host
-            spec = execnet.XSpec(f"execmodel=main_thread_only//{host.gateway}//seat={seat}")
-            spec.id = specs[index].id
+        session: Any = config.pluginmanager.get_plugin("dsession")
+        session.nodemanager.group = gateways = Gateways(self._template)
+        for index, worker in enumerate(self._workers):
+            host = self._dispatch.plan.workers[worker][0].host
+            spec = execnet.XSpec(f"execmodel=main_thread_only//{host.gateway}//worker={worker}")
+            gateways.allocate_id(spec)
             if spec.ssh:
-                spec.env |= _ENVIRONMENT
+                spec.env |= ENVIRONMENT
             specs[index] = spec
 
     def pytest_configure_node(self, node: Any) -> None:
         dispatch = self._dispatch
         self._channels[node] = work = node.gateway.newchannel()
         dispatch.sender.serve(files := node.gateway.newchannel())
-        places = dispatch.usable(dispatch.plan.seats[_seat(node)])
+        devices = dispatch.usable(dispatch.plan.workers[worker_of(node)])
         node.workerinput.update(
             mainargv=["muster"],  # xdist cannot send an argument that is not UTF-8.
             muster_items=len(dispatch.items),
-            muster_spec=pickle.dumps(dispatch.plan.specs[places[0]] if places else None),
+            muster_spec=pickle.dumps(dispatch.plan.specs[devices[0]] if devices else None),
             muster_work=work,
             muster_files=files,
         )
@@ -78,21 +75,24 @@ class _Controller:
 
     def pytest_xdist_node_collection_finished(self, node: Any) -> None:
         self._started.add(node)
-        del self._failed_starts[_seat(node)]
+        del self._failed_starts[worker_of(node)]
 
     def pytest_testnodedown(self, node: Any, error: object) -> None:
         if error and node not in self._started:
-            self._failed_starts[seat := _seat(node)] += 1
-            if self._failed_starts[seat] > _RESTARTS:
+            worker = worker_of(node)
+            self._failed_starts[worker] += 1
+            if self._failed_starts[worker] > _RESTARTS:
                 cause = str(error).strip().rpartition("\n")[2]
-                self._dispatch.lose(self._dispatch.plan.seats[seat][0].host, f"cannot start workers: {cause}")
-                raise _Stillborn
+                self._dispatch.lose(
+                    self._dispatch.plan.workers[worker][0].host, f"cannot start workers: {cause}"
+                )
+                raise _WorkersDoNotStart
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if update := getattr(report, "muster_update", None):
-            self._dispatch.receive(_seat(report.node), self._decoder.decode(update))
+            self._dispatch.receive(worker_of(report.node), self._decoder.decode(update))
         elif cause := getattr(report, "muster_unhealthy", None):
-            self._dispatch.retire(_seat(report.node), cause)
+            self._dispatch.retire(worker_of(report.node), cause)
         elif report.failed:
             self._dispatch.errors.append(report.longreprtext)
 
@@ -116,26 +116,22 @@ class _Controller:
                 self._channels.popitem()[1].close()
 
 
-def _seat(node: Any) -> int:
-    return int(node.gateway.spec.seat)
-
-
 @contextmanager
 def _environment() -> Iterator[None]:
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in _ENVIRONMENT.items():
+        for name, value in ENVIRONMENT.items():
             patch.setenv(name, value)
         yield
 
 
-def _run_pytest(dispatch: Dispatch) -> BaseException | None:
-    seats = [number for number, seat in enumerate(dispatch.plan.seats) if dispatch.usable(seat)]
-    controller = _Controller(dispatch, seats)
+def _run_pytest(dispatch: Dispatch, template: Template) -> BaseException | None:
+    workers = [number for number, devices in enumerate(dispatch.plan.workers) if dispatch.usable(devices)]
+    controller = _Controller(dispatch, workers, template)
     # Each option is one word: xdist takes a word that names a file here for a path to be translated.
     arguments = [
         *("--rootdir=/", f"-c{os.devnull}", "--noconftest", "--assert=plain", "--capture=no"),
         *("-pxdist.plugin", "-pmuster_sweep.workers.worker", *(f"-pno:{name}" for name in _UNUSED_PLUGINS)),
-        *(f"--tx={len(seats)}*popen", "--dist=load", f"--max-worker-restart={16 * len(seats)}"),
+        *(f"--tx={len(workers)}*popen", "--dist=load", f"--max-worker-restart={16 * len(workers)}"),
     ]
     try:
         with _environment():
@@ -145,15 +141,18 @@ def _run_pytest(dispatch: Dispatch) -> BaseException | None:
     return controller.raised
 
 
-def fan_out(dispatch: Dispatch) -> None:
+def fan_out(dispatch: Dispatch, template: Template) -> None:
     """xdist gives up if it cannot replace a worker. It is then restarted on the hosts that still answer."""
     restarts = 0
-    while dispatch.has_work and (raised := _run_pytest(dispatch)):
-        if isinstance(raised, _Stillborn):
+    template.refresh()
+    while dispatch.has_work and (raised := _run_pytest(dispatch, template)):
+        if isinstance(raised, _WorkersDoNotStart):
             continue
         if not isinstance(raised, execnet.HostNotFound | EOFError | OSError):
             raise raised
-        if not dispatch.drop_silent_hosts() and (restarts := restarts + 1) > _RESTARTS:
+        if not dispatch.drop_silent_hosts():
+            restarts += 1
+        if restarts > _RESTARTS:
             dispatch.errors.append(f"workers cannot be started: {type(raised).__name__}: {raised}")
             return
     if dispatch.has_work:

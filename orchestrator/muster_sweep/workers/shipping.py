@@ -12,7 +12,7 @@ from muster.cache import cache_folder, find_or_make, scratch_file
 from muster.digests import file_digest
 from muster.launch.fingerprints import Fingerprints
 
-_CHUNK = 1 << 22
+_BLOCK_SIZE = 1 << 22
 
 
 class Sender:
@@ -33,8 +33,8 @@ class Sender:
             with suppress(OSError):  # The receiver finds out from the digest, or is gone.
                 try:
                     with Path(self._files[digest]).open("rb") as file:
-                        while chunk := file.read(_CHUNK):
-                            channel.send(chunk)
+                        while block := file.read(_BLOCK_SIZE):
+                            channel.send(block)
                 finally:
                     channel.send(b"")
 
@@ -46,16 +46,16 @@ def receive(path: str, digest: str, channel: Any) -> str:
     copy = cache_folder() / "binaries" / digest / Path(path).name
 
     def fetch() -> str:
-        arrived, chunks = hashlib.sha256(), iter(channel.receive, b"")
+        arrived, blocks = hashlib.sha256(), iter(channel.receive, b"")
         with scratch_file(copy) as partial:
             channel.send(digest)
             try:
                 with partial.open("wb") as file:
-                    for chunk in chunks:
-                        file.write(chunk)
-                        arrived.update(chunk)
+                    for block in blocks:
+                        file.write(block)
+                        arrived.update(block)
             except OSError:
-                deque(chunks, maxlen=0)  # The rest must not be taken for the next file.
+                deque(blocks, maxlen=0)  # The rest must not be taken for the next file.
                 raise
             if arrived.hexdigest() != digest:
                 raise MusterError(f"{path} changed during the sweep")

@@ -4,21 +4,55 @@ import os
 import pickle
 import queue
 import signal
+import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import msgspec
 import pytest
+from execnet import gateway_base
 from msgspec.structs import replace
 
 from muster import MusterError
 from muster.terminal import warn
 from muster_sweep.batches.executors import Executors
 from muster_sweep.batches.records import Batch
+from muster_sweep.execution import parent
 from muster_sweep.execution.health import Unhealthy
 from muster_sweep.execution.portable import relocated
 from muster_sweep.execution.runner import ExecutorSpec
 from muster_sweep.workers import shipping
+
+#: This keeps the user's own pytest settings and plugins out of a sweep.
+ENVIRONMENT = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": ""}
+#: Closing it gives a forked worker its real paths back.
+_hidden_paths = ExitStack()
+
+
+def serve_gateway() -> None:
+    """Turn a new fork of the template into an xdist worker, which talks on its standard input and output."""
+    parent.fork_ahead()
+    os.environ.update(ENVIRONMENT)
+    _hide_paths()
+    pipes = gateway_base.init_popen_io(gateway_base.get_execmodel("main_thread_only"))
+    gateway_base.serve(pipes, id="worker")
+
+
+def _hide_paths() -> None:
+    """A worker that starts tells xdist its working folder and its Python, which fails unless they are UTF-8.
+
+    xdist also puts that folder on `sys.path`, where it does not belong.
+    """
+    _hidden_paths.callback(os.fchdir, os.open(os.curdir, os.O_PATH))
+    os.chdir("/")
+    patch = _hidden_paths.enter_context(pytest.MonkeyPatch.context())
+    patch.setattr(sys, "executable", _as_utf8(sys.executable))
+    patch.setattr(sys, "path", list(sys.path))
+
+
+def _as_utf8(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
 
 
 class _Worker:
@@ -58,6 +92,7 @@ class _Worker:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> bool:
+        _hidden_paths.close()
         session.items = [
             *(_Batches.from_parent(session, name=f"item-{n}", worker=self) for n in range(self._items)),
             _Pause.from_parent(session, name="pause"),
@@ -88,7 +123,7 @@ class _Batches(pytest.Item):
                 for update in self._worker.executors.check(batch, spec):
                     self._report(muster_update=msgspec.msgpack.encode(update))
         except Unhealthy as cause:
-            self._report(muster_unhealthy=str(cause))
+            self._report(muster_unhealthy=_as_utf8(str(cause)))
 
     def _report(self, **extra: Any) -> None:
         report = pytest.TestReport(self.nodeid, self.location, {}, "passed", None, "call", **extra)
@@ -96,7 +131,7 @@ class _Batches(pytest.Item):
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> str:
         is_explained = isinstance(excinfo.value, MusterError | OSError)
-        return str(excinfo.value if is_explained else excinfo.getrepr(style="native"))
+        return _as_utf8(str(excinfo.value if is_explained else excinfo.getrepr(style="native")))
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -1,0 +1,103 @@
+"""The executors' parent: a process that opens no device, and forks one executor at a time.
+
+It imports whatever its executors have imported, so replacing a dead one costs only the opening of the device.
+"""
+
+import contextlib
+import fcntl
+import gc
+import os
+import pickle
+import resource
+import socket
+import tempfile
+from functools import partial
+from multiprocessing.connection import Connection, wait
+from typing import IO
+
+from muster_sweep.execution import executor, forking
+from muster_sweep.execution.preloading import ImportLog
+from muster_sweep.execution.progress import ProgressPage
+from muster_sweep.execution.residue import Heap
+
+_LONGEST_MESSAGE = 1 << 16
+_forked_ahead: list[forking.Server] = []
+
+
+def fork_ahead() -> None:
+    """Fork the first parent that this process will need, while that is safe. Later ones are new Pythons."""
+    _forked_ahead.append(forking.Server(_serve))
+
+
+def log_file() -> IO[bytes]:
+    """A file that can be emptied while executors have it open."""
+    file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+    fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND)
+    return file
+
+
+class Parent:
+    """A supervisor's side of it. For each executor, it sends the process id and later the exit status."""
+
+    def __init__(self, page: int, output: IO[bytes]) -> None:
+        self._server = _forked_ahead.pop() if _forked_ahead else forking.Server(_serve, output)
+        self.control = self._server.control
+        self._imports = log_file()
+        self._descriptors = [page, output.fileno(), self._imports.fileno()]
+        #: The package that it was importing when it was last heard, if any.
+        self.importing: str | None = None
+
+    def forget_imports(self) -> None:
+        """Leave what the last executor imported out of the next."""
+        self._imports.truncate(0)
+
+    def fork(self, connection: socket.socket, unsafe_packages: set[str]) -> None:
+        """Ask for an executor that serves a connection. Raises OSError if the parent is gone."""
+        descriptors = [connection.fileno(), *self._descriptors]
+        socket.send_fds(self.control, [pickle.dumps(unsafe_packages)], descriptors)
+
+    def receive(self, import_seconds: float) -> int | None:
+        """Its next number, or None if it is gone, or stuck in an import."""
+        with contextlib.suppress(OSError, EOFError):
+            while not self.importing or wait([self.control], import_seconds):
+                message = pickle.loads(self.control.recv(_LONGEST_MESSAGE))
+                if isinstance(message, int):
+                    self.importing = None
+                    return message
+                self.importing = message
+        return None
+
+    def close(self) -> None:
+        self._server.kill()
+        self._server.wait()
+        self._imports.close()
+
+
+def _serve(control: socket.socket) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    heap, log = Heap(), ImportLog()
+
+    def send(message: int | str) -> None:
+        control.send(pickle.dumps(message))
+
+    def run_executor(connection: int, page: int, imports: int) -> None:
+        control.close()
+        log.write_to(imports)
+        executor.serve(Connection(connection), ProgressPage(page), heap)
+
+    while True:
+        request, descriptors, *_ = socket.recv_fds(control, _LONGEST_MESSAGE, 4)
+        if not descriptors:
+            return
+        connection, page, output, imports = descriptors
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        if not log.replay(imports, pickle.loads(request), announce=send):
+            return
+        os.ftruncate(imports, 0)
+        gc.freeze()  # Or each executor's collector would copy the pages of all that is imported.
+        child = forking.fork(partial(run_executor, connection, page, imports))
+        for descriptor in descriptors:
+            os.close(descriptor)
+        send(child)
+        send(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))

@@ -1,0 +1,44 @@
+"""xdist's gateways, with this host's workers forked by the template."""
+
+import os
+from typing import Any
+
+import execnet
+from execnet.gateway_base import Popen2IO
+
+from muster_sweep.workers.template import Template
+
+
+class _Pipes(Popen2IO):  # type: ignore[misc]
+    """execnet waits for a worker, or kills it, only when all workers are to end."""
+
+    def __init__(self, template: Template, execmodel: Any) -> None:
+        (their_input, our_output), (our_input, their_output) = os.pipe(), os.pipe()
+        super().__init__(os.fdopen(our_output, "wb"), os.fdopen(our_input, "rb"), execmodel)
+        self._template = template
+        try:
+            template.fork_worker(their_input, their_output)
+        finally:
+            os.close(their_input)
+            os.close(their_output)
+
+    def wait(self) -> None:
+        """The template waits for its workers when it is closed."""
+
+    def kill(self) -> None:
+        self._template.kill()
+
+
+class Gateways(execnet.Group):  # type: ignore[misc]
+    """Adds the kind of gateway `fork` to execnet's own."""
+
+    def __init__(self, template: Template) -> None:
+        super().__init__(execmodel="main_thread_only")
+        self._template = template
+
+    def makegateway(self, spec: Any) -> Any:
+        if not spec.fork:
+            return super().makegateway(spec)
+        gateway = execnet.Gateway(_Pipes(self._template, self.execmodel), spec)
+        self._register(gateway)
+        return gateway

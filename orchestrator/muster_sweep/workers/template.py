@@ -1,0 +1,125 @@
+"""The template: a process that has imported pytest, xdist and Muster, and that forks this host's workers."""
+
+import gc
+import os
+import signal
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from importlib import import_module
+from importlib.machinery import ExtensionFileLoader
+
+from muster_sweep.execution import forking
+
+#: The packages with native code that Muster itself imports.
+_OWN_EXTENSIONS = {"lz4", "msgspec", "yaml", "zstandard", *sys.stdlib_module_names}
+_STANDARD_ERROR = 2
+
+
+class Template:
+    """Workers die with it, and it is started again if it is killed."""
+
+    def __init__(self, may_fork: bool = False) -> None:
+        """Only the `muster` command may fork. A user's process gets a new Python, whatever state it is in."""
+        if may_fork and _is_pristine():
+            _import_worker()
+            self._start(fork=True)
+        else:
+            self._start(fork=False)
+
+    def _start(self, fork: bool) -> None:
+        with sigint_blocked():
+            self._server = forking.Server(_serve, None if fork else _STANDARD_ERROR)
+        self._surroundings, self._has_workers = _surroundings(), False
+
+    def _restart(self) -> None:
+        self.close()
+        self._start(fork=False)
+
+    def refresh(self) -> None:
+        """Workers must see what a plugin's hooks have changed since the template started."""
+        if self._surroundings != _surroundings():
+            self._restart()
+
+    def fork_worker(self, reads: int, writes: int) -> None:
+        """Start a worker that serves an xdist gateway through two pipes."""
+        try:
+            socket.send_fds(self._server.control, [b"!"], [reads, writes])
+        except OSError:
+            self._restart()
+            socket.send_fds(self._server.control, [b"!"], [reads, writes])
+        self._has_workers = True
+
+    def kill(self) -> None:
+        self._server.kill()
+
+    def close(self) -> None:
+        """End it and its workers, and wait for them."""
+        if not self._has_workers:  # It may still be importing.
+            self.kill()
+        with suppress(OSError):
+            self._server.control.shutdown(socket.SHUT_RDWR)
+        self._server.wait()
+
+
+@contextmanager
+def sigint_blocked() -> Iterator[None]:
+    """Children inherit the mask, so that Ctrl-C cannot catch one while it starts."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _surroundings() -> object:
+    return dict(os.environ), list(sys.path), os.path.realpath("/proc/self/cwd")
+
+
+def _is_pristine() -> bool:
+    """False if a plugin has started a thread, opened a device, or loaded a library such as PyTorch.
+
+    Such a library would be in every executor, beside kernels that have nothing to do with it.
+    """
+    extensions = {
+        name.partition(".")[0]
+        for name, module in list(sys.modules.items())
+        if isinstance(getattr(module, "__loader__", None), ExtensionFileLoader)
+    }
+    return extensions <= _OWN_EXTENSIONS and not forking.has_threads() and not forking.has_open_device()
+
+
+def _import_worker() -> None:
+    """What is imported lives until the end, so the collector need never look at it."""
+    gc.disable()
+    try:
+        for name in ("xdist.plugin", "xdist.dsession", "muster_sweep.workers.worker"):
+            import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _serve(control: socket.socket) -> None:
+    _import_worker()
+    from muster_sweep.workers import worker
+
+    def run_worker(reads: int, writes: int) -> None:
+        control.close()
+        for standard, descriptor in enumerate((reads, writes)):
+            os.dup2(descriptor, standard)
+            os.close(descriptor)
+        worker.serve_gateway()
+
+    workers = []
+    while descriptors := socket.recv_fds(control, 1, 2)[1]:
+        workers.append(forking.fork(partial(run_worker, *descriptors)))
+        for descriptor in descriptors:
+            os.close(descriptor)
+    for pid in workers:  # None has been waited for, so no id can have gone to another process.
+        os.kill(pid, signal.SIGKILL)
+    for pid in workers:
+        with suppress(ChildProcessError):
+            os.waitpid(pid, 0)
