@@ -15,10 +15,11 @@ HEADERS = Path(cutlass_library.source_path) / "include"
 _OPTIONS = ["--architectures=80;90a", "--kernels=all", "--operations=gemm", "--cuda-version=13.0.0"]
 _GENERATIONS = (50, 60, 61, 70, 75, 80, 89, 90)
 
+#: The dtypes whose kernels are described. Ids depend on this list, so it does not follow `muster.DType`.
 _DTYPES = {"s32": "i32", "s8": "i8", "s4": "i4", "void": "none"} | {
     name: name for name in ("f64", "f32", "tf32", "f16", "bf16", "e4m3", "e5m2", "cf32")
 }
-#: The nearest of Muster's dtypes, under which an entry with one that it lacks is listed.
+#: A kernel with any other dtype is not checked, and is listed under the nearest of those.
 _STAND_INS = {"u8": "i8", "u4": "i4", "s2": "i4", "u2": "i4", "b1": "i4", "cf64": "cf32"}
 #: What an operation is or has, if a word is in the name of its kind or of its arithmetic.
 _OBSTACLES = {

@@ -15,16 +15,28 @@ DIVISOR = 16
 _INTEGERS = {f"{sign}{bits}": f"{sign}{bits}" for sign in "iu" for bits in (8, 16, 32, 64)}
 #: Muster's argument types, as Triton spells them.
 _VALUES = _INTEGERS | {"bool": "u1", "f16": "fp16", "bf16": "bf16", "f32": "fp32", "f64": "fp64"}
-#: What a pointer points at. Triton has neither 4-bit nor complex types, so it gets their storage.
-_ELEMENTS = _VALUES | {
-    "tf32": "fp32",
-    "e4m3": "fp8e4nv",
-    "e5m2": "fp8e5",
-    "e4m3fnuz": "fp8e4b8",
-    "e5m2fnuz": "fp8e5b16",
-    "i4": "i8",
-    "cf32": "fp32",
+#: Triton's floating-point types, by NumPy's or ml_dtypes' names.
+_FLOATS = {
+    "float64": "fp64",
+    "float32": "fp32",
+    "float16": "fp16",
+    "bfloat16": "bf16",
+    "float8_e4m3fn": "fp8e4nv",
+    "float8_e5m2": "fp8e5",
+    "float8_e4m3fnuz": "fp8e4b8",
+    "float8_e5m2fnuz": "fp8e5b16",
 }
+
+
+def _element_type(dtype: muster.DType) -> str:
+    """A complex dtype gives its parts' type, and any other that Triton lacks gives integers that store it."""
+    number = dtype.number
+    sign = "i" if number.is_integer and number.is_signed else "u"
+    return _FLOATS.get(dtype.numpy_name, f"{sign}{max(number.width, 8)}")
+
+
+#: What a pointer points at.
+_ELEMENTS = _VALUES | {str(dtype): _element_type(dtype) for dtype in muster.DType}
 
 
 class Binding(Struct):

@@ -68,7 +68,7 @@ class Checkers:
                 assert getattr(on_device.get(1), key, None) == getattr(by_numpy.get(1), key, None)
 
     def _assert_same_limits(self, testbed):
-        out, expected = testbed.buffers["out"], self.numpy.expectation
+        out, expected = testbed.output, self.numpy.expectation
         raw = self.context.read(self.device.limits, out.numbers * 16)
         low, high = np.moveaxis(np.frombuffer(raw).reshape(-1, 2)[values.positions(out)], -1, 0)
         unknown = np.isnan(expected.low)
@@ -78,13 +78,13 @@ class Checkers:
             width = expected.high - expected.low
             is_close = (abs(low - expected.low) <= width / 2) & (abs(high - expected.high) <= width / 2)
         assert (agreed | is_close).all()
-        if out.dtype is not muster.DType.f64:
+        if out.dtype.number.width < 64:
             assert (~agreed).sum() <= 1 + agreed.size // 100
         return agreed
 
     def _damage(self, testbed, filled, rng):
         """What a kernel might leave: a right output with, by chance, wrong, unwritten and stray parts."""
-        out, expected = testbed.buffers["out"], self.numpy.expectation
+        out, expected = testbed.output, self.numpy.expectation
         at = values.positions(out)
         bits = values.from_bytes(out.dtype, filled[0]).copy()
         with np.errstate(all="ignore"):

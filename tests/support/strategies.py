@@ -10,8 +10,10 @@ from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import data_contract
 from muster_sweep.cases.probes import shape_of_inputs
 
-INTEGERS = ["i32", "i8", "i4"]
-FLOATS = [str(dtype) for dtype in DType if dtype not in (*INTEGERS, "cf32")]
+INTEGERS = [str(dtype) for dtype in DType if dtype.number.is_integer]
+COMPLEX = [str(dtype) for dtype in DType if dtype.parts == 2]
+FLOATS = [str(dtype) for dtype in DType if dtype not in (*INTEGERS, *COMPLEX)]
+BYTES = [dtype for dtype in INTEGERS if DType(dtype).bits == 8]
 POLYNOMIALS = [
     "identity",
     "add",
@@ -35,7 +37,7 @@ def contracts(draw):
 
     kind = pick(["float", "float", "float", "integer", "complex"])
     if kind == "complex":
-        inputs, acc, outputs, ds, numerics = ["cf32", "f32"], "cf32", ["cf32"], ["cf32", "f32"], {}
+        inputs, acc, outputs, ds, numerics = [*COMPLEX, "f32"], pick(COMPLEX), COMPLEX, [*COMPLEX, "f32"], {}
     elif kind == "integer":
         inputs, acc, outputs, ds, numerics = (
             INTEGERS,
@@ -45,8 +47,8 @@ def contracts(draw):
             {},
         )
     else:
-        inputs, acc, outputs = [*FLOATS, "i8"], pick(["f32", "f32", "f64", "f16", "bf16"]), [*FLOATS, "i8"]
-        ds = [*FLOATS, "i8"]
+        inputs, acc, outputs = FLOATS + BYTES, pick(["f32", "f32", "f64", "f16", "bf16"]), FLOATS + BYTES
+        ds = FLOATS + BYTES
         departures = [
             {},
             {},

@@ -145,7 +145,7 @@ class _Converter:
         self._scalars = scalars
         self._is_scalar = [_is_scalar(argument, scope) for argument in self._args]
         self._is_plain = all(
-            argument.type not in ("cf32", "f16", "bf16", "bool", "tensormap")
+            argument.type not in (*arguments.COMPLEX, "f16", "bf16", "bool", "tensormap")
             and (not scalar or argument.type == scalars)
             for argument, scalar in zip(self._args, self._is_scalar, strict=True)
         )

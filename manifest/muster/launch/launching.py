@@ -24,10 +24,6 @@ Enqueue = Callable[[], None]
 Start = Callable[[Sequence[Any], int], None]
 
 
-class _Complex(ctypes.Structure):
-    _fields_ = (("real", ctypes.c_float), ("imag", ctypes.c_float))
-
-
 _C_TYPES: dict[str, Any] = {
     "ptr": ctypes.c_void_p,
     "bool": ctypes.c_bool,
@@ -35,7 +31,10 @@ _C_TYPES: dict[str, Any] = {
     "f64": ctypes.c_double,
     **{f"i{bits}": getattr(ctypes, f"c_int{bits}") for bits in (8, 16, 32, 64)},
     **{f"u{bits}": getattr(ctypes, f"c_uint{bits}") for bits in (8, 16, 32, 64)},
-    "cf32": _Complex,
+}
+_C_TYPES |= {
+    name: type(name, (ctypes.Structure,), {"_fields_": [("real", _C_TYPES[part]), ("imag", _C_TYPES[part])]})
+    for name, part in arguments.COMPLEX.items()
 }
 
 
@@ -62,7 +61,7 @@ class _Library:
     def __init__(self, step: LibraryStep, find: Callable[[str], int]) -> None:
         run, supports, size = _prototypes(step.args)
         self._step = step
-        self._has_complex = any(argument.type == "cf32" for argument in step.args)
+        self._has_complex = any(argument.type in arguments.COMPLEX for argument in step.args)
         self._run = run(find(step.symbol))
         self._supports = step.supports and supports(find(step.supports))
         self._size = step.workspace_size and size(find(step.workspace_size))
@@ -83,7 +82,8 @@ class _Library:
         if not self._has_complex:
             return members
         rest = iter(members)
-        return [_Complex(next(rest), next(rest)) if a.type == "cf32" else next(rest) for a in self._step.args]
+        types = (argument.type for argument in self._step.args)
+        return [_C_TYPES[t](next(rest), next(rest)) if t in arguments.COMPLEX else next(rest) for t in types]
 
     def workspace_size(self, members: tuple[Any, ...]) -> int:
         """Raises Unsupported if the library refuses the problem."""

@@ -14,6 +14,8 @@ from muster.model.steps import Argument
 
 MAX_BYTES = 32764
 
+#: Each complex type, with the type of its parts.
+COMPLEX = {str(dtype): f"f{dtype.number.width}" for dtype in DType if dtype.parts == 2}
 #: Each type's code for the `struct` module. Narrow floats travel as their bits.
 CODES = {
     "ptr": "Q",
@@ -28,7 +30,7 @@ CODES = {
     "u64": "Q",
     "f32": "f",
     "f64": "d",
-    "cf32": "ff",
+    **{name: {"f32": "ff", "f64": "dd"}[part] for name, part in COMPLEX.items()},
     "f16": "H",
     "bf16": "H",
     "tensormap": "128s",
@@ -150,8 +152,8 @@ def _briefly(argument: Argument) -> str:
 
 def members_of(argument_type: str, value: Any) -> tuple[Any, ...]:
     """What `struct` takes for a value. Raises ValueError if the type cannot hold it."""
-    if argument_type == "cf32":
-        return (*members_of("f32", value.real), *members_of("f32", value.imag))
+    if part_type := COMPLEX.get(argument_type):
+        return (*members_of(part_type, value.real), *members_of(part_type, value.imag))
     if value.imag:
         raise ValueError
     value = value.real

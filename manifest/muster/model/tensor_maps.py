@@ -111,7 +111,7 @@ def _dtype(text: str) -> str:
         dtype = parse_dtype(word)
     except Invalid:
         raise Invalid(unknown("tensor map dtype", word, DTYPES)) from None
-    return str(dtype) if dtype in DTYPES else f"u{max(dtype.bits, 8)}"
+    return str(dtype) if dtype in DTYPES else f"u{min(max(dtype.bits, 8), 64)}"
 
 
 def _derived(

@@ -11,7 +11,13 @@ from muster.files.fields import Fields
 from muster.model import epilogues, expressions
 from muster.model.dtypes import DType, Layout, Operand, parse_dtype, parse_operand
 from muster.model.expressions import Definitions, Scope, scope_of
-from muster.model.numerics import Numerics, default_function_error, default_scalars
+from muster.model.numerics import (
+    Numerics,
+    check_accumulator,
+    default_function_error,
+    default_scalars,
+    parse_signed_dtype,
+)
 from muster.model.operations import Operation
 from muster.model.signature import DEFAULT_ALIGN, SCALARS, Signature, variables_of
 from muster.packs.steps import StepReader
@@ -65,7 +71,7 @@ def read_traits(entry: Fields, definitions: Definitions, signature: Signature) -
     return Traits(
         align=entry.need("align", lambda value: _align(value, signature, scope)),
         alias=alias,
-        scalars=entry.get("scalars", parse_dtype, default_scalars(signature.acc)),
+        scalars=entry.get("scalars", parse_signed_dtype, default_scalars(signature.acc)),
         split=split,
         zeroed=tuple(sorted(set(zeroed))),
         deterministic=entry.get("deterministic", fields.boolean, split != "atomic"),
@@ -115,12 +121,10 @@ def read_signature(entry: Fields, definitions: Definitions, operations: Mapping[
 
 
 def _check_kinds(signature: Signature) -> None:
-    summed = [operand.dtype for operand in (signature.a, signature.b) if operand]
-    if signature.acc.number.is_integer and not all(dtype.number.is_integer for dtype in summed):
-        raise Invalid(f"{signature.acc} cannot accumulate floating-point inputs", "acc")
+    check_accumulator(signature.acc, [factor.dtype for factor in signature.computation.factors])
     if signature.acc.parts == 2 or any(operand.dtype.parts == 2 for operand in signature.operands.values()):
         if not signature.acc.parts == signature.out.dtype.parts == 2:
-            raise Invalid("with complex values, acc and out must both be cf32", "acc")
+            raise Invalid("with complex values, acc and out must both be complex, such as cf32", "acc")
         for instruction, _ in epilogues.program(signature.epilogue):
             if instruction not in epilogues.COMPLEX_INSTRUCTIONS:
                 raise Invalid("a complex epilogue has only +, - and *", "epilogue")
@@ -188,9 +192,9 @@ def read_numerics(value: Any, acc: DType, scope: Scope) -> Numerics:
         return float(number)
 
     given = Fields(value, Numerics.__struct_fields__)
-    epilogue_dtype = given.get("epilogue_dtype", parse_dtype, default_scalars(acc))
+    epilogue_dtype = given.get("epilogue_dtype", parse_signed_dtype, default_scalars(acc))
     return Numerics(
-        partial=given.get("partial", parse_dtype, acc),
+        partial=given.get("partial", parse_signed_dtype if acc.number.is_signed else parse_dtype, acc),
         acc_bits=given.get(
             "acc_bits", lambda item: _count(item, scope, acc.number.precision), acc.number.precision
         ),

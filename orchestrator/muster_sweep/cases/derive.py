@@ -13,7 +13,7 @@ from muster_sweep.cases.candidates import Candidate, Candidates, Scalars
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.fitting import Fitter
-from muster_sweep.cases.probes import shape_of_inputs
+from muster_sweep.cases.probes import has_signed_products, shape_of_inputs
 from muster_sweep.cases.strides import case_values
 from muster_sweep.cases.visibility import shows_product
 
@@ -46,6 +46,12 @@ def _parts(contract: DataContract, case: Case) -> Iterator[Case]:
         yield case
         if case.repeats == 1:
             yield from (replace(case, part=part) for part in range(1, inputs.parts))
+
+
+def _rotated(contract: DataContract, index: int) -> Scalars:
+    """If no product is negative, a negative alpha would let a clamp at zero hide every sum."""
+    alpha, beta = _ROTATION[index % len(_ROTATION)]
+    return alpha if has_signed_products(contract) else abs(alpha), beta
 
 
 def _held(contract: DataContract, scalars: Scalars) -> dict[str, complex]:
@@ -114,7 +120,7 @@ class Deriver:
                     mode=candidate.mode,
                     seed=seed,
                 )
-                if found := self._fit(candidate, case, _ROTATION[index % len(_ROTATION)], level):
+                if found := self._fit(candidate, case, _rotated(self._contract, index), level):
                     cases |= dict.fromkeys(_parts(self._contract, found))
         epilogue = self._contract.computation.epilogue
         is_chosen = "alpha" in self._pinned  # Whoever names an alpha of 0 means it.
@@ -169,7 +175,7 @@ def cases_for_problem(
     contract: DataContract, pinned: Mapping[str, Any], level: str, seed: int
 ) -> Iterator[Case]:
     """The cases for a problem whose sizes are all given. The quick level launches it once."""
-    exact = Case(**{**_held(contract, _ROTATION[0]), **pinned}, seed=seed)
+    exact = Case(**{**_held(contract, _rotated(contract, 0)), **pinned}, seed=seed)
     yield from _parts(contract, exact)
     if level == "quick":
         return

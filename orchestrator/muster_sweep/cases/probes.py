@@ -94,7 +94,21 @@ def _unseeded(contract: DataContract, case: Case) -> Inputs | None:
     kind, _, operand = case.probe.partition("_")
     if operand and operand not in _factors(contract):
         return None
-    return _PROBES[kind](contract, case, operand)
+    inputs = _PROBES[kind](contract, case, operand)
+    return inputs and _without_negatives(contract, inputs)
+
+
+def _without_negatives(contract: DataContract, inputs: Inputs) -> Inputs:
+    """An unsigned tensor gets the magnitudes that a signed one would."""
+    fills = dict(inputs.fills)
+    for tensor in contract.computation.inputs:
+        if not tensor.dtype.number.is_signed and (fill := fills[tensor.name]):
+            fills[tensor.name] = replace(fill, is_signed=False)
+    return replace(inputs, fills=fills)
+
+
+def has_signed_products(contract: DataContract) -> bool:
+    return any(factor.dtype.number.is_signed for factor in contract.computation.factors)
 
 
 def shape_of_inputs(contract: DataContract, case: Case) -> Inputs | None:
@@ -167,7 +181,10 @@ def _exact(contract: DataContract, case: Case, _: str) -> Inputs:
         typical = math.sqrt((amplitude + 1) * (2 * amplitude + 1) / 6) ** count
         # With a scalar such as 0.3 nothing is exact, so keep the bound on the sum's error below one product.
         exact_terms = budget // product if budget >= 4 else math.sqrt(sum_limit(contract) / 8 / product) - 4
-        terms = max(int(min(exact_terms, max(visible / product, (visible / 4 / typical) ** 2))), 0)
+        visible_terms = visible / product
+        if has_signed_products(contract):  # They cancel, so a sum grows only as the root of their number.
+            visible_terms = max(visible_terms, (visible / 4 / typical) ** 2)
+        terms = max(int(min(exact_terms, visible_terms)), 0)
         if terms >= depth:
             break
     period = -(-depth // max(terms, 1))
@@ -225,7 +242,9 @@ def _heavy(contract: DataContract, case: Case, _: str) -> Inputs | None:
 def _ordinary(number: Format, fraction_bits: int, integer_bits: int) -> Fill:
     """Floats from 1/8 to 2 with every fraction bit in use, or integers over their range."""
     if number.is_integer:
-        return Fill(1, (1 << min(number.precision, integer_bits)) - 1)
+        # An unsigned byte's top bit must be in use at any k, or it could be taken for a sign unnoticed.
+        bits = integer_bits if number.is_signed else max(integer_bits, 8)
+        return Fill(1, (1 << min(number.precision, bits)) - 1)
     return Fill(1 << fraction_bits, (1 << fraction_bits) - 1, -3 - fraction_bits, jitter=3)
 
 

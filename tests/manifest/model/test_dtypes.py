@@ -39,6 +39,7 @@ def test_a_bad_operand_names_its_cause(text, cause):
 def test_a_format_matches_ml_dtypes_on_every_finite_pattern(dtype):
     bits = np.arange(2**dtype.bits).astype(values.unsigned(dtype))
     decoded = values.from_bits(dtype, bits)
-    finite = np.isfinite(decoded) & (decoded != 0)
+    finite = np.isfinite(decoded)
     assert (decoded[finite].min(), decoded[finite].max()) == (dtype.number.min, dtype.number.max)
+    finite &= (decoded != 0) | (bits == 0)  # Negative zero is never encoded.
     assert [dtype.number.encode(value) for value in decoded[finite].tolist()] == bits[finite].tolist()
