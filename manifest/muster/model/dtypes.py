@@ -134,6 +134,7 @@ class DType(StrEnum):
     )
     i32 = "i32", _integer(32), "int32", "s32 int"
     i8 = "i8", _integer(8), "int8", "s8"
+    u8 = "u8", _integer(8, is_signed=False), "uint8", "uchar"
     i4 = "i4", _integer(4), "int4", "s4"
     cf32 = "cf32", _floating(8, 23), "float32", "complex64 c64 cfloat", 2
 

@@ -93,6 +93,12 @@ struct e4m3 {
   }
 };
 
+struct u8 {
+  unsigned char bits;
+  DEVICE float get() const { return bits; }
+  DEVICE static u8 of(float x) { return {(unsigned char)int(rintf(x))}; }
+};
+
 struct i8 {
   signed char bits;
   DEVICE float get() const { return bits; }

@@ -50,6 +50,7 @@ DEVICE float input(const IN &stored) {
   if (IS(tf32_for_f32) || IS(tf32_truncated)) return chopped(x, 10);
   if (IS(tf32_rounded)) return nearest(x, 10);
   if (IS(unsigned_bytes)) return (unsigned char)stored.bits;
+  if (IS(signed_bytes)) return (signed char)stored.bits;
   if (IS(negated_minimum)) return x == -128 ? -127 : x;
   if (IS(fp8_top_is_infinite)) return fabsf(x) >= 256 ? x * 1e38f : x;
   if (IS(bf16_through_f16)) return f16::of(x).get();

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from muster import DType, MusterError
+from muster import DType, MusterError, define
 from muster.model.dtypes import parse_operand
 from muster_sweep.checks import values
+from support.commands import gemm
 
 
 @pytest.mark.parametrize(
@@ -14,6 +15,7 @@ from muster_sweep.checks import values
         ("bfloat16_t:ColumnMajor", "bf16:col"),
         ("float8_e4m3fn:per-row", "e4m3:per_row"),
         ("int4:row_major", "i4:row"),
+        ("uint8_t:row", "u8:row"),
         ("complex64:scalar", "cf32:scalar"),
     ],
 )
@@ -33,6 +35,20 @@ def test_common_spellings_are_accepted(text, canonical):
 def test_a_bad_operand_names_its_cause(text, cause):
     with pytest.raises(MusterError, match=cause):
         parse_operand(text)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"a": "u8:row", "b": "i8:col", "acc": "u8"},
+        {"scalars": "u8"},
+        {"numerics": {"partial": "u8"}},
+        {"numerics": {"epilogue_dtype": "u8"}},
+    ],
+)
+def test_an_unsigned_dtype_is_refused_for_values_that_can_be_negative(keys):
+    with pytest.raises(MusterError, match="u8 is unsigned"):
+        define(**gemm(**keys))
 
 
 @pytest.mark.parametrize("dtype", [dtype for dtype in DType if dtype.bits <= 16])
