@@ -66,7 +66,7 @@ def test_an_interrupted_merge_can_be_repeated(tmp_path, shards, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("muster_sweep.runs.store.Store.note", interrupt)
+        patch.setattr("muster_sweep.store.writing.Store.note", interrupt)
         merge(shards, tmp_path)
     merge(shards, tmp_path)
     assert len(muster_sweep.open_run(tmp_path).instances) == 11

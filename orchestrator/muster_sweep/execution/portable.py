@@ -1,22 +1,13 @@
 """Instances on their way to an executor. Python functions stay behind, and are fetched from their plugins."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from muster import Instance, Manifest, MusterError
 from muster.model.instance import InstanceStep, Step
+from muster.model.rewriting import rewrite_steps
 from muster.model.steps import CallStep, KernelStep, LibraryStep
-
-
-def _rewritten(instance: Instance, rewrite: Callable[[Instance, int, Step], Step]) -> Instance:
-    steps = tuple(
-        replace(step, callee=_rewritten(step.callee, rewrite))
-        if isinstance(step, InstanceStep) and step.callee
-        else rewrite(instance, index, step)
-        for index, step in enumerate(instance.launch)
-    )
-    return instance if steps == instance.launch else replace(instance, launch=steps)
 
 
 def portable(instance: Instance) -> Instance:
@@ -29,7 +20,7 @@ def portable(instance: Instance) -> Instance:
             raise MusterError("a Python step must be registered by a plugin, so that executors can import it")
         return replace(step, function=None)
 
-    return _rewritten(instance, stripped)
+    return rewrite_steps(instance, stripped)
 
 
 def python_plugins(instances: Iterable[Instance]) -> set[str]:
@@ -54,7 +45,7 @@ def with_functions(instance: Instance, manifests: dict[str, Manifest]) -> Instan
             manifests[owner.plugin] = Manifest.load(plugins=[owner.plugin])
         return manifests[owner.plugin].get(f"{owner.pack}/{owner.name}").launch[index]
 
-    return _rewritten(instance, restored)
+    return rewrite_steps(instance, restored)
 
 
 def relocated(instance: Instance, paths: dict[str, str]) -> Instance:
@@ -65,4 +56,4 @@ def relocated(instance: Instance, paths: dict[str, str]) -> Instance:
             return replace(step, binary=paths[str(step.binary)])
         return step
 
-    return _rewritten(instance, moved)
+    return rewrite_steps(instance, moved)

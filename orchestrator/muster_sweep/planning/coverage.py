@@ -14,8 +14,8 @@ from muster.model.problems import parse_counts
 from muster.model.signature import COUNTS
 
 
-class Test(Struct, frozen=True):
-    """The sweep's problems or, with a name, those of one of a suite's tuples."""
+class ProblemSet(Struct, frozen=True):
+    """The problems of a job: the sweep's own or, if it has a name, those of one of a suite's tuples."""
 
     name: str
     problems: tuple[Problem, ...]
@@ -25,16 +25,16 @@ class Test(Struct, frozen=True):
 
 
 class InstanceJobs(Struct, frozen=True):
-    """An instance and its jobs, one for each of its tests. Numbers are the same in every shard."""
+    """An instance and its jobs, one for each of its problem sets. Numbers are the same in every shard."""
 
     number: int
     instance: Instance
-    #: Each job's number, and its test's.
+    #: Each job's number, and the index of its problem set.
     jobs: tuple[tuple[int, int], ...]
 
 
 class Coverage:
-    """It holds no instance itself, so that a lazy sequence of them stays lazy."""
+    """Yields each covered instance with its jobs. It copies no instance, so a lazy sequence stays lazy."""
 
     def __init__(
         self, instances: Sequence[Instance], problems: Sequence[Problem] = (), name: str = ""
@@ -42,36 +42,37 @@ class Coverage:
         for size in {getattr(problem, count) for problem in problems for count in COUNTS} - {None}:
             parse_counts([size])
         self.instances = instances
-        self.tests = [Test(name, tuple(problems) or (Problem(),))]
-        #: One for each tuple that matches nothing registered.
+        self.problem_sets = [ProblemSet(name, tuple(problems) or (Problem(),))]
+        #: An error for each tuple that matches no registered instance.
         self.errors: list[str] = []
         self._problems = tuple(problems)
         self._matches: dict[tuple[str, str], list[int]] | None = None
-        self._outside: set[int] = set()
+        self._in_other_shards: set[int] = set()
         self._renew = Renewer()
 
     def match(self, tuples: Iterable[TypedTest], matcher: Matcher) -> None:
         """Keep only what a suite's tuples match. Problems, if any were given, replace the tuples' own."""
-        self.tests, self._matches = [], defaultdict(list)
+        self.problem_sets, self._matches = [], defaultdict(list)
         for test in tuples:
             try:
                 for instance in matcher.matching(test):
-                    self._matches[instance.pack, instance.name].append(len(self.tests))
+                    self._matches[instance.pack, instance.name].append(len(self.problem_sets))
             except MusterError as error:
                 self.errors.append(str(error))
-            self.tests.append(Test(str(test), self._problems or test.problems))
+            self.problem_sets.append(ProblemSet(str(test), self._problems or test.problems))
 
     def __iter__(self) -> Iterator[InstanceJobs]:
         job = 0
         for number, instance in enumerate(self.instances):
-            tests = [0] if self._matches is None else self._matches.get((instance.pack, instance.name), [])
-            if tests and number not in self._outside:
-                yield InstanceJobs(number, self._renew(instance), tuple(enumerate(tests, job)))
-            job += len(tests)
+            sets = [0] if self._matches is None else self._matches.get((instance.pack, instance.name), [])
+            if sets and number not in self._in_other_shards:
+                yield InstanceJobs(number, self._renew(instance), tuple(enumerate(sets, job)))
+            job += len(sets)
 
     def digest(self) -> str:
-        """A hash of the tests and their problems."""
-        return hashlib.sha256(repr([(t.name, t.digest()) for t in self.tests]).encode()).hexdigest()[:16]
+        """A hash of the problem sets, with their names."""
+        digests = [(problem_set.name, problem_set.digest()) for problem_set in self.problem_sets]
+        return hashlib.sha256(repr(digests).encode()).hexdigest()[:16]
 
     def keep_shard(self, shard: int, shards: int) -> dict[str, object]:
         """Keep one shard, with an even share of each kind of instance. Return what shards must agree on."""
@@ -79,13 +80,13 @@ class Coverage:
         families: dict[object, int] = {}
         names, ids = hashlib.sha256(), hashlib.sha256()
         for covered in self:
-            instance, tests = covered.instance, tuple(test for _, test in covered.jobs)
-            family = families.setdefault((instance.target, instance.signature, tests), len(families))
+            instance, sets = covered.instance, tuple(problem_set for _, problem_set in covered.jobs)
+            family = families.setdefault((instance.target, instance.signature, sets), len(families))
             kinds[instance.target, family, instance.tile or ()].append(covered.number)
-            names.update(repr((instance.pack, instance.name, tests)).encode())
+            names.update(repr((instance.pack, instance.name, sets)).encode())
             ids.update(instance.id.encode())
         ordered = [number for kind in sorted(kinds, key=repr) for number in kinds[kind]]
-        self._outside = set(ordered) - set(ordered[shard - 1 :: shards])
+        self._in_other_shards = set(ordered) - set(ordered[shard - 1 :: shards])
         return {
             "number of instances": len(ordered),
             "instance names": names.hexdigest()[:16],

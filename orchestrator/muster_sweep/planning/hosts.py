@@ -33,6 +33,7 @@ class Host:
         return specs.find_checker(self.devices.backends[device.backend], device, checker)
 
     def answers(self) -> bool:
+        """Whether it can still be reached."""
         return True
 
 
@@ -47,7 +48,7 @@ class _DescribedDevices(Devices):
 
 
 class RemoteHost(Host):
-    """`text` is what ssh takes, then xdist's options, such as `//python=PATH`."""
+    """A host that ssh reaches. `text` is a destination for ssh, then options such as `//python=PATH`."""
 
     def __init__(self, manifest: Manifest, text: str) -> None:
         from muster_sweep.planning import machine
@@ -112,7 +113,7 @@ class RemoteHost(Host):
 
 
 def find_hosts(manifest: Manifest, texts: Sequence[str]) -> list[Host]:
-    """Raises MusterError if one cannot be used, since what only it could run would go unchecked."""
+    """Raises MusterError if a host cannot be used, since instances that need it would go unchecked."""
     if not texts:
         return [Host(manifest)]
     from concurrent.futures import ThreadPoolExecutor

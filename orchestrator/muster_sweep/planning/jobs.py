@@ -39,42 +39,40 @@ _PASSES = (
 
 
 def plan_jobs(coverage: Coverage, plan: Plan, settings: Settings, store: Store) -> None:
-    """Write every instance and job. The caller commits them."""
+    """Write every instance and job to the store, and plan those that must run. The caller commits."""
     database = store.database
     methods = _methods(coverage, settings)
     with schema.reading(settings.since) if settings.since else nullcontext() as earlier:
-        can_carry = earlier and "lasting errors" not in schema.facts(earlier)
+        # If files changed during the earlier run, its passes may belong to other bytes.
+        trusted = earlier if earlier and "lasting errors" not in schema.facts(earlier) else None
         for covered, state in plan.prepare(coverage):
             instance, to_run = covered.instance, []
             row = covered.number, instance.pack, instance.name, instance.id, instance.target
             with schema.explained(store.folder):
                 text = to_json(record(instance))
                 database.execute("INSERT INTO instances VALUES (?, ?, ?, ?, ?, ?)", (*row, text))
-                for job, test in covered.jobs:
-                    numbers = job, covered.number, coverage.tests[test].name
+                for job, problem_set in covered.jobs:
+                    numbers = job, covered.number, coverage.problem_sets[problem_set].name
                     if not isinstance(state, Ready):
                         database.execute(_SETTLED, (*numbers, state.verdict, state.reason))
                         continue
-                    key = _key(instance, state, methods[test], plan)
-                    if (
-                        earlier
-                        and can_carry
-                        and _can_be_carried(state, plan)
-                        and (passed := _pass_in(earlier, key, state))
-                    ):
+                    key = _key(instance, state, methods[problem_set], plan)
+                    if trusted and _can_be_carried(state, plan) and (passed := _pass_in(trusted, key, state)):
                         database.execute(_CARRIED, (*numbers, key, *passed))
                     else:
                         database.execute(_TO_RUN, (*numbers, key))
-                        to_run.append((job, test))
+                        to_run.append((job, problem_set))
             if isinstance(state, Ready):
                 plan.add(covered, state, to_run)
 
 
 def _methods(coverage: Coverage, settings: Settings) -> list[str]:
-    return [repr((settings.method(), bool(test.name), test.digest())) for test in coverage.tests]
+    """For each problem set, all that decides its cases and their verdicts apart from the instance."""
+    return [repr((settings.method(), bool(each.name), each.digest())) for each in coverage.problem_sets]
 
 
 def _key(instance: Instance, ready: Ready, method: str, plan: Plan) -> bytes:
+    """A hash of all that a job's result depends on, apart from the device."""
     parts = instance.id, plan.fingerprints.of(ready.instance), method, _can_be_carried(ready, plan)
     return hashlib.blake2b(ascii(parts).encode(), digest_size=16).digest()
 
@@ -88,6 +86,7 @@ def _can_be_carried(ready: Ready, plan: Plan) -> bool:
 
 
 def _pass_in(earlier: sqlite3.Connection, key: bytes, ready: Ready) -> Any:
+    """The earlier run's pass with this key, on the same model as one of the devices, or None."""
     rows = (earlier.execute(_PASSES, [key, device.model]).fetchone() for device in ready.devices)
     return next(filter(None, rows), None)
 
@@ -103,18 +102,19 @@ def plan_remaining_jobs(coverage: Coverage, plan: Plan, settings: Settings, stor
         stored = database.execute("SELECT number, pack, name, id FROM instances")
         for covered, state in plan.prepare(_unchanged(coverage, stored, store)):
             to_run = []
-            for job, test in covered.jobs:
+            for job, problem_set in covered.jobs:
                 stored_key, verdict, cases = database.execute(_STATE, [job]).fetchone()
                 if isinstance(state, Ready):
-                    if (key := _key(covered.instance, state, methods[test], plan)) != stored_key:
+                    if (key := _key(covered.instance, state, methods[problem_set], plan)) != stored_key:
                         database.execute(_RESTART, (key, job))
                         database.execute("DELETE FROM cases WHERE job = ?", [job])
                         database.execute("DELETE FROM findings WHERE job = ?", [job])
                     if key != stored_key or verdict is None:
-                        to_run.append((job, test))
+                        to_run.append((job, problem_set))
                 elif verdict is None or (cases is not None and state.verdict is Verdict.load_error):
+                    # It is unfinished and cannot run now, or it has run and no longer loads.
                     obstacles[f"{state.verdict}: {state.reason}"] = None
-                elif cases is None and state.verdict.failed:
+                elif cases is None and state.verdict.failed:  # It never ran, and its reason may be new.
                     database.execute(_SETTLE, (state.verdict, state.reason, job))
             if isinstance(state, Ready):
                 plan.add(covered, state, to_run)
@@ -122,6 +122,7 @@ def plan_remaining_jobs(coverage: Coverage, plan: Plan, settings: Settings, stor
 
 
 def _unchanged(coverage: Coverage, stored: sqlite3.Cursor, store: Store) -> Iterator[InstanceJobs]:
+    """The coverage. Raises MusterError at the first instance that is not the one that was stored."""
     for covered, row in zip_longest(coverage, stored):
         now = covered and (covered.number, covered.instance.pack, covered.instance.name, covered.instance.id)
         if now != row:

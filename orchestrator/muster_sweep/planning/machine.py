@@ -13,7 +13,7 @@ from muster_sweep.planning.settings import checker_version
 
 
 def build() -> dict[str, str]:
-    """What a host must share with its controller, whose instances and host code it is sent."""
+    """What must be the same on a host as on the controller, which sends it instances and CPU binaries."""
     return {
         "Muster's version": version("kernel-muster"),
         "checker version": checker_version(),

@@ -28,13 +28,13 @@ _DERIVED_LAUNCHES = 900
 class PlannedBatch(Struct, frozen=True):
     """A batch without its instances, which are made when a worker takes it."""
 
-    test: int
-    #: Each job's number, and its instance's.
+    problem_set: int
+    #: Each job's number, and its instance's number.
     jobs: tuple[tuple[int, int], ...]
 
 
 class Item(Struct, frozen=True):
-    """What a worker takes at once."""
+    """The batches of one pytest item, and the devices that can run them."""
 
     devices: tuple[PoolDevice, ...]
     batches: Sequence[PlannedBatch]
@@ -45,12 +45,14 @@ class Plan:
 
     def __init__(self, manifest: Manifest, coverage: Coverage, hosts: list[Host], settings: Settings) -> None:
         self._manifest, self._coverage, self._hosts, self._settings = manifest, coverage, hosts, settings
+        #: By data contract, problem set and devices: each job's sort key, number and instance's number.
         self._groups: dict[tuple[object, int, tuple[PoolDevice, ...]], list[tuple[object, int, int]]]
         self._groups = defaultdict(list)
         self._built: dict[int, Instance] = {}
         self.fingerprints = Fingerprints()
         self._files: set[str] = set()
-        self._equal_tests = _first_of_equals((bool(test.name), test.problems) for test in coverage.tests)
+        #: For each problem set, the first that has the same problems. Their jobs can share a batch.
+        self._first_equal = _first_of_equals((bool(s.name), s.problems) for s in coverage.problem_sets)
         self.items: list[Item] = []
         self.workers: list[WorkerDevices] = []
         self.specs: dict[PoolDevice, ExecutorSpec] = {}
@@ -63,38 +65,39 @@ class Plan:
     def add(self, covered: InstanceJobs, ready: Ready, jobs: Iterable[tuple[int, int]]) -> None:
         instance = ready.instance
         self._files.update(self.fingerprints.files(instance))
-        for job, test in jobs:
-            group = self._groups[data_contract(instance), self._equal_tests[test], ready.devices]
+        for job, problem_set in jobs:
+            group = self._groups[data_contract(instance), self._first_equal[problem_set], ready.devices]
             group.append(((instance.tile or (), instance.stages or 0), job, covered.number))
             self.jobs += 1
             if instance is not covered.instance:
                 self._built[covered.number] = instance
 
     def close(self) -> None:
+        """Assign the workers, and cut the groups of jobs into batches and items."""
         loads: dict[PoolDevice, Load] = defaultdict(Load)
         launches = [
-            sum(1 if problem.m and problem.n else _DERIVED_LAUNCHES for problem in test.problems)
-            for test in self._coverage.tests
+            sum(1 if problem.m and problem.n else _DERIVED_LAUNCHES for problem in problem_set.problems)
+            for problem_set in self._coverage.problem_sets
         ]
-        for (_, test, devices), group in self._groups.items():
+        for (_, problem_set, devices), group in self._groups.items():
             for device in devices:
                 loads[device].jobs += len(group)
-                loads[device].launches += len(group) * launches[test]
+                loads[device].launches += len(group) * launches[problem_set]
         self.workers = assign_workers(loads, self._settings.workers)
-        sharing = Counter(device for worker in self.workers for device in worker)
-        for device, count in sharing.items():
+        worker_counts = Counter(device for worker in self.workers for device in worker)
+        for device, count in worker_counts.items():
             binary, note = device.host.find_checker(device.description, self._settings.checker)
             self.notes += filter(None, [note])
             backend = self._manifest.plugins.backends[device.description.backend]
             self.specs[device] = shared_spec(backend, device.description, binary, count)
         by_devices: dict[tuple[PoolDevice, ...], list[PlannedBatch]] = defaultdict(list)
-        for (_, test, devices), group in self._groups.items():
-            # A GPU gains most from sharing references, and the host from keeping every core busy to the end.
-            parts = sum(sharing[device] for device in devices) * (4 if devices[0].is_cpu else 1)
+        for (_, problem_set, devices), group in self._groups.items():
+            # Large batches let a GPU reuse its references. Small ones keep every core busy to the end.
+            parts = sum(worker_counts[device] for device in devices) * (4 if devices[0].is_cpu else 1)
             size = min(math.ceil(loads[devices[0]].jobs / parts), _BATCH_SIZE)
             jobs = [(job, number) for _, job, number in sorted(group)]
             by_devices[devices] += [
-                PlannedBatch(test, tuple(jobs[i : i + size])) for i in range(0, len(jobs), size)
+                PlannedBatch(problem_set, tuple(jobs[i : i + size])) for i in range(0, len(jobs), size)
             ]
         self._groups.clear()
         size = math.ceil(sum(map(len, by_devices.values())) / MAX_ITEMS)
@@ -102,25 +105,26 @@ class Plan:
             self.items += [Item(devices, batches[i : i + size]) for i in range(0, len(batches), size)]
 
     def changed_files(self) -> list[str]:
-        """Those that are no longer what was planned, so that results may be another build's."""
+        """The files that have changed since they were planned, so that another build may have run."""
         return self.fingerprints.changed(sorted(self._files))
 
     def batch(
         self, planned: PlannedBatch, device: PoolDevice, checkpoints: Mapping[int, Checkpoint]
     ) -> Batch:
-        settings, test = self._settings, self._coverage.tests[planned.test]
+        settings, problem_set = self._settings, self._coverage.problem_sets[planned.problem_set]
         return Batch(
             tuple(job for job, _ in planned.jobs),
             tuple(self._built.get(number) or self._coverage.instances[number] for _, number in planned.jobs),
-            test.problems,
+            problem_set.problems,
             settings.level,
             settings.seed,
             settings.timeout,
-            settings.work_limit if device.is_cpu and test.name else None,
+            settings.work_limit if device.is_cpu and problem_set.name else None,
             checkpoints=checkpoints,
         )
 
 
 def _first_of_equals(values: Iterable[object]) -> list[int]:
+    """For each value, the index of the first that is equal to it."""
     first: dict[object, int] = {}
     return [first.setdefault(value, index) for index, value in enumerate(values)]

@@ -8,7 +8,7 @@ from muster import Device, Instance, Unavailable
 from muster_sweep.planning.hosts import LOCAL, Host
 
 _WORKERS_PER_GPU = 4
-#: Another worker for a GPU costs a start-up and its own references, which takes this many launches to repay.
+#: Another worker for a GPU must start up and compute its own references. So many launches repay that.
 _LAUNCHES_PER_WORKER = 5000
 
 
@@ -24,7 +24,7 @@ class PoolDevice(Struct, frozen=True, cache_hash=True):
 
     @property
     def model(self) -> str:
-        """What must be the same for a result to be carried over."""
+        """`--since` carries a result over only to a device for which this text is the same."""
         device = self.description
         return f"{device.name}, {device.target}, {device.sm_count} SMs, driver {device.driver}"
 
@@ -53,7 +53,7 @@ def devices_for(instance: Instance, hosts: Sequence[Host]) -> tuple[PoolDevice, 
 
 
 class Load(Struct):
-    """What a device could run. The launches are an estimate."""
+    """The jobs that a device could run, and an estimate of their launches."""
 
     jobs: int = 0
     launches: int = 0
@@ -66,7 +66,7 @@ def assign_workers(loads: dict[PoolDevice, Load], requested: int | None) -> list
         gpus = [device for device in loads if device.host is host and not device.is_cpu]
         cpus = [device for device in loads if device.host is host and device.is_cpu]
         most_per_gpu = _WORKERS_PER_GPU if cpus or not requested else requested
-        # A GPU for each worker that would be worth starting. Every GPU gets one before any gets a second.
+        # Each GPU is listed once for every worker that it can keep busy, and all once before any twice.
         busy_gpus = [
             gpu
             for rank in range(most_per_gpu)

@@ -5,23 +5,23 @@ from itertools import islice
 
 from msgspec import Struct
 
-from muster import Device, Instance, Manifest, MusterError, Unavailable, Unusable
+from muster import Device, Instance, Manifest, MusterError, Unavailable
 from muster.builds import building
-from muster.errors import UnknownTarget
 from muster.launch.linting import Linter
 from muster.terminal import Status
 from muster_sweep.execution.portable import portable
 from muster_sweep.planning.coverage import InstanceJobs
 from muster_sweep.planning.hosts import Host
 from muster_sweep.planning.pool import PoolDevice, devices_for
+from muster_sweep.planning.unavailable import verdict_without_device
 from muster_sweep.verdicts import Verdict
 
-#: Instances that are built side by side, and held at once.
+#: So many instances are held in memory at once, and their sources are compiled in parallel.
 _WINDOW = 4096
 
 
 class Ready(Struct, frozen=True):
-    """An instance that is built, and has somewhere to run."""
+    """An instance that is built, with the devices that can run it."""
 
     instance: Instance
     devices: tuple[PoolDevice, ...]
@@ -39,7 +39,7 @@ class Builder:
         self._devices, self._status, self._linter = manifest.devices, status, Linter(manifest.devices)
 
     def build(self, wanted: Sequence[tuple[Instance, Sequence[Device]]]) -> Iterator[Instance | Settled]:
-        """Each instance as an executor on its devices takes it, or its load error."""
+        """Build and lint each instance for its devices. Yield it as executors take it, or its load error."""
         results = building.build_for(
             ((instance, [device.target for device in devices]) for instance, devices in wanted),
             self._devices,
@@ -80,10 +80,7 @@ def prepared(
 
 
 def _with_devices(instance: Instance, manifest: Manifest, hosts: Sequence[Host]) -> Ready | Settled:
-    """An absent device is no failure. An unusable one is, if the instance's pack or plugin was named."""
     try:
         return Ready(instance, devices_for(instance, hosts))
     except Unavailable as reason:
-        is_named = not instance.plugin or any(p.name == instance.plugin for p in manifest.named_plugins)
-        fails = isinstance(reason, UnknownTarget) or (isinstance(reason, Unusable) and is_named)
-        return Settled(Verdict.untested if fails else Verdict.no_device, str(reason))
+        return Settled(verdict_without_device(instance, manifest, reason), str(reason))

@@ -17,7 +17,7 @@ from muster_sweep.cases.derive import LEVELS
 
 #: On the host, a suite's problems with more multiply-adds than this are reported as not run.
 HOST_WORK_LIMIT = 1 << 30
-#: The packages whose code bears on a verdict, each with those of its folders that do not.
+#: The packages whose code can change a verdict. With each are listed its folders whose code cannot.
 _CHECKER_PACKAGES = {
     "muster": ("calling", "catalogue", "cli", "files", "packs", "tables"),
     "muster_cuda": (),
@@ -33,13 +33,13 @@ class Settings(Struct, frozen=True, kw_only=True):
     level: str = "default"
     seed: int = 0
     timeout: float | None = None
-    #: On each host.
+    #: The number of workers on each host.
     workers: int | None = None
     #: "device", "numpy", or None for the device checker wherever it can be built.
     checker: str | None = None
     work_limit: int = HOST_WORK_LIMIT
     hosts: tuple[str, ...] = ()
-    #: Which shard, from 1, of how many.
+    #: The shard's number, counted from 1, and the number of shards.
     shard: tuple[int, int] | None = None
     since: Path | None = None
     known: Path | None = None

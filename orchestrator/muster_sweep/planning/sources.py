@@ -9,7 +9,10 @@ from muster.catalogue.suites import Suite, find_suite
 
 
 def load_sources(arguments: argparse.Namespace) -> tuple[Manifest, list[Suite]]:
-    """Without --pack or --plugin, each suite's own sources count; one with none takes every plugin."""
+    """Without --pack or --plugin, load the packs and plugins that the suites name.
+
+    If one of the suites names neither, every installed plugin is loaded too.
+    """
     packs, names = arguments.pack, arguments.plugin
     if not arguments.suite:
         return Manifest.load(packs, names), []

@@ -11,7 +11,7 @@ _MEMORY_SHARE = 0.8
 
 
 def find_checker(backend: Backend, device: Device, checker: str | None) -> tuple[str | None, str]:
-    """The device checker's binary, or None for the NumPy checker; and a note if that was not asked for."""
+    """The device checker's binary or None, and a note if the NumPy checker has to stand in for it."""
     if checker == "numpy":
         return None, ""
     try:

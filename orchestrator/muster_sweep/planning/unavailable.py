@@ -6,7 +6,10 @@ from muster_sweep.verdicts import Verdict
 
 
 def verdict_without_device(instance: Instance, manifest: Manifest, reason: Unavailable) -> Verdict:
-    """It fails if nobody knows the target, or if its GPU is unusable and the user named its source."""
+    """An absent device is no failure.
+
+    An unknown target is one, and so is an unusable GPU if the user named the instance's pack or plugin.
+    """
     is_named = not instance.plugin or any(plugin.name == instance.plugin for plugin in manifest.named_plugins)
     fails = isinstance(reason, UnknownTarget) or (isinstance(reason, Unusable) and is_named)
     return Verdict.untested if fails else Verdict.no_device

@@ -32,7 +32,8 @@ class KnownFailureCheck:
     def errors(self, is_whole: bool) -> list[str]:
         """An error for each entry that has expired, or whose instances no longer fail.
 
-        A glob is stale only if nothing that it matches fails, and only a whole run can show that.
+        An entry with a glob no longer fails only if none of its instances does. A shard or an unfinished
+        run cannot show that.
         """
         errors, stale = [], self._passing.keys() - self._failing
         for entry in self._known.entries:

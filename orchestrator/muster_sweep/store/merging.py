@@ -11,9 +11,10 @@ from muster.terminal import counted
 from muster_sweep.store import schema
 from muster_sweep.store.writing import claimed
 
+#: The most unfinished instances, and the most missing shards, that a message names.
 _NAMED = 5
 _MISSING_NAMED = 1000
-#: A row for each target and each reason that it had no device. The reason is NULL where it had one.
+#: Each target with each reason why it had no device, and with NULL if some of its jobs had one.
 _TARGET_DEVICES = (
     "SELECT DISTINCT target, CASE verdict WHEN 'no_device' THEN reason END "
     "FROM jobs JOIN instances ON instances.number = instance"
@@ -54,7 +55,7 @@ def merge(folders: Sequence[Path], output: Path) -> None:
 
 
 def _lacking_devices(facts: dict[Path, dict[str, Any]]) -> list[str]:
-    """A fault for each shard that lacked a device that another had. The others' cases would hide that."""
+    """A fault for each shard that lacked a device that another had, which the merged run would hide."""
     ran: dict[Path, set[str]] = {}
     unrun: dict[Path, set[tuple[str, str]]] = {}
     for folder in facts:
@@ -90,7 +91,7 @@ def _finished_shard(folder: Path, faults: list[str]) -> dict[str, Any]:
 
 
 def _join(facts: dict[Path, dict[str, Any]], output: Path) -> None:
-    """One transaction, so that a merge that is stopped leaves nothing in the way of the next."""
+    """Copy the shards in one transaction, so that a merge that is stopped can be run again."""
     first = next(iter(facts.values()))
     with claimed(output) as store:
         database = store.database

@@ -29,7 +29,7 @@ _TARGET_IN_MODEL = re.compile(r", (\S+), \d+ SMs, driver ")
 
 
 class Result(Struct, frozen=True, kw_only=True, gc=False):
-    """One instance's part in a run."""
+    """One instance's result in a run, over all of its jobs."""
 
     name: str
     verdict: Verdict
@@ -69,7 +69,7 @@ class Run(Struct, frozen=True, kw_only=True):
     devices: tuple[str, ...]
     #: None if the sweep has not finished.
     seconds: float | None
-    #: Which shard, from 1, of how many.
+    #: The shard's number, counted from 1, and the number of shards.
     shard: tuple[int, int] | None = None
     #: The targets of the devices on which cases ran.
     device_targets: tuple[str, ...] = ()

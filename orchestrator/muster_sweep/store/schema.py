@@ -21,14 +21,14 @@ CREATE TABLE facts (key TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE instances (
     number INTEGER PRIMARY KEY, pack TEXT NOT NULL, name TEXT NOT NULL, id TEXT NOT NULL,
     target TEXT NOT NULL, record TEXT NOT NULL);
--- An instance on the sweep's problems, or on one tuple of a suite. Instances' numbers rise with jobs'.
+-- An instance on the sweep's problems, or on the tuple that `test` names. Jobs follow their instances' order.
 CREATE TABLE jobs (
     number INTEGER PRIMARY KEY, instance INTEGER NOT NULL, test TEXT NOT NULL,
-    -- `key` is a hash of all that the result depends on but the device. `model` includes the driver.
+    -- `key` is a hash of all that the result depends on, apart from the device. `model` includes the driver.
     key BLOB, device TEXT NOT NULL DEFAULT '', model TEXT NOT NULL DEFAULT '',
-    -- Until it has finished, it has no verdict or counts. `standing` may then hold its JobState, as JSON.
+    -- An unfinished job has no verdict or counts, and `standing` may hold its JobState, as JSON.
     verdict TEXT, reason TEXT NOT NULL DEFAULT '', standing TEXT,
-    -- One that could not be built, or had no device, has a verdict but no counts.
+    -- A job that could not be built, or had no device, has a verdict but no counts.
     cases INTEGER, failed INTEGER, launches INTEGER, not_run INTEGER,
     -- A carried job has the result of an earlier run, and its cases are stored only there.
     carried INTEGER NOT NULL DEFAULT 0);
@@ -102,7 +102,7 @@ def reading(folder: Path) -> Iterator[sqlite3.Connection]:
 
 
 def difference(first: dict[str, Any], second: dict[str, Any]) -> str:
-    """The first way in which two sweeps' definitions differ, with its values unless they are hashes."""
+    """A phrase for the first difference between two sweeps' definitions, or "". Hashes are not shown."""
     for key in first | second:
         one, other = first.get(key), second.get(key)
         if one != other:

@@ -62,7 +62,10 @@ class Store:
                 )
 
     def idle_tuples(self) -> list[str]:
-        """An error for each of a suite's tuples that no case ran for, unless none ran at all."""
+        """An error for each of a suite's tuples for which no case ran.
+
+        There are none if no case ran in the whole sweep, which has an exit status of its own.
+        """
         with explained(self.folder):
             rows = self.database.execute(_BY_TUPLE).fetchall()
         if not any(cases for _, cases, *_ in rows):
@@ -98,7 +101,7 @@ class Store:
             database.executemany(
                 "INSERT OR IGNORE INTO specs VALUES (?, ?)", zip(specs.values(), specs, strict=True)
             )
-            # Two problems may lead to one case. A pass then never replaces a failure.
+            # Two problems may lead to the same case, and its pass must never replace its failure.
             database.executemany(
                 "INSERT OR IGNORE INTO cases VALUES (?, ?, ?, 'passed', '')",
                 ((job, specs[text], launches) for text, launches, jobs in update.passed for job in jobs),

@@ -17,23 +17,23 @@ class BenchRequest(Struct, frozen=True):
 
 
 def requests_for(coverage: Coverage, problems: Sequence[Problem]) -> tuple[list[BenchRequest], list[str]]:
-    """The requests, in the order of the tests, and a note for each tuple that has no sizes to time.
+    """The requests, in the order of the tuples, and a note for each tuple that has no sizes to time.
 
     `problems` are the command line's. If there are any, they replace the tuples' own.
     """
-    by_test = defaultdict(list)
+    by_problem_set = defaultdict(list)
     for covered in coverage:
         for _, number in covered.jobs:
-            by_test[number].append(covered.instance)
+            by_problem_set[number].append(covered.instance)
     requests, notes = [], []
-    for number, instances in sorted(by_test.items()):
-        test = coverage.tests[number]
+    for number, instances in sorted(by_problem_set.items()):
+        problem_set = coverage.problem_sets[number]
         _require_all_sizes(problems, instances)
         sizes = instances[0].computation.operation.sizes  # A tuple matches instances of one operation.
-        if timed := problems or [problem for problem in test.problems if _has_sizes(problem, sizes)]:
+        if timed := problems or [problem for problem in problem_set.problems if _has_sizes(problem, sizes)]:
             requests += [BenchRequest(instance, timed, not problems) for instance in instances]
         else:
-            notes.append(f"{test.name} has no sizes to time")
+            notes.append(f"{problem_set.name} has no sizes to time")
     return requests, notes
 
 

@@ -26,11 +26,11 @@ class Edit(Struct, frozen=True, gc=False):
 
 
 class Pair(Struct, frozen=True, gc=False):
-    """An instance of the new side, and what it was."""
+    """An instance of the new side, and its counterpart on the old side if it has one."""
 
     old: InstanceSummary | None
     new: InstanceSummary
-    #: A changed instance has none if only its binaries' bytes changed, or an instance that it launches.
+    #: Empty if all that changed is the bytes of its binaries, or an instance that it launches.
     edits: tuple[Edit, ...] = ()
 
     @property
@@ -71,10 +71,10 @@ class Diff(Struct):
 
 def compare(old: Side, new: Side) -> Diff:
     diff = Diff(old, new, lost=_losses(old, new), notes=[*old.notes, *new.notes])
-    # A pack without a name takes its file's, so two lone packs are one pack whatever they are called.
+    # A pack without a name takes its file's name. So if each side has one pack, their names are ignored.
     is_one_pack = all(len({instance.pack for instance in side.instances}) == 1 for side in (old, new))
     key: Callable[[InstanceSummary], Hashable] = (
-        (lambda m: m.name) if is_one_pack else (lambda m: (m.pack, m.name))
+        (lambda i: i.name) if is_one_pack else (lambda i: (i.pack, i.name))
     )
     before, after = _positions(old, key), _positions(new, key)
     gone: dict[str, list[int]] = defaultdict(list)
@@ -164,7 +164,7 @@ def _changes(old: Side, new: Side, changed: Mapping[int, int]) -> Iterator[Pair]
     """`changed` maps new positions to old ones."""
     if not changed:
         return
-    # Old contracts are read only as far as needed. If the sides have the same order, none is kept waiting.
+    # Old contracts are read only as far as needed, so few are held if the sides have the same order.
     unread, held = old.contracts(set(changed.values())), {}
     for position, later in new.contracts(changed):
         while changed[position] not in held:

@@ -79,7 +79,7 @@ def diff_text(diff: Diff) -> Iterator[str]:
             yield ""
 
     for title, sign, instances in (("Added", "+", diff.added), ("Removed", "-", diff.removed)):
-        yield from section(title, instances, (f"{sign} {_label(m)} ({m.target})" for m in instances))
+        yield from section(title, instances, (f"{sign} {_label(i)} ({i.target})" for i in instances))
     yield from section("Renamed", diff.renamed, (f"{_label(p.old)} → {_label(p.new)}" for p in diff.renamed))
     yield from section(
         "Changed", diff.changed, (f"~ {_label(p.new)}: {'; '.join(_edits(p))}" for p in diff.changed)
@@ -127,7 +127,7 @@ def diff_markdown(diff: Diff) -> Iterator[str]:
         rows = ((code(_label(p.new)), _now(p)[0], code(_now(p)[1])) for p in pairs)
         yield from section(title, pairs, ("Instance", "Verdict", "Reason"), rows)
     for title, instances in (("Removed", diff.removed), ("Added", diff.added)):
-        listed = ((code(_label(m)), code(m.target), code(m.signature)) for m in instances)
+        listed = ((code(_label(i)), code(i.target), code(i.signature)) for i in instances)
         yield from section(title, instances, ("Instance", "Target", "Signature"), listed)
     edits = ((code(_label(pair.new)), _edits_cell(_edits(pair))) for pair in diff.changed)
     yield from section("Changed", diff.changed, ("Instance", "What changed"), edits)

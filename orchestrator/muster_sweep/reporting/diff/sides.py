@@ -17,7 +17,7 @@ from muster.packs.records import record
 from muster_sweep.reporting.contracts import Record, signature_of
 from muster_sweep.store.results import Result, Run, open_run, records
 
-#: A saved list is a bare array, so only its objects can state a version. One that states none has this.
+#: A saved list is a bare array, so only its objects can state a version. One that states none is of this one.
 LIST_VERSION = 1
 _ARRAY = re.compile(rb"\s*\[")
 

@@ -36,7 +36,7 @@ def _data(columns: Sequence[str], rows: Iterable[Sequence[object]], extras: obje
     """Each text is stored once, and a row holds its index as a negative number: -1 for the first."""
     texts: dict[str, int] = {}
     packed = (
-        [texts.setdefault(cell, ~len(texts)) if isinstance(cell, str) else cell for cell in row]
+        [texts.setdefault(cell, -1 - len(texts)) if isinstance(cell, str) else cell for cell in row]
         for row in rows
     )
     yield f'{{"columns":{_embedded(columns)},"extras":{_embedded(extras)},"rows":['
@@ -56,7 +56,7 @@ def page(
     extras: object,
     facts: Mapping[str, Any],
 ) -> Iterator[str]:
-    """`kind` names a template and a script. `facts` go to the former, and the rest to the latter."""
+    """`kind` names a template, which gets `facts`, and a script, which gets the rows and `extras`."""
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_asset),
         autoescape=True,

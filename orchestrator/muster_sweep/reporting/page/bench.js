@@ -10,7 +10,7 @@ function duration(seconds) {
   return seconds < 0.01 ? `${rate(seconds * 1e6)} µs` : `${rate(seconds * 1e3)} ms`;
 }
 
-// Entries come from the fastest.
+// Entries are sorted from the fastest to the slowest.
 const rankings = [...grouped(rows, (row) => row.ranking).values()].map((entries) => {
   const timed = entries.filter((row) => row.seconds);
   const candidates = timed.filter((row) => row.role !== "baseline");
@@ -57,7 +57,7 @@ function rateBars({ best, baseline, candidates }, unit, top) {
   );
 }
 
-// On a logarithmic axis from half the baseline's speed to twice it.
+// The axis is logarithmic, and runs from half the baseline's speed to twice that speed.
 function ratioBar(ratio) {
   const reach = 50 * Math.max(-1, Math.min(1, Math.log2(ratio)));
   return svg(

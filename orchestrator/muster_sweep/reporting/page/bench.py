@@ -25,15 +25,8 @@ def _rows(run: BenchRun) -> Iterator[Sequence[object]]:
                 "repro": one_line(entry.repro),
             }
             yield (
-                *(
-                    entry.name,
-                    entry.pack,
-                    str(entry.verdict),
-                    entry.role,
-                    *workload,
-                    entry.split_k,
-                    int(entry.is_final),
-                ),
+                *(entry.name, entry.pack, str(entry.verdict), entry.role, *workload),
+                *(entry.split_k, int(entry.is_final)),
                 *(entry.seconds, entry.spread, ranking.tflops(entry), ranking.gbps(entry)),
                 *(("", [finding]) if entry.verdict.failed else (entry.reason, [])),
             )
