@@ -84,7 +84,7 @@ def bench(
 
 
 def leading(folder: Path, shape: Shape) -> Ranking:
-    """Of a shape's rankings whose ds are matrices like the output, the one with the fastest winner."""
+    """The shape's ranking with the fastest winner, among those whose ds are matrices like the output."""
 
     def fits(ranking: Ranking) -> bool:
         types = dict(word.split("=", 1) for word in ranking.signature.split()[1:])

@@ -95,7 +95,7 @@ def _version(api: int) -> str:
 
 
 def count_processes(index: int) -> int:
-    """How many processes compute on a device, or 0 if NVML cannot tell."""
+    """How many processes compute on a device, or 0 if NVML does not say."""
     try:
         driver, nvml = library(), ctypes.CDLL("libnvidia-ml.so.1")
     except OSError:

@@ -64,12 +64,12 @@ class _SuiteCollector(pytest.Collector):
                     test=test,
                     instances=group,
                     manifest=manifest,
-                    parts=len(starts),
+                    item_count=len(starts),
                 )
 
 
 def _runnable(test: TypedTest, instances: Sequence[Instance], manifest: Manifest) -> Sequence[Instance]:
-    """A tuple's instances. Raises MusterError if it is already plain that none of them will run."""
+    """A tuple's instances. Raises MusterError unless one has a device and supports one of the problems."""
     reasons = []
     for instance in instances:
         try:

@@ -58,12 +58,12 @@ class TupleItem(_Item):
         test: TypedTest,
         instances: Sequence[Instance],
         manifest: Manifest,
-        parts: int,
+        item_count: int,
         **keywords: Any,
     ) -> None:
-        """`parts` is the number of items that the tuple has."""
+        """`item_count` is the number of items that the tuple has."""
         super().__init__(**keywords)
-        self._tuple = f"{parts} {test}"
+        self._tuple = f"{item_count} {test}"
         self._test, self._instances, self._manifest = test, instances, manifest
         self.extra_keyword_matches.update(word for i in instances for word in (i.name, i.target))
 
@@ -91,25 +91,25 @@ class TupleItem(_Item):
         settings = Settings(level=option.muster_level, timeout=option.muster_timeout, workers=1)
         coverage = Coverage(self._instances, self._test.problems, str(self._test))
         plan = Plan(self._manifest, coverage, [Host(self._manifest)], settings)
-        ends: dict[int, tuple[Verdict, str]] = {}
+        verdicts: dict[int, tuple[Verdict, str]] = {}
         for covered, state in plan.prepare(coverage):
             if isinstance(state, Ready):
                 plan.add(covered, state, covered.jobs)
             else:
-                ends[covered.number] = state.verdict, state.reason
+                verdicts[covered.number] = state.verdict, state.reason
         plan.close()
         details: dict[int, list[str]] = {}
         not_run: dict[str, None] = {}
-        cases, earlier = 0, []
+        cases, overturned = 0, []
         for update in self._updates(plan):
             cases += update.cases
             not_run |= {f"{case}: {why}": None for _, case, launches, _, why in update.others if not launches}
             for number, finding in update.findings:
                 details.setdefault(number, []).append(finding_text(finding))
-            earlier += [
+            overturned += [
                 f"{name}, which ran before this test: {finding_text(f)}" for _, name, f in update.overturned
             ]
-            ends |= {number: (verdict, reason) for number, verdict, reason in update.finished}
+            verdicts |= {number: (verdict, reason) for number, verdict, reason in update.finished}
         self.user_properties += [(CASES_PROPERTY, cases), (TUPLE_PROPERTY, self._tuple)]
         if not_run:
             self.add_report_section("call", "cases not run", "\n".join(map(one_line, not_run)))
@@ -117,10 +117,10 @@ class TupleItem(_Item):
             "\n".join(
                 filter(None, [f"{self._instances[number].name}: {verdict}", *details.get(number, ()), reason])
             )
-            for number, (verdict, reason) in sorted(ends.items())
+            for number, (verdict, reason) in sorted(verdicts.items())
             if verdict.failed
         ]
-        if failures or earlier:
-            raise MusterError("\n\n".join(failures + earlier))
+        if failures or overturned:
+            raise MusterError("\n\n".join(failures + overturned))
         if not cases:
-            pytest.skip(one_line("{}: {}".format(*ends[0])))
+            pytest.skip(one_line("{}: {}".format(*verdicts[0])))

@@ -10,7 +10,7 @@ from pytest_muster.declaration import Declaration
 _SUFFIXES = (".muster.yaml", ".muster.yml", ".muster.json")
 #: A report's user property: how many cases its item checked.
 CASES_PROPERTY = "muster_cases"
-#: Another: how many items its tuple has, and then the tuple.
+#: A report's user property: how many items its tuple has, a space, and the tuple.
 TUPLE_PROPERTY = "muster_tuple"
 
 
@@ -64,7 +64,7 @@ def pytest_sessionfinish(session: pytest.Session) -> None:
         return
     properties = (dict(getattr(report, "user_properties", ())) for report in reporter.stats["skipped"])
     for text, count in Counter(found.get(TUPLE_PROPERTY, "") for found in properties).items():
-        parts, _, test = text.partition(" ")
-        if parts == str(count):
+        item_count, _, test = text.partition(" ")
+        if item_count == str(count):
             reporter.write_line(f"\nmuster: {test!a} was not run by any of its instances", red=True)
             session.exitstatus = pytest.ExitCode.TESTS_FAILED

@@ -23,7 +23,7 @@ _REDUCE_IN_COMPUTE_TYPE = 2
 _NOT_SUPPORTED = 15
 _SCALARS: dict[str, Any] = {"f32": ctypes.c_float, "f64": ctypes.c_double, "i32": c_int32}
 
-#: As cuBLAS sees it, in columns: its dtype, rows, columns, leading dimension and batch stride.
+#: A column-major matrix, as cuBLAS takes it: its dtype, rows, columns, leading dimension and batch stride.
 Matrix = tuple[str, int, int, int, int]
 
 
@@ -100,9 +100,9 @@ def _choose(
         for dtype, rows, columns, ld, stride in matrices
     ]
     # By default cuBLAS may add split-K slices in the output's dtype, which is less than `acc` promises.
-    wishes = {_MAX_WORKSPACE: c_uint64(WORKSPACE), _REDUCTION_SCHEMES: c_uint32(_REDUCE_IN_COMPUTE_TYPE)}
+    limits = {_MAX_WORKSPACE: c_uint64(WORKSPACE), _REDUCTION_SCHEMES: c_uint32(_REDUCE_IN_COMPUTE_TYPE)}
     preference = _create(
-        "MatmulPreference", attributes=wishes | dict.fromkeys(_MIN_ALIGNMENTS, c_uint32(ALIGN))
+        "MatmulPreference", attributes=limits | dict.fromkeys(_MIN_ALIGNMENTS, c_uint32(ALIGN))
     )
     choice, found = (c_uint64 * 12)(), c_int32()
     handle = _handle(context)
@@ -121,17 +121,13 @@ class Matmul:
         self._names = (*("ba" if order is Layout.row else "ab"), "d0" if signature.ds else "out", "out")
         first, second = (operands[name].layout is not order for name in self._names[:2])
         self._transposed, self._acc = (first, second), str(signature.acc)
-        self._matrices = [
-            (
-                str(operands[name].dtype),
-                *signature.computation.by_name[name].axes[
-                    :: -1 if operands[name].layout is Layout.row else 1
-                ],
-                f"ld_{name}",
-                f"stride_{name}",
-            )
-            for name in self._names
-        ]
+        #: Each Matrix, with the names of variables in place of its numbers.
+        self._matrices = []
+        for name in self._names:
+            rows, columns = signature.computation.by_name[name].axes
+            if operands[name].layout is Layout.row:
+                rows, columns = columns, rows
+            self._matrices.append((str(operands[name].dtype), rows, columns, f"ld_{name}", f"stride_{name}"))
 
     def __call__(self, fast: int, alpha: float = 1, beta: float = 0, **v: int) -> None:
         matrices = [(dtype, *map(v.__getitem__, keys)) for dtype, *keys in self._matrices]

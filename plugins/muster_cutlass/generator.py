@@ -21,7 +21,7 @@ _DTYPES = {"s32": "i32", "s8": "i8", "s4": "i4", "void": "none"} | {
 }
 #: A kernel with any other dtype is not checked, and is listed under the nearest of those.
 _STAND_INS = {"u8": "i8", "u4": "i4", "s2": "i4", "u2": "i4", "b1": "i4", "cf64": "cf32"}
-#: What an operation is or has, if a word is in the name of its kind or of its arithmetic.
+#: Words in the name of an operation's kind or arithmetic, and the obstacle that each stands for.
 _OBSTACLES = {
     "Sparse": "sparse",
     "Grouped": "grouped",

@@ -27,7 +27,7 @@ class Kernel(Struct, frozen=True, kw_only=True):
     #: Whether the tensor cores take a and b as tf32, even if they are declared as f32.
     is_tf32: bool = False
     tile: tuple[int, int, int]
-    #: 0 is as many as fit.
+    #: 0 means as many as fit in shared memory.
     stages: int
     #: The template arguments that only its interface has.
     macros: dict[str, str]

@@ -62,7 +62,8 @@ def _serial(kernel: Kernel, is_swapped: bool) -> Iterator[Entry]:
 
 
 def _parallel_2x(kernel: Kernel, is_swapped: bool) -> Iterator[Entry]:
-    # CUTLASS rounds a slice up to a cache line at most. This count survives that, so the reduction knows it.
+    # CUTLASS rounds each slice of k up, to a cache line at most, which can leave fewer slices than split_k.
+    # `slices` is a count that this rounding does not change, so the GEMM and the reduction agree on it.
     line = 1024 // min(DType(kernel.a.dtype).bits, DType(kernel.b.dtype).bits)
     slices = f"cdiv(k, round_up(cdiv(k, split_k), {line}))"
     for partial, out in entries.REDUCTIONS:

@@ -28,7 +28,7 @@ def _gpu_target(target: str) -> Any:
 def compile_kernel(
     function: Any, binding: Binding, options: Mapping[str, Any], target: str
 ) -> tuple[Path, Any]:
-    """The binary's place in the cache, and Triton's metadata about it."""
+    """The binary's path in the cache, and Triton's metadata about it."""
     gpu = _gpu_target(target)
     backend = make_backend(gpu)
     known = vars(backend.parse_options({}))

@@ -19,7 +19,7 @@ from muster.model.signature import COUNTS, SCALARS, variables_of
 from muster.model.steps import KernelStep
 from muster_triton.parameters import bind
 
-#: What stands for each option in an instance's name, and the value that goes without saying.
+#: Each option's letter in an instance's name, and the value at which the name leaves it out.
 _OPTIONS = {"num_warps": ("w", None), "num_stages": ("s", None), "num_ctas": ("c", 1)}
 
 

@@ -57,6 +57,6 @@ def read_members(path: Path) -> list[Member]:
 
 
 def _read_entry(entry: fatbin.Entry, path: Path) -> Metadata:
-    place = f"the {entry.target} member of {path}"
-    with reading(place):
-        return parse_metadata(entry.contents(), place)
+    name = f"the {entry.target} member of {path}"
+    with reading(name):
+        return parse_metadata(entry.contents(), name)

@@ -22,7 +22,7 @@ _REGISTERS = 0x2F
 #: In `.nv.compat`: the code is for one architecture alone.
 _SPECIFIC = 0x09
 _SPILL_ANNOTATION = 1
-#: The bit of a symbol's `st_other` that tells a kernel from a device function.
+#: The bit of a symbol's `st_other` that is set for a kernel, and clear for a device function.
 _ENTRY_POINT = 0x10
 #: From sm_90, a kernel's shared section starts with this many bytes that belong to the system.
 _RESERVED_SHARED = 1024

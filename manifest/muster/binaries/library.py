@@ -49,7 +49,7 @@ class Library(Struct, frozen=True):
         return tuple(name for name in self.needed if not C_RUNTIME.fullmatch(name))
 
     def has(self, symbol: str) -> bool | None:
-        """None if only loading it can tell: a lookup goes on into its dependencies."""
+        """Whether `dlsym` would find a symbol, or None if that cannot be known without loading the file."""
         if self.exports is None:
             return None
         if symbol in self.exports:

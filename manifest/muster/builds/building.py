@@ -32,7 +32,7 @@ class _Unit(Struct, frozen=True):
 
 
 def is_portable(instance: Instance) -> bool:
-    """Whether an instance has sources for a virtual architecture, which build for later ones."""
+    """Whether an instance has sources for a virtual architecture, which also compile for later ones."""
     return any(unit.target.startswith("compute_") for unit in _units(instance, ()))
 
 
@@ -124,7 +124,7 @@ def _with_files(instance: Instance, targets: tuple[str, ...], file_of: Callable[
         return replace(step, binary=file_of(unit)) if unit else step
 
     def built_target(owner: Instance) -> str:
-        """What was built for one architecture alone has that as its target. A suffix, `a` or `f`, stays."""
+        """If it was built for one architecture alone, that is its target, with any suffix `a` or `f`."""
         if len(targets) == 1 and owner.target.startswith("compute_") and is_portable(owner):
             return targets[0] + owner.target.removeprefix("compute_").lstrip("0123456789")
         return owner.target

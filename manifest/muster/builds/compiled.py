@@ -36,11 +36,11 @@ _HOME = "\0"
 
 class _Record(Struct, frozen=True):
     key: str
-    #: A hash of the source's folder, unless the record holds for any copy of that.
+    #: A hash of the path of the source's folder, or None if the record holds for a copy of it anywhere.
     home: str | None
     #: JSON, which can hold names that are not UTF-8.
     inputs: bytes
-    #: A hash of which files were where the compiler may have looked.
+    #: A hash of the names of the files that existed where the compiler may have looked.
     found: str
 
 
@@ -110,7 +110,7 @@ class _CachedSource:
             key, found = self._state(inputs, snapshot)
             paths = [*inputs.files, *(dependencies.joined(*pair) for pair in snapshot.found(inputs))]
             changed = dependencies.changes(paths, started)
-            # Times that stay the same over a whole build come from a file server whose clock is ahead.
+            # A file server whose clock is ahead makes old files look changed. Their times then stay the same.
             is_settled = not changed or (earlier == (changed, key) and None not in changed.values())
             if is_settled and digest == snapshot.digest(source.path):
                 can_move = dependencies.can_move(source, reported, inputs, self._compiler.search_paths)

@@ -57,7 +57,7 @@ def _unique(items: Iterable[str]) -> tuple[str, ...]:
 
 @lru_cache(maxsize=4096)
 def _mentions(path: str, digest: str) -> tuple[list[str], ...]:
-    """The names that a file includes, defines macros as, and tests for. Testing a macro gives ""."""
+    """The names that a file includes, defines macros as, and tests for. A test of a macro gives ""."""
     text = b""
     with suppress(OSError):
         text = Path(path).read_bytes()
@@ -112,7 +112,7 @@ def inputs_of(source: Source, reported: Dependencies) -> Inputs:
 
 
 def can_move(source: Source, reported: Dependencies, inputs: Inputs, settings: str) -> bool:
-    """Whether a copy of the source's folder would be read as this one was: nothing else leads into it."""
+    """Whether a copy of the source's folder would build the same: no flag or header names its path."""
     home, others = _folder(source.path), tuple(f"{f.rstrip('/')}/" for f in reported.include_folders)
     spelt = (settings, *(value for _, value in source.defines), *inputs.names, *reported.linked)
     return (
@@ -169,7 +169,7 @@ def _entries(folder: str) -> set[str]:
 
 
 def changes(paths: Iterable[str], since: int) -> dict[str, int | None]:
-    """The paths that are gone, or were touched or led elsewhere after a time, with the time of that."""
+    """Each path that was changed, moved or relinked after `since`, with the time; None if it is gone."""
     changed: dict[str, int | None] = {}
     files = set(paths)
     for path in files | {str(folder) for each in set(map(_folder, files)) for folder in _with_parents(each)}:
@@ -179,7 +179,7 @@ def changes(paths: Iterable[str], since: int) -> dict[str, int | None]:
             changed[path] = None
             continue
         for status in statuses:
-            # A folder that only gained or lost an entry has equal times, and one that was moved has not.
+            # Adding or removing an entry sets both of a folder's times. Moving the folder sets only ctime.
             if stat.S_ISDIR(status.st_mode) and status.st_mtime_ns == status.st_ctime_ns:
                 continue
             # Some file systems round their times down by as much as two seconds.

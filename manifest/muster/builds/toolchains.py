@@ -18,7 +18,7 @@ _SEARCH_VARIABLES = (
     *("COMPILER_PATH", "GCC_EXEC_PREFIX"),
 )
 _ABSOLUTE_PATH = re.compile(r"(^(?:-[\w-]+|@)?|[=,:])/[^,:]*")
-#: Nothing of these is copied into a binary, and every update of the system changes them.
+#: These do not count as inputs: a binary holds no copy of them, and every system update changes them.
 _RUNTIME = re.compile(r"/(lib(c|m|mvec|dl|rt|pthread|gcc_s|stdc\+\+)|ld-linux[\w-]*)\.so[.\d]*$")
 
 

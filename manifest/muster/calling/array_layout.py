@@ -22,7 +22,7 @@ class ArrayProblem(Struct, frozen=True):
 
     sizes: dict[str, int]
     addresses: dict[str, int]
-    #: The stride between fewer than two lines or planes means nothing.
+    #: Where a tensor has only one line or one plane, the stride between them has no meaning.
     geometries: dict[str, Geometry[int]]
 
 
@@ -81,7 +81,7 @@ def _geometry(
 
 
 def _dimensions(tensor: Tensor, indices: str, array: Array) -> list[tuple[int, int]]:
-    """The size and stride of the batch and of each of a tensor's axes. An array may leave out those of 1."""
+    """The size and stride of the batch and of each of a tensor's axes. An array may omit axes of size 1."""
     dimensions = list(zip(array.shape, map(int, array.strides), strict=True))
     if len(indices) == 1 or (tensor.layout is Layout.per_row and len(dimensions) == 1):
         dimensions.append((1, 0))
@@ -130,12 +130,15 @@ def values_for(
 def _stride_fault(
     variable: str, step: int, packed: int, variables: frozenset[str], alignment: int, bits: int
 ) -> str | None:
+    """Why an instance cannot take a stride, or None. `packed` is the stride that has no padding."""
     if step == packed:
         return None
     if step < packed:
         return f"{variable} is {step}, below {packed}: an operand cannot overlap itself or run backwards"
     if variable not in variables:
-        return f"{variable} is {step}, but it cannot be told {variable}, which must be {packed}"
+        return (
+            f"{variable} is {step}, and must be {packed}, since the instance does not take it as an argument"
+        )
     if step * bits % alignment:
         return f"{variable} is {step}, but a padded stride must keep the alignment of {alignment // 8} bytes"
     return None

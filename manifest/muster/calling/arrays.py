@@ -10,12 +10,12 @@ from msgspec import Struct
 
 from muster.errors import Unsupported
 
-#: A DLDevice as one number: its type, and its index in the upper half.
+#: A device is a DLDevice read as one number, with its type in the lower 32 bits and its index in the upper.
 CPU = 1
 _CUDA, _ROCM = 2, 10
 #: An array's device, dtype, shape and strides, and any reason not to write it. It is cheap to make and hash.
 Descriptor = tuple[int, Any, tuple[int, ...], tuple[int, ...] | None, str]
-#: An array's address or 0 if it has no memory, its descriptor, and what keeps the memory alive.
+#: An array's address (0 if it has no memory), its descriptor, and an object that keeps the memory alive.
 Export = tuple[int, Descriptor, object]
 
 #: Pinned and managed memory count as their device's own.
@@ -154,7 +154,7 @@ class Producer:
         libraries = [base.__module__.partition(".")[0] for base in kind.__mro__]
         #: Identifies the library, which has one current stream. None if that stream cannot be asked for.
         self.library: object = next((name for name in libraries if name in _CURRENT_STREAMS), None)
-        #: Tells the library that an array has been written, if it keeps count.
+        #: Marks an array as written, if its library counts versions as PyTorch does.
         self.mark_written: Callable[[Any], None] | None = None
         self._is_mutable = self.library is not None
         self._immutability = next(
@@ -169,7 +169,7 @@ class Producer:
         return _CURRENT_STREAMS[self.library](sys.modules[self.library], device >> 32)
 
     def export(self, array: Any, stream: int | None) -> Export:
-        """A library whose stream is not known orders its own work before what is next queued on `stream`."""
+        """If the library's own stream is not known, the library makes `stream` wait for its earlier work."""
         return self._export_capsule(array, stream)
 
     def export_out(self, array: Any, stream: int | None) -> Export:

@@ -38,7 +38,7 @@ def bind_call(
 def _uncapturable(queue: Queue, cache: ContextCache) -> Queue:
     def queue_unless_capturing(pointers: Sequence[int]) -> None:
         if cache.interop.is_capturing(pointers[-1]):
-            raise Unsupported("an instance that cannot be told a stream cannot be captured in a graph")
+            raise Unsupported("an instance that takes no stream as an argument cannot be captured in a graph")
         queue(pointers)
 
     return queue_unless_capturing

@@ -21,14 +21,14 @@ from muster.model.instance import Instance
 from muster.model.problems import parse_scalar
 
 T = TypeVar("T")
-#: What may run a call: an instance, the fingerprint that it must have or "", its split_k, and the problem.
+#: One way to run a call: an instance, its required fingerprint ("" for any), its split_k, and the problem.
 Choice = tuple[Instance, str, int, ArrayProblem]
 
 MAX_BOUND_CALLS = 4096
 _REASONS_SHOWN = 4
 #: The strictest alignment that a tensor map asks of an address.
 _LEAST_MODULUS = 32
-#: Calls take turns, since exports, bound calls and kernels all reuse their buffers.
+#: One call runs at a time, since exports, bound calls and kernels all reuse their buffers.
 _LOCK = threading.RLock()
 
 
@@ -63,7 +63,7 @@ class Dispatcher(ABC):
             out_stream = out_producer.current_stream(device)
             queue = (out_stream or 0) if stream is None else stream
             # The key has three items, then three for each input and two for out. An array's first item is
-            # its descriptor. Of its address, only the alignment matters, and whether it is out's.
+            # its descriptor. The key holds only an address's alignment, and whether it equals out's.
             key: list[Any] = [context, alpha, beta]
             pointers, owners, library = [], [owner], out_producer.library
             other_streams = [] if out_stream == queue else [out_stream]
@@ -117,7 +117,7 @@ class Dispatcher(ABC):
 
     @abstractmethod
     def _choices(self, cache: DeviceCache, arrays: Sequence[Array]) -> Iterator[Choice]:
-        """What may run on these arrays, best first. Raises Unsupported if nothing may."""
+        """The ways to run a call on these arrays, best first. Raises Unsupported if there is none."""
 
     def _choose(
         self, cache: DeviceCache, arrays: Sequence[Array], alpha: complex, beta: complex

@@ -1,4 +1,4 @@
-"""What all calls on one device share: loaded instances, workspaces and the scalars that are pointed at."""
+"""What all calls on one device share: loaded instances, workspaces, and scalars passed by pointer."""
 
 import ctypes
 import mmap
@@ -17,7 +17,7 @@ from muster.launch.fingerprints import Fingerprints
 from muster.launch.launching import Launcher
 from muster.model.instance import Instance, Renewer
 
-#: The handle that means another stream in each thread.
+#: The handle of the per-thread default stream, which is a different stream in each thread.
 _PER_THREAD_STREAM = 2
 _SCALAR_BYTES = 16
 _SCALAR_PAGE = 1 << 16
@@ -29,7 +29,7 @@ def _devices() -> Devices:
 
 
 class ContextCache:
-    """What is kept for one of the program's contexts. It all stays, since a captured graph may use it."""
+    """What calls keep in one of the program's contexts. Modules stay loaded, since a graph may use them."""
 
     def __init__(self, interop: Interop) -> None:
         self.interop = interop
@@ -40,7 +40,7 @@ class ContextCache:
         self._pages: list[tuple[mmap.mmap, int]] = []
 
     def launcher(self, instance: Instance, fingerprint: str) -> Launcher:
-        """Raises LoadError if the files are not those of the instance's id and of the fingerprint, if any."""
+        """Raises LoadError if the files no longer match the instance's id, or a fingerprint that is given."""
         chosen_id = instance.id
         (built,) = build_all([instance], _devices())
         if isinstance(built, MusterError):

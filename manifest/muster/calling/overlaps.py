@@ -38,7 +38,8 @@ def _footprint(geometry: Geometry[int], bits: int) -> Footprint:
 @lru_cache(maxsize=4096)
 def overlap(first: Footprint, second: Footprint, distance: int) -> bool:
     """Whether two operands share a byte, if the second starts `distance` bytes after the first."""
-    # They do if some steps of the first, less some steps of the second, come within `length` of the distance.
+    # A line of the first starts at a sum of its strides, and one of the second at `distance` plus a sum of
+    # its own. The two lines overlap if the difference between those sums lies in a range around `distance`.
     ranges: dict[int, tuple[int, int]] = {}
     for sign, footprint in ((1, first), (-1, second)):
         for stride, times in footprint.steps:

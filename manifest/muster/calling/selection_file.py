@@ -27,7 +27,7 @@ class Winner(Struct, frozen=True, kw_only=True):
     batch: Count = 1
     #: The id that the instance had, before its sources were built, when it was checked.
     id: str
-    #: Of the files that ran, linked libraries included. It may be missing.
+    #: A hash of the files that ran, linked libraries included. It may be empty.
     fingerprint: str = ""
     name: str
     pack: str
@@ -38,7 +38,7 @@ class Winner(Struct, frozen=True, kw_only=True):
 
     @property
     def key(self) -> tuple[str, str, int, int, int, int]:
-        """What a selection has one winner for."""
+        """A selection has one winner for each key."""
         return self.signature, self.device, self.m, self.n, self.k, self.batch
 
 

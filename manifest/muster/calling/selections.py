@@ -80,7 +80,10 @@ class Selection(Dispatcher):
                 yield instance, winner.fingerprint, split_k, problems[instance.signature]
 
     def _problems(self, arrays: Sequence[Array]) -> dict[Signature, ArrayProblem]:
-        """The problem under each signature that takes the arrays. Those may differ only in layouts."""
+        """The arrays' problem under each signature that takes them.
+
+        Raises MusterError if those signatures differ in more than their layouts.
+        """
         problems, refusals = {}, []
         for signature in sorted(self._entries, key=lambda signature: len(signature.operands) != len(arrays)):
             try:

@@ -61,7 +61,7 @@ class Compiler(ABC):
 
     @abstractmethod
     def compile(self, source: Source, output: Path) -> Dependencies | None:
-        """Raises BuildError. After None, the dependencies are the files that the source's text names."""
+        """Raises BuildError. If it returns None, the cache watches the files that the source names."""
 
     def for_devices(self, targets: Sequence[str]) -> "Compiler":
         """The compiler of this target's sources into machine code for devices that have these targets."""

@@ -189,7 +189,10 @@ def _is_scalar(argument: Argument, scope: Scope) -> bool:
 def _callee_binder(
     caller: Instance, let: Mapping[str, str], step: InstanceStep, address: ScalarAddress
 ) -> Callable[[Values], list[BoundStep]]:
-    """What `with` leaves out is the caller's value, except that a pointer to other memory is packed."""
+    """A variable that `with` does not bind keeps the caller's value.
+
+    But an operand that is bound to other memory, such as the workspace, gets packed strides.
+    """
     callee = step.callee
     if callee is None:
         raise LoadError(f"the instance {step.name!r} is not registered")
@@ -219,7 +222,10 @@ def _callee_binder(
 def accepted_values(
     instance: Instance, variables: frozenset[str], given: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """The given values that mean something to an instance. Raises Unsupported if it cannot be told one."""
+    """The given values that mean something to an instance.
+
+    Raises Unsupported if one is not 1, and the instance does not take it as an argument.
+    """
     signature = instance.signature
     result = {}
     for name, value in given.items():
@@ -240,7 +246,7 @@ def accepted_values(
         elif name in "mnk" and name not in signature.operation.sizes:
             continue
         if name not in "mnk" and name not in variables and value != 1:
-            raise Unsupported(f"cannot be told {name}")
+            raise Unsupported(f"does not take {name} as an argument")
         result[name] = value
     return result
 
@@ -248,7 +254,7 @@ def accepted_values(
 def why_unsupported(instance: Instance, problem: Problem, *, sm_count: int | None = None) -> str | None:
     """Why an instance cannot run a problem with packed operands, or None. No code of the instance runs.
 
-    Requirements on what is left out, a size or `sm_count`, are passed over.
+    A requirement is ignored if it reads a size that the problem leaves out, or an `sm_count` that is None.
     """
     for name in COUNTS:
         if (size := getattr(problem, name)) is not None and (size < 1 or size % 1):

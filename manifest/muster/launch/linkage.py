@@ -44,15 +44,15 @@ class Linked(Struct, frozen=True):
     """A shared object, and the libraries that it links to, directly or not."""
 
     path: str
-    #: Each library's file, by the name that it is asked for by. One that cannot be found has no file.
+    #: Each library's file, by the name under which it is needed. The file is "" if it cannot be found.
     libraries: dict[str, str]
     #: By file, the shared object first. Runtimes are left out, and so is what cannot be read.
     contents: dict[str, Library]
 
     def is_tied_to(self, file: str) -> bool:
-        """Whether a library would call another of these files' definitions in place of its own, or of none.
+        """Whether a library would take a symbol from another of these files, without linking to that file.
 
-        It is bound once in a process, to whichever shared object loads it first.
+        A library is bound once in a process, so it keeps the symbol of the module that loads it first.
         """
         library = self.contents[file]
         wanted = library.imports | (library.exports or frozenset())

@@ -35,7 +35,7 @@ class Level(StrEnum):
     error = "error"
     #: It is almost surely wrong, but a sweep leaves the last word to the driver.
     doubt = "doubt"
-    #: Only loading the binary can tell.
+    #: It cannot be checked without loading the binary.
     unchecked = "unchecked"
 
 

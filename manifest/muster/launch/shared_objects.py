@@ -128,7 +128,7 @@ def _opened(handle: int | None) -> int:
 
 
 def _foreign_statics(handle: int, linked: Linked) -> Iterator[str]:
-    """A unique symbol is that of the first file to define it, which shows only once this one is loaded."""
+    """The first file to define a GNU-unique symbol owns it. Which one that is shows only after loading."""
     found = [
         (address, symbol)
         for library in linked.contents.values()

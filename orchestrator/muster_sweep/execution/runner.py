@@ -264,7 +264,7 @@ class Runner:
     ) -> Outcome | None:
         """Run a case beside a twin with other data. Return the twin's failure; its own goes to its slot."""
         if not self._launcher(member).keeps_to_stream and self.spec.device.target != "host":
-            raise Unsupported("it cannot be told a stream")
+            raise Unsupported("it takes no stream as an argument")
         other = self.lane(number=1)
         twin = other.prepare(self.contract, replace(testbed.case, seed=testbed.case.seed + 1))
         first, workspace = self._prepare(lane, testbed, member)

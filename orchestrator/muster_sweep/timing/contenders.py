@@ -19,7 +19,7 @@ _POWERS_OF_TWO = tuple(2**power for power in range(9))
 _DEFAULT_TILE = (64, 64, 16)
 #: A device counts as full once a launch has this many blocks for each multiprocessor.
 _BLOCKS_WHEN_FULL = 2
-#: With this many for each, a GPU's last wave leaves too little idle for split-K to gain anything.
+#: With this many blocks for each, so little of a GPU's last wave is idle that split-K gains nothing.
 _BLOCKS_WHEN_SATURATED = 6
 #: The verdict and reason of an instance whose files changed, so that nobody can say which code was timed.
 CHANGED = Verdict.load_error, "its binary, or a library that it links to, changed during the run"

@@ -22,7 +22,7 @@ from muster_sweep.timing.verifying import Configuration, Verifier, blaming_the_d
 from muster_sweep.timing.workloads import SplitFactors, Workload
 from muster_sweep.verdicts import Verdict
 
-#: So many of the screening's fastest get the final rounds, if they are within this factor of the best time.
+#: The screening's fastest few get the final rounds, if they take at most `_MARGIN` times the best time.
 _FINALISTS = 6
 _MARGIN = 1.25
 _MOST_TIMED_AT_ONCE = 256
@@ -137,7 +137,7 @@ def _timed_together(configurations: Sequence[Configuration]) -> Iterator[list[Co
 
 
 def _finalists(configurations: Sequence[Configuration], drops_slow: bool) -> list[Configuration]:
-    """The fastest candidates, and the best split_k of each baseline or, if none is dropped, of everyone.
+    """The fastest candidates, and each baseline at its best split_k. With --no-drop, each candidate too.
 
     The screening takes few samples, so each configuration is judged by its fastest.
     """

@@ -33,7 +33,7 @@ class _Eligibility:
 
     def __init__(self, runs: Sequence[BenchRun], sweeps: WinnerSweeps, status: Status, note: Note) -> None:
         self._sweeps, self._status, self._note, self._current = sweeps, status, note, CurrentInstances()
-        #: By id. That one run had no usable device for an instance says nothing against its times in another.
+        #: The verdicts of the instances that failed, by id. Having had no usable device does not count.
         self._failed = {
             entry.id: entry.verdict
             for run in runs

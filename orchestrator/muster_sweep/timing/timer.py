@@ -34,7 +34,7 @@ _LONG = 0.01
 _CLEARLY_SLOWER = 2.0
 _ROUNDS = {"host": 61, "device": 15}
 _FEWEST_ROUNDS = 5
-#: The final rounds end after this many seconds, once there have been the fewest.
+#: The final rounds end after this many seconds, but never before `_FEWEST_ROUNDS`.
 _FINAL_SECONDS = 2.0
 _SCALAR_SIZE = 16
 _FIXED_WORK = timeit.Timer("sum(range(1000))")
@@ -73,7 +73,7 @@ class _Sampler(Struct):
 
 
 def _pace() -> float:
-    """The time of a fixed piece of work. It shows a CPU's speed, which its other threads can halve."""
+    """The time of a fixed piece of work. It shows a core's speed, which a busy hyperthread can halve."""
     return min(_FIXED_WORK.repeat(3, number=1))
 
 

@@ -111,7 +111,7 @@ class Verifier:
                 self._check(rest, list(dict.fromkeys([cases[0], plain])))
 
     def _check(self, configurations: list[Configuration], cases: list[Case]) -> dict[str, set[int]]:
-        """Return the indices of those that passed each case. To pass at all, one must pass the first."""
+        """Give each its verdict, and return the indices that passed each case. The first case must run."""
         instances = tuple(configuration.contender.built for configuration in configurations)
         first = len(self._contenders)
         self._contenders += [configuration.contender for configuration in configurations]

@@ -22,15 +22,16 @@ _RETRIES = 8
 class Dispatch:
     def __init__(self, plan: Plan, store: Store) -> None:
         self.plan, self.items, self.sender = plan, plan.items, shipping.Sender()
-        #: The items that have not come to their end, in order.
+        #: The unfinished items, in order.
         self.waiting = dict.fromkeys(range(len(plan.items)))
-        #: Failures that are no instance's.
+        #: Failures that belong to no instance.
         self.errors: list[str] = []
         self._store = store
         self._lost: set[PoolDevice] = set()
         self._working_on: dict[int, PoolDevice] = {}
         #: The files of each job in the item that a worker holds.
         self._files: dict[int, dict[int, dict[str, str]]] = {}
+        #: The workers whose device was retired in the middle of their item.
         self._cut_short: set[int] = set()
         self._crashes: Counter[int] = Counter()
         self.status, self._started, self._tally = Status(), time.monotonic(), Counter[str]()
@@ -46,7 +47,7 @@ class Dispatch:
         return any(map(self.can_run, self.waiting))
 
     def take(self, worker: int, pending: list[int]) -> tuple[int, bytes] | None:
-        """The first pending item that a worker can run, and a message with what is left to do of it."""
+        """The first pending item that a worker can run, and a message that holds its unfinished jobs."""
         devices = self.usable(self.plan.workers[worker])
         found = ((i, device) for device in devices for i in pending if device in self.items[i].devices)
         if not (choice := next(found, None)):
@@ -102,12 +103,12 @@ class Dispatch:
             del self.waiting[item]
         return item in self.waiting
 
-    def lose(self, host: Host, fate: str) -> None:
+    def lose(self, host: Host, cause: str) -> None:
         self._lost.update(device for device in self.plan.specs if device.host is host)
-        self.plan.notes.append(f"the host {host.name} {fate}")
+        self.plan.notes.append(f"the host {host.name} {cause}")
 
     def drop_silent_hosts(self) -> bool:
-        """Whether any was found."""
+        """Stop using the hosts that no longer answer. Return whether there were any."""
         hosts = dict.fromkeys(device.host for device in self.usable(self.plan.specs))
         silent = [host for host in hosts if not host.answers()]
         for host in silent:

@@ -21,6 +21,7 @@ class DeviceScheduling(LoadScheduling):  # type: ignore[misc]
     def __init__(self, config: pytest.Config, dispatch: Dispatch, send: Callable[[Any, bytes], None]) -> None:
         super().__init__(config)
         self._dispatch, self._send = dispatch, send
+        #: The index of the empty item that is sent after each real one.
         self._pause = len(dispatch.items)
         self.pending = list(dispatch.waiting)
 

@@ -40,7 +40,7 @@ def serve_gateway() -> None:
 
 
 def _hide_paths() -> None:
-    """A worker that starts tells xdist its working folder and its Python, which fails unless they are UTF-8.
+    """At its start a worker sends xdist its working folder and its Python's path, which must be UTF-8.
 
     xdist also puts that folder on `sys.path`, where it does not belong.
     """

@@ -32,7 +32,7 @@ def zeros(*shape, dtype="f4"):
 
 
 def spy(uses=USES, **keys):
-    """A caller whose one step records what it is told, and the list of that."""
+    """A caller whose one step records its arguments, and the list of those records."""
     heard = []
     step = {"call": lambda **values: heard.append(values), "uses": uses.split()}
     return muster.Caller(muster.define(**gemm("spy", launch=[step], **keys))), heard
@@ -215,8 +215,8 @@ A, B, OUT = zeros(4, 8), zeros(12, 8).T, zeros(4, 12)
         ((A[0], B), {}, r"a has shape \(8,\), and must be \(m, k\) or \(batch, m, k\)"),
         ((A, zeros(12, 4).T), {}, "so k = 4, but a has k = 8"),
         ((A[:, :0], B[:0]), {}, "k is 0"),
-        ((zeros(2, 4, 8), zeros(2, 12, 8).mT), {"out": zeros(2, 4, 12)}, "cannot be told batch"),
-        ((A, zeros(12, 16)[:, :8].T), {}, "ld_b is 16, but it cannot be told ld_b"),
+        ((zeros(2, 4, 8), zeros(2, 12, 8).mT), {"out": zeros(2, 4, 12)}, "does not take batch"),
+        ((A, zeros(12, 16)[:, :8].T), {}, "ld_b is 16, and must be 8"),
         ((zeros(4, 9)[:, :8], B), {}, "must keep the alignment of 16 bytes"),
         ((A[::-1], B), {}, "cannot overlap itself or run backwards"),
         ((np.broadcast_to(A[0], (4, 8)), B), {}, "cannot overlap itself"),

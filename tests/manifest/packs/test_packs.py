@@ -203,7 +203,7 @@ def test_the_order_of_a_matrix_and_quotes_on_its_numbers_change_no_id(tmp_path):
         (Problem(k=12), "requires ld_a % 8 == 0"),
         (Problem(m=3), None),
         (Problem(2**31, 8, 8), "m = 2147483648 does not fit i32"),
-        (Problem(8, 8, 8, batch=2), "cannot be told batch"),
+        (Problem(8, 8, 8, batch=2), "does not take batch as an argument"),
         (Problem(8, 8, 8, alpha=2), None),
     ],
 )
@@ -211,7 +211,7 @@ def test_support_is_decided_from_the_contract_alone(problem, reason):
     assert muster.why_unsupported(muster.define(**gemm(requires=["ld_a % 8 == 0"])), problem) == reason
 
 
-def test_a_callee_passes_on_only_what_every_step_can_be_told(tmp_path):
+def test_a_callee_passes_on_only_what_every_step_takes_as_an_argument(tmp_path):
     args = ["ptr a", "ptr out", "i64 ld_a", "i64 ld_out", "i32 batch", "f32 alpha", "f32 beta"]
     callee = gemm("sum", op="reduce", b=None, launch=[kernel(args=args)])
     steps = [

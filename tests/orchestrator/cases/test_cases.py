@@ -40,7 +40,7 @@ def test_cases_surround_the_tile_the_pipeline_and_the_multiprocessors():
     assert 3 in seen(cases, "batch")
 
 
-def test_what_an_instance_cannot_be_told_stays_packed_or_1():
+def test_what_an_instance_does_not_take_as_an_argument_stays_packed_or_1():
     cases = derive(["i64 ld_a"], epilogue="alpha * acc")
     assert all(seen(cases, name) == {1} for name in ("batch", "split_k", "alpha", "beta"))
     assert all(v["ld_b"] == v["k"] and v["stride_a"] == v["ld_a"] * v["m"] for v in cases)
