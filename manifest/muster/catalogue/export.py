@@ -9,7 +9,7 @@ from muster.devices.inventory import Devices
 from muster.errors import MusterError
 from muster.files.fields import several
 from muster.model.instance import Instance, InstanceStep
-from muster.model.steps import Binary, CallStep
+from muster.model.steps import Binary, CallStep, KernelStep, LibraryStep
 from muster.packs import reader
 from muster.packs.records import pack_entry
 
@@ -48,10 +48,12 @@ def write_pack(instances: Iterable[Instance], folder: Path) -> Path:
 
     lines = []
     for member in members.values():
-        entry = pack_entry(member, copy)
+        entry = pack_entry(member)
         for step, step_entry in zip(member.launch, entry["launch"], strict=True):
             if isinstance(step, InstanceStep) and step.callee:
                 step_entry["instance"] = step.callee.name
+            elif isinstance(step, KernelStep | LibraryStep):
+                step_entry["module" if isinstance(step, KernelStep) else "library"] = copy(step.binary)
         lines.append(json.dumps(entry))
     name = json.dumps("+".join(sorted({member.pack for member in members.values()})) or "built")
     body = ",\n".join(lines)

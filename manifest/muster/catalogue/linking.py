@@ -35,7 +35,7 @@ class Linker:
         for step in instance.launch:
             if isinstance(step, InstanceStep):
                 context = instance.pack, instance.target, variables_of(instance.signature), len(callers)
-                if (key := (step.name, step.bindings, step.when, context)) not in self._linked:
+                if (key := (replace(step, callee=None), context)) not in self._linked:
                     try:
                         callee = self._callee(instance, step)
                     except MusterError as error:

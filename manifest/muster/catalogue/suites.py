@@ -19,7 +19,7 @@ from muster.model.dtypes import Operand, is_layout, parse_dtype, parse_layout
 from muster.model.operations import Operation
 from muster.model.problems import Problem
 from muster.model.signature import COUNTS, SCALARS, Signature
-from muster.packs.instances import read_operation
+from muster.packs.values import read_operation
 
 VERSION = 1
 MAX_TUPLES = 100_000

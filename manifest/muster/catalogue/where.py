@@ -13,7 +13,6 @@ from muster.model.expressions import Definitions, Evaluator, Scope
 from muster.model.signature import Signature
 from muster.tables import lets
 from muster.tables.columns import Column, Memo, Rows, rows_where
-from muster.tables.parts import Tiling, Traits
 from muster.tables.table import Table
 
 _Known = tuple[tuple[str, Any], ...]
@@ -27,11 +26,11 @@ def _of_signature(signature: Signature) -> tuple[Any, ...]:
     return signature.operation.name, str(signature.acc), signature.epilogue, len(signature.ds), *texts
 
 
-def _of_tiling(tiling: Tiling) -> tuple[Any, ...]:
+def _of_tiling(tiling: Any) -> tuple[Any, ...]:
     return *(tiling.tile or (0, 0, 0)), tiling.stages or 0
 
 
-def _of_traits(traits: Traits) -> tuple[Any, ...]:
+def _of_traits(traits: Any) -> tuple[Any, ...]:
     align = max(size for name, size in traits.align if name != "workspace")
     return traits.split, str(traits.scalars), align, traits.deterministic
 

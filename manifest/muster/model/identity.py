@@ -10,98 +10,107 @@ import os
 import re
 import sys
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import asdict
 
 from muster.digests import Version, file_digest, file_version
 from muster.model import expressions
 from muster.model.expressions import Definitions
-from muster.model.numerics import Numerics, default_numerics, default_scalars
+from muster.model.keys import Form, Key, keys_of
+from muster.model.numerics import default_function_error, default_scalars
 from muster.model.signature import DEFAULT_ALIGN, Signature
 from muster.model.steps import Argument, Binary, CallStep, KernelStep, LibraryStep, Source
 
 _LOCAL_INCLUDE = re.compile(rb'^\s*#\s*include\s*"([^"\n]+)"', re.MULTILINE)
-_ONES = ("1", "1", "1")
-#: What a key's default is, where that is not None or empty.
-_DEFAULTS = {"epilogue": "identity", "split": "none", "workspace": "0", "shared": "0", "cooperative": False}
-_DEFAULTS |= {"grid": _ONES, "block": _ONES}
+
+_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
-def step_lines(step: KernelStep | LibraryStep | CallStep, digests: dict[Binary, str]) -> list[str]:
+@lru_cache(maxsize=16384)
+def signature_line(signature: Signature) -> str:
+    operands = {name: str(operand) for name, operand in signature.operands.items()}
+    others = _fields_but(Signature, "operation", "a", "b", "ds", "out")
+    values = {field: getattr(signature, field) for field in others}
+    return _json({"op": signature.operation.formula, **operands, **_changed(Signature, values, signature)})
+
+
+def step_lines(
+    step: KernelStep | LibraryStep | CallStep, digests: dict[Binary, str], signature: Signature
+) -> list[str]:
     def digest(binary: Binary) -> str:
         return digests.get(binary) or digests.setdefault(binary, binary_digest(binary))
 
     if isinstance(step, CallStep):
         function = getattr(step.function, "func", step.function)
         file = getattr(sys.modules.get(getattr(function, "__module__", "")), "__file__", None)
-        return [f"call {digest(file or '')} {_quoted(step.name)}", line(uses=step.uses, when=step.when)]
-    if isinstance(step, LibraryStep):
-        kind, keys = "library", ["supports", "workspace_size", "when"]
-    else:
-        kind, keys = "module", ["grid", "block", "shared", "cluster", "cooperative", "when"]
-    heading = f"{kind} {digest(step.binary)} {_quoted(step.symbol)}"
-    return [heading, _arguments(step.args), line(**{key: getattr(step, key) for key in keys})]
+        heading = f"call {digest(file or '')} {_json(step.name)}"
+        return [heading, line(step, _fields_but(CallStep, "function"), signature)]
+    kind = "library" if isinstance(step, LibraryStep) else "module"
+    heading = f"{kind} {digest(step.binary)} {_json(step.symbol)}"
+    others = _fields_but(type(step), "binary", "symbol", "args")
+    return [heading, _arguments(step.args), line(step, others, signature)]
 
 
-def callee_lines(callee_id: str | None, name: str, bindings: Definitions, when: str | None) -> list[str]:
-    return [f"instance {callee_id or _quoted(name)}", line(bindings=tuple(sorted(bindings)), when=when)]
+def callee_lines(step: Struct, name: str, callee_id: str | None, signature: Signature) -> list[str]:
+    return [f"instance {callee_id or _json(name)}", line(step, _fields_but(type(step), "name"), signature)]
 
 
 def hashed(lines: list[str], let: Definitions, read: Iterable[tuple[str, ...]]) -> str:
     """The id, given the other lines. Of `let`, only the definitions that some expressions read count."""
-    lines = [*lines, line(let=_used(let, list(map(_names, read))))]
+    used = _used(let, list(map(_names, read)))
+    lines = [*lines, _json({"let": used} if used else {})]
     return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:24]
 
 
-_quoted = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+def line(record: Struct, fields: tuple[str, ...], signature: Signature) -> str:
+    """Those of some fields of an instance or a step that do not have their default values."""
+    return _line(type(record), fields, tuple([getattr(record, field) for field in fields]), signature)
 
 
 @lru_cache(maxsize=16384)
-def line(**keys: Any) -> str:
-    return _quoted({key: value for key, value in keys.items() if value not in (None, (), _DEFAULTS.get(key))})
-
-
-def _changed(value: Struct, default: Struct) -> Definitions:
-    return tuple(
-        sorted((key, str(own)) for key, own in asdict(value).items() if own != getattr(default, key))
-    )
-
-
-@lru_cache(maxsize=16384)
-def signature_line(signature: Signature) -> str:
-    operands = {name: str(operand) for name, operand in signature.operands.items()}
-    return line(op=signature.operation.formula, **operands, acc=signature.acc, epilogue=signature.epilogue)
-
-
-@lru_cache(maxsize=16384)
-def traits_line(
-    acc: Any,
-    align: Any,
-    alias: Any,
-    scalars: Any,
-    split: str,
-    zeroed: Any,
-    deterministic: bool,
-    numerics: Numerics,
+def _line(
+    record: type[Struct], fields: tuple[str, ...], values: tuple[Any, ...], signature: Signature
 ) -> str:
-    return line(
-        align=tuple(pair for pair in align if pair[1] != DEFAULT_ALIGN),
-        alias=alias,
-        scalars=None if scalars == default_scalars(acc) else scalars,
-        split=split,
-        zeroed=zeroed,
-        deterministic=None if deterministic == (split != "atomic") else deterministic,
-        numerics=_changed(numerics, default_numerics(acc)),
-    )
+    return _json(_changed(record, dict(zip(fields, values, strict=True)), signature))
+
+
+@cache
+def _fields_but(record: type[Struct], *excepted: str) -> tuple[str, ...]:
+    return tuple(key.field for key in keys_of(record) if key.field not in excepted)
+
+
+def _changed(record: type[Struct], values: dict[str, Any], signature: Signature) -> dict[str, Any]:
+    """Those of a record's values that are not the defaults, as they are hashed."""
+    given = SimpleNamespace(**values, signature=signature)
+    changed = {}
+    for key in keys_of(record):
+        if key.field in values and values[key.field] != _default(key, given):
+            changed[key.field] = _as_hashed(key, values[key.field], signature)
+    return changed
+
+
+def _default(key: Key, given: SimpleNamespace) -> Any:
+    if key.field == "function_error":  # Stored ids compare it with the default of the default epilogue dtype.
+        return default_function_error(default_scalars(given.signature.acc))
+    return key.default_given(given)
+
+
+def _as_hashed(key: Key, value: Any, signature: Signature) -> Any:
+    if key.form is Form.alignments:
+        return [pair for pair in value if pair[1] != DEFAULT_ALIGN]
+    if key.form is Form.mapping:
+        values = {inner.field: getattr(value, inner.field) for inner in keys_of(key.type)}
+        return sorted((field, str(own)) for field, own in _changed(key.type, values, signature).items())
+    return value
 
 
 @lru_cache(maxsize=16384)
 def _arguments(args: tuple[Argument, ...]) -> str:
-    return _quoted(list(map(str, args)))
+    return _json(list(map(str, args)))
 
 
 @lru_cache(maxsize=16384)

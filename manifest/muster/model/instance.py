@@ -1,7 +1,8 @@
 """An instance: one precompiled kernel and the contract that it claims to meet."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
+from typing import Annotated
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,10 +11,14 @@ from muster.model import identity
 from muster.model.computation import Computation
 from muster.model.dtypes import DType
 from muster.model.expressions import Definitions, Scope, scope_of
-from muster.model.numerics import Numerics
-from muster.model.signature import Signature
-from muster.model.steps import Binary, CallStep, KernelStep, LibraryStep
+from muster.model.keys import Form, Group, Key, defaults_of, expressions_in, keys_of
+from muster.model.numerics import Numerics, default_scalars
+from muster.model.signature import Signature, default_alignments
+from muster.model.steps import Binary, CallStep, KernelStep, LibraryStep, When
 from muster.model.tensors import Tensor
+
+MAX_STAGES = 64
+SPLITS = ("none", "atomic", "workspace")
 
 #: The attribute in which instances share the digests of their files.
 _DIGESTS = "_digests"
@@ -22,9 +27,11 @@ _DIGESTS = "_digests"
 class InstanceStep(Struct, frozen=True, kw_only=True):
     """Another instance, with some of its variables bound. The Manifest fills in `callee`."""
 
-    name: str
-    bindings: Definitions
-    when: str | None
+    name: Annotated[str, Key(Form.text, "Another registered instance.", name="instance")]
+    bindings: Annotated[
+        Definitions, Key(Form.bindings, "Its variables, as expressions of this one's.", name="with")
+    ] = ()
+    when: When = None
     callee: "Instance | None" = None
 
     def expressions(self) -> tuple[str, ...]:
@@ -34,32 +41,65 @@ class InstanceStep(Struct, frozen=True, kw_only=True):
 Step = KernelStep | LibraryStep | InstanceStep | CallStep
 
 
-def step_expressions(step: Step) -> tuple[str, ...]:
-    return step.expressions() if step.when is None else (step.when, *step.expressions())
-
-
 class Instance(Struct, frozen=True, kw_only=True, dict=True):
     """A kernel's contract and launch steps. Make one with `muster.define`, or in a pack."""
 
-    name: str
-    target: str
+    name: Annotated[str, Key(Form.text, "Unique in the pack.", group=None)]
+    target: Annotated[str, Key(Form.target, "What the binaries were built for.", group=None)]
+    #: In a pack, the signature's keys stand beside the instance's own.
     signature: Signature
-    tile: tuple[int, ...] | None
-    stages: int | None
-    requires: tuple[str, ...]
-    #: Bytes, for every operand and the workspace.
-    align: tuple[tuple[str, int], ...]
+    tile: Annotated[tuple[int, ...] | None, Key(Form.tile, "The tile's m, n and k.", group="tiling")] = None
+    stages: Annotated[
+        int | None, Key(Form.count, "The pipeline's depth.", choices=range(MAX_STAGES + 1), group="tiling")
+    ] = None
+    requires: Annotated[
+        tuple[str, ...],
+        Key(
+            Form.conditions, "Expressions that must hold, or the problem is unsupported.", group="conditions"
+        ),
+    ] = ()
+    #: This has an entry for every operand and for the workspace.
+    align: Annotated[
+        tuple[tuple[str, int], ...],
+        Key(
+            Form.alignments,
+            "Bytes, for all pointers or for each.",
+            default=lambda given: default_alignments(given.signature),
+        ),
+    ]
     #: The input whose buffer the output shares.
-    alias: str | None
-    scalars: DType
-    split: str
-    workspace: str
-    zeroed: tuple[str, ...]
-    deterministic: bool
-    numerics: Numerics
-    launch: tuple[Step, ...]
-    #: The matrix variables too, as constants.
-    let: Definitions
+    alias: Annotated[str | None, Key(Form.alias, "For an in-place kernel.")] = None
+    scalars: Annotated[
+        DType,
+        Key(
+            Form.signed_dtype,
+            "The dtype of alpha and beta.",
+            default=lambda given: default_scalars(given.signature.acc),
+        ),
+    ]
+    split: Annotated[str, Key(Form.choice, "How the slices of k are combined.", choices=SPLITS)] = "none"
+    workspace: Annotated[str, Key(Form.expression, "Its size in bytes.", group="conditions")] = "0"
+    zeroed: Annotated[
+        tuple[str, ...],
+        Key(Form.buffers, "What the caller clears before each launch.", choices=("out", "workspace")),
+    ] = ()
+    deterministic: Annotated[
+        bool,
+        Key(
+            Form.boolean, "Whether repeats agree bit for bit.", default=lambda given: given.split != "atomic"
+        ),
+    ]
+    numerics: Annotated[
+        Numerics,
+        Key(
+            Form.mapping,
+            "How precisely the kernel computes.",
+            default=lambda given: defaults_of(Numerics, given.signature),
+        ),
+    ]
+    #: This holds the matrix variables too, as constants.
+    let: Annotated[Definitions, Key(Form.definitions, "Named expressions.", group=None)] = ()
+    launch: Annotated[tuple[Step, ...], Key(Form.steps, "Steps, run in order on one stream.", group=None)]
     pack: str = ""
     #: The plugin that registered the instance, if one did.
     plugin: str = ""
@@ -81,23 +121,23 @@ class Instance(Struct, frozen=True, kw_only=True, dict=True):
     @cached_property
     def id(self) -> str:
         """A hash of the contract, less its name, and of the binaries' bytes or sources."""
-        traits = self.align, self.alias, self.scalars, self.split, self.zeroed, self.deterministic
+        signature = self.signature
         lines = [
-            identity.signature_line(self.signature),
-            identity.traits_line(self.signature.acc, *traits, self.numerics),
-            identity.line(target=self.target, tile=self.tile, stages=self.stages),
-            identity.line(requires=self.requires, workspace=self.workspace),
+            identity.signature_line(signature),
+            identity.line(self, _hashed_fields("traits"), signature),
+            identity.line(self, _hashed_fields("tiling"), signature),
+            identity.line(self, _hashed_fields("conditions"), signature),
         ]
         digests = vars(self).get(_DIGESTS, {})
         for step in self.launch:
             if isinstance(step, InstanceStep):
-                lines += identity.callee_lines(
-                    step.callee.id if step.callee else None, step.name, step.bindings, step.when
-                )
+                in_order = replace(step, bindings=tuple(sorted(step.bindings)))
+                callee_id = step.callee.id if step.callee else None
+                lines += identity.callee_lines(in_order, step.name, callee_id, signature)
             else:
-                lines += identity.step_lines(step, digests)
-        read = (self.requires, (self.workspace,), *map(step_expressions, self.launch)) if self.let else ()
-        return identity.hashed(lines, self.let, read)
+                lines += identity.step_lines(step, digests, signature)
+        texts = map(expressions_in, (self, *self.launch)) if self.let else ()
+        return identity.hashed(lines, self.let, texts)
 
     @property
     def scope(self) -> Scope:
@@ -122,6 +162,18 @@ class Instance(Struct, frozen=True, kw_only=True, dict=True):
     def decides_at_run_time(self) -> bool:
         """Whether a library's own `supports` function has the last word on a problem."""
         return any(isinstance(step, LibraryStep) and step.supports for step in self.all_steps())
+
+
+@cache
+def keys_in(group: Group) -> tuple[Key, ...]:
+    return tuple(key for key in keys_of(Instance) if key.group == group)
+
+
+@cache
+def _hashed_fields(group: Group) -> tuple[str, ...]:
+    """The fields in one line of an id. The target is in the line of the tiling."""
+    names = tuple(key.field for key in keys_in(group))
+    return ("target", *names) if group == "tiling" else names
 
 
 def share_digests(instance: Instance, digests: dict[Binary, str]) -> Instance:

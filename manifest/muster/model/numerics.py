@@ -1,37 +1,66 @@
 """How precisely an instance claims to compute, and the defaults of that."""
 
 from collections.abc import Sequence
+from typing import Annotated
 
 from msgspec import Struct
 
 from muster.errors import Invalid
 from muster.model.dtypes import DType, parse_dtype
-
-
-class Numerics(Struct, frozen=True):
-    """How precisely an instance claims to compute. Sums may always truncate, in any order."""
-
-    partial: DType
-    acc_bits: int
-    epilogue_dtype: DType
-    function_error: float
-    rounding: str = "nearest"
-    overflow: str = "wrap"
-    flush: bool = False
-
+from muster.model.keys import Form, Key
 
 #: The default `function_error`, in units in the last place of the epilogue's dtype.
 FUNCTION_ULPS = 8
 
 
+class Numerics(Struct, frozen=True):
+    """How precisely an instance claims to compute. Sums may always truncate, in any order."""
+
+    partial: Annotated[
+        DType,
+        Key(
+            Form.sum_dtype,
+            "The narrowest dtype that a partial sum passes through.",
+            default=lambda given: given.signature.acc,
+        ),
+    ]
+    acc_bits: Annotated[
+        int,
+        Key(
+            Form.count,
+            "Fraction bits kept in sums.",
+            default=lambda given: given.signature.acc.number.precision,
+            choices=lambda signature: range(1, signature.acc.number.precision + 1),
+        ),
+    ]
+    epilogue_dtype: Annotated[
+        DType,
+        Key(
+            Form.signed_dtype,
+            "The dtype in which the epilogue is computed.",
+            default=lambda given: default_scalars(given.signature.acc),
+        ),
+    ]
+    function_error: Annotated[
+        float,
+        Key(
+            Form.relative_error,
+            "The relative error of exp, tanh and the like.",
+            default=lambda given: default_function_error(given.epilogue_dtype),
+        ),
+    ]
+    rounding: Annotated[
+        str, Key(Form.choice, "How the output is rounded.", choices=("nearest", "toward_zero"))
+    ] = "nearest"
+    overflow: Annotated[
+        str, Key(Form.choice, "What becomes of an output that is too large.", choices=("wrap", "saturate"))
+    ] = "wrap"
+    flush: Annotated[bool, Key(Form.boolean, "Whether subnormals may become zero.")] = False
+
+
 def default_scalars(acc: DType) -> DType:
     """The default dtype of alpha and beta, and of the epilogue."""
     return acc if acc.bits > DType.f32.bits else DType.f32
-
-
-def default_numerics(acc: DType) -> Numerics:
-    epilogue_dtype = default_scalars(acc)
-    return Numerics(acc, acc.number.precision, epilogue_dtype, default_function_error(epilogue_dtype))
 
 
 def default_function_error(epilogue_dtype: DType) -> float:

@@ -1,13 +1,14 @@
 """What an instance can be told, which is all that it is tested on."""
 
 from muster.model import epilogues
-from muster.model.instance import Instance, InstanceStep, Step, step_expressions
+from muster.model.instance import Instance, InstanceStep, Step
+from muster.model.keys import expressions_in
 from muster.model.signature import SCALARS
 
 
 def runtime_parameters(instance: Instance) -> frozenset[str]:
     """The variables that an instance's steps mention, directly, through `let` or through another instance."""
-    direct = [instance.scope.mentions(*step_expressions(step)) for step in instance.launch]
+    direct = [instance.scope.mentions(*expressions_in(step)) for step in instance.launch]
     heard = [own | _inherited(instance, step) for own, step in zip(direct, instance.launch, strict=True)]
     result = set[str]().union(*direct)
     for name in set[str]().union(*heard) - result:

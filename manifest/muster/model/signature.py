@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 from msgspec import Struct
 
 from muster.model.computation import Computation
 from muster.model.dtypes import DType, Layout, Operand
+from muster.model.keys import Form, Key
 from muster.model.operations import Operation
 from muster.model.tensors import Role, Tensor
 
@@ -23,13 +24,16 @@ DEFAULT_ALIGN = 16
 class Signature(Struct, frozen=True, cache_hash=True):
     """What an instance computes, and on which types: the common case of a computation, as users write it."""
 
-    operation: Operation
-    a: Operand
-    b: Operand | None
-    ds: tuple[Operand, ...]
-    out: Operand
-    acc: DType
-    epilogue: str
+    operation: Annotated[Operation, Key(Form.operation, "The operation.", name="op")]
+    a: Annotated[Operand, Key(Form.matrix, "The first input, as dtype:layout.")]
+    b: Annotated[Operand | None, Key(Form.matrix, "The second input, as dtype:layout.", default=None)]
+    ds: Annotated[tuple[Operand, ...], Key(Form.operands, "The epilogue's operands.", default=())]
+    out: Annotated[Operand, Key(Form.matrix, "The output, as dtype:layout.")]
+    acc: Annotated[DType, Key(Form.dtype, "The accumulator's dtype.")]
+    epilogue: Annotated[
+        str,
+        Key(Form.epilogue, "A name, or an expression over acc, d0…, alpha and beta.", default="identity"),
+    ]
 
     @property
     def operands(self) -> dict[str, Operand]:
@@ -48,6 +52,10 @@ def signature_text(op: str, operands: Mapping[str, object], acc: str, epilogue: 
     """Bench runs and selections store this, so it may never change."""
     listed = " ".join(f"{name}={operand}" for name, operand in operands.items())
     return f"{op} {listed} acc={acc} epilogue={epilogue}"
+
+
+def default_alignments(signature: Signature) -> tuple[tuple[str, int], ...]:
+    return tuple((name, DEFAULT_ALIGN) for name in (*signature.operands, "workspace"))
 
 
 def named_operands(a: T, b: T | None, ds: Iterable[T], out: T) -> dict[str, T]:

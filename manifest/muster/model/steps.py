@@ -1,11 +1,12 @@
-"""The launch steps that run code of their own. Strings that are not names or paths are expressions."""
+"""The launch steps that run code of their own. A step's first key says which kind of step it is."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 from msgspec import Struct
 
 from muster.model.expressions import Definitions
+from muster.model.keys import Form, Key
 
 
 class Argument(Struct, frozen=True):
@@ -28,19 +29,29 @@ class Source(Struct, frozen=True):
 #: A file's absolute path, or the source that it is built from.
 Binary = str | Source
 
+Symbol = Annotated[str, Key(Form.symbol, "The function's name in the binary.")]
+When = Annotated[str | None, Key(Form.condition, "The step runs only if this holds.")]
+_ARGUMENTS = "Each is TYPE EXPRESSION, or pad BYTES."
+_ONES = ("1", "1", "1")
+
 
 class KernelStep(Struct, frozen=True, kw_only=True):
     """A kernel that Muster launches itself."""
 
-    binary: Binary
-    symbol: str
-    args: tuple[Argument, ...]
-    grid: tuple[str, ...]
-    block: tuple[str, ...]
-    shared: str
-    cluster: tuple[str, ...] | None
-    cooperative: bool
-    when: str | None
+    binary: Annotated[
+        Binary,
+        Key(Form.binary, "A cubin, fatbin, PTX file, hsaco or, on the host, shared object.", name="module"),
+    ]
+    symbol: Symbol
+    grid: Annotated[
+        tuple[str, ...], Key(Form.dimensions, "In blocks: a list, or one comma-separated expression.")
+    ] = _ONES
+    block: Annotated[tuple[str, ...], Key(Form.dimensions, "In threads.")] = _ONES
+    shared: Annotated[str, Key(Form.expression, "Bytes of dynamic shared memory.")] = "0"
+    cluster: Annotated[tuple[str, ...] | None, Key(Form.dimensions, "In blocks.")] = None
+    cooperative: Annotated[bool, Key(Form.boolean, "Whether all blocks must run at once.")] = False
+    args: Annotated[tuple[Argument, ...], Key(Form.kernel_arguments, _ARGUMENTS)] = ()
+    when: When = None
 
     def expressions(self) -> tuple[str, ...]:
         return (*self.grid, *self.block, *(self.cluster or ()), self.shared, *(a.value for a in self.args))
@@ -49,12 +60,21 @@ class KernelStep(Struct, frozen=True, kw_only=True):
 class LibraryStep(Struct, frozen=True, kw_only=True):
     """A host C function that launches through the vendor's own code, and returns 0 on success."""
 
-    binary: Binary
-    symbol: str
-    args: tuple[Argument, ...]
-    supports: str | None
-    workspace_size: str | None
-    when: str | None
+    binary: Annotated[
+        Binary,
+        Key(
+            Form.binary, "A shared object whose C function launches the kernel and returns 0.", name="library"
+        ),
+    ]
+    symbol: Symbol
+    supports: Annotated[
+        str | None, Key(Form.symbol, "A function of the same arguments that returns NULL, or a reason.")
+    ] = None
+    workspace_size: Annotated[
+        str | None, Key(Form.symbol, "A function of the same arguments that returns bytes.")
+    ] = None
+    args: Annotated[tuple[Argument, ...], Key(Form.library_arguments, _ARGUMENTS)] = ()
+    when: When = None
 
     def expressions(self) -> tuple[str, ...]:
         return tuple(argument.value for argument in self.args)
@@ -63,10 +83,11 @@ class LibraryStep(Struct, frozen=True, kw_only=True):
 class CallStep(Struct, frozen=True, kw_only=True):
     """A Python function, called with the variables that it `uses` as keyword arguments."""
 
-    function: Callable[..., Any] | None
+    function: Annotated[Callable[..., Any] | None, Key(Form.function, "A Python function.", name="call")]
+    #: The function's module and qualified name.
     name: str
-    uses: tuple[str, ...]
-    when: str | None
+    uses: Annotated[tuple[str, ...], Key(Form.variables, "The variables that the function is given.")] = ()
+    when: When = None
 
     def expressions(self) -> tuple[str, ...]:
         return self.uses

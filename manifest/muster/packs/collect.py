@@ -10,19 +10,20 @@ from msgspec import Struct
 
 from muster.errors import Invalid, Key
 from muster.packs import matrices
+from muster.packs.forms import STEP_KINDS
+from muster.packs.instances import PARTS
 from muster.packs.matrices import Axis, Matrix, Template
-from muster.packs.steps import TAKEN
+from muster.packs.values import TAKEN
 from muster.tables.columns import Column, Pool
+from muster.tables.table import SYMBOL_KEYS
 
 MAX_FILLED_TEXT = 1 << 30
 
-#: The keys that are read together, and their values shared between the instances that agree in them.
-PARTS = {
-    "target": ("target",),
-    "signature": ("op", "a", "b", "ds", "out", "acc", "epilogue"),
-    "tiling": ("tile", "stages"),
-    "traits": ("align", "alias", "scalars", "split", "zeroed", "deterministic", "numerics"),
-    "conditions": ("requires", "workspace"),
+#: For each kind of step that has a binary, the names of its optional symbols.
+_OPTIONAL_SYMBOLS = {
+    name: [key.name for key in SYMBOL_KEYS[kind] if not key.is_required]
+    for name, kind in STEP_KINDS.items()
+    if kind in SYMBOL_KEYS
 }
 #: What is taken out of a step: its place under `launch`, its kind, the keys of its symbols, and its `args`.
 Taken = tuple[tuple[int, ...], str, tuple[str, ...], Any]
@@ -162,12 +163,11 @@ def _split(launch: Any) -> tuple[Any, list[Taken], list[Any], list[Any]]:
         symbols.append(symbol)
         step[kind] = step["symbol"] = TAKEN
         keys: tuple[str, ...] = ("symbol",)
-        if kind == "library":
-            for key in ("supports", "workspace_size"):
-                # A lone placeholder may stand for nothing.
-                if type(symbol := step.get(key)) is str and not matrices.is_placeholder(symbol):
-                    symbols.append(symbol)
-                    step[key], keys = TAKEN, (*keys, key)
+        for key in _OPTIONAL_SYMBOLS[kind]:
+            # A lone placeholder may stand for nothing.
+            if type(symbol := step.get(key)) is str and not matrices.is_placeholder(symbol):
+                symbols.append(symbol)
+                step[key], keys = TAKEN, (*keys, key)
         if (args := step.get("args")) is not None:
             step["args"] = ()
         taken.append(((index,) if is_list else (), kind, keys, args))

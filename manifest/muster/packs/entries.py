@@ -1,7 +1,7 @@
 """A pack's entries over its defaults, in batches, with every error placed in its entry."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,8 @@ from muster.files.fields import Fields
 from muster.files.syntax import normal_key
 from muster.model.operations import Operation
 from muster.packs import matrices
-from muster.packs.collect import Batch, Gathered
+from muster.packs.collect import Gathered
 from muster.packs.instances import KEYS
-from muster.packs.recognising import Recogniser
 from muster.packs.streaming import Entries
 from muster.packs.validate import Duplicate, read_parts
 from muster.tables.columns import BadRow
@@ -27,7 +26,7 @@ _PLAIN_KEYS = frozenset(KEYS) - {"matrix", "exclude"}
 class EntryReader:
     def __init__(self, entries: Sequence[Any], defaults: dict[str, Any]) -> None:
         self._entries, self._defaults = entries, defaults
-        self._gathered, self._recogniser = Gathered(), Recogniser()
+        self._gathered = Gathered()
 
     def read(self, pack: str, folder: Path, operations: Mapping[str, Operation]) -> dict[str, Any]:
         if len(self._entries) > MAX_INSTANCES:
@@ -36,8 +35,6 @@ class EntryReader:
         for start in range(0, len(self._entries), _BATCH):
             numbers = range(len(self._entries))[start : start + _BATCH]
             may_be_plain = _PLAIN_KEYS.issuperset(self._defaults)
-            if may_be_plain and self._add_recognised(numbers):
-                continue
             if self._is_plain(batch := self._entries[start : start + _BATCH]) and may_be_plain:
                 self._add_plain(numbers, list(batch))
                 continue
@@ -53,21 +50,6 @@ class EntryReader:
                 error = Invalid(f"{error}; put every matrix variable in the name, as {{var}}", "name")
             with self._placed(number):
                 raise error from None
-
-    def _add_recognised(self, numbers: range) -> bool:
-        """False if the entries must be read one by one, as they must to place an error."""
-        if not isinstance(entries := self._entries, Entries):
-            return False
-
-        def read(rows: list[int]) -> Batch:
-            own = [numbers[row] for row in rows]
-            return self._gathered.batch(list(map(self._inherit, own, entries.take(own))))
-
-        with suppress(Invalid):
-            if batch := self._recogniser.batch(entries.text(numbers), read):
-                self._gathered.add_batch(numbers, batch)
-                return True
-        return False
 
     @staticmethod
     def _is_plain(batch: Sequence[Any]) -> bool:

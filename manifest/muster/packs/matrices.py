@@ -13,6 +13,7 @@ from muster.files import fields
 from muster.files.syntax import MAX_DEPTH
 from muster.model import expressions
 from muster.model.expressions import Definitions, Evaluator, Scope
+from muster.packs.values import read_definitions
 from muster.tables import lets
 from muster.tables.columns import BadRow, Column, combine
 
@@ -203,15 +204,6 @@ class Matrix:
         axes = [combine(narrow, axis) for axis in (self._axes[0], *self._axes_of(names))]
         rows = list(compress(range(self.count), self._apply(is_kept, conditions, definitions, *axes)))
         self._axes, self.count = [axis.take(rows) for axis in self._axes], len(rows)
-
-
-def read_definitions(value: Any) -> Definitions:
-    definitions = tuple(fields.named(fields.expression)(value or {}).items())
-    for name, text in definitions:
-        if lets.constant(text) is None:
-            with under(name):
-                expressions.parse(text)
-    return definitions
 
 
 def _size(value: Any) -> int:

@@ -9,13 +9,14 @@ from muster.errors import Invalid, under
 from muster.files import fields
 from muster.files.fields import Fields
 from muster.model import expressions
-from muster.model.expressions import Definitions, scope_of
+from muster.model.expressions import Definitions
 from muster.model.instance import InstanceStep
 from muster.model.operations import Operation
 from muster.model.signature import Signature, variables_of
-from muster.packs import instances, matrices
-from muster.packs.collect import PARTS, Gathered, Taken
-from muster.packs.steps import StepReader, read_binary
+from muster.packs import forms, instances
+from muster.packs.collect import Gathered, Taken
+from muster.packs.instances import PARTS
+from muster.packs.values import Context, read_binary, read_definitions
 from muster.tables import lets
 from muster.tables.columns import BadRow, Column, combine
 from muster.tables.lets import Lets
@@ -33,7 +34,7 @@ def read_parts(
     written = {name: pool.column for name, pool in gathered.pools.items()}
     gathered.fill_axes(len(gathered.axes))
     axes = [combine(partial(_under, ("matrix",), _constants), pool.column) for pool in gathered.axes]
-    own = combine(partial(_under, ("let",), matrices.read_definitions), written["let"]).merged()
+    own = combine(partial(_under, ("let",), read_definitions), written["let"]).merged()
     reader = _Reader(written, Lets.of([*axes, own]))
     signatures = reader.part("signature", partial(instances.read_signature, operations=operations))
     like: dict[frozenset[str], Signature] = {}
@@ -44,9 +45,7 @@ def read_parts(
     reader.check_definitions(alike)
 
     def read_steps(value: Any, definitions: Definitions, signature: Signature) -> object:
-        return StepReader(scope_of(definitions), signature, folder).launch(
-            Fields({"launch": value}, ["launch"])
-        )
+        return instances.read_launch(value, Context(definitions, signature, folder))
 
     parts: dict[str, Any] = {
         "signature": signatures,
@@ -58,8 +57,10 @@ def read_parts(
         "first_symbol": gathered.first_symbol,
         "names": _names(gathered.names),
         "target": reader.part("target", lambda entry, _: entry.need("target", fields.parse_target)),
-        "tiling": reader.part("tiling", instances.read_tiling),
-        "conditions": reader.part("conditions", instances.read_conditions, alike, exactly=False),
+        "tiling": reader.part("tiling", partial(instances.read_group, "tiling")),
+        "conditions": reader.part(
+            "conditions", partial(instances.read_group, "conditions"), alike, exactly=False
+        ),
         "traits": reader.part("traits", instances.read_traits, signatures),
         "lets": reader.lets,
     }
@@ -131,12 +132,12 @@ def _constants(definitions: Definitions) -> Definitions:
 
 
 def _read_arguments(taken: list[Taken], definitions: Definitions, signature: Signature) -> Arguments:
-    reader = StepReader(scope_of(definitions), signature)
+    context = Context(definitions, signature)
     arguments = []
     for place, kind, _, args in taken:
         with under("launch", *place, "args"):
-            read = reader.kernel_arguments if kind == "module" else reader.library_arguments
-            arguments.append(None if args is None else read(args))
+            key = forms.STEP_KEYS[kind]["args"]
+            arguments.append(None if args is None else forms.read_value(key, context, args))
     return tuple(arguments)
 
 

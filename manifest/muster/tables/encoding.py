@@ -5,46 +5,48 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any, cast
 
-from msgspec import Raw, Struct, msgpack
+from msgspec import Raw, Struct, defstruct, msgpack
+from msgspec.structs import asdict
 
 from muster.model.expressions import Definitions
 from muster.model.instance import InstanceStep, Step
+from muster.model.keys import keys_of
 from muster.model.signature import Signature
 from muster.model.steps import Binary, KernelStep, LibraryStep
 from muster.tables.columns import Column, Memo, Rows
+from muster.tables.groups import GROUPS
 from muster.tables.lets import Lets
-from muster.tables.parts import Conditions, Tiling, Traits
 from muster.tables.table import Arguments
 from muster.tables.texts import Texts
 
 #: An array's type code, and its bytes.
 _Numbers = tuple[str, memoryview]
 _Column = tuple[list[Raw], _Numbers]
+#: An `instance` step without its callee.
+_Unlinked: Any = defstruct("_Unlinked", [(key.field, key.type) for key in keys_of(InstanceStep)])
 
 
 class _Step(Struct, omit_defaults=True):
     kernel: KernelStep | None = None
     library: LibraryStep | None = None
-    instance: tuple[str, Definitions, str | None] | None = None
+    instance: _Unlinked | None = None
 
     @classmethod
     def of(cls, step: Step) -> "_Step":
         if isinstance(step, InstanceStep):
-            return cls(instance=(step.name, step.bindings, step.when))
+            return cls(instance=_Unlinked(*[getattr(step, key.field) for key in keys_of(InstanceStep)]))
         return cls(kernel=step) if isinstance(step, KernelStep) else cls(library=cast(LibraryStep, step))
 
     def step(self) -> Step | None:
         if self.instance:
-            return InstanceStep(name=self.instance[0], bindings=self.instance[1], when=self.instance[2])
+            return InstanceStep(**asdict(self.instance))
         return self.kernel or self.library
 
 
 _TYPES: dict[str, Any] = {
     "target": str,
     "signature": Signature,
-    "tiling": Tiling,
-    "traits": Traits,
-    "conditions": Conditions,
+    **{str(group): record for group, record in GROUPS.items()},
     "steps": list[_Step],
     "arguments": Arguments,
     "binaries": Binary,

@@ -2,16 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from muster.model.instance import Instance, InstanceStep, Step
+from muster.model.keys import Form, keys_of
 from muster.model.steps import Argument, Binary, KernelStep, LibraryStep
 from muster.tables.columns import Column, Memo, Rows, numbered
+from muster.tables.groups import GROUPS, group_of
 from muster.tables.lets import Lets
-from muster.tables.parts import Conditions, Tiling, Traits
 from muster.tables.texts import Texts
 
 #: Stands in a shared step for the binary or a symbol, which each row has of its own.
@@ -19,7 +20,11 @@ HOLE = ""
 #: For each step with holes, its arguments, unless the step has them already.
 Arguments = tuple[tuple[Argument, ...] | None, ...]
 #: The columns that have a value for each row.
-COLUMNS = ("target", "signature", "tiling", "traits", "conditions", "steps", "arguments")
+COLUMNS = ("target", "signature", "steps", "arguments", *GROUPS)
+#: For each kind of step that has a binary, the keys that name functions in it. Only `symbol` is required.
+SYMBOL_KEYS = {
+    kind: [key for key in keys_of(kind) if key.form is Form.symbol] for kind in (KernelStep, LibraryStep)
+}
 
 
 class Table(ABC):
@@ -89,24 +94,15 @@ class PackTable(Table):
         return [(column.values, column.index) for column in map(self.column, COLUMNS)]
 
     def instance(self, row: int) -> Instance:
-        target, signature, tiling, traits, conditions, steps, arguments = [
-            values[index[row]] for values, index in self._columns
-        ]
+        target, signature, steps, arguments, *groups = [values[index[row]] for values, index in self._columns]
+        grouped: dict[str, Any] = {}
+        for group in groups:
+            grouped |= asdict(group)
         return Instance(
             name=self.names[row],
             target=target,
             signature=signature,
-            tile=tiling.tile,
-            stages=tiling.stages,
-            requires=conditions.requires,
-            align=traits.align,
-            alias=traits.alias,
-            scalars=traits.scalars,
-            split=traits.split,
-            workspace=conditions.workspace,
-            zeroed=traits.zeroed,
-            deterministic=traits.deterministic,
-            numerics=traits.numerics,
+            **grouped,
             launch=self._filled(row, steps, arguments) if arguments else steps,
             let=self.lets[row],
             pack=self.pack,
@@ -121,12 +117,11 @@ class PackTable(Table):
         filled, done = [], 0
         for step in steps:
             if isinstance(step, KernelStep | LibraryStep) and step.binary == HOLE:
-                own: dict[str, Any] = {"binary": binaries[first_binary + done], "symbol": symbols[symbol]}
-                symbol += 1
-                if isinstance(step, LibraryStep):
-                    for key in ("supports", "workspace_size"):
-                        if getattr(step, key) == HOLE:
-                            own[key], symbol = symbols[symbol], symbol + 1
+                own: dict[str, Any] = {"binary": binaries[first_binary + done]}
+                for key in SYMBOL_KEYS[type(step)]:
+                    if getattr(step, key.field) == HOLE:
+                        own[key.field] = symbols[symbol]
+                        symbol += 1
                 step = replace(step, args=arguments[done] or step.args, **own)
                 done += 1
             filled.append(step)
@@ -136,7 +131,7 @@ class PackTable(Table):
 def _shared_step(step: Step) -> object:
     if isinstance(step, KernelStep | LibraryStep):
         return replace(step, binary=HOLE, symbol=HOLE, args=())
-    return replace(step, callee=None) if isinstance(step, InstanceStep) else (step.name, step.uses, step.when)
+    return replace(step, callee=None) if isinstance(step, InstanceStep) else replace(step, function=None)
 
 
 _VALUES: dict[str, Callable[[Instance], object]] = {
@@ -144,9 +139,7 @@ _VALUES: dict[str, Callable[[Instance], object]] = {
     "let": lambda i: i.let,
     "target": lambda i: i.target,
     "signature": lambda i: i.signature,
-    "tiling": lambda i: Tiling(i.tile, i.stages),
-    "traits": lambda i: Traits(*(getattr(i, key) for key in Traits.__struct_fields__)),
-    "conditions": lambda i: Conditions(i.requires, i.workspace),
+    **{group: partial(group_of, group) for group in GROUPS},
     "steps": lambda i: tuple(map(_shared_step, i.launch)),
     "arguments": lambda i: tuple(s.args for s in i.launch if isinstance(s, KernelStep | LibraryStep)),
 }

@@ -11,7 +11,7 @@ from muster.catalogue.schemas import SCHEMAS
 from muster.cli.main import main
 from muster.files import known
 from muster.files.yaml_reader import YamlReader
-from muster.packs import instances, steps
+from muster.packs import forms, instances
 from support.commands import ACME, ROOT
 
 FOLDERS = ("benchmarks", "docs", "examples", "plugins", "tests")
@@ -50,7 +50,7 @@ def test_the_schemas_have_the_readers_keys():
     pack, suite, failures = SCHEMAS["pack"]["definitions"], SCHEMAS["suite"], SCHEMAS["known"]
     assert keys(pack["instance"]) == set(instances.KEYS)
     assert keys(pack["instance"]["properties"]["numerics"]) == set(Numerics.__struct_fields__)
-    kinds = [set(names) for kind, names in steps._KEYS.items() if kind != "call"]  # Only Python has one.
+    kinds = [set(names) for kind, names in forms.STEP_KEYS.items() if kind != "call"]  # Only in Python.
     assert [keys(step) for step in pack["step"]["anyOf"] if keys(step)] == kinds
     assert keys(suite) == {"$schema", *suites.TOP_KEYS}
     assert keys(suite["properties"]["tests"]) == set(suites.TEST_KEYS)

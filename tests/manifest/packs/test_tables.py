@@ -137,14 +137,12 @@ OWN = st.fixed_dictionaries(
 
 @settings(max_examples=30)
 @given(st.lists(OWN, min_size=12, max_size=19))
-def test_entries_that_are_recognised_by_their_bytes_are_what_they_would_be_alone(tmp_path, monkeypatch, own):
+def test_entries_that_share_values_are_what_they_would_be_alone(tmp_path, monkeypatch, own):
     monkeypatch.setattr("muster.packs.entries._BATCH", 2)
     defaults = gemm(stages=2, let={"s": 4})
     entries = [{"name": f"g{n}"} | keys for n, keys in enumerate(own)]
-    path = write_json(tmp_path, entries, defaults=defaults)
-    recognised = read(path)
-    monkeypatch.setattr("muster.packs.recognising.Recogniser.batch", lambda *_: None)
-    assert recognised == read(path)
+    together = read(write_json(tmp_path, entries, defaults=defaults))
+    assert together == [read(write_json(tmp_path, [entry], defaults=defaults))[0] for entry in entries]
     monkeypatch.undo()
 
 
