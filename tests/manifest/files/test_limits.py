@@ -12,9 +12,9 @@ from manifest.binaries import containers
 from muster.binaries import compression
 from muster.catalogue import linking, suites
 from muster.cli.main import main
-from muster.files import documents, known, shapes
+from muster.files import documents, known, shapes, syntax
 from muster.model import arguments, expressions, problems
-from muster.packs import collect, instances, reader
+from muster.packs import collect, entries, instances
 from muster_sweep.checks import buffers
 from muster_sweep.checks.memory import host_memory
 from support.commands import ROOT, Swept, gemm, kernel, write_pack
@@ -195,9 +195,9 @@ def test_the_manual_states_the_codes_limits():
         "A YAML file": f"{documents.MAX_YAML_BYTES >> 20} MiB",
         "A shape file": f"{shapes.MAX_BYTES >> 20} MiB",
         "A binary, and all that it expands to": f"{compression.MAX_BYTES >> 30} GiB",
-        "Nesting in YAML or JSON": f"{documents.MAX_DEPTH} levels",
-        "What YAML aliases expand to": f"{documents.MAX_ALIASED_VALUES:,} values",
-        "Instances in a pack": f"{reader.MAX_INSTANCES:,}",
+        "Nesting in YAML or JSON": f"{syntax.MAX_DEPTH} levels",
+        "What YAML aliases expand to": f"{syntax.MAX_ALIASED_VALUES:,} values",
+        "Instances in a pack": f"{entries.MAX_INSTANCES:,}",
         "`let` and matrix names in an instance": f"{expressions.MAX_DEFINITIONS:,}",
         "An expression's length": f"{expressions.MAX_LENGTH:,} characters",
         "An expression's nesting": f"{expressions.MAX_DEPTH} levels",
