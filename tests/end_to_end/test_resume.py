@@ -1,6 +1,5 @@
 import os
 import random
-import re
 import resource
 import signal
 import sqlite3
@@ -52,7 +51,7 @@ def resume_and_compare(folder, undisturbed, *arguments):
 def test_kills_at_random_moments_change_no_result_and_leave_no_process(tmp_path, pack, undisturbed, seed):
     chance, log, folder = random.Random(seed), tmp_path / "log", tmp_path / "run"
     moments = sorted(chance.sample(range(1, LAUNCHES * 3 // 4), 5))
-    victims = chance.sample([0, 0, 1, 2], 4)  # A worker, an executors' parent and an executor.
+    victims = chance.sample(range(4), 4)  # The template, a worker, an executors' parent and an executor.
     with background(
         "sweep", "--pack", pack, *SIZES, "--run", folder, env={"LAUNCH_LOG": str(log)}
     ) as process:
@@ -141,14 +140,20 @@ def test_resume_builds_what_could_not_be_built(tmp_path):
     assert Swept(tmp_path, "--pack", pack, *sizes, "--since", run.folder, env=env).report["carried"] == 1
 
 
-@pytest.mark.parametrize("damage", ["sys.modules['_pytest'] = None", "del os.memfd_create"])
-def test_workers_that_fail_as_they_start_are_given_up_with_the_cause(tmp_path, pack, damage):
-    (tmp_path / "sitecustomize.py").write_text(f"import os, sys\nif sys.argv[0] == '-c': {damage}\n")
-    result = muster("sweep", "--pack", pack, *SIZES, "-j", 1, env={"PYTHONPATH": str(tmp_path)})
-    assert (result.returncode, "the host local cannot start workers" in result.stdout) == (1, True)
-    assert re.search(
-        r"ModuleNotFoundError.*_pytest|no attribute 'memfd_create'", result.stdout + result.stderr
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [("chdir", "workers cannot be started"), ("ftruncate", "the host local cannot start workers")],
+    ids=["before xdist", "under xdist"],
+)
+def test_workers_that_fail_as_they_start_are_given_up_with_the_cause(tmp_path, pack, function, message):
+    (tmp_path / "sitecustomize.py").write_text(
+        f"import os\nos.register_at_fork(after_in_child=lambda: setattr(os, {function!r}, None))"
     )
+    path = os.pathsep.join(filter(None, (str(tmp_path), os.environ.get("PYTHONPATH"))))
+    with background("sweep", "--pack", pack, *SIZES, "-j", 1, env={"PYTHONPATH": path}) as process:
+        pass
+    assert (process.returncode, message in process.output) == (1, True)
+    assert "'NoneType' object is not callable" in process.output
 
 
 def test_resume_starts_a_run_that_is_not_there_and_leaves_a_finished_one(tmp_path):

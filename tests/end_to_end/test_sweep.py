@@ -76,7 +76,7 @@ def test_a_neighbour_is_never_blamed(tmp_path, checker):
     ]
 
 
-@pytest.mark.parametrize("generation", [0, 1, 2], ids=["executor", "its parent", "worker"])
+@pytest.mark.parametrize("generation", range(4), ids=["executor", "its parent", "worker", "template"])
 def test_a_process_killed_from_outside_is_replaced_without_blame(tmp_path, generation):
     (tmp_path / "once").touch()
     env = {"KILL_ONCE": str(tmp_path / "once"), "KILL_GENERATION": str(generation)}

@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import sysconfig
 import time
 import traceback
 from collections.abc import Callable
@@ -21,16 +22,19 @@ _PLAIN_DEVICES = tuple(
 )
 #: A thread that has been joined stays listed for a moment.
 _THREAD_EXIT_SECONDS = 0.1
+#: The program of a new Python. Its arguments are those of `_main`, and then its `sys.path`.
+_BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[4:]; from {__name__} import _main; _main(*sys.argv[1:4])"
 
 
 class Server:
     """A child process that runs `serve` on one end of a socket. The other end is `control`.
 
-    It reads nothing and dies with this process. With an `output` it is a new Python that prints there, and
-    without one a fork of this process, which must be safe to fork.
+    It has no standard input, and dies with this process. If an `output` is given, it is a new Python that
+    prints there. Otherwise it is a fork of this process, which must be safe to fork.
     """
 
     def __init__(self, serve: Callable[[socket.socket], None], output: IO[bytes] | int | None = None) -> None:
+        _open_standard_streams()
         self.control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._process = None
         with theirs:
@@ -38,14 +42,13 @@ class Server:
                 self.pid = fork(lambda: self._serve_forked(serve, theirs))
             else:
                 name = f"{serve.__module__}:{serve.__name__}"
-                # -P keeps a `select.py` in the working folder from hiding Python's own.
+                arguments = [name, str(os.getpid()), str(theirs.fileno()), *_import_path()]
                 self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", __name__, name, str(os.getpid()), str(theirs.fileno())],
+                    [sys.executable, "-P", "-c", _BOOTSTRAP, *arguments],
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,
                     pass_fds=[theirs.fileno()],
-                    env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
                     start_new_session=True,
                 )
                 self.pid = self._process.pid
@@ -56,7 +59,7 @@ class Server:
             os.dup2(nothing.fileno(), 0)
             os.dup2(nothing.fileno(), 1)
         os.setsid()
-        serve(control)
+        _serve(serve, control)
 
     def kill(self) -> None:
         """Its children are killed too, with whatever a kernel's host code has started."""
@@ -71,6 +74,35 @@ class Server:
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(self.pid, 0)
         self.control.close()
+
+
+def _open_standard_streams() -> None:
+    """If one is closed, a socket could take its number, and a child would then replace that socket."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
+
+
+def _import_path() -> list[str]:
+    """This process's `sys.path`, with the standard library first.
+
+    pytest puts a test's folder in front, where a `select.py` would hide Python's own from a new process.
+    """
+    library = Path(sysconfig.get_path("stdlib"))
+    folders = [Path(folder).absolute() for folder in sys.path]
+    standard = [folder for folder in folders if folder == library or folder.name == "lib-dynload"]
+    return [str(folder) for folder in dict.fromkeys([*standard, *folders])]
+
+
+def _serve(serve: Callable[[socket.socket], None], control: socket.socket) -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it is ignored, no child leaves an exit status.
+    serve(control)
+
+
+def _main(function: str, parent: str, descriptor: str) -> None:
+    _die_with(int(parent))
+    _serve(pkgutil.resolve_name(function), socket.socket(fileno=int(descriptor)))
+    os._exit(0)
 
 
 def fork(run: Callable[[], object]) -> int:
@@ -110,16 +142,10 @@ def has_open_device() -> bool:
 
 
 def threads_end_at_fork() -> bool:
-    """Whether a fork would cut no thread off. OpenBLAS ends its own first, and starts them again on use."""
+    """Whether a fork would lose no thread. OpenBLAS ends its own before a fork, so one is tried first."""
     if has_threads():
         os.waitpid(fork(lambda: None), 0)
         deadline = time.monotonic() + _THREAD_EXIT_SECONDS
         while has_threads() and time.monotonic() < deadline:
             time.sleep(0.001)
     return not has_threads()
-
-
-if __name__ == "__main__":
-    _die_with(int(sys.argv[2]))
-    pkgutil.resolve_name(sys.argv[1])(socket.socket(fileno=int(sys.argv[3])))
-    os._exit(0)

@@ -37,14 +37,14 @@ def log_file() -> IO[bytes]:
 
 
 class Parent:
-    """A supervisor's side of it. For each executor, it sends the process id and later the exit status."""
+    """A supervisor's handle on the parent, which sends each executor's process id and later its status."""
 
     def __init__(self, page: int, output: IO[bytes]) -> None:
         self._server = _forked_ahead.pop() if _forked_ahead else forking.Server(_serve, output)
         self.control = self._server.control
         self._imports = log_file()
         self._descriptors = [page, output.fileno(), self._imports.fileno()]
-        #: The package that it was importing when it was last heard, if any.
+        #: The package that the parent last said it was importing, until it sends a number.
         self.importing: str | None = None
 
     def forget_imports(self) -> None:
@@ -57,7 +57,7 @@ class Parent:
         socket.send_fds(self.control, [pickle.dumps(unsafe_packages)], descriptors)
 
     def receive(self, import_seconds: float) -> int | None:
-        """Its next number, or None if it is gone, or stuck in an import."""
+        """The next process id or exit status. None if the parent is gone, or is stuck in an import."""
         with contextlib.suppress(OSError, EOFError):
             while not self.importing or wait([self.control], import_seconds):
                 message = pickle.loads(self.control.recv(_LONGEST_MESSAGE))

@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection, Iterator
 
 from muster_sweep.execution import forking
 
-#: The environment and `sys.path`. Code often sets them just before an import that depends on them.
-_Surroundings = tuple[dict[str, str], list[str]]
+#: The environment variables and `sys.path`. Code often sets them just before an import that depends on them.
+_Environment = tuple[dict[str, str], list[str]]
 
 
 class ImportLog:
@@ -19,7 +19,7 @@ class ImportLog:
     def __init__(self) -> None:
         self._attempted: set[str] = set()
         self._descriptor: int | None = None
-        self._surroundings: _Surroundings | None = None
+        self._environment: _Environment | None = None
         sys.meta_path.insert(0, self)
 
     def write_to(self, descriptor: int) -> None:
@@ -34,20 +34,20 @@ class ImportLog:
         if self._descriptor is not None:
             now = dict(os.environ), list(sys.path)
             with contextlib.suppress(OSError):  # On a full disk, the next executor imports it again.
-                os.write(self._descriptor, pickle.dumps((name, None if now == self._surroundings else now)))
-            self._surroundings = now
+                os.write(self._descriptor, pickle.dumps((name, None if now == self._environment else now)))
+            self._environment = now
 
     def replay(self, descriptor: int, skipped: Collection[str], announce: Callable[[str], None]) -> bool:
-        """Import the modules in a log, but for some packages. Each module's package is announced first.
+        """Import the modules in a log, except those of the skipped packages. Announce each one's package.
 
         Return False as soon as an import fails, or leaves this process unsafe to fork.
         """
-        for name, surroundings in _read(descriptor):
+        for name, environment in _read(descriptor):
             package = name.partition(".")[0]
             if name in self._attempted or name in sys.modules or package in skipped:
                 continue
             announce(package)
-            _adopt(surroundings)
+            _adopt(environment)
             try:
                 importlib.import_module(name)
             except BaseException as error:
@@ -58,18 +58,18 @@ class ImportLog:
         return True
 
 
-def _read(descriptor: int) -> Iterator[tuple[str, _Surroundings]]:
-    surroundings: _Surroundings = dict(os.environ), list(sys.path)
+def _read(descriptor: int) -> Iterator[tuple[str, _Environment]]:
+    environment: _Environment = dict(os.environ), list(sys.path)
     with open(descriptor, "rb", closefd=False) as file, contextlib.suppress(EOFError, pickle.PickleError):
         file.seek(0)
         while True:
             name, changed = pickle.load(file)
-            surroundings = changed or surroundings
-            yield name, surroundings
+            environment = changed or environment
+            yield name, environment
 
 
-def _adopt(surroundings: _Surroundings) -> None:
-    environment, sys.path[:] = surroundings
-    for name in os.environ.keys() - environment.keys():
+def _adopt(environment: _Environment) -> None:
+    variables, sys.path[:] = environment
+    for name in os.environ.keys() - variables.keys():
         del os.environ[name]
-    os.environ.update(environment)
+    os.environ.update(variables)

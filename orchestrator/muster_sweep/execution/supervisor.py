@@ -1,4 +1,4 @@
-"""Starting executors, watching them, and telling from a dead one which launch was at fault."""
+"""Starting executors, watching them, and finding which launch killed one."""
 
 import contextlib
 import os
@@ -60,9 +60,9 @@ class Supervisor:
         #: The plugins whose Python steps this executor has loaded, and those whose imports its parent holds.
         self._loaded_plugins: set[str] = set()
         self._preloaded_plugins: set[str] = set()
-        #: Each executor imports these itself, since they start threads or open a device.
+        #: Each executor imports these packages itself, since they start threads or open a device.
         self._unsafe_packages: set[str] = set()
-        #: What the present executor has run, or the last one. Its clients add to this.
+        #: The chunks that the present executor has run, or the last one did. Clients add to this.
         self.history: list[Any] = []
         #: The trials of the last request whose first call took longer than a launch may.
         self.slow_starts: set[int] = set()
@@ -149,12 +149,12 @@ class Supervisor:
 
     def _await_opening(self) -> None:
         parent = self._parent
-        self._child = self._hear_parent()
-        if parent and parent.importing:  # It did not survive that import. A new one has nothing to import.
+        self._child = self._receive_from_parent()
+        if parent and parent.importing:  # It did not survive that import, so start a new parent without it.
             self._unsafe_packages.add(parent.importing)
             self._stop()
             self.start()
-            self._child = self._hear_parent()
+            self._child = self._receive_from_parent()
         if self._child is None:
             self._stop()
             raise Death(
@@ -166,8 +166,8 @@ class Supervisor:
         """Have the next request go to a new executor."""
         self._stop()
 
-    def _hear_parent(self) -> int | None:
-        """The next number from the executors' parent, or None if that is gone."""
+    def _receive_from_parent(self) -> int | None:
+        """The next process id or exit status from the executors' parent, or None if the parent is gone."""
         number = self._parent.receive(START_UP_SECONDS) if self._parent else None
         if number is None:
             self._stop_parent()
@@ -198,7 +198,7 @@ class Supervisor:
         raise self._death(value if kind == "fault" else None, status)
 
     def _watch(self, sources: list[Any], seconds: Callable[[int], float]) -> list[Any]:
-        """Wait for an answer or a death. Time is added up tick by tick, so a suspended sweep sees no hang."""
+        """Wait for an answer or a death. Time is added up tick by tick, so that Ctrl-Z causes no timeout."""
         page, waited, last_seen = self._page, 0.0, None
         while True:
             before = time.monotonic()
@@ -262,7 +262,7 @@ class Supervisor:
             if not wait([self._parent.control], 0):
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(self._child, signal.SIGKILL)
-            status = self._hear_parent()
+            status = self._receive_from_parent()
         self._connection.close()
         self._connection = self._child = None
         return status

@@ -94,7 +94,7 @@ class _Controller:
         elif cause := getattr(report, "muster_unhealthy", None):
             self._dispatch.retire(worker_of(report.node), cause)
         elif report.failed:
-            self._dispatch.errors.append(report.longreprtext)
+            self._dispatch.errors.append(str(report.longrepr))
 
     def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport, sched: Any) -> None:
         if self._dispatch.may_retry(sched.collection.index(crashitem)):

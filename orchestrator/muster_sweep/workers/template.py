@@ -19,11 +19,11 @@ _STANDARD_ERROR = 2
 
 
 class Template:
-    """Workers die with it, and it is started again if it is killed."""
+    """A controller's handle on the template. Workers die with it, and it is started again if it is killed."""
 
     def __init__(self, may_fork: bool = False) -> None:
         """Only the `muster` command may fork. A user's process gets a new Python, whatever state it is in."""
-        if may_fork and _is_pristine():
+        if may_fork and _is_safe_to_fork():
             _import_worker()
             self._start(fork=True)
         else:
@@ -32,7 +32,7 @@ class Template:
     def _start(self, fork: bool) -> None:
         with sigint_blocked():
             self._server = forking.Server(_serve, None if fork else _STANDARD_ERROR)
-        self._surroundings, self._has_workers = _surroundings(), False
+        self._environment, self._has_workers = _environment(), False
 
     def _restart(self) -> None:
         self.close()
@@ -40,7 +40,7 @@ class Template:
 
     def refresh(self) -> None:
         """Workers must see what a plugin's hooks have changed since the template started."""
-        if self._surroundings != _surroundings():
+        if self._environment != _environment():
             self._restart()
 
     def fork_worker(self, reads: int, writes: int) -> None:
@@ -74,11 +74,11 @@ def sigint_blocked() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _surroundings() -> object:
+def _environment() -> object:
     return dict(os.environ), list(sys.path), os.path.realpath("/proc/self/cwd")
 
 
-def _is_pristine() -> bool:
+def _is_safe_to_fork() -> bool:
     """False if a plugin has started a thread, opened a device, or loaded a library such as PyTorch.
 
     Such a library would be in every executor, beside kernels that have nothing to do with it.

@@ -1,0 +1,111 @@
+"""Workers and executors are forked. They must start wherever a user runs Muster, and import little."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import muster_sweep
+from support.commands import Swept, gemm, write_pack, write_plugin
+
+MUSTER = [sys.executable, "-P", "-m", "muster"]
+ONE_PROBLEM = ["--m", "4", "--n", "4", "--k", "4", "--level", "quick"]
+TYPED_TEST = """
+from pytest_muster import typed_tests
+
+test_gemm = typed_tests(types=["(f32, f32, f32, f32, row, col, row)"], sizes=[(4, 4, 4)], packs="test.yaml")
+"""
+#: A GEMM for m = n = k = 1, which crashes on any other problem.
+PLUGIN = """
+import ctypes, os
+import muster
+
+def multiply(a, b, out, m):
+    import heavy
+    if m > 1:
+        os.abort()
+    a, b, out = map(ctypes.c_float.from_address, (a, b, out))
+    out.value = a.value * b.value
+
+@muster.hookimpl
+def muster_register(manifest):
+    keys = {"op": "gemm", "target": "host", "a": "f32:row", "b": "f32:col", "out": "f32:row", "acc": "f32"}
+    manifest.add(muster.define(name="step", launch=[{"call": multiply}], **keys))
+"""
+HEAVY = "with open(__file__ + '.log', 'a') as log:\n    print('imported', file=log)\n"
+THREADED = HEAVY + "import threading\nthreading.Thread(target=threading.Event().wait, daemon=True).start()\n"
+
+
+def run(folder, *command, **keywords):
+    result = subprocess.run(command, cwd=folder, capture_output=True, timeout=300, **keywords)
+    assert result.returncode == 0, (result.stdout + result.stderr).decode(errors="replace")
+    return result.stdout
+
+
+@pytest.mark.parametrize("name", [b"caf\xe9", b"12:30"], ids=["Latin-1", "colon"])
+def test_every_command_works_in_an_awkward_folder_that_holds_a_select_py(tmp_path, name):
+    (folder := tmp_path / os.fsdecode(name)).mkdir()
+    (folder / "select.py").write_text("open('imported', 'w')")
+    (folder / "test_typed.py").write_text(TYPED_TEST)
+    write_pack(folder, gemm())
+    assert b"PASSED" in run(folder, *MUSTER, "sweep", "--pack", "test.yaml", *ONE_PROBLEM, "--run", "swept")
+    assert b"<html" in run(folder, *MUSTER, "report", "swept", "--format", "html")
+    run(folder, *MUSTER, "bench", "--pack", "test.yaml", *ONE_PROBLEM, "--run", "timed")
+    assert b"1 winner saved" in run(folder, *MUSTER, "select", "timed")
+    assert b"1 passed" in run(folder, sys.executable, "-P", "-m", "pytest", "test_typed.py")
+    assert not (folder / "imported").exists()
+
+
+@pytest.mark.parametrize("source", [HEAVY, THREADED], ids=["plain", "starts a thread"])
+def test_crashes_do_not_repeat_an_import_unless_it_cannot_be_forked(tmp_path, source):
+    (tmp_path / "heavy.py").write_text(source)
+    sizes = ("--m", "1:5", "--n", 1, "--k", 1, "--level", "quick", "-j", 1)
+    swept = Swept(tmp_path, "--plugin", "stranger", *sizes, env=write_plugin(tmp_path, PLUGIN))
+    assert [swept.results["step"][key] for key in ("verdict", "cases", "failed")] == ["crashed", 5, 4]
+    imports = len((tmp_path / "heavy.py.log").read_text().split())
+    # The first executor imports it, and then the parent of all the later ones.
+    assert imports == 2 if source == HEAVY else imports > 4
+
+
+def test_sweep_never_forks_the_users_process_and_finds_its_modules(tmp_path):
+    (tmp_path / "heavy.py").touch()
+    (tmp_path / "stranger.py").write_text(PLUGIN)
+    program = """
+import os, muster, muster_sweep
+os.register_at_fork(before=lambda: print("forked"))
+manifest = muster.Manifest.load(plugins=["stranger"])
+run = muster_sweep.sweep(manifest, problems=muster.Problem(1, 1, 1), level="quick", run="run")
+print(run.instances[0].verdict, *run.errors)
+"""
+    environment = os.environ | {"MUSTER_PLUGINS": "stranger"}
+    assert run(tmp_path, sys.executable, "-c", program, env=environment) == b"passed\n"
+
+
+def test_the_command_starts_no_second_python_and_needs_no_memfd_create(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os\nvars(os).pop('memfd_create', None)\nprint('started', file=open(__file__ + '.log', 'a'))"
+    )
+    path = os.pathsep.join([str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])])
+    command = [*MUSTER, "sweep", "--pack", write_pack(tmp_path, gemm()), *ONE_PROBLEM, "--run", "run"]
+    assert b"PASSED" in run(tmp_path, *command, env=os.environ | {"PYTHONPATH": path})
+    assert (tmp_path / "sitecustomize.py.log").read_text() == "started\n"
+
+
+def close_standard_input():
+    os.close(0)
+
+
+def ignore_children():
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+
+
+@pytest.mark.parametrize("prepare", [close_standard_input, ignore_children])
+def test_a_crash_has_its_cause_whatever_a_daemon_hands_down(tmp_path, prepare):
+    pack = write_pack(tmp_path, gemm(), gemm("exits", "exits"))
+    command = [*MUSTER, "sweep", "--pack", pack, *ONE_PROBLEM, "--run", tmp_path / "run"]
+    subprocess.run(command, capture_output=True, timeout=120, preexec_fn=prepare)
+    good, bad = muster_sweep.open_run(tmp_path / "run").instances
+    assert (good.verdict, bad.verdict) == ("passed", "crashed")
+    assert "ended the process with status 0" in bad.findings[0].message
