@@ -75,7 +75,7 @@ def _conditions(text: str) -> list[str]:
 
 
 def _holding(text: str, table: Table, rows: Rows) -> Rows:
-    wanted = lets.reached(expressions.names(text), table.lets.reads)
+    wanted = table.lets.reached(expressions.names(text))
     slots = table.lets.narrowed(wanted)
     sources = [source for source, (names, _) in _FACTS.items() if not wanted.isdisjoint(names)] or ["pack"]
     columns = [

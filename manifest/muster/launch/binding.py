@@ -11,7 +11,7 @@ from muster.devices.context import Launch, LoadError
 from muster.errors import Unsupported
 from muster.model import arguments, epilogues, tensor_maps
 from muster.model.dtypes import DType
-from muster.model.expressions import EVALUATION_ERRORS, Definitions, Evaluator, Scope, Values, names, scope_of
+from muster.model.expressions import EVALUATION_ERRORS, Definitions, Evaluator, Scope, Values, scope_of, used
 from muster.model.instance import Instance, InstanceStep, Step
 from muster.model.parameters import passed_on, runtime_parameters
 from muster.model.problems import NOMINAL_POINTER, Problem, nominal_values
@@ -33,28 +33,13 @@ class BoundStep(Struct):
 
 
 @lru_cache(maxsize=16384)
-def _names(texts: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple({name: None for text in texts for name in names(text)})
-
-
-def narrowed(let: Mapping[str, str], texts: tuple[str, ...]) -> Definitions:
-    """The definitions that expressions read. Instances that agree on them share what is compiled."""
-    used = {}
-    pending = list(_names(texts))
-    for name in pending:
-        if name in let and name not in used:
-            used[name] = let[name]
-            pending += names(let[name])
-    return tuple(used.items())
-
-
-@lru_cache(maxsize=16384)
 def _compile(definitions: Definitions, texts: tuple[str, ...]) -> Evaluator:
     return scope_of(definitions).compile(*texts)
 
 
 def _compiled(let: Mapping[str, str], *texts: str) -> Evaluator:
-    return _compile(narrowed(let, texts), texts)
+    """Instances that agree in the definitions that the expressions use share what is compiled."""
+    return _compile(used(let, texts), texts)
 
 
 class Binder:
@@ -105,7 +90,7 @@ def _step_binder(
     if isinstance(step, CallStep):
         uses = _compiled(let, *step.uses)
         return lambda values: [BoundStep(step, uses(values))]
-    convert = _converter(step.args, narrowed(let, tuple([a.value for a in step.args])), instance.scalars)
+    convert = _converter(step.args, used(let, tuple([a.value for a in step.args])), instance.scalars)
     if isinstance(step, LibraryStep):
         return lambda values: [BoundStep(step, convert(values, address))]
     texts = (*step.grid, *step.block, step.shared, *(step.cluster or ()))

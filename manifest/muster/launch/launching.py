@@ -9,11 +9,11 @@ from typing import Any
 from muster.devices.context import Context, DeviceFault, Kernel, LaunchError, LoadError
 from muster.devices.modules import ModuleCache
 from muster.errors import MusterError, Unsupported
-from muster.launch.binding import Binder, BoundStep, ScalarAddress, narrowed
+from muster.launch.binding import Binder, BoundStep, ScalarAddress
 from muster.launch.shared_objects import SharedObject, VendorLibrary
 from muster.model import arguments
 from muster.model.arguments import Parameter
-from muster.model.expressions import Scope, Values, scope_of
+from muster.model.expressions import Scope, Values, scope_of, used
 from muster.model.instance import Instance
 from muster.model.steps import Argument, CallStep, KernelStep, LibraryStep
 from muster.model.tensor_maps import TensorMap
@@ -118,7 +118,7 @@ class Launcher:
                 elif isinstance(step, LibraryStep):
                     self._libraries[id(step)] = _Library(step, partial(self._load, shared_objects, step))
                 if isinstance(step, LibraryStep | CallStep):
-                    scope = scope_of(narrowed(dict(instance.let), texts := step.expressions()))
+                    scope = scope_of(used(dict(instance.let), texts := step.expressions()))
                     self.keeps_to_stream &= "stream" in _mentions(scope, *texts)
         except LoadError:
             self.close()

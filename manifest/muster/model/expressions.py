@@ -138,6 +138,40 @@ def conjuncts(text: str) -> tuple[str, ...]:
     return (text,)
 
 
+def closure(start: Iterable[str], reads: Callable[[str], Iterable[str]]) -> list[str]:
+    """Some names and all that they read, directly or not.
+
+    Each name comes after those that it reads, unless it is in a cycle with them.
+    """
+    order: list[str] = []
+    seen: set[str] = set()
+    stack = [("", iter(start))]
+    while stack:
+        for name in stack[-1][1]:
+            if name not in seen:
+                seen.add(name)
+                stack.append((name, iter(reads(name))))
+                break
+        else:
+            order.append(stack.pop()[0])
+    return order[:-1]  # The last is the bottom of the stack, which is no name.
+
+
+def used(definitions: Mapping[str, str], texts: tuple[str, ...]) -> Definitions:
+    """The definitions that expressions need, each after those that it needs."""
+
+    def reads(name: str) -> tuple[str, ...]:
+        return _sorted_names((definitions[name],)) if name in definitions else ()
+
+    needed = closure(_sorted_names(texts), reads) if definitions else ()
+    return tuple([(name, definitions[name]) for name in needed if name in definitions])
+
+
+@lru_cache(maxsize=65536)
+def _sorted_names(texts: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(sorted(frozenset[str]().union(*map(names, texts))))
+
+
 class Scope:
     """Named expressions, over free variables whose values are given later.
 
@@ -149,17 +183,23 @@ class Scope:
             raise Invalid(f"`let` and `matrix` are past the limit of {MAX_DEFINITIONS:,} names")
         self.definitions = dict(definitions)
         self._text_variables = text_variables
-        self._reached: dict[str, tuple[dict[str, None], frozenset[str]]] = {}
-        #: The longest chain of definitions that starts at each one reached.
-        self._heights: dict[str, int] = {}
 
     def mentions(self, *texts: str) -> frozenset[str]:
         """The free variables that expressions read, directly or through definitions."""
-        return self._reach(texts, ())[1]
+        return self._free(texts, self.used(*texts))
 
     def used(self, *texts: str) -> Definitions:
-        """The definitions that expressions need, each after those that it needs."""
-        return tuple((name, self.definitions[name]) for name in self._reach(texts, ())[0])
+        """As the function `used`, but this refuses definitions that are circular or nested too deeply."""
+        needed = used(self.definitions, texts)
+        depths: dict[str, int] = {}
+        for name, text in needed:
+            below = [other for other in names(text) if other in self.definitions and other != name]
+            if unfinished := sorted(other for other in below if other not in depths):
+                raise Invalid(f"`let` is circular: {' -> '.join(self._cycle(unfinished[0], name))}")
+            depths[name] = 1 + max((depths[other] for other in below), default=0)
+            if depths[name] > MAX_DEPTH:
+                raise Invalid(f"`let` is past the limit of {MAX_DEPTH} levels of nesting")
+        return needed
 
     def check(self, text: str, variables: Collection[str]) -> None:
         """Refuse an expression that is malformed, or that reads anything but `variables`."""
@@ -181,31 +221,25 @@ class Scope:
         except EVALUATION_ERRORS as error:
             raise Invalid(f"cannot evaluate {text!r}: {error}") from None
 
-    def _reach(self, texts: Iterable[str], inside: tuple[str, ...]) -> tuple[dict[str, None], frozenset[str]]:
-        order: dict[str, None] = {}
-        free: set[str] = set()
-        for name in sorted({name for text in texts for name in names(text)}):
-            if name not in self.definitions or (name,) == inside[-1:]:
-                free.add(name)
-                continue
-            if name in inside:
-                raise Invalid(f"`let` is circular: {' -> '.join((*inside[inside.index(name) :], name))}")
-            if len(inside) + self._heights.get(name, 1) > MAX_DEPTH:
-                raise Invalid(f"`let` is past the limit of {MAX_DEPTH} levels of nesting")
-            if name not in self._reached:
-                self._reached[name] = self._reach([self.definitions[name]], (*inside, name))
-                below = (self._heights.get(other, 0) for other in names(self.definitions[name]))
-                self._heights[name] = 1 + max(below, default=0)
-            needed, read = self._reached[name]
-            if name not in order:
-                order |= needed | {name: None}
-                free |= read
-        return order, frozenset(free.difference(_BOOLEANS))
+    def _cycle(self, first: str, last: str) -> list[str]:
+        """The names along a cycle in which `last` reads `first`."""
+        cycle = [first, last]
+        for name, text in used(self.definitions | {last: "0"}, (first,)):
+            if cycle[-1] != first and cycle[-1] in names(text):
+                cycle.append(name)
+        return cycle[::-1]
+
+    def _free(self, texts: tuple[str, ...], needed: Definitions) -> frozenset[str]:
+        free = {name for name in _sorted_names(texts) if name not in self.definitions}
+        for name, text in needed:
+            free.update(other for other in names(text) if other == name or other not in self.definitions)
+        return frozenset(free.difference(_BOOLEANS))
 
     def _source(self, texts: tuple[str, ...]) -> str:
-        order, free = self._reach(texts, ())
+        needed = self.used(*texts)
+        free = self._free(texts, needed)
         lines = [f"free_{name} = values[{name!r}]" for name in sorted(free)]
-        lines += [f"let_{name} = bounded({self._python(self.definitions[name], name)})" for name in order]
+        lines += [f"let_{name} = bounded({self._python(text, name)})" for name, text in needed]
         # Arguments are evaluated for every case, and only a long product can grow far.
         results = "".join(
             f"{'bounded' * (text.count('*') > 3)}({self._python(text, '')}), " for text in texts

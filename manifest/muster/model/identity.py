@@ -59,9 +59,9 @@ def callee_lines(step: Struct, name: str, callee_id: str | None, signature: Sign
     return [f"instance {callee_id or _json(name)}", line(step, _fields_but(type(step), "name"), signature)]
 
 
-def hashed(lines: list[str], let: Definitions, read: Iterable[tuple[str, ...]]) -> str:
+def hashed(lines: list[str], let: Definitions, texts: Iterable[str]) -> str:
     """The id, given the other lines. Of `let`, only the definitions that some expressions read count."""
-    used = _used(let, list(map(_names, read)))
+    used = sorted(expressions.used(dict(let), tuple(texts)))
     lines = [*lines, _json({"let": used} if used else {})]
     return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:24]
 
@@ -111,21 +111,6 @@ def _as_hashed(key: Key, value: Any, signature: Signature) -> Any:
 @lru_cache(maxsize=16384)
 def _arguments(args: tuple[Argument, ...]) -> str:
     return _json(list(map(str, args)))
-
-
-@lru_cache(maxsize=16384)
-def _names(texts: tuple[str, ...]) -> frozenset[str]:
-    return frozenset[str]().union(*map(expressions.names, texts))
-
-
-def _used(definitions: Definitions, names: list[frozenset[str]]) -> Definitions:
-    unused, used = dict(definitions), []
-    while names:
-        for name in names.pop().intersection(unused):
-            used.append((name, text := unused.pop(name)))
-            if not text.isdecimal():
-                names.append(expressions.names(text))
-    return tuple(sorted(used))
 
 
 @lru_cache(maxsize=4096)

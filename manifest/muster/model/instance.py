@@ -136,7 +136,7 @@ class Instance(Struct, frozen=True, kw_only=True, dict=True):
                 lines += identity.callee_lines(in_order, step.name, callee_id, signature)
             else:
                 lines += identity.step_lines(step, digests, signature)
-        texts = map(expressions_in, (self, *self.launch)) if self.let else ()
+        texts = [text for part in (self, *self.launch) for text in expressions_in(part)] if self.let else ()
         return identity.hashed(lines, self.let, texts)
 
     @property

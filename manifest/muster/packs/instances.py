@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -37,10 +38,14 @@ def check_definitions(definitions: Definitions, signature: Signature) -> None:
     variables = variables_of(signature)
     with under("let"):
         scope = scope_of(definitions)
-    for name, _ in definitions:
+    known = variables | {"acc"}
+    with suppress(Invalid):
+        if scope.mentions(*scope.definitions) <= known:
+            return
+    for name in scope.definitions:  # Find the definition to blame.
         with under("let", name):
-            for stranger in sorted(scope.mentions(name) - variables - {"acc"}):
-                raise Invalid(unknown("name", stranger, [*variables, *scope.definitions]))
+            if strangers := scope.mentions(name) - known:
+                raise Invalid(unknown("name", min(strangers), [*variables, *scope.definitions]))
 
 
 def read_group(

@@ -184,7 +184,7 @@ class Matrix:
 
     def _exclude(self, conditions: Column[Any], definitions: Column[Definitions]) -> None:
         conditions = self._apply(lambda value: fields.each(fields.expression)(value or []), conditions)
-        names = lets.reached(lets.words(lets.strings(conditions.values)), lets.Lets.of([definitions]).reads)
+        names = lets.Lets.of([definitions]).reached(lets.words(lets.strings(conditions.values)))
         known = frozenset(self._places)
 
         def narrow(group: Variables) -> Variables:

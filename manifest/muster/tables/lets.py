@@ -49,15 +49,6 @@ def words(texts: Iterable[str]) -> set[str]:
     return set(_WORD.findall(unicodedata.normalize("NFKC", " ".join(set(texts)))))
 
 
-def reached(names: Iterable[str], reads: Mapping[str, Iterable[str]]) -> set[str]:
-    found, pending = set(), list(names)
-    while pending:
-        if (name := pending.pop()) not in found:
-            found.add(name)
-            pending += reads.get(name, ())
-    return found
-
-
 def joined(*parts: Definitions) -> Definitions:
     return tuple(chain.from_iterable(parts))
 
@@ -98,8 +89,12 @@ class Lets:
 
         return Lets([combine(blank, slot).merged() for slot in self.slots], self.names, self.reads)
 
+    def reached(self, names: Iterable[str]) -> set[str]:
+        """Some names, and all that they read in any row."""
+        return set(expressions.closure(names, lambda name: self.reads.get(name, ())))
+
     def narrowed(self, names: Iterable[str]) -> list[Column[Definitions]]:
-        wanted = reached(names, self.reads)
+        wanted = self.reached(names)
 
         def narrow(definitions: Definitions) -> Definitions:
             return tuple([pair for pair in definitions if pair[0] in wanted])

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from muster import MusterError
 from muster.model import epilogues
-from muster.model.expressions import Scope
+from muster.model.expressions import Scope, used
 
 VALUES = {"m": 70, "n": 8}
 
@@ -83,3 +83,14 @@ def test_epilogues_are_compared_by_formula_but_the_blas_rule_sets_one_apart():
     assert epilogues.same("add_relu", epilogues.canonical("max(acc+d0, 0)"))
     assert epilogues.same("bilinear", epilogues.canonical("alpha*acc + beta*d0"))
     assert not epilogues.same("bilinear", "linear_combination")
+
+
+def test_a_cycle_is_named_without_what_leads_to_it():
+    scope = Scope((("a", "b"), ("b", "c + e"), ("c", "d + c"), ("d", "b + e"), ("e", "1")))
+    with pytest.raises(MusterError, match=r"circular: b -> c -> d -> b$"):
+        scope.mentions("a")
+
+
+def test_the_definitions_in_use_come_after_those_that_they_read():
+    definitions = {"a": "b + c", "b": "c * m", "c": "c + 1", "idle": "a"}
+    assert used(definitions, ("a + n", "b")) == (("c", "c + 1"), ("b", "c * m"), ("a", "b + c"))
