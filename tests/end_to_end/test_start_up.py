@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import muster_sweep
+from support import modules
 from support.commands import Swept, gemm, write_pack, write_plugin
 
 MUSTER = [sys.executable, "-P", "-m", "muster"]
@@ -91,6 +92,14 @@ def test_the_command_starts_no_second_python_and_needs_no_memfd_create(tmp_path)
     command = [*MUSTER, "sweep", "--pack", write_pack(tmp_path, gemm()), *ONE_PROBLEM, "--run", "run"]
     assert b"PASSED" in run(tmp_path, *command, env=os.environ | {"PYTHONPATH": path})
     assert (tmp_path / "sitecustomize.py.log").read_text() == "started\n"
+
+
+def test_a_library_that_another_plugin_loads_stays_out_of_the_executors(tmp_path):
+    flushes = "__attribute__((constructor)) void flush() { __builtin_ia32_ldmxcsr(0x9fc0); }"
+    library = modules.build(tmp_path / "flushes.so", flushes)
+    source = f"import ctypes\nctypes.CDLL({str(library)!r})\n{PLUGIN}"
+    arguments = ("--pack", write_pack(tmp_path, gemm()), "--level", "deep", "--m", 1, "--n", 1)
+    assert Swept(tmp_path, *arguments, env=write_plugin(tmp_path, source)).verdicts == {"gemm": "passed"}
 
 
 def close_standard_input():

@@ -37,6 +37,14 @@ def with_own_library(folder, body):
     )
 
 
+def with_opened_library(folder, body):
+    """Every such module has a libdot.so beside it, which it opens as it runs."""
+    build_dot(folder, body)
+    symbol = 'dlsym(dlopen("libdot.so", RTLD_NOW), "_Z3dotPKfS0_i")'
+    text = f"#include <dlfcn.h>\n#define dot ((float (*){_PARAMETERS}){symbol})\n{_GEMM}"
+    return build(folder / "k.so", text, "-ldl", "-Wl,-rpath,$ORIGIN")
+
+
 def with_inline_static(folder, body):
     chosen = "inline auto chosen() { static auto *volatile best = own; return best; }\n#define dot chosen()"
     return build(folder / "k.so", f"static float own{_PARAMETERS} {{ {body} }}\n{chosen}{_GEMM}")
@@ -70,4 +78,11 @@ def with_callback(folder, body):
     )
 
 
-WAYS_OF_SHARING = [with_own_library, with_inline_static, with_inline_constant, with_registry, with_callback]
+WAYS_OF_SHARING = [
+    with_own_library,
+    with_inline_static,
+    with_inline_constant,
+    with_registry,
+    with_callback,
+    with_opened_library,
+]

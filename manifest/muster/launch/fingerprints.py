@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 
 from muster.cache import cache_folder
@@ -14,8 +15,7 @@ class Fingerprints:
     """It looks at each file once, so make a new one for each operation."""
 
     def __init__(self) -> None:
-        self._linkage = Linkage()
-        self._libraries: dict[str, dict[str, str]] = {}
+        self._linked = cache(Linkage().of)
         self._digests: dict[str, str] = {}
         self._versions: dict[str, Version | None] = {}
         self._builds = f"{cache_folder() / 'build'}/"
@@ -42,9 +42,11 @@ class Fingerprints:
     def libraries(self, built: Instance) -> Iterator[tuple[str, str]]:
         """The name and the file of each library that a built instance's binaries link to."""
         for path in shared_objects(built):
-            if path not in self._libraries:
-                self._libraries[path] = self._linkage.of(path).libraries
-            yield from self._libraries[path].items()
+            yield from self._linked(path).libraries.items()
+
+    def may_load_more(self, built: Instance) -> bool:
+        """Whether it calls `dlopen`, and so may load libraries that `files` does not have."""
+        return any(self._linked(path).openers for path in shared_objects(built))
 
     def files(self, built: Instance) -> dict[str, str]:
         """The digest of every file that running a built instance loads."""

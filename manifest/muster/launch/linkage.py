@@ -49,6 +49,11 @@ class Linked(Struct, frozen=True):
     #: By file, the shared object first. Runtimes are left out, and so is what cannot be read.
     contents: dict[str, Library]
 
+    @property
+    def openers(self) -> frozenset[str]:
+        """The files that call `dlopen`, and so may load libraries that are not listed here."""
+        return frozenset(file for file, found in self.contents.items() if "dlopen" in found.imports)
+
     def is_tied_to(self, file: str) -> bool:
         """Whether a library would take a symbol from another of these files, without linking to that file.
 

@@ -30,6 +30,8 @@ _libc.dlclose.argtypes = [ctypes.c_void_p]
 _USERS = Counter[str]()
 #: Each file's inode, size and time of writing when it was loaded there.
 _LOADED: dict[str, object] = {}
+#: The `Linked.openers` of each shared object that has brought libraries there, or may have.
+_OPENERS: set[frozenset[str]] = set()
 
 
 class _LinkMap(ctypes.Structure):
@@ -65,6 +67,8 @@ class SharedObject:
                 self._libraries = self.linked_files
                 _USERS.update(self._libraries)
                 _LOADED.update({file: _write_stamp(file) for file in linked.contents})
+                if self.linked_files or linked.openers:
+                    _OPENERS.add(linked.openers)
                 return
             _libc.dlclose(self._handle)
         if not self.may_have_namespace:
@@ -81,6 +85,8 @@ class SharedObject:
                     yield f"{loaded} is already loaded in place of {file}"
                 if _LOADED.get(file, _write_stamp(file)) != _write_stamp(file):
                     yield f"{file} has been rebuilt since it was loaded"
+        if self.may_have_namespace and linked.openers and _OPENERS - {linked.openers}:
+            yield f"{min(linked.openers)} calls dlopen, which could give it another module's library"
         for file, library in linked.contents.items():
             # Vendors' GPU libraries all have state, and are made to be shared.
             is_private = library.has_state and self.may_have_namespace

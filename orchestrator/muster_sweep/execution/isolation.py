@@ -13,12 +13,15 @@ Claims = dict[str, object]
 #: Stands for whoever must have a file's variables to itself.
 _OWNER = object()
 _LINKAGE = Linkage()
+#: `dlopen` returns any loaded library that has the name, so modules must agree on which files call it.
+_OPENERS = "callers of dlopen"
 
 
 @lru_cache(maxsize=4096)
 def _claims_of_file(path: str, version: Version | None) -> Claims:
     linked = _LINKAGE.of(path)
     claims: Claims = {f"library {name}": file for name, file in linked.libraries.items()}
+    claims[_OPENERS] = linked.openers
     for file, library in linked.contents.items():
         claims[f"file {file}"] = file_version(file)
         if library.soname:
@@ -39,10 +42,14 @@ def claims_of(instance: Instance) -> Claims:
     file share them, as they do in the programs that use it.
     """
     claims: Claims = {}
+    openers: set[object] = set()
     for path in shared_objects(instance):
         owner = (instance.pack, instance.name) if instance.target == "host" else path
         for name, value in _claims_of_file(path, file_version(path)).items():
             claims.setdefault(name, owner if value is _OWNER else value)
+        openers.add(claims.pop(_OPENERS))
+    if instance.target == "host":  # On a GPU, every library with a static runtime opens the driver.
+        claims[_OPENERS] = openers - {frozenset()}
     return claims
 
 

@@ -78,8 +78,13 @@ def _key(instance: Instance, ready: Ready, method: str, plan: Plan) -> bytes:
 
 
 def _can_be_carried(ready: Ready, plan: Plan) -> bool:
-    """False if it depends on what cannot be hashed here: a Python step, or another host's libraries."""
+    """False if it depends on what cannot be hashed here.
+
+    That is a Python step, a library that a host kernel opens as it runs, or another host's libraries.
+    """
     if CallStep in map(type, ready.instance.all_steps()):
+        return False
+    if ready.instance.target == "host" and plan.fingerprints.may_load_more(ready.instance):
         return False
     is_local = all(device.host.name == LOCAL for device in ready.devices)
     return is_local or all(is_runtime(name) for name, _ in plan.fingerprints.libraries(ready.instance))

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import signal
 import socket
 import sys
@@ -9,8 +10,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
-from importlib.machinery import ExtensionFileLoader
+from pathlib import Path
 
+from muster import MusterError
+from muster.binaries import elf
+from muster.binaries.library import opened
 from muster_sweep.execution import forking
 
 #: The packages with native code that Muster itself imports.
@@ -79,16 +83,30 @@ def _environment() -> object:
 
 
 def _is_safe_to_fork() -> bool:
-    """False if a plugin has started a thread, opened a device, or loaded a library such as PyTorch.
+    """False if a plugin has started a thread, opened a device, or loaded a library such as PyTorch."""
+    try:
+        return not (forking.has_threads() or forking.has_open_device() or _has_foreign_library())
+    except (OSError, MusterError):  # A library has been replaced since it was loaded.
+        return False
 
-    Such a library would be in every executor, beside kernels that have nothing to do with it.
+
+def _has_foreign_library() -> bool:
+    """Whether any native code is loaded but Python, Muster's own extensions and what those link to.
+
+    It would be in every executor, where it could change the verdicts of kernels that have nothing to do with
+    it: loading a library that was built with -ffast-math makes the process flush subnormals.
     """
-    extensions = {
-        name.partition(".")[0]
-        for name, module in list(sys.modules.items())
-        if isinstance(getattr(module, "__loader__", None), ExtensionFileLoader)
-    }
-    return extensions <= _OWN_EXTENSIONS and not forking.has_threads() and not forking.has_open_device()
+    modules = (module for name, module in list(sys.modules.items()) if name.split(".")[0] in _OWN_EXTENSIONS)
+    files = [getattr(module, "__file__", None) or "" for module in modules]
+    own = set(map(os.path.realpath, ["/proc/self/exe", *(file for file in files if file.endswith(".so"))]))
+    maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
+    needed, others = set[str](), set[str]()
+    for file in set(re.findall(r" r-xp [^/\n]*(/.*)", maps)):
+        with opened(Path(file)) as image:
+            needed.update(image.dynamic(elf.NEEDED))
+            if file not in own:
+                others.add(next(image.dynamic(elf.SONAME), file))
+    return not others <= needed
 
 
 def _import_worker() -> None:
