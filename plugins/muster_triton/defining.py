@@ -1,5 +1,6 @@
 """An instance for each of a Triton kernel's configurations."""
 
+import gc
 import math
 import os
 import warnings
@@ -12,7 +13,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 import muster
-from muster import garbage
 from muster.binaries import limits, read_metadata
 from muster.errors import unknown
 from muster.model.signature import COUNTS, SCALARS, variables_of
@@ -68,8 +68,14 @@ def define(
             raise
 
     # On Python 3.11, `ast.parse` fails if a collection lets another thread parse in the middle of it.
-    with garbage.uncollected(), ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(define_one, named))
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            results = list(pool.map(define_one, named))
+    finally:
+        if was_collecting:
+            gc.enable()
     reasons = [result for result in results if isinstance(result, str)]
     if len(reasons) == len(results):
         raise muster.MusterError("\n".join([f"{prefix} has no configuration that can run", *reasons]))

@@ -1,10 +1,13 @@
 """Writing built instances out as an ordinary pack."""
 
+import json
 import os
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
 from muster.builds.building import build_all
+from muster.catalogue.plugins import Plugins
 from muster.devices.inventory import Devices
 from muster.errors import MusterError
 from muster.files.fields import several
@@ -16,9 +19,6 @@ from muster.packs.records import pack_entry
 
 def write_pack(instances: Iterable[Instance], folder: Path) -> Path:
     """Write built instances, and those that they launch, as `folder/pack.json` beside their binaries."""
-    import json
-    import shutil
-
     members: dict[str, Instance] = {}
     for instance in instances:
         callees = [s.callee for s in instance.all_steps() if isinstance(s, InstanceStep) and s.callee]
@@ -67,8 +67,6 @@ def build(
     instances: Instance | Iterable[Instance], folder: str | os.PathLike[str] | None = None
 ) -> Path | None:
     """Compile instances' sources into the cache. Given a folder, write a pack there and return its file."""
-    from muster.catalogue.plugins import Plugins
-
     built = []
     for result in build_all(several(instances), Devices(Plugins().backends.values())):
         if isinstance(result, MusterError):

@@ -20,6 +20,7 @@ from muster.files.fields import described, several
 from muster.model.instance import Instance, share_digests
 from muster.model.steps import Binary
 from muster.packs.cached import read_table
+from muster.packs.reader import read_keys
 from muster.tables.columns import Rows
 from muster.tables.table import PackTable, Table
 
@@ -127,9 +128,7 @@ class Manifest:
     def _instances(self, item: Instance | Mapping[str, Any]) -> list[Instance]:
         if isinstance(item, Instance):
             return [item]
-        from muster.packs import reader
-
-        return reader.read_keys(item, self.plugins.operations)
+        return read_keys(item, self.plugins.operations)
 
     def _read(self, plugin: Plugin, items: list[_Item]) -> list[PackTable | list[Instance]]:
         sources: list[PackTable | list[Instance]] = []

@@ -2,13 +2,11 @@
 
 import importlib
 import importlib.metadata
-import itertools
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
-from types import ModuleType
 from typing import Any, TypeVar
 
 import pluggy
@@ -40,25 +38,14 @@ class Plugin(Struct):
         return f"plugin {self.name} ({self.origin}) is {self.state}: {self.reason}"
 
 
-class _Manager(pluggy.PluginManager):
-    def parse_hookimpl_opts(self, plugin: Any, name: str) -> Any:
-        """Most of a module's names are plainly no hooks, and pluggy is slow to say so."""
-        if isinstance(plugin, ModuleType):
-            value = vars(plugin).get(name)
-            if not callable(value) or isinstance(value, type):
-                return None
-        return super().parse_hookimpl_opts(plugin, name)
-
-
 def _entry_points() -> Iterator[tuple[importlib.metadata.EntryPoint, str, str]]:
-    """Each with its distribution's name and version, which take a parse of its metadata to find."""
-    entries = importlib.metadata.entry_points(group="muster")
-    for distribution, own in itertools.groupby(entries, lambda entry: entry.dist):
-        metadata = distribution.metadata if distribution else None
+    """Each with its distribution's name and version."""
+    for entry in importlib.metadata.entry_points(group="muster"):
+        metadata = entry.dist.metadata if entry.dist else None
         name, version = (
             metadata[key] if metadata and key in metadata else "?" for key in ("Name", "Version")
         )
-        yield from ((entry, name, version) for entry in own)
+        yield entry, name, version
 
 
 class Plugins:
@@ -67,7 +54,7 @@ class Plugins:
     def __init__(self) -> None:
         self.all: list[Plugin] = []
         self._modules: dict[str, Any] = {}
-        self._manager = _Manager("muster")
+        self._manager = pluggy.PluginManager("muster")
         self._manager.add_hookspecs(hooks)
         for entry, distribution, version in sorted(
             _entry_points(), key=lambda found: (found[1] != "kernel-muster", found[0].name)

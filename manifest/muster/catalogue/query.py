@@ -85,7 +85,7 @@ def named(view: View, patterns: Iterable[str]) -> View:
     patterns = list(patterns)
 
     def keep(table: Table, rows: Rows) -> Rows:
-        fitting = [table.names.fitting(pattern) for pattern in patterns if _is_glob(pattern)]
+        fitting = [table.names.matching(pattern) for pattern in patterns if _is_glob(pattern)]
         spelt = {row for pattern in patterns for row in table.called(pattern)}
         if rows != range(table.count):
             return list(filter(spelt.union(*fitting).__contains__, rows))

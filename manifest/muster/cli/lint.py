@@ -1,6 +1,7 @@
 """`muster lint`."""
 
 import argparse
+import json
 
 from muster.cli import options
 from muster.cli.main import EXIT_FAILURE, EXIT_NOTHING_RAN
@@ -14,8 +15,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    import json
-
     from muster.launch.linting import Level, Linter
 
     arguments.pack = [*arguments.packs, *arguments.pack]

@@ -10,16 +10,15 @@ from typing import Any
 
 from msgspec import Struct
 
-from muster import garbage
 from muster.catalogue.manifest import Manifest, only
 from muster.catalogue.view import View
-from muster.cli import options, outline, sizes
+from muster.cli import options, sizes
 from muster.launch.binding import why_unsupported
 from muster.model.instance import Instance
 from muster.model.parameters import runtime_parameters
 from muster.model.problems import Problem
 from muster.packs.records import record
-from muster.terminal import one_line
+from muster.terminal import one_line, printable
 
 
 class _Support(Struct):
@@ -49,10 +48,8 @@ def _record(instance: Instance, problems: Sequence[Problem]) -> dict[str, Any]:
 
 
 def _selected(arguments: argparse.Namespace) -> tuple[Manifest, View]:
-    garbage.leave_at_exit()
-    with garbage.uncollected():
-        manifest = options.load_manifest(arguments)
-        return manifest, options.selected(manifest, options.query_of(arguments))
+    manifest = options.load_manifest(arguments)
+    return manifest, options.selected(manifest, options.query_of(arguments))
 
 
 def configure_list(parser: argparse.ArgumentParser) -> None:
@@ -119,6 +116,8 @@ def configure_show(parser: argparse.ArgumentParser) -> None:
 
 
 def run_show(arguments: argparse.Namespace) -> int:
+    import yaml
+
     problems = sizes.problems_of(arguments)
     instance = only(*_selected(arguments), arguments.instance)
     details: dict[str, Any] = _record(instance, problems) | {
@@ -133,5 +132,6 @@ def run_show(arguments: argparse.Namespace) -> int:
         details["supported"] = {str(problem): str(_support(instance, [problem])) for problem in problems}
     details["launch"] = [{k: v for k, v in step.items() if v is not None} for step in details["launch"]]
     shown = {key: value for key, value in details.items() if value not in (None, [], {})}
-    print("\n".join(outline.lines(shown)))
+    text = yaml.safe_dump(shown, sort_keys=False, default_flow_style=None, width=110, allow_unicode=True)
+    print(printable(text), end="")
     return 0

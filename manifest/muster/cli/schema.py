@@ -1,6 +1,7 @@
 """`muster schema`."""
 
 import argparse
+import json
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -8,8 +9,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    import json
-
     from muster.catalogue.schemas import SCHEMAS
 
     print(json.dumps(SCHEMAS[arguments.kind], indent=2))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from muster.errors import Invalid, Key, MusterError
+from muster.files.json_reader import JsonLines, read_json
 from muster.files.syntax import MAX_DEPTH
 
 MAX_BYTES = 1 << 30
@@ -57,8 +58,6 @@ def parsed(path: Path, content: str | bytes) -> Iterator[Any]:
     text = _text(path, content)
     try:
         if is_json(path):
-            from muster.files.json_reader import read_json
-
             yield read_json(path, text)
         else:
             from muster.files.yaml_reader import YamlReader
@@ -79,8 +78,6 @@ def located(path: Path, content: str | bytes, error: Invalid) -> MusterError:
 def line_finder(path: Path, text: str) -> Callable[[Sequence[Key]], int]:
     """A function from the keys that lead to a value to the line on which it stands."""
     if is_json(path):
-        from muster.files.json_reader import JsonLines
-
         return JsonLines(text)
     from muster.files.yaml_reader import YamlLines
 

@@ -1,6 +1,8 @@
 """Known failures: instances that are expected to fail, each for a reason and until a date."""
 
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import date
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -11,7 +13,6 @@ from msgspec.structs import replace
 
 from muster.errors import Invalid
 from muster.files import documents, fields
-from muster.files.dates import parse_date
 from muster.files.fields import Fields, parse_target
 from muster.files.globs import GlobIndex
 
@@ -24,6 +25,7 @@ FAILURES = (
     *("untested", "wrong", "unwritten", "nondeterministic", "input_modified", "out_of_bounds", "crashed"),
     *("hung", "load_error"),
 )
+_TIME_OF_DAY = re.compile(r"[t ] ?\d{1,2}:\d\d(:\d\d(\.\d+)?)? ?(z|utc|am|pm|[-+]\d\d:?\d\d)?$")
 
 
 class KnownFailure(Struct, frozen=True, kw_only=True):
@@ -83,6 +85,44 @@ def _entries(value: Any) -> list[KnownFailure]:
         expires=entry.need("expires", parse_date),
     )
     return [replace(common, name=name, target=target) for name in dict.fromkeys(names) for target in targets]
+
+
+def parse_date(value: Any) -> date:
+    """A date with a year of four digits, if it can be read in only one way. A time of day is dropped."""
+    text = fields.text(value)
+    readings = sorted(_readings(_TIME_OF_DAY.sub("", text[:80].lower())))
+    if len(readings) > 1:
+        raise Invalid(f"{text!r} is ambiguous; write {' or '.join(map(str, readings))}")
+    if not readings:
+        cause = f"{fields.described(text)} is not a date; write it as year-month-day, such as 2030-01-31"
+        raise Invalid(cause)
+    return readings[0]
+
+
+def _readings(text: str) -> set[date]:
+    """dateutil would guess a missing part or a century, so it is given only a year, a month and a day."""
+    from dateutil import parser
+
+    class Months(parser.parserinfo):
+        def month(self, name: str) -> int | None:
+            """A month's name may be cut anywhere after its third letter."""
+            number = super().month(name[:3])
+            return number if number and self.MONTHS[number - 1][-1].lower().startswith(name) else None
+
+    months = Months()
+    separated = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", text)
+    words = re.findall(r"\d+|[a-z]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", separated))
+    years = [word for word in words if re.fullmatch(r"\d{4}", word)]
+    others = [word for word in words if re.fullmatch(r"\d\d?", word) or months.month(word)]
+    if (len(words), len(years), len(others)) != (3, 1, 2):
+        return set()
+    is_year_first = words[0] == years[0]
+    ordered = "/".join(words if is_year_first else others + years)
+    readings = set()
+    for dayfirst in [False] if is_year_first else [False, True]:
+        with suppress(ValueError):
+            readings.add(parser.parse(ordered, months, dayfirst=dayfirst).date())
+    return {reading for reading in readings if reading.year == int(years[0])}
 
 
 def _target(value: Any) -> str:

@@ -24,6 +24,7 @@ from muster.cache import cache_folder, keep
 from muster.errors import MusterError
 from muster.files import documents
 from muster.model.operations import Operation
+from muster.packs import reader
 from muster.tables import encoding
 from muster.tables.columns import Memo
 from muster.tables.table import PackTable
@@ -107,8 +108,6 @@ class _Entry:
         return self._read_again[name][number]
 
     def _parsed(self, content: bytes, digest: bytes) -> dict[str, Any]:
-        from muster.packs import reader
-
         parts = reader.parse_pack(self._path, content, self._operations)
         if len(parts["names"]) >= _WORTH_KEEPING:
             with contextlib.suppress(UnicodeEncodeError):  # Such as a folder whose name is not UTF-8.

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from muster import garbage
 from muster.errors import Invalid, MusterError, storable, unknown
 from muster.files import fields
 from muster.files.fields import Fields
 from muster.model.instance import Instance
 from muster.model.operations import BUILT_IN, Operation
+from muster.packs import streaming
+from muster.packs.entries import EntryReader, normalised
 from muster.tables.table import PackTable
 
 VERSION = 1
@@ -27,8 +28,6 @@ def define(**keys: Any) -> Instance:
 
 def read_keys(keys: Mapping[str, Any], operations: Mapping[str, Operation]) -> list[Instance]:
     """The instances that a pack's entry describes, given from Python."""
-    from muster.packs.entries import EntryReader
-
     if isinstance(op := keys.get("op"), Operation):
         keys, operations = {**keys, "op": op.name}, {**operations, op.name: op}
     try:
@@ -40,11 +39,8 @@ def read_keys(keys: Mapping[str, Any], operations: Mapping[str, Operation]) -> l
 
 
 def parse_pack(path: Path, content: bytes, operations: Mapping[str, Operation]) -> dict[str, Any]:
-    """The parts of a pack's table. A warm query imports none of what makes them."""
-    from muster.packs import streaming
-    from muster.packs.entries import EntryReader, normalised
-
-    with garbage.uncollected(), streaming.parsed(path, content) as data:
+    """The parts of a pack's table."""
+    with streaming.parsed(path, content) as data:
         fields.check_version(data, "pack", VERSION)
         top = Fields(data, ("muster", "name", "defaults", "instances"))
         name = top.get("name", fields.text, storable(path.absolute().stem))

@@ -6,14 +6,11 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from itertools import compress, count, repeat
-from operator import contains
+from itertools import count
 
 from muster.tables.columns import Rows
 
 BLOCK = 1024
-#: Up to this many texts are found in a block faster than it is split into all of them.
-_FEW = 64
 
 
 def _joined(texts: Sequence[str]) -> str:
@@ -61,40 +58,13 @@ class Texts:
         place = bisect_left(self.order, text, key=self.__getitem__)
         return self.order[max(place - reach, 0) : place + reach]
 
-    def fitting(self, glob: str) -> list[int]:
-        """A glob's literal pieces are quick to look for, so they narrow the rows before it is tried."""
-        pieces = re.split(r"(?s)[*?]|\[.*", glob)
-        longest = max(reversed(pieces), key=len)
-        fits = re.compile(fnmatch.translate(glob)).match
-        simple: dict[str, Callable[[str, str], bool]] = {f"*{longest}*": contains}
-        simple |= {f"{longest}*": str.startswith, f"*{longest}": str.endswith}
-        has = simple.get(glob, contains)
+    def matching(self, glob: str) -> list[int]:
+        """The rows whose texts match a glob. It is tried only on texts that hold its longest literal."""
+        literal = max(re.split(r"(?s)[*?]|\[.*", glob), key=len)
+        matches = re.compile(fnmatch.translate(glob)).match
         found: list[int] = []
         for number in self.blocks:
-            block, first = self.block(number), number * BLOCK
-            if block[0] in longest or block[0] + pieces[0] not in block:
-                continue
-            if longest and len(cuts := block.split(longest, _FEW)) <= _FEW:
-                found += [first + place for place, text in _around(block, cuts, longest) if fits(text)]
-                continue
-            rows = range(first, min(first + BLOCK, self._size))
-            if glob == longest + "*" and block.count(block[0] + longest) == len(rows):
-                found += rows
-                continue
-            texts = block.split(block[0])[1:]
-            kept = list(map(has, texts, repeat(longest)))
-            likely = compress(rows, kept)
-            found += likely if glob in simple else compress(likely, map(fits, compress(texts, kept)))
+            if literal in (block := self.block(number)):
+                texts = enumerate(block.split(block[0])[1:], number * BLOCK)
+                found += [row for row, text in texts if literal in text and matches(text)]
         return found
-
-
-def _around(block: str, cuts: list[str], literal: str) -> Iterator[tuple[int, str]]:
-    """The place and text of each of a block's texts in which it was cut at a literal."""
-    separator, place, at = block[0], -1, 0
-    for cut in cuts[:-1]:
-        at += len(cut)
-        if passed := cut.count(separator):
-            place += passed
-            end = block.find(separator, at)
-            yield place, block[block.rindex(separator, 0, at) + 1 : end if end >= 0 else None]
-        at += len(literal)

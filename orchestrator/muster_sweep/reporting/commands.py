@@ -7,7 +7,6 @@ from pathlib import Path
 
 from muster import MusterError
 from muster.cli.main import EXIT_FAILURE
-from muster.garbage import uncollected
 from muster_sweep.reporting import bench, data, junit, markdown, text
 from muster_sweep.reporting.diff import benches, changes, formats, sides
 from muster_sweep.reporting.format_names import DIFF_FORMATS, FORMATS
@@ -64,7 +63,6 @@ def _write(lines: Iterable[str], output: Path | None) -> None:
         sys.stdout.writelines(ended)
 
 
-@uncollected()
 def report(arguments: argparse.Namespace) -> int:
     name, folder = _format(arguments, FORMATS), arguments.run
     _refuse_to_overwrite(arguments.output, folder)
@@ -75,7 +73,6 @@ def report(arguments: argparse.Namespace) -> int:
     return 0
 
 
-@uncollected()
 def diff(arguments: argparse.Namespace) -> int:
     name, paths = _format(arguments, DIFF_FORMATS), (arguments.old, arguments.new)
     _refuse_to_overwrite(arguments.output, *paths)

@@ -4,11 +4,8 @@ import sys
 
 import pytest
 import yaml
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from muster import Manifest, MusterError, Operation, Problem, define, why_unsupported
-from muster.cli import outline
 from muster.cli.main import main
 from muster.model.problems import parse_counts
 from support.commands import Swept, gemm, kernel, muster, write_pack
@@ -84,17 +81,17 @@ def test_a_target_selects_what_runs_on_it(tmp_path, capsys, asked, targets):
     assert [item["target"] for item in json.loads(capsys.readouterr().out)] == targets.split()
 
 
-SCALARS = st.text("a1 :,#'\"\\[(-é\n\x1b") | st.sampled_from(
-    ["no", "Null", "1e3", 1e-5, 2, True, "cdiv(m, 2)"]
-)
-FLAT = SCALARS | st.lists(SCALARS, max_size=30) | st.dictionaries(st.text("a: ,"), SCALARS, max_size=3)
-STEP = st.dictionaries(st.sampled_from("ab"), FLAT | st.fixed_dictionaries({"x": FLAT}), min_size=1)
-
-
-@settings(max_examples=60)
-@given(st.dictionaries(st.sampled_from("abc"), FLAT | st.lists(STEP, max_size=2), min_size=1))
-def test_what_show_prints_reads_back_as_yaml(data):
-    assert yaml.safe_load("\n".join(outline.lines(data))) == data
+@pytest.mark.parametrize("name", ["no", "a: 1, #'\"[é", "1", "red\x1b[31m\nline"])
+def test_what_show_prints_is_yaml_with_the_values_of_its_json(tmp_path, capsys, name):
+    command = ["show", name, "--pack", str(write_pack(tmp_path, gemm(name, requires="cdiv(m, 2) > 1")))]
+    assert main(command) == 0
+    text = capsys.readouterr().out
+    assert main([*command, "--format", "json"]) == 0
+    shown, whole = yaml.safe_load(text), json.loads(capsys.readouterr().out)
+    assert shown.pop("launch")[0].items() < whole["launch"][0].items()
+    assert shown.items() < whole.items()
+    assert (shown["name"], shown["requires"]) == (name, ["cdiv(m, 2) > 1"])
+    assert "\x1b" not in text
 
 
 def test_the_table_lines_up(run):

@@ -18,40 +18,44 @@ def muster_commands():
 """
 
 
-@pytest.mark.parametrize(
-    ("line", "offered"),
-    [
-        ("muster swe", ["sweep"]),
-        ("muster --v", ["--version"]),
-        ("muster list --count --pro", ["--problems"]),
-        ("muster sweep --level ", ["deep", "default", "quick"]),
-        ("muster sweep --level=q", ["quick"]),
-        ("muster sweep --pack 'my pack.yaml' --plugin til", ["tiles"]),
-        ("muster sweep --suite ck_sp", ["ck_splitk"]),
-        ("muster list --op g", ["gemm"]),
-        ("muster schema ", ["known", "pack", "suite"]),
-        ("muster schema pack ", []),
-        ("muster list --pack ", []),
-        ("muster nonsense --", []),
-        ("muster list --where 'a ==", []),
-    ],
-)
-def test_what_may_follow_comes_from_the_parsers(capsys, line, offered):
-    assert main(["completion", "bash", f"--line={line}"]) == 0
-    assert capsys.readouterr().out.split() == offered
+OFFERED = {
+    "muster swe": ["sweep"],
+    "muster --v": ["--version"],
+    "muster list --count --pro": ["--problems"],
+    "muster sweep --level ": ["deep", "default", "quick"],
+    "muster sweep --level=q": ["quick"],
+    "muster sweep --pack 'my pack.yaml' --plugin til": ["tiles"],
+    "muster sweep --suite ck_sp": ["ck_splitk"],
+    "muster list --op g": ["gemm"],
+    "muster schema ": ["known", "pack", "suite"],
+    "muster list --pack ac": ["acme.yaml"],
+    "muster gr": ["greet"],
+    "muster greet --manner ": ["curt", "warm"],
+}
 
 
-def test_bash_completes_a_plugins_command_and_its_options(tmp_path):
+def test_bash_completes_commands_options_and_values_also_those_of_a_plugin(tmp_path):
     script = """
         eval "$(muster completion bash)"
         function=$(complete -p muster | sed 's/.*-F //; s/ .*//')
-        COMP_LINE='muster gr' COMP_POINT=9 $function muster; echo "${COMPREPLY[@]}"
-        COMP_LINE='muster greet --manner  --help' COMP_POINT=22 $function muster; echo "${COMPREPLY[@]}"
+        for line; do
+            COMP_LINE=$line COMP_POINT=${#line} COMP_TYPE=9 $function muster
+            echo "${COMPREPLY[@]}"
+        done
     """
     env = os.environ | write_plugin(tmp_path, GREETER)
     env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
-    result = subprocess.run(["bash", "-ec", script], env=env, capture_output=True, text=True)
-    assert (result.stdout, result.stderr) == ("greet\ncurt warm\n", "")
+    (tmp_path / "acme.yaml").touch()
+    command = ["bash", "-c", script, "bash", *OFFERED]
+    result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert [sorted(line.split()) for line in result.stdout.splitlines()] == list(OFFERED.values())
+    assert result.stderr == ""
+
+
+@pytest.mark.parametrize(("shell", "command"), [("zsh", "compdef"), ("Fish", "complete --command muster")])
+def test_other_shells_get_their_own_scripts(capsys, shell, command):
+    assert main(["completion", shell]) == 0
+    assert command in capsys.readouterr().out
 
 
 def test_a_misspelt_command_gets_a_suggestion(capsys):

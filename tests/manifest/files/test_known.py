@@ -6,9 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from muster import MusterError
-from muster.files.dates import parse_date
 from muster.files.globs import GlobIndex
-from muster.files.known import FAILURES, KnownFailure, KnownFailures, read_known
+from muster.files.known import FAILURES, KnownFailure, KnownFailures, parse_date, read_known
 from muster_sweep.verdicts import Verdict
 
 FILE = """\
@@ -86,6 +85,7 @@ def test_the_index_agrees_with_trying_every_glob(globs, names):
     [
         *("2030-03-25", "2030/3/25", "25/03/2030", "3/25/2030", "25.3.2030", "25 March 2030", 20300325),
         *("Mar 25th, 2030", "25-Mar-2030", "2030-03-25T00:00:00Z", "2030-03-25 12:30"),
+        *("25 Marc 2030", "2030年3月25日", "2030_03_25", "25mar2030", "25 2030 3"),
     ],
 )
 def test_a_date_that_reads_one_way_is_accepted(text):
@@ -104,6 +104,10 @@ def test_a_date_that_reads_one_way_is_accepted(text):
         ("2030-01-31", "2030-02-30", "is not a date"),
         ("2030-01-31", "2030-31-01", "is not a date"),
         ("2030-01-31", "never", "is not a date"),
+        ("2030-01-31", "March 2030", "is not a date"),
+        ("2030-01-31", "Monday March 2030", "is not a date"),
+        ("2030-01-31", "1 junk 2030", "is not a date"),
+        ("2030-01-31", "45/03/0012", "is not a date"),
         ("2030-01-31", "", ":3: failures: the key 'expires' is missing"),
         ("The last tile of k is dropped.", "", "the key 'reason' is missing"),
         ("expires: 2030", "expiry: 2030", "did you mean 'expires'?"),
