@@ -6,10 +6,10 @@ import sys
 
 import muster_sweep
 from muster import Manifest
-from support.commands import ROOT, muster
+from support.commands import ROOT, importing, muster
 
 EXAMPLE = ROOT / "examples" / "simulator"
-ENV = {"PYTHONPATH": str(EXAMPLE), "MUSTER_PLUGINS": "simulator"}
+ENV = importing(EXAMPLE) | {"MUSTER_PLUGINS": "simulator"}
 
 
 def test_a_sweep_finds_the_bug_in_a_tensor_map(tmp_path):

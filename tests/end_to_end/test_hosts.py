@@ -39,6 +39,7 @@ class Server:
         subprocess.run([keygen, "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
         (self.folder / "known_hosts").write_text(f"[127.0.0.1]:{self.port} {Path(f'{key}.pub').read_text()}")
         variables = f"MUSTER_CACHE_DIR={self.folder}/cache LAUNCH_LOG={folder}/log HOST_TAG={name}"
+        variables += f' "PYTHONPATH={os.environ.get("PYTHONPATH", "")}"'
         (self.folder / "sshd_config").write_text(
             f"ListenAddress 127.0.0.1:{self.port}\nHostKey {key}\nAuthorizedKeysFile {key}.pub\n"
             f"PidFile none\nStrictModes no\nSetEnv {variables} HOME={self.folder}\n"

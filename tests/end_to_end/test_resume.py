@@ -9,7 +9,7 @@ import pytest
 
 import muster_sweep
 from muster_sweep.cases.case import parse_case
-from support.commands import Swept, gemm, kernel, muster, numbered, outcomes, write_pack
+from support.commands import Swept, gemm, importing, kernel, muster, numbered, outcomes, write_pack
 from support.processes import background, family, launches, wait_for
 
 SIZES = ("--m", "1:16", "--n", 4, "--k", 4, "--level", "quick", "-j", 2)
@@ -149,8 +149,7 @@ def test_workers_that_fail_as_they_start_are_given_up_with_the_cause(tmp_path, p
     (tmp_path / "sitecustomize.py").write_text(
         f"import os\nos.register_at_fork(after_in_child=lambda: setattr(os, {function!r}, None))"
     )
-    path = os.pathsep.join(filter(None, (str(tmp_path), os.environ.get("PYTHONPATH"))))
-    with background("sweep", "--pack", pack, *SIZES, "-j", 1, env={"PYTHONPATH": path}) as process:
+    with background("sweep", "--pack", pack, *SIZES, "-j", 1, env=importing(tmp_path)) as process:
         pass
     assert (process.returncode, message in process.output) == (1, True)
     assert "'NoneType' object is not callable" in process.output

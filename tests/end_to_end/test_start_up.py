@@ -9,7 +9,7 @@ import pytest
 
 import muster_sweep
 from support import modules
-from support.commands import Swept, gemm, write_pack, write_plugin
+from support.commands import Swept, gemm, importing, write_pack, write_plugin
 
 MUSTER = [sys.executable, "-P", "-m", "muster"]
 ONE_PROBLEM = ["--m", "4", "--n", "4", "--k", "4", "--level", "quick"]
@@ -88,9 +88,8 @@ def test_the_command_starts_no_second_python_and_needs_no_memfd_create(tmp_path)
     (tmp_path / "sitecustomize.py").write_text(
         "import os\nvars(os).pop('memfd_create', None)\nprint('started', file=open(__file__ + '.log', 'a'))"
     )
-    path = os.pathsep.join([str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])])
     command = [*MUSTER, "sweep", "--pack", write_pack(tmp_path, gemm()), *ONE_PROBLEM, "--run", "run"]
-    assert b"PASSED" in run(tmp_path, *command, env=os.environ | {"PYTHONPATH": path})
+    assert b"PASSED" in run(tmp_path, *command, env=os.environ | importing(tmp_path))
     assert (tmp_path / "sitecustomize.py.log").read_text() == "started\n"
 
 

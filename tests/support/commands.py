@@ -92,11 +92,15 @@ def write_pack(folder, *entries, name="test"):
     return path
 
 
+def importing(*folders):
+    """The environment in which Python also finds the modules in some folders."""
+    return {"PYTHONPATH": os.pathsep.join(filter(None, (*map(str, folders), os.environ.get("PYTHONPATH"))))}
+
+
 def write_plugin(folder, source, name="stranger"):
     """The environment in which a module is a plugin."""
     (folder / f"{name}.py").write_text(source)
-    path = os.pathsep.join(filter(None, (str(folder), os.environ.get("PYTHONPATH"))))
-    return {"PYTHONPATH": path, "MUSTER_PLUGINS": name}
+    return importing(folder) | {"MUSTER_PLUGINS": name}
 
 
 def build_acme(folder, with_cubin):
