@@ -25,9 +25,9 @@ def write_pack(instances: Iterable[Instance], folder: Path) -> Path:
         for member in (instance, *callees):
             if any(isinstance(step, CallStep) for step in member.launch):
                 raise MusterError(f"{member.name} has a Python step, which a pack cannot hold")
-            if (rival := members.setdefault(member.name, member)).pack != member.pack:
+            if (earlier := members.setdefault(member.name, member)).pack != member.pack:
                 raise MusterError(
-                    f"{rival.origin} and {member.origin} both have {member.name!r}; build them apart"
+                    f"{earlier.origin} and {member.origin} both have {member.name!r}; build them apart"
                 )
     file = folder / "pack.json"
     if file.exists() and any(Path(member.file) == file.absolute() for member in members.values()):

@@ -46,23 +46,23 @@ def muster_catalogue(manifest: Registrar) -> None:
 
 @hookspec
 def muster_backends() -> Iterable[Backend]:
-    """Hand over kinds of device."""
+    """Provide kinds of device."""
     return ()
 
 
 @hookspec
 def muster_operations() -> Iterable[Operation]:
-    """Hand over operations that packs can name in `op`."""
+    """Provide operations that packs can name in `op`."""
     return ()
 
 
 @hookspec
 def muster_suites() -> Iterable[Path]:
-    """Hand over suite files, which `--suite` then finds by their names."""
+    """Provide suite files, which `--suite` then finds by their names."""
     return ()
 
 
 @hookspec
 def muster_commands() -> Iterable[Command]:
-    """Hand over subcommands."""
+    """Provide subcommands."""
     return ()

@@ -14,7 +14,7 @@ MAX_STEPS = 256
 
 
 class Linker:
-    """`find` gives the instance that a caller means by a name, as its table has it."""
+    """`find` takes a caller and a name in one of its steps, and gives that instance, not yet linked."""
 
     def __init__(self, find: Callable[[Instance, str], Instance]) -> None:
         self._find = find

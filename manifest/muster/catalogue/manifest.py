@@ -23,9 +23,10 @@ from muster.packs.cached import read_table
 from muster.packs.reader import read_keys
 from muster.tables.columns import Rows
 from muster.tables.table import PackTable, Table
+from muster.terminal import counted
 
 PathLike = str | os.PathLike[str]
-#: What a plugin hands over: an instance, a pack's file, or an entry's keys.
+#: What a plugin adds: an instance, a pack's file, or an entry's keys.
 _Item = Instance | Path | Mapping[str, Any]
 
 
@@ -35,10 +36,13 @@ class Manifest:
     def __init__(self) -> None:
         self.plugins = Plugins()
         self._registry = Registry()
-        #: What unselected plugins registered. It is read only if a selected instance launches one of them.
-        self._unread: list[tuple[Plugin, list[_Item]]] = []
-        self._reserve = Registry()
-        self._unopened: dict[str, Plugin] = {}
+        #: What unselected plugins registered. It is read only if an `instance` step needs a callee from it.
+        self._deferred: list[tuple[Plugin, list[_Item]]] = []
+        #: The instances of unselected plugins, once they have been read.
+        self._unselected = Registry()
+        #: The opt-in plugins that were not named, and have not been asked for their instances.
+        self._opt_in: dict[str, Plugin] = {}
+        #: While a plugin's hook runs, what it has added so far.
         self._registered: list[_Item] | None = None
         self._is_deferring = False
         self._linked: View | None = None
@@ -83,7 +87,7 @@ class Manifest:
 
     def get(self, name: str) -> Instance:
         """The one instance called `name`, or `pack/name`."""
-        return only(self, self._view, name)
+        return find_instance(self, self._view, name)
 
     @property
     def errors(self) -> list[str]:
@@ -108,14 +112,14 @@ class Manifest:
 
     def _register(self, plugin: Plugin, is_named: bool, is_selected: bool) -> None:
         if plugin.is_opt_in and not is_named:
-            self._unopened[plugin.name] = plugin
-        with self.plugins.blaming(plugin):
+            self._opt_in[plugin.name] = plugin
+        with self.plugins.catching(plugin):
             items = self._collect(plugin, "muster_register", defer=not is_selected)
             items += self._collect(plugin, "muster_catalogue", defer=False) if is_named else []
             if not is_selected:
-                self._unread.append((plugin, items))
+                self._deferred.append((plugin, items))
             elif count := self._insert(*self._read(plugin, items)):
-                plugin.provides.append(f"{count:,} instance{'s' * (count != 1)}")
+                plugin.provides.append(counted(count, "instance"))
 
     def _collect(self, plugin: Plugin, hook: str, defer: bool) -> list[_Item]:
         self._registered, self._is_deferring = [], defer
@@ -158,40 +162,43 @@ class Manifest:
             def finish(instance: Instance) -> Instance:
                 return share_digests(linker.link(instance), digests)
 
-            tables = self._registry.view().pieces
-            self._linked = View([(table, self._sound(table, linker)) for table, _ in tables], finish)
+            tables = self._registry.view().tables
+            self._linked = View([(table, self._linkable_rows(table, linker)) for table, _ in tables], finish)
         return self._linked
 
-    def _sound(self, table: Table, linker: Linker) -> Rows:
-        """The rows whose `instance` steps are sound. A plugin is blamed for its others; a pack is refused."""
+    def _linkable_rows(self, table: Table, linker: Linker) -> Rows:
+        """The rows whose `instance` steps can be linked.
 
-        def is_sound(row: int) -> bool:
+        Any other row marks its plugin as broken or, if it comes from no plugin, raises MusterError.
+        """
+
+        def is_linkable(row: int) -> bool:
             if not (instance := table.instance(row)).plugin:
                 return bool(linker.link(instance))
-            with self.plugins.blaming(self.plugins.named(instance.plugin)):
+            with self.plugins.catching(self.plugins.named(instance.plugin)):
                 return bool(linker.link(instance))
             return False
 
         rows = range(table.count)
-        return rows if all(map(is_sound, table.callers)) else list(filter(is_sound, rows))
+        return rows if all(map(is_linkable, table.rows_to_link)) else list(filter(is_linkable, rows))
 
     def _callee(self, caller: Instance, name: str) -> Instance:
-        """A sibling comes first, then a selected instance, then one of any plugin."""
+        """A name is looked up in the caller's pack, then among the selected instances, then in all plugins."""
         selected = self._registry.view()
-        if not (found := selected.called(name)):
-            if plugin := self._unopened.pop(name.partition("/")[0], None):
-                with self.plugins.blaming(plugin):
-                    self._unread.append((plugin, self._collect(plugin, "muster_catalogue", defer=True)))
+        if not (found := selected.with_name(name)):
+            if plugin := self._opt_in.pop(name.partition("/")[0], None):
+                with self.plugins.catching(plugin):
+                    self._deferred.append((plugin, self._collect(plugin, "muster_catalogue", defer=True)))
                 if plugin.state != "ok":
                     raise MusterError(plugin)
-            while self._unread:
-                plugin, items = self._unread.pop(0)
-                with self.plugins.blaming(plugin):
-                    self._reserve.add(*self._read(plugin, items))
-            selected = View([*selected.pieces, *self._reserve.view().pieces])
-            found = selected.called(name)
+            while self._deferred:
+                plugin, items = self._deferred.pop(0)
+                with self.plugins.catching(plugin):
+                    self._unselected.add(*self._read(plugin, items))
+            selected = View([*selected.tables, *self._unselected.view().tables])
+            found = selected.with_name(name)
         siblings = [instance for instance in found if (instance.pack, instance.name) == (caller.pack, name)]
-        return siblings[0] if siblings else selected.only(name)
+        return siblings[0] if siblings else selected.get(name)
 
 
 def load(packs: Iterable[PathLike], plugins: Iterable[str], installed: bool) -> Manifest:
@@ -201,21 +208,21 @@ def load(packs: Iterable[PathLike], plugins: Iterable[str], installed: bool) -> 
     return manifest
 
 
-def only(manifest: Manifest, view: View, name: str) -> Instance:
-    """The one instance of a name in a subset. If there is none, the error says where else it may be."""
+def find_instance(manifest: Manifest, view: View, name: str) -> Instance:
+    """The one instance of a name in a view. If there is none, the error says where else it may be."""
     try:
-        return view.only(name)
+        return view.get(name)
     except MusterError as error:
-        if manifest._view.called(name):
+        if manifest._view.with_name(name):
             raise
         advice = "A pack's instances are found only with --pack FILE"
-        if options := " or ".join(f"--plugin {plugin}" for plugin in manifest._unopened):
+        if options := " or ".join(f"--plugin {plugin}" for plugin in manifest._opt_in):
             advice += f", and opt-in ones with {options}"
         raise MusterError(f"{error}\n{advice}.") from None
 
 
 def _copied(value: Any) -> Any:
-    """A plugin may go on to change what it has handed over."""
+    """A copy of an entry that is read later, since a plugin may change the entry after adding it."""
     if isinstance(value, dict):
         return {key: _copied(item) for key, item in value.items()}
     return list(map(_copied, value)) if isinstance(value, list) else value

@@ -16,7 +16,7 @@ _types = attrgetter("a", "b", "out", "ds", "acc", "operation")
 
 
 def differences(test: TypedTest, instance: Instance) -> list[str]:
-    """The ways in which an instance falls short of a tuple. It matches if there are none."""
+    """The ways in which an instance differs from a tuple. It matches if there are none."""
     ours, theirs = test.signature, instance.signature
     found = [f"op is {theirs.operation.name}"] if ours.operation != theirs.operation else []
     wanted, actual = ours.operands, theirs.operands
@@ -65,6 +65,6 @@ class Matcher:
     def _kinds(self) -> list[Instance]:
         """The first instance of each signature and split."""
         kinds: dict[object, Instance] = {}
-        for instance in self._instances.examples("signature", "traits"):
+        for instance in self._instances.first_of_each("signature", "traits"):
             kinds.setdefault((instance.signature, instance.split), instance)
         return list(kinds.values())

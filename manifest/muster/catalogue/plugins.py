@@ -64,11 +64,11 @@ class Plugins:
             self._load(Plugin(name, "from MUSTER_PLUGINS"), partial(importlib.import_module, name))
 
     def _load(self, plugin: Plugin, load: Callable[[], Any]) -> None:
-        rival = next((other for other in self.all if other.name == plugin.name), None)
+        earlier = next((other for other in self.all if other.name == plugin.name), None)
         self.all.append(plugin)
-        with self.blaming(plugin):
-            if rival:
-                raise MusterError(f"its name is taken by {rival.origin}")
+        with self.catching(plugin):
+            if earlier:
+                raise MusterError(f"its name is taken by {earlier.origin}")
             module = load()
             marked = [
                 name for name in dir(module) if self._manager.parse_hookimpl_opts(module, name) is not None
@@ -86,8 +86,8 @@ class Plugins:
             plugin.is_opt_in = "muster_catalogue" in marked
 
     @contextmanager
-    def blaming(self, plugin: Plugin) -> Iterator[None]:
-        """Record against a plugin whatever its code raises."""
+    def catching(self, plugin: Plugin) -> Iterator[None]:
+        """Catch whatever a plugin's code raises, and mark the plugin as unavailable or broken."""
         try:
             yield
         except Unavailable as error:
@@ -112,7 +112,7 @@ class Plugins:
         found: dict[str, T] = {}
         owners = dict.fromkeys(taken, "Muster")
         for plugin in self.all:
-            with self.blaming(plugin):
+            with self.catching(plugin):
                 for result in self.call(plugin, f"muster_{kind}s"):
                     for item in [result] if isinstance(result, expected) else result:
                         if not isinstance(item, expected):

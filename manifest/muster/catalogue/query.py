@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from muster.catalogue import where
-from muster.catalogue.targets import takes_in
+from muster.catalogue.targets import selects
 from muster.catalogue.view import View
 from muster.files.fields import parse_target, several
 from muster.model import epilogues
@@ -25,7 +25,7 @@ _Test = Callable[[Signature], bool]
 
 
 class Query(Struct, frozen=True, kw_only=True):
-    """An instance must pass every filter, by matching one of its values; every `where` must hold."""
+    """An instance must match one value of each filter. Of `where`, it must meet every condition."""
 
     name: Choices = ()
     op: Choices = ()
@@ -81,15 +81,15 @@ def having(view: View, name: str, test: Callable[[Any], bool]) -> View:
 
 
 def named(view: View, patterns: Iterable[str]) -> View:
-    """The instances whose names fit a glob, or that one spells, perhaps as `pack/name`."""
+    """The instances that some patterns name. Each pattern is a glob, a name or `pack/name`."""
     patterns = list(patterns)
 
     def keep(table: Table, rows: Rows) -> Rows:
-        fitting = [table.names.matching(pattern) for pattern in patterns if _is_glob(pattern)]
-        spelt = {row for pattern in patterns for row in table.called(pattern)}
+        by_glob = [table.names.matching(pattern) for pattern in patterns if _is_glob(pattern)]
+        by_name = {row for pattern in patterns for row in table.with_name(pattern)}
         if rows != range(table.count):
-            return list(filter(spelt.union(*fitting).__contains__, rows))
-        return fitting[0] if len(fitting) == 1 and not spelt else sorted(spelt.union(*fitting))
+            return list(filter(by_name.union(*by_glob).__contains__, rows))
+        return by_glob[0] if len(by_glob) == 1 and not by_name else sorted(by_name.union(*by_glob))
 
     return view.filtered(keep)
 
@@ -104,24 +104,26 @@ def glob_matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
 
 
 def target_matcher(targets: Iterable[str]) -> Callable[[str], bool]:
-    """Whether code for a target runs on one of some targets, or fits one of some globs."""
+    """Whether code for a target runs on one of some targets, or matches one of some globs."""
     asked = list(targets)
     return lambda code: any(
-        fnmatch.fnmatchcase(code, target) if _is_glob(target) else takes_in(target, code) for target in asked
+        fnmatch.fnmatchcase(code, target) if _is_glob(target) else selects(target, code) for target in asked
     )
 
 
 def idle_targets(asked: Iterable[str], code: Collection[str], devices: Collection[str]) -> list[str]:
-    """The targets that were asked for, though no code for them ran, and nothing ran on a device of theirs.
+    """The targets that were asked for, but about which a run shows nothing.
 
-    Code for an older target would run there too, but running it elsewhere shows nothing about them.
+    `code` holds the targets of the instances that ran, and `devices` those of the devices that ran them. An
+    instance must have been built for the target's architecture, or have run on it. For example, `--target
+    sm_90` also selects code for compute_80, but running that code on an sm_80 device does not count.
     """
 
     def is_met(target: str) -> bool:
         if _is_glob(target):
             return any(fnmatch.fnmatchcase(other, target) for other in code)
         own = [other for other in (*code, *devices) if _architecture(other) == _architecture(target)]
-        return bool(own) and any(takes_in(target, other) for other in code)
+        return bool(own) and any(selects(target, other) for other in code)
 
     return [target for target in asked if not is_met(target)]
 

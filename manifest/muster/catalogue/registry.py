@@ -14,7 +14,8 @@ Source = PackTable | list[Instance]
 class Registry:
     def __init__(self) -> None:
         self._sources: list[Source] = []
-        #: For each pack, the origin of each name, or the table that so far holds all of its names.
+        #: For each pack, where each of its names comes from. While a pack has only one table, the table stands
+        #: for that mapping, so that a query need not load every name.
         self._packs: dict[str, dict[str, str] | PackTable] = {}
         self._view: View | None = None
 
@@ -25,7 +26,7 @@ class Registry:
             if pack not in self._packs and pack not in added:
                 added[pack] = names
                 continue
-            origins, known, new = _listed(names), _listing(self._packs, pack), _listing(added, pack)
+            origins, known, new = _origins(names), _origins_in(self._packs, pack), _origins_in(added, pack)
             for name in (name for name in origins if name in known or name in new):
                 raise MusterError(
                     f"duplicate instance name {name!r} in the pack {pack!r}: "
@@ -35,7 +36,7 @@ class Registry:
             new |= origins
         for pack, names in added.items():
             if pack in self._packs:
-                _listing(self._packs, pack).update(_listed(names))
+                _origins_in(self._packs, pack).update(_origins(names))
             else:
                 self._packs[pack] = names
         self._sources += sources
@@ -66,14 +67,16 @@ def _names(source: Source) -> Iterator[tuple[str, dict[str, str] | PackTable]]:
     return ((instance.pack, {instance.name: instance.origin}) for instance in source)
 
 
-def _listed(names: dict[str, str] | PackTable) -> dict[str, str]:
+def _origins(names: dict[str, str] | PackTable) -> dict[str, str]:
+    """The origin of each name."""
     if isinstance(names, dict):
         return names
     return dict(zip(names.names.take(range(names.count)), repeat(names.file)))
 
 
-def _listing(packs: dict[str, dict[str, str] | PackTable], pack: str) -> dict[str, str]:
+def _origins_in(packs: dict[str, dict[str, str] | PackTable], pack: str) -> dict[str, str]:
+    """The origin of each name in a pack, as a mapping that `packs` holds from now on."""
     if pack not in packs:
         return {}
-    packs[pack] = names = _listed(packs[pack])
+    packs[pack] = names = _origins(packs[pack])
     return names

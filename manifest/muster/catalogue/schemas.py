@@ -56,7 +56,7 @@ _TEST = {
     ),
     "problems": (list_of(TEXT), "CSV files of sizes."),
     "split": (_INSTANCE["split"][0], "Match only instances with this split-K mode."),
-    "instances": (list_of(TEXT), "Match only instances whose names fit these globs."),
+    "instances": (list_of(TEXT), "Match only instances whose names match these globs."),
     **{
         key: (list_of(TEXT), f"{text} Crossed with the other lists and with `sizes`.")
         for key, text in _AXES.items()

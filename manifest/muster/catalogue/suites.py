@@ -16,6 +16,7 @@ from muster.files import documents, fields
 from muster.files.fields import Fields
 from muster.model import epilogues, problems
 from muster.model.dtypes import Operand, is_layout, parse_dtype, parse_layout
+from muster.model.instance import SPLITS
 from muster.model.operations import Operation
 from muster.model.problems import Problem
 from muster.model.signature import COUNTS, SCALARS, Signature
@@ -37,7 +38,7 @@ class TypedTest(Struct, frozen=True):
     problems: tuple[Problem, ...]
     #: Only instances with this `split` match, if it is given.
     split: str | None = None
-    #: Only instances whose names fit one of these globs match, if any are given.
+    #: Only instances whose names match one of these globs are tested, if any are given.
     instances: tuple[str, ...] = ()
 
     @property
@@ -104,7 +105,7 @@ def read_suite(path: Path, operations: Mapping[str, Operation]) -> Suite:
 
 
 class _Shared(Exception):
-    """Carries an error in a key that all of a suite's tests share past the test that met it."""
+    """Wraps an error in a key at the top of a suite, so that it does not get the path of a single test."""
 
 
 class _TestReader:
@@ -121,7 +122,7 @@ class _TestReader:
         operation = entry.get("op", lambda value: read_operation(value, operations), operations["gemm"])
         epilogue = entry.get("epilogue", lambda value: epilogues.canonical(fields.text(value)), "identity")
         cases = self._problems(entry, operation)
-        split = entry.get("split", fields.one_of("split", ("none", "atomic", "workspace")), None)
+        split = entry.get("split", fields.one_of("split", SPLITS), None)
         globs = entry.get("instances", fields.each(fields.text), ())
         signatures = entry.need("types", lambda value: _signatures(value, operation, epilogue))
         self._tuple_count += len(signatures)
@@ -152,17 +153,18 @@ class _TestReader:
 
 
 def _rows(value: Any) -> Any:
-    """A list of rows. YAML splits `[(a, b), (c, d)]` at every comma, and one bare row is a list of one."""
+    """The rows of `types` or `sizes`, where YAML has given a flat list of words or numbers."""
     if not isinstance(value, list | tuple) or not all(isinstance(item, str | int | float) for item in value):
         return value
-    joined = ",".join(map(str, value))
-    if any(str(item).count("(") != str(item).count(")") for item in value):
-        return (
-            re.findall(r"\(([^()]*)\)", joined) if not re.sub(r"\([^()]*\)|[\s,]", "", joined) else [joined]
-        )
-    return (
-        [value] if value and not any(re.search(r"[,;\s]|\d[x×X*]\d", str(item)) for item in value) else value
-    )
+    items = list(map(str, value))
+    if any(item.count("(") != item.count(")") for item in items):
+        # YAML has split `[(a, b), (c, d)]` at every comma, so join it again.
+        joined = ",".join(items)
+        has_only_tuples = not re.sub(r"\([^()]*\)|[\s,]", "", joined)
+        return re.findall(r"\(([^()]*)\)", joined) if has_only_tuples else [joined]
+    # `[8, 16, 32]` is one row, but each item of `[8x16x32, 4x4x4]` is a row.
+    is_one_row = bool(items) and not any(re.search(r"[,;\s]|\d[x×X*]\d", item) for item in items)
+    return [value] if is_one_row else value
 
 
 def _sizes(value: Any, operation: Operation) -> tuple[dict[str, Any], ...]:
@@ -222,7 +224,7 @@ def _signature(words: list[str], operation: Operation, epilogue: str) -> Signatu
 def tests_from_keys(
     keys: Mapping[str, Any], operations: Mapping[str, Operation], folder: Path = Path()
 ) -> Iterable[TypedTest]:
-    """Tests given from Python, where there is no line to name."""
+    """Tests given from Python. An error names the key, since there is no line."""
     try:
         return _TestReader(operations, folder).read(keys)
     except Invalid as error:

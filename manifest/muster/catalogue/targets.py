@@ -1,11 +1,14 @@
-"""Which instances the filter `--target` takes in."""
+"""Which instances the filter `--target` selects."""
 
 from muster.catalogue.plugins import Plugins
 from muster.model.targets import is_compatible, parse_amd, vendor_of
 
 
-def takes_in(asked: str, code_target: str) -> bool:
-    """Whether code runs on a device of the target that was asked for. Features left out may be either."""
+def selects(asked: str, code_target: str) -> bool:
+    """Whether code runs on a device of the target that was asked for.
+
+    If that target leaves out an AMD feature such as xnack, the feature may be on or off.
+    """
     if (device := parse_amd(asked)) and (code := parse_amd(code_target)):
         return is_compatible(code_target, ":".join([device.processor, *device.features | code.features]))
     if asked.startswith("sm_") and is_compatible(code_target, asked):

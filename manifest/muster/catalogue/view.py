@@ -11,7 +11,7 @@ from muster.tables.columns import Column, Rows, at
 from muster.tables.table import ListTable, Table
 
 T = TypeVar("T")
-#: Gives those of a table's rows that are to be kept, in their order.
+#: Takes a table and some of its rows, and gives those that are to be kept, in the same order.
 Filter = Callable[[Table, Rows], Rows]
 
 
@@ -20,12 +20,12 @@ class View(Sequence[Instance]):
 
     def __init__(
         self,
-        pieces: Iterable[tuple[Table, Rows]],
+        tables: Iterable[tuple[Table, Rows]],
         finish: Callable[[Instance], Instance] = lambda instance: instance,
     ) -> None:
-        self.pieces = [(table, rows) for table, rows in pieces if len(rows)]
+        self.tables = [(table, rows) for table, rows in tables if len(rows)]
         self._finish = finish
-        self._starts = list(accumulate((len(rows) for _, rows in self.pieces), initial=0))
+        self._starts = list(accumulate((len(rows) for _, rows in self.tables), initial=0))
 
     @classmethod
     def of(cls, instances: Iterable[Instance]) -> "View":
@@ -39,7 +39,7 @@ class View(Sequence[Instance]):
         return self._starts[-1]
 
     def __iter__(self) -> Iterator[Instance]:
-        for table, rows in self.pieces:
+        for table, rows in self.tables:
             yield from map(self._finish, map(table.instance, rows))
 
     @overload
@@ -55,14 +55,14 @@ class View(Sequence[Instance]):
 
     def _row(self, position: int) -> tuple[Table, int]:
         position = range(len(self))[position]
-        piece = bisect_right(self._starts, position) - 1
-        table, rows = self.pieces[piece]
-        return table, rows[position - self._starts[piece]]
+        number = bisect_right(self._starts, position) - 1
+        table, rows = self.tables[number]
+        return table, rows[position - self._starts[number]]
 
     def filtered(self, keep: Filter) -> "View":
-        return View(((table, keep(table, rows)) for table, rows in self.pieces), self._finish)
+        return View(((table, keep(table, rows)) for table, rows in self.tables), self._finish)
 
-    def examples(self, *columns: str) -> "View":
+    def first_of_each(self, *columns: str) -> "View":
         """In each table, the first instance with each combination of some columns' values."""
 
         def firsts(table: Table, rows: Rows) -> Rows:
@@ -73,20 +73,21 @@ class View(Sequence[Instance]):
 
     def values(self, name: str, function: Callable[[Any], T]) -> Iterator[T]:
         """A function of each instance's value in a column, computed once for each distinct value."""
-        for table, rows in self.pieces:
+        for table, rows in self.tables:
             column = table.column(name)
             yield from Column(list(map(function, column.values)), column.index).take(rows)
 
     def names(self) -> Iterator[str]:
-        for table, rows in self.pieces:
+        for table, rows in self.tables:
             yield from table.names.take(rows)
 
-    def called(self, name: str) -> "View":
+    def with_name(self, name: str) -> "View":
         """The instances called `name`, or `pack/name`."""
-        return self.filtered(lambda table, rows: [row for row in table.called(name) if row in rows])
+        return self.filtered(lambda table, rows: [row for row in table.with_name(name) if row in rows])
 
-    def only(self, name: str) -> Instance:
-        if not (found := self.called(name)):
+    def get(self, name: str) -> Instance:
+        """The one instance of a name. Raises MusterError if there is none, or if there are several."""
+        if not (found := self.with_name(name)):
             raise MusterError(unknown("instance", name, self._near(name)))
         if len(found) > 1:
             raise MusterError(
@@ -97,6 +98,6 @@ class View(Sequence[Instance]):
     def _near(self, name: str) -> set[str]:
         """A few names to suggest from: the first, and those that sort beside this one."""
         near = set(self[:300].names())
-        for table, rows in self.pieces:
+        for table, rows in self.tables:
             near.update(table.names[row] for row in table.names.beside(name, 50) if row in rows)
         return near

@@ -1,8 +1,8 @@
-"""`--where`: an expression over an instance's facts and its own definitions."""
+"""`--where`: an expression over an instance's keys, its matrix variables and its `let` names."""
 
 from collections.abc import Callable
 from functools import lru_cache, partial
-from itertools import chain, compress, groupby
+from itertools import chain, groupby
 from operator import call
 from typing import Any
 
@@ -15,7 +15,8 @@ from muster.tables import lets
 from muster.tables.columns import Column, Memo, Rows, rows_where
 from muster.tables.table import Table
 
-_Known = tuple[tuple[str, Any], ...]
+#: Variables' names, each with its value or its definition.
+_Pairs = tuple[tuple[str, Any], ...]
 
 _OPERANDS = tuple(operand + suffix for operand in ("a", "b", "out") for suffix in ("", "_dtype", "_layout"))
 
@@ -35,21 +36,21 @@ def _of_traits(traits: Any) -> tuple[Any, ...]:
     return traits.split, str(traits.scalars), align, traits.deterministic
 
 
-#: For each column, the facts that it holds, and what takes them from one of its values.
-_FACTS: dict[str, tuple[tuple[str, ...], Callable[[Any], tuple[Any, ...]]]] = {
+#: For each column: the variables that it gives, and a function from one of its values to theirs.
+_VARIABLES: dict[str, tuple[tuple[str, ...], Callable[[Any], tuple[Any, ...]]]] = {
     **{name: ((name,), lambda value: (value,)) for name in ("name", "pack", "target")},
     "signature": (("op", "acc", "epilogue", "num_ds", *_OPERANDS), _of_signature),
     "tiling": (("tile_m", "tile_n", "tile_k", "stages"), _of_tiling),
     "traits": (("split", "scalars", "align", "deterministic"), _of_traits),
 }
-_SOURCES = {name: source for source, (names, _) in _FACTS.items() for name in names}
+_SOURCES = {name: source for source, (names, _) in _VARIABLES.items() for name in names}
 _BUILT_IN = frozenset(_SOURCES)
 
 
 def check(text: str, view: View) -> None:
-    if strangers := expressions.names(text) - _BUILT_IN - {"true", "false"}:
-        own = {name for table, _ in view.pieces for names in table.lets.names for name in names}
-        for name in sorted(strangers - own):
+    if other_names := expressions.names(text) - _BUILT_IN - {"true", "false"}:
+        own = {name for table, _ in view.tables for names in table.lets.names for name in names}
+        for name in sorted(other_names - own):
             advice = f"Give sizes as --{name}." if name in ("m", "n", "k", "batch") else "Text needs quotes."
             raise MusterError(f"--where {text!r}: {unknown('name', name, _BUILT_IN | own)}\n{advice}")
 
@@ -65,7 +66,7 @@ def select(text: str, view: View) -> View:
 
 
 def _conditions(text: str) -> list[str]:
-    """The parts of an `and`, each over as few columns as it can be."""
+    """Split an `and` wherever the columns that it reads change, so that each part has few combinations."""
 
     def sources(condition: str) -> set[str]:
         return {_SOURCES.get(name, name) for name in expressions.names(condition)}
@@ -75,23 +76,28 @@ def _conditions(text: str) -> list[str]:
 
 
 def _holding(text: str, table: Table, rows: Rows) -> Rows:
+    """The rows for which a condition holds. It is evaluated once for each combination of what it reads."""
     wanted = table.lets.reached(expressions.names(text))
     slots = table.lets.narrowed(wanted)
-    sources = [source for source, (names, _) in _FACTS.items() if not wanted.isdisjoint(names)] or ["pack"]
+    sources = [source for source, (names, _) in _VARIABLES.items() if not wanted.isdisjoint(names)] or [
+        "pack"
+    ]
     columns = [
         Column[str](table.names, range(table.count)) if source == "name" else table.column(source)  # type: ignore[arg-type]
         for source in sources
     ]
 
-    def facts(source: str, column: Column[Any]) -> Callable[[int], _Known]:
-        names, take = _FACTS[source]
-        kept = [name in wanted for name in names]
-        return lambda number: tuple(compress(zip(names, take(column.values[number]), strict=True), kept))
+    def wanted_variables(source: str, column: Column[Any], index: int) -> _Pairs:
+        names, take = _VARIABLES[source]
+        return tuple(
+            pair for pair in zip(names, take(column.values[index]), strict=True) if pair[0] in wanted
+        )
 
-    def holds(known: tuple[Any, ...]) -> bool:
-        values = dict(chain.from_iterable(known[: len(columns)]))
+    def holds(read: tuple[_Pairs, ...]) -> bool:
+        """`read` has the variables from each column, and then the definitions from each slot."""
+        values = dict(chain.from_iterable(read[: len(columns)]))
         formulas = []
-        for name, definition in chain.from_iterable(known[len(columns) :]):
+        for name, definition in chain.from_iterable(read[len(columns) :]):
             if (value := lets.constant(definition)) is None:
                 formulas.append((name, definition))
             else:
@@ -103,15 +109,16 @@ def _holding(text: str, table: Table, rows: Rows) -> Rows:
             return False  # `128 % tile_m` on an instance that has no tile.
 
     readers: list[Callable[[int], Any]] = [
-        Memo(facts(*pair)).__getitem__ for pair in zip(sources, columns, strict=True)
+        Memo[int, _Pairs](partial(wanted_variables, source, column)).__getitem__
+        for source, column in zip(sources, columns, strict=True)
     ]
     readers += [slot.values.__getitem__ for slot in slots]
-    verdicts = Memo(holds)
-    return rows_where(lambda *numbers: verdicts[tuple(map(call, readers, numbers))], [*columns, *slots], rows)
+    results = Memo(holds)
+    return rows_where(lambda *indexes: results[tuple(map(call, readers, indexes))], [*columns, *slots], rows)
 
 
 @lru_cache(maxsize=4096)
 def _compiled(text: str, formulas: Definitions, kinds: tuple[tuple[str, bool], ...]) -> Evaluator | None:
-    """`kinds` says of each name that has a value whether that is text. None if `text` needs others."""
+    """`kinds` lists the variables, each with whether it is text. None if `text` needs any other variable."""
     scope = Scope(formulas, [name for name, is_text in kinds if is_text])
     return scope.compile(text) if scope.mentions(text) <= dict(kinds).keys() else None

@@ -29,7 +29,7 @@ def _has_device(instance: Instance, devices: Devices) -> bool:
         return False
 
 
-def _taking(instance: Instance, targets: list[str]) -> list[str]:
+def _architectures(instance: Instance, targets: list[str]) -> list[str]:
     """The named architectures for which a portable instance is built."""
     if not building.is_portable(instance):
         return []
@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
         status.show(f"built {done}/{total}")
 
     if targets:
-        results = building.build_for(((i, _taking(i, targets)) for i in instances), devices, progress)
+        results = building.build_for(((i, _architectures(i, targets)) for i in instances), devices, progress)
     else:
         results = building.build_all(instances, devices, progress)
     status.clear()

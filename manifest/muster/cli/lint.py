@@ -23,7 +23,9 @@ def run(arguments: argparse.Namespace) -> int:
     linter = Linter(manifest.devices)
     found = [(i, finding) for i in instances for finding in dict.fromkeys(linter.findings(i))]
     failed = {id(instance) for instance, finding in found if finding.level is not Level.unchecked}
-    status = EXIT_FAILURE if failed or manifest.errors else 0 if instances else EXIT_NOTHING_RAN
+    status = 0 if instances else EXIT_NOTHING_RAN
+    if failed or manifest.errors:
+        status = EXIT_FAILURE
     if arguments.format == "json":
         findings = [
             {"name": i.name, "pack": i.pack, "failed": f.level is not Level.unchecked, "message": f.message}
@@ -38,14 +40,13 @@ def run(arguments: argparse.Namespace) -> int:
         else:
             print(one_line(f"{instance.origin}: {instance.name}: {finding.message}"))
     for message, names in unchecked.items():
-        print(
-            one_line(f"not checked: {counted(len(names), 'instance') if names[1:] else names[0]}: {message}")
-        )
-    open_count = len({id(instance) for instance, _ in found} - failed)
+        subject = counted(len(names), "instance") if len(names) > 1 else names[0]
+        print(one_line(f"not checked: {subject}: {message}"))
+    unchecked_count = len({id(instance) for instance, _ in found} - failed)
     tally = {
         "at fault": len(failed),
-        "not fully checked": open_count,
-        "sound": len(instances) - len(failed) - open_count,
+        "not fully checked": unchecked_count,
+        "sound": len(instances) - len(failed) - unchecked_count,
     }
     summary = ", ".join(f"{count:,} {word}" for word, count in tally.items() if count)
     print(f"{counted(len(instances), 'instance')}: {summary}" if instances else "No instance matches.")

@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from muster.catalogue.manifest import Manifest, only
+from muster.catalogue.manifest import Manifest, find_instance
 from muster.catalogue.view import View
 from muster.cli import options, sizes
 from muster.launch.binding import why_unsupported
@@ -28,9 +28,9 @@ class _Support(Struct):
     reason: str | None
 
     def __str__(self) -> str:
-        return (
-            "yes" if self.supported else f"no: {self.reason}" if self.supported is False else str(self.reason)
-        )
+        if self.supported is None:
+            return str(self.reason)
+        return "yes" if self.supported else f"no: {self.reason}"
 
 
 def _support(instance: Instance, problems: Sequence[Problem]) -> _Support:
@@ -71,7 +71,7 @@ def run_list(arguments: argparse.Namespace) -> int:
     elif arguments.format == "json":
         sys.stdout.write("[")
         for number, instance in enumerate(instances):
-            sys.stdout.write(",\n" * bool(number) + json.dumps(_record(instance, problems)))
+            sys.stdout.write((",\n" if number else "") + json.dumps(_record(instance, problems)))
         print("]")
     elif instances:
         sys.stdout.writelines(_lines(instances, problems))
@@ -80,7 +80,7 @@ def run_list(arguments: argparse.Namespace) -> int:
     return 0
 
 
-#: The table's columns after the name: a title, the column that it comes from, and its cell for a value there.
+#: What `list` prints after the name: a heading, a table's column, and a function from its value to the cell.
 _COLUMNS: list[tuple[str, str, Callable[[Any], object]]] = [
     ("PACK", "pack", str),
     ("OP", "signature", lambda signature: signature.operation.name),
@@ -96,7 +96,7 @@ _COLUMNS: list[tuple[str, str, Callable[[Any], object]]] = [
 
 
 def _lines(instances: View, problems: Sequence[Problem]) -> Iterator[str]:
-    """The table, a line at a time. Each column is made twice, first for its width, so no line is held."""
+    """The lines that `list` prints. Each column is made twice, first for its width, so memory stays small."""
 
     def column(title: str, source: str, cell: Callable[[Any], object]) -> Iterator[str]:
         return chain([title], instances.values(source, lambda value: one_line(cell(value))))
@@ -119,7 +119,7 @@ def run_show(arguments: argparse.Namespace) -> int:
     import yaml
 
     problems = sizes.problems_of(arguments)
-    instance = only(*_selected(arguments), arguments.instance)
+    instance = find_instance(*_selected(arguments), arguments.instance)
     details: dict[str, Any] = _record(instance, problems) | {
         "origin": instance.origin,
         "told": sorted(runtime_parameters(instance)),

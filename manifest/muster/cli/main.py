@@ -19,7 +19,7 @@ EXIT_INTERRUPTED = 130
 EXIT_BROKEN_PIPE = 141
 
 
-def _plainly(error: OSError) -> str:
+def _message(error: OSError) -> str:
     if isinstance(error, FileExistsError) and error.filename:
         return f"{error.filename}: a file is in the way"
     cause = error.strerror or str(error)
@@ -62,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         warn(error)
         return EXIT_USAGE
     except OSError as error:
-        warn(_plainly(error))
+        warn(_message(error))
         return EXIT_USAGE
     except MemoryError:
         warn("out of memory")

@@ -58,7 +58,7 @@ def selected(manifest: Manifest, query: Query) -> View:
 
 
 def unmet(manifest: Manifest, query: Query) -> list[str]:
-    """An error for each name that matches no instance, and each named plugin that could not give its own."""
+    """An error for each name that matches no instance, and each named plugin that is unavailable."""
     errors = [str(plugin) for plugin in manifest.named_plugins if plugin.state == "unavailable"]
     everything = View.of(manifest)
     return errors + [

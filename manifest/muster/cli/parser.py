@@ -18,7 +18,8 @@ class _CommandParser(argparse.ArgumentParser):
             if (stray := strays[0]).startswith("-"):
                 self.error(unknown("option", stray.partition("=")[0], options))
             is_pack = "--pack" in options and stray.lower().endswith((".yaml", ".yml", ".json"))
-            self.error(f"unexpected argument {stray!r}" + "; write --pack before each pack" * is_pack)
+            advice = "; write --pack before each pack" if is_pack else ""
+            self.error(f"unexpected argument {stray!r}{advice}")
         return arguments, strays
 
 
@@ -35,6 +36,6 @@ def make_parser(plugins: Plugins, argv: Sequence[str]) -> argparse.ArgumentParse
             command.name, help=command.help.replace("%", "%%"), description=command.help, allow_abbrev=False
         )
         if command.name == chosen:
-            with plugins.blaming(plugins.provider(f"command {command.name}")):
+            with plugins.catching(plugins.provider(f"command {command.name}")):
                 command.configure(subparser)
     return parser

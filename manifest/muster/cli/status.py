@@ -21,10 +21,8 @@ def run_plugins(arguments: argparse.Namespace) -> int:
     for backend in manifest.plugins.backends.values():
         plugin = manifest.plugins.provider(f"backend {backend.name}")
         if not manifest.devices.of(backend) and plugin.state == "ok":
-            plugin.state, plugin.reason = (
-                "unavailable",
-                manifest.devices.unavailable.get(backend.name, "no device"),
-            )
+            plugin.state = "unavailable"
+            plugin.reason = manifest.devices.unavailable.get(backend.name, "no device")
     plugins = manifest.plugins.all
     if arguments.format == "json":
         print(json.dumps(msgspec.to_builtins(plugins), indent=2))
@@ -35,7 +33,7 @@ def run_plugins(arguments: argparse.Namespace) -> int:
 
 
 def _provided(plugin: Plugin) -> str:
-    opt_in = [f"opt-in instances: select them with --plugin {plugin.name}"] * plugin.is_opt_in
+    opt_in = [f"opt-in instances: select them with --plugin {plugin.name}"] if plugin.is_opt_in else []
     return ", ".join(plugin.provides + opt_in)
 
 

@@ -15,8 +15,8 @@ Reader = Callable[[Any], T]
 #: What no path, symbol or UTF-8 file can hold.
 _UNUSABLE = re.compile(r"[\0\ud800-\udfff]")
 _BYTE_OF_A_NAME = re.compile(r"[\udc80-\udcff]")
-#: The keys at the top by which each kind of file is known. A suite may have `instances` too.
-_TELLING_KEYS = {
+#: The top-level keys that show which kind of file a document is. A suite may have `instances` too.
+_KEYS_OF_KINDS = {
     "suite": {"types", "tests", "sizes", "problems"},
     "known-failure file": {"failures"},
     "pack": {"instances"},
@@ -77,7 +77,7 @@ def text(value: Any) -> str:
 
 
 def path(value: Any) -> str:
-    """The bytes of a name that is not UTF-8 are surrogates, which no other text may hold."""
+    """As `text`, but this allows the surrogates with which Python spells a file name that is not UTF-8."""
     name = os.fspath(value) if isinstance(value, os.PathLike) else value
     if isinstance(name, str) and _BYTE_OF_A_NAME.search(name):
         text(_BYTE_OF_A_NAME.sub("?", name))
@@ -106,7 +106,7 @@ def one_of(kind: str, choices: Collection[str]) -> Reader[str]:
 
 
 def each(read: Reader[T]) -> Reader[tuple[T, ...]]:
-    """A reader of a list, or of one value that stands for a list of one. Empty items are passed over."""
+    """A reader of a list, or of one value that stands for a list of one. Empty items are skipped."""
 
     def read_all(value: Any) -> tuple[T, ...]:
         if not isinstance(value, list | tuple):
@@ -169,7 +169,7 @@ def check_version(document: Any, kind: str, newest: int) -> None:
             f"this Muster reads {kind}s of version {newest}, not {described(versions[0])}", "muster"
         )
     keys = set(map(normal_key, top))
-    kinds = [each for each, telling in _TELLING_KEYS.items() if telling & keys]
+    kinds = [other for other, own_keys in _KEYS_OF_KINDS.items() if own_keys & keys]
     if kinds and kind not in kinds:
         raise Invalid(f"this is a {kinds[0]}, not a {kind}")
 

@@ -1,4 +1,4 @@
-"""Finding which of thousands of globs fit a name, without trying each."""
+"""Finding which of thousands of globs match a name, without trying each."""
 
 import fnmatch
 import itertools
@@ -18,7 +18,10 @@ class _Node:
 
 
 class GlobIndex:
-    """One scan finds the globs' literal pieces in a name. A glob is tried only if all its own are there."""
+    """A trie of the globs' literal pieces.
+
+    One scan of a name finds which pieces it holds. A glob is tried only if the name holds all of its pieces.
+    """
 
     def __init__(self, globs: Iterable[str]) -> None:
         self._exact = set(globs)
@@ -40,8 +43,8 @@ class GlobIndex:
         }
         self._compiled = lru_cache(maxsize=None)(lambda glob: re.compile(fnmatch.translate(glob)))
 
-    def fitting(self, name: str) -> set[str]:
-        """The globs that fit `name`, or that spell it."""
+    def matching(self, name: str) -> set[str]:
+        """The globs that match `name`, or are equal to it."""
         found = {name} & self._exact
         present = {piece for longest in self._longest.findall(name) for piece in self._starts[longest]}
         nodes = [self._root]
@@ -53,7 +56,7 @@ class GlobIndex:
 
 
 def _any_of(words: Sequence[str]) -> str:
-    """A pattern for the longest of some sorted words, which reads a shared start only once."""
+    """A pattern that matches the longest possible of some sorted words. Common prefixes are factored out."""
     shared = os.path.commonprefix(words)  # noqa: RUF071
     rests = [word[len(shared) :] for word in words if word != shared]
     branches = [_any_of(list(group)) for _, group in itertools.groupby(rests, lambda rest: rest[0])]

@@ -25,7 +25,7 @@ def _mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 _STRICT = json.JSONDecoder(object_pairs_hook=_mapping)
-#: Finds a value's end, and keeps none of its mappings.
+#: This is used only to find where a value ends, so it does not build the mappings.
 _SKIPPING = json.JSONDecoder(object_pairs_hook=len)
 
 

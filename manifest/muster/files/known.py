@@ -148,7 +148,7 @@ class KnownFailures:
 
     def matching(self, pack: str, name: str, target: str) -> list[KnownFailure]:
         """In the files' order, and whether expired or not. A name may also be written `pack/name`."""
-        names = self._names.fitting(name) | self._qualified.fitting(f"{pack}/{name}")
+        names = self._names.matching(name) | self._qualified.matching(f"{pack}/{name}")
         entries = (self.entries[i] for i in sorted(i for name in names for i in self._by_name[name]))
         return [
             entry

@@ -75,8 +75,9 @@ class YamlReader:
     def __init__(self, path: Path, lines: dict[tuple[int, Key], int] | None = None) -> None:
         self._path = path
         self._lines = lines
-        #: Lines go by `id`, so no mapping may be freed while others are made.
+        #: Lines are looked up by a mapping's `id`. Merged mappings are kept here, so that no id is reused.
         self._kept: list[Any] = []
+        #: For each anchor: its value, how many values that holds, and its depth.
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._values = 0
         self._aliased = 0

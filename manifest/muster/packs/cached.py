@@ -1,8 +1,8 @@
 """Packs' tables, through the cache.
 
-A pack has one file there: a header, which holds a hash of all that the table was made from, and then the
-table's parts, in pieces. A piece is read only when it is needed, and checked then. The pack is read again in
-place of anything that is missing, stale or damaged.
+A pack has one file in the cache. It starts with a header, which holds hashes of all that the table was made
+from. The table's parts follow, in blocks. A block is read, and its checksum tested, only when it is needed. If
+anything is missing, stale or damaged, the pack itself is read again.
 """
 
 import contextlib
@@ -29,24 +29,25 @@ from muster.tables import encoding
 from muster.tables.columns import Memo
 from muster.tables.table import PackTable
 
-#: A smaller pack is read again in no time.
-_WORTH_KEEPING = 20
-#: A file of fewer bytes is simply read whole, and a pack hashed each time.
+#: A pack with fewer instances is not cached.
+_MIN_INSTANCES = 20
+#: In bytes. A smaller cache file is read whole, and a smaller pack is hashed each time that it is loaded.
 _LARGE = 1 << 20
-#: A file's times show every change only once it is older than the coarsest clock of a file system.
+#: File systems round times, so a second change within this time of the first may leave them as they were.
 _SETTLED_NS = 2 * 10**9
 
 
 class _Header(Struct):
-    #: Hashes of the pack's bytes, and of all else that the table depends on.
+    #: The hash of the pack's bytes.
     content: bytes
-    circumstances: bytes
-    #: The offset, size and checksum of each piece of each part.
-    pieces: dict[str, list[tuple[int, int, int]]]
+    #: The hash of all else that the table depends on: the pack's path, the operations, Python and the reader.
+    environment: bytes
+    #: The offset, size and checksum of each block of each part.
+    blocks: dict[str, list[tuple[int, int, int]]]
 
 
 def read_table(path: Path, operations: Mapping[str, Operation], plugin: str = "") -> PackTable:
-    return PackTable(_Entry(path, operations).parts(), plugin, str(path.absolute()))
+    return PackTable(_CacheFile(path, operations).parts(), plugin, str(path.absolute()))
 
 
 @cache
@@ -58,11 +59,11 @@ def _reader_version() -> bytes:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
 
 
-class _Entry:
+class _CacheFile:
     def __init__(self, path: Path, operations: Mapping[str, Operation]) -> None:
         self._path, self._absolute, self._operations = path, path.absolute(), operations
         place = repr((str(self._absolute), list(operations.values()), sys.byteorder, sys.version)).encode()
-        self._circumstances = hashlib.sha256(place + _reader_version()).digest()
+        self._environment = hashlib.sha256(place + _reader_version()).digest()
         name = hashlib.sha256(place + os.fsencode(__file__)).hexdigest()[:24]
         self._file = cache_folder() / "packs" / f"{name}.table"
         self._read: Callable[[int, int], bytes] = lambda size, offset: b""
@@ -74,16 +75,16 @@ class _Entry:
             content, digest = self._content(self._path)
             if not header or header.content != digest:
                 return self._parsed(content, digest)
-        return Memo(lambda name: encoding.decode(name, partial(self._piece, header, name)))
+        return Memo(lambda name: encoding.decode(name, partial(self._block, header, name)))
 
     def _open(self) -> _Header | None:
-        """What is opened stays readable, though the file be deleted or replaced."""
+        """The header, if it is valid. The blocks stay readable even if the file is deleted or replaced."""
         with contextlib.suppress(OSError, MsgspecError), self._file.open("rb") as file:
             checksum, size = int.from_bytes(file.read(4)), int.from_bytes(file.read(4))
             total = os.fstat(file.fileno()).st_size
             if zlib.crc32(data := file.read(min(size, total))) != checksum:
                 return None
-            if (header := msgpack.decode(data, type=_Header)).circumstances != self._circumstances:
+            if (header := msgpack.decode(data, type=_Header)).environment != self._environment:
                 return None
             if total < _LARGE:
                 body = file.read()
@@ -95,8 +96,8 @@ class _Entry:
             return header
         return None
 
-    def _piece(self, header: _Header, name: str, number: int) -> bytes:
-        offset, size, checksum = header.pieces[name][number]
+    def _block(self, header: _Header, name: str, number: int) -> bytes:
+        offset, size, checksum = header.blocks[name][number]
         with contextlib.suppress(OSError):
             if len(data := self._read(size, offset)) == size and zlib.crc32(data) == checksum:
                 return data
@@ -109,22 +110,22 @@ class _Entry:
 
     def _parsed(self, content: bytes, digest: bytes) -> dict[str, Any]:
         parts = reader.parse_pack(self._path, content, self._operations)
-        if len(parts["names"]) >= _WORTH_KEEPING:
+        if len(parts["names"]) >= _MIN_INSTANCES:
             with contextlib.suppress(UnicodeEncodeError):  # Such as a folder whose name is not UTF-8.
                 self._store(digest, _encoded(parts))
         return parts
 
     def _store(self, digest: bytes, parts: dict[str, list[bytes]]) -> None:
-        header, offset = _Header(digest, self._circumstances, {name: [] for name in parts}), 0
-        for name, pieces in parts.items():
-            for piece in pieces:
-                header.pieces[name].append((offset, len(piece), zlib.crc32(piece)))
-                offset += len(piece)
+        header, offset = _Header(digest, self._environment, {name: [] for name in parts}), 0
+        for name, blocks in parts.items():
+            for block in blocks:
+                header.blocks[name].append((offset, len(block), zlib.crc32(block)))
+                offset += len(block)
         data = msgpack.encode(header)
         keep(self._file, chain([zlib.crc32(data).to_bytes(4), len(data).to_bytes(4), data], *parts.values()))
 
     def _content(self, path: Path) -> tuple[bytes, bytes]:
-        """The pack's bytes and their hash. A large pack's hash is noted until the file is touched."""
+        """The pack's bytes and their hash. A large pack's hash is saved in a stamp, with its status."""
         started, status = time.time_ns(), _status(path)
         content = documents.read_bytes(path)
         digest = hashlib.sha256(content).digest()
@@ -150,6 +151,6 @@ def _status(path: Path) -> os.stat_result | None:
 
 
 def _stamp(status: os.stat_result, digest: bytes) -> bytes:
-    """The time of the last change of status is one that no program can set back."""
-    facts = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    return repr(facts).encode() + digest
+    """This includes the ctime, because a program can set the mtime back, but not the ctime."""
+    fields = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return repr(fields).encode() + digest

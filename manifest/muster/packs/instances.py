@@ -44,8 +44,8 @@ def check_definitions(definitions: Definitions, signature: Signature) -> None:
             return
     for name in scope.definitions:  # Find the definition to blame.
         with under("let", name):
-            if strangers := scope.mentions(name) - known:
-                raise Invalid(unknown("name", min(strangers), [*variables, *scope.definitions]))
+            if others := scope.mentions(name) - known:
+                raise Invalid(unknown("name", min(others), [*variables, *scope.definitions]))
 
 
 def read_group(

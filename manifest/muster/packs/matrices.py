@@ -1,4 +1,4 @@
-"""A pack entry's `matrix`: its combinations, and `{var}` filled in once for each that makes a difference."""
+"""A pack entry's `matrix`. A value's `{var}` is filled in once for each combination of its own variables."""
 
 import math
 import re
@@ -67,7 +67,7 @@ class Template:
 
     def __init__(self, value: Any, variables: Collection[str]) -> None:
         self._variables = variables
-        #: The variables that it holds, as often as it holds them.
+        #: The variable of each placeholder, with repeats.
         self.names: list[str] = []
         #: About how many characters it has.
         self.size = 0
@@ -115,10 +115,14 @@ def _as_format(text: str) -> str:
 
 
 class Matrix:
-    """The combinations that `exclude` keeps. `spend` is told of the text that each filling will make."""
+    """The combinations that `exclude` keeps.
 
-    def __init__(self, entry: Mapping[str, Any], axes: list[Axis], spend: Callable[[int], None]) -> None:
-        self._spend = spend
+    Before a value is filled in, `count_text` is called with the number of characters that this will make. It raises
+    Invalid if they are too many.
+    """
+
+    def __init__(self, entry: Mapping[str, Any], axes: list[Axis], count_text: Callable[[int], None]) -> None:
+        self._count_text = count_text
         self._places = {name: place for place, axis in enumerate(axes) for name in axis[0]}
         self._axes: list[Column[dict[str, Any]]] = []
         self._longest: dict[str, int] = {}
@@ -146,13 +150,13 @@ class Matrix:
     def filled(self, value: Any) -> Column[Any]:
         template = Template(value, self._places)
         groups = combine(lambda *groups: groups, self._axes[0], *self._axes_of(template.names))
-        self._pay(template, len(groups.values))
+        self._count_filled(template, len(groups.values))
         return Column([template.fill(_merged(each)) for each in groups.values], groups.index)
 
     def texts(self, value: Any) -> list[Any]:
-        """As `filled`, for a value that most rows have of their own."""
+        """As `filled`, for a value such as a name, which differs from row to row."""
         template = Template(value, self._places)
-        self._pay(template, self.count)
+        self._count_filled(template, self.count)
         if not isinstance(value, str) or not template.names or is_placeholder(value):
             return list(self.filled(value))
         columns = []
@@ -161,8 +165,8 @@ class Matrix:
             columns.append(Column([str(group[name]) for group in axis.values], axis.index))
         return list(map(_as_format(value).__mod__, zip(*columns, strict=True)))
 
-    def _pay(self, template: Template, times: int) -> None:
-        self._spend(times * (template.size + sum(self._longest[name] for name in template.names)))
+    def _count_filled(self, template: Template, times: int) -> None:
+        self._count_text(times * (template.size + sum(self._longest[name] for name in template.names)))
 
     def _axes_of(self, names: Collection[str]) -> list[Column[dict[str, Any]]]:
         places = {self._places[name] for name in names if name in self._places}
@@ -193,7 +197,7 @@ class Matrix:
         def is_kept(texts: tuple[str, ...], definitions: Definitions, *groups: Variables) -> bool:
             values = _merged(groups)
             kinds = tuple([(name, isinstance(value, str)) for name, value in values.items()])
-            for text in texts:  # The first that holds decides, so it may guard those after it.
+            for text in texts:  # In order, so that `t == 0` can guard a later division by t.
                 try:
                     if _condition(text, definitions, kinds, known)(values)[0]:
                         return False
@@ -234,7 +238,7 @@ def _readable(group: Variables) -> Iterator[tuple[str, str | float]]:
 def _condition(
     text: str, definitions: Definitions, kinds: tuple[tuple[str, bool], ...], known: frozenset[str]
 ) -> Evaluator:
-    """`kinds` says of each variable that has a plain value here whether that is text."""
+    """`kinds` lists the variables that have a number or text as their value, each with whether it is text."""
     scope = Scope(definitions, [name for name, is_text in kinds if is_text])
     scope.check(text, known)
     scope.check(text, dict(kinds))

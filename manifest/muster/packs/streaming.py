@@ -21,7 +21,11 @@ class _Top(Struct):
 
 
 class Entries(Sequence[Any]):
-    """A pack's `instances`. Whatever is odd about them is left to `documents`, on an excerpt of the file."""
+    """A JSON pack's `instances`, decoded on demand by msgspec.
+
+    Entries that msgspec refuses or would misread go to `documents`, which gives the cause and the line. It is
+    shown an excerpt of the file that has only those entries.
+    """
 
     def __init__(self, path: Path, content: bytes) -> None:
         self._path, self._content = path, content
@@ -48,7 +52,8 @@ class Entries(Sequence[Any]):
         text = self.text(numbers)
         try:
             entries: list[Any] = msgspec.json.decode(text)
-            # A key that is given twice is dropped, and with it a colon.
+            # msgspec silently keeps the last of two equal keys. Each key is followed by a colon, so a key was
+            # repeated if the entries have fewer colons when they are encoded again.
             escaped = text.count(b"\\u003a") + text.count(b"\\u003A") if b"\\" in text else 0
             if msgspec.json.encode(entries).count(b":") == text.count(b":") + escaped:
                 return entries
@@ -66,7 +71,7 @@ class Entries(Sequence[Any]):
         return offsets
 
     def excerpt(self, kept: range) -> bytes:
-        """The file with only some of the entries, and everything on the line where it was."""
+        """The file with only some of its entries. Blank lines replace the others, so line numbers hold."""
         content = self._content
         start = self._offsets[kept[0]] if kept else self._start
         end = self._offsets[kept[-1]] + len(self._items[kept[-1]]) if kept else start
@@ -83,7 +88,7 @@ class Entries(Sequence[Any]):
 
 @contextmanager
 def parsed(path: Path, content: bytes) -> Iterator[Any]:
-    """As `documents.parsed`, for a pack, whose `instances` may be Entries."""
+    """As `documents.parsed`, except that the `instances` of a JSON pack are given as Entries."""
     try:
         entries = Entries(path, content) if documents.is_json(path) else None
     except _DECODING_ERRORS:

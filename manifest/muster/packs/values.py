@@ -25,9 +25,9 @@ from muster.tables.table import HOLE
 MAX_ALIGN = 4096
 MAX_TILE = 65536
 
-#: Replaces a binary or a symbol that was taken out of a step, and is read as HOLE. It is of type bytes, so no
+#: Replaces a binary or a symbol that was extracted from a step, and is read as HOLE. It is of type bytes, so no
 #: value in a user's file can be mistaken for it.
-TAKEN = b"taken"
+EXTRACTED = b"extracted"
 
 
 class Context:
@@ -223,14 +223,14 @@ def _argument(scope: Scope, signature: Signature, text: str) -> Argument:
 
 
 def read_symbol(value: Any) -> str:
-    return HOLE if value is TAKEN else fields.text(value)
+    return HOLE if value is EXTRACTED else fields.text(value)
 
 
 def read_binary(value: Any, folder: Path) -> Binary:
     def path(value: Any) -> str:
         return _path(folder, fields.path(value))
 
-    if value is TAKEN:
+    if value is EXTRACTED:
         return HOLE
     if not isinstance(value, dict):
         return path(value)

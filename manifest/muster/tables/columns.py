@@ -1,4 +1,4 @@
-"""Columns of shared values. Work for each row is left to `map` and `zip`, for speed."""
+"""Dictionary-encoded columns. Loops over all rows use `map` and `zip`, since there may be millions."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -28,8 +28,8 @@ class Memo(dict[T, R]):
         return result
 
 
-def numbered(keys: Iterable[T]) -> tuple[list[T], list[int]]:
-    """The distinct keys, and each key's place among them."""
+def factorize(keys: Iterable[T]) -> tuple[list[T], list[int]]:
+    """The distinct keys, and each key's index among them."""
     numbers: dict[T, int] = defaultdict(count().__next__)
     index = list(map(numbers.__getitem__, keys))
     return list(numbers), index
@@ -53,18 +53,18 @@ class Column(Generic[T]):
 
     def merged(self) -> "Column[T]":
         """The same column, with equal values made one."""
-        values, numbers = numbered(self.values)
+        values, numbers = factorize(self.values)
         if len(values) == len(numbers):
             return self
         return Column(values, list(map(numbers.__getitem__, self.index)))
 
     def take(self, rows: Rows) -> "Column[T]":
-        numbers, index = numbered(at(self.index, rows))
+        numbers, index = factorize(at(self.index, rows))
         return Column([self.values[number] for number in numbers], index)
 
 
 def rows_where(test: Callable[..., bool], columns: Sequence[Column[Any]], rows: Rows) -> Rows:
-    """The rows that pass a test of their indexes in the columns. It sees each combination once."""
+    """The rows that pass a test. It is given a row's index in each column, once for each combination."""
     varying = [place for place, column in enumerate(columns) if len(column.values) > 1]
     if not varying:
         return rows if test(*[0] * len(columns)) else []
@@ -90,7 +90,7 @@ def combine(function: Callable[..., R], *columns: Column[Any]) -> Column[R]:
         keys: Iterable[Rows] = zip(range(len(columns[varying[0]].values)))
         index = columns[varying[0]].index
     else:
-        keys, index = numbered(zip(*(columns[place].index for place in varying), strict=True))
+        keys, index = factorize(zip(*(columns[place].index for place in varying), strict=True))
     arguments = [column.values[0] if column.values else None for column in columns]
     results: list[R] = []
     try:
@@ -103,8 +103,12 @@ def combine(function: Callable[..., R], *columns: Column[Any]) -> Column[R]:
     return Column(results, index)
 
 
-class Pool:
-    """Builds a column of a document's values, which need not be hashable, and in which 1 is not `true`."""
+class ColumnBuilder:
+    """Builds a column from a document's values.
+
+    Values are compared by their MessagePack bytes, because lists cannot be hashed, and because Python takes 1,
+    1.0 and True as equal.
+    """
 
     def __init__(self) -> None:
         self._numbers: dict[object, int] = {}
@@ -113,7 +117,7 @@ class Pool:
         self.column = Column(self._values, self.index)
 
     def numbers(self, values: Sequence[Any], check: Callable[[Any], object] = id) -> list[int]:
-        """Each value's place. `check` sees every new value that may hold a brace."""
+        """Each value's index. `check` is called on every new value that may hold a `{var}`."""
         try:
             keys: Sequence[object] = list(map(_encode, values))
         except (TypeError, ValueError, OverflowError, RecursionError):  # A plugin's objects are not shared.

@@ -1,4 +1,4 @@
-"""A table's parts as MessagePack. They are data, and decode only to the types named here."""
+"""A table's parts as MessagePack. They decode only to the types named here, so they run no code."""
 
 from array import array
 from collections.abc import Callable, Iterator, Sequence
@@ -55,10 +55,10 @@ _TYPES: dict[str, Any] = {
 
 
 def encode(name: str, part: Any) -> list[bytes]:
-    """A part's pieces, each of which can be loaded alone."""
+    """A part's blocks, each of which can be loaded alone."""
     if isinstance(part, Texts):
-        blocks = [part.block(number).encode() for number in part.blocks]
-        return [msgpack.encode((len(part), _packed(part.order))), *blocks]
+        texts = [part.block(number).encode() for number in part.blocks]
+        return [msgpack.encode((len(part), _packed(part.order))), *texts]
     if isinstance(part, Lets):
         part = [(slot.values, _packed(slot.index)) for slot in part.slots], part.names, part.reads
     elif isinstance(part, Column):
@@ -69,11 +69,11 @@ def encode(name: str, part: Any) -> list[bytes]:
     return [msgpack.encode(part)]
 
 
-def decode(name: str, piece: Callable[[int], bytes]) -> Any:
-    data = piece(0)
+def decode(name: str, block: Callable[[int], bytes]) -> Any:
+    data = block(0)
     if name in ("names", "symbols"):
         size, order = msgpack.decode(data, type=tuple[int, _Numbers])
-        return Texts(size, lambda number: piece(number + 1).decode(), _unpacked(order))
+        return Texts(size, lambda number: block(number + 1).decode(), _unpacked(order))
     if name == "lets":
         slots, names, reads = msgpack.decode(
             data, type=tuple[list[_Column], list[list[str]], dict[str, list[str]]]

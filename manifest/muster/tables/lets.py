@@ -1,6 +1,7 @@
-"""Columns of `let` definitions, narrowed to what some expressions can reach.
+"""Columns of `let` definitions, matrix variables included.
 
-Every instance of a matrix has definitions of its own. Narrowed, few rows differ.
+Every instance of a matrix has different definitions, but an expression reads few of them. Most rows agree in
+those few, so what is done with the expression is done once for all such rows.
 """
 
 import re
@@ -45,7 +46,7 @@ def strings(value: Any) -> Iterator[str]:
 
 
 def words(texts: Iterable[str]) -> set[str]:
-    """At least the names that any expressions among the texts read."""
+    """Every word in some texts. If any text is an expression, the names that it reads are among them."""
     return set(_WORD.findall(unicodedata.normalize("NFKC", " ".join(set(texts)))))
 
 
@@ -54,7 +55,7 @@ def joined(*parts: Definitions) -> Definitions:
 
 
 class Lets:
-    """A row's definitions are those of its slots, in order: one for each axis of a matrix, then `let`."""
+    """Each row's definitions, split into slots: a column for each axis of a matrix, then one for `let`."""
 
     def __init__(
         self, slots: Sequence[Column[Definitions]], names: list[list[str]], reads: dict[str, list[str]]
@@ -81,8 +82,8 @@ class Lets:
     def __getitem__(self, row: int) -> Definitions:
         return joined(*[slot.values[slot.index[row]] for slot in self.slots])
 
-    def blanked(self) -> "Lets":
-        """With one value for all numbers and one for all text, which is all that a check of syntax needs."""
+    def without_values(self) -> "Lets":
+        """The same names, with 0 for every number and '' for every text. A check of syntax needs no more."""
 
         def blank(definitions: Definitions) -> Definitions:
             return tuple([(name, _blank(text)) for name, text in definitions])
@@ -94,6 +95,7 @@ class Lets:
         return set(expressions.closure(names, lambda name: self.reads.get(name, ())))
 
     def narrowed(self, names: Iterable[str]) -> list[Column[Definitions]]:
+        """The slots, with only the definitions that some names need."""
         wanted = self.reached(names)
 
         def narrow(definitions: Definitions) -> Definitions:

@@ -1,4 +1,4 @@
-"""A table: the instances of one pack, or of a plugin's own making, as columns."""
+"""A table: the instances of one pack, or those that a plugin made in Python, as columns."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -10,14 +10,14 @@ from msgspec.structs import asdict, replace
 from muster.model.instance import Instance, InstanceStep, Step
 from muster.model.keys import Form, keys_of
 from muster.model.steps import Argument, Binary, KernelStep, LibraryStep
-from muster.tables.columns import Column, Memo, Rows, numbered
+from muster.tables.columns import Column, Memo, Rows, factorize
 from muster.tables.groups import GROUPS, group_of
 from muster.tables.lets import Lets
 from muster.tables.texts import Texts
 
-#: Stands in a shared step for the binary or a symbol, which each row has of its own.
+#: Rows share their steps, but each has its own binaries and symbols. This marks their places in a step.
 HOLE = ""
-#: For each step with holes, its arguments, unless the step has them already.
+#: The arguments of each step that has holes, or None where they are in the shared step itself.
 Arguments = tuple[tuple[Argument, ...] | None, ...]
 #: The columns that have a value for each row.
 COLUMNS = ("target", "signature", "steps", "arguments", *GROUPS)
@@ -28,7 +28,7 @@ SYMBOL_KEYS = {
 
 
 class Table(ABC):
-    """`instance` steps are left without their callees."""
+    """The `instance` steps of a table's instances are not linked to their callees."""
 
     count: int
 
@@ -42,8 +42,8 @@ class Table(ABC):
 
     @property
     @abstractmethod
-    def callers(self) -> Rows:
-        """Enough rows that, if their `instance` steps are sound, those of every row are."""
+    def rows_to_link(self) -> Rows:
+        """A sample of the rows that have `instance` steps. If these can be linked, so can all the others."""
 
     @abstractmethod
     def column(self, name: str) -> Column[Any]:
@@ -52,7 +52,7 @@ class Table(ABC):
     @abstractmethod
     def instance(self, row: int) -> Instance: ...
 
-    def called(self, name: str) -> list[int]:
+    def with_name(self, name: str) -> list[int]:
         """The rows called `name`, or `pack/name`."""
         rows, packs = set(self.names.find(name)), self.column("pack")
         for pack in packs.values:
@@ -62,7 +62,7 @@ class Table(ABC):
 
 
 class PackTable(Table):
-    """Its parts may be loaded only when they are first looked up."""
+    """A pack's instances. `parts` may load each part from the cache when it is first looked up."""
 
     def __init__(self, parts: Mapping[str, Any], plugin: str = "", file: str = "") -> None:
         self.parts, self.plugin, self.file = parts, plugin, file
@@ -81,7 +81,7 @@ class PackTable(Table):
         return lets
 
     @property
-    def callers(self) -> Rows:
+    def rows_to_link(self) -> Rows:
         rows: Rows = self.parts["summary"][2]
         return rows
 
@@ -146,11 +146,11 @@ _VALUES: dict[str, Callable[[Instance], object]] = {
 
 
 class ListTable(Table):
-    """Instances that exist already."""
+    """A table over a list of Instance objects."""
 
     def __init__(self, instances: Sequence[Instance]) -> None:
         self._instances = instances
-        self._columns = Memo[str, Column[Any]](lambda name: Column(*numbered(map(_VALUES[name], instances))))
+        self._columns = Memo[str, Column[Any]](lambda name: Column(*factorize(map(_VALUES[name], instances))))
         self.count = len(instances)
 
     @cached_property
@@ -162,7 +162,7 @@ class ListTable(Table):
         return Lets.of([self.column("let")])
 
     @property
-    def callers(self) -> Rows:
+    def rows_to_link(self) -> Rows:
         return [row for row, instance in enumerate(self._instances) if launches_others(instance.launch)]
 
     def column(self, name: str) -> Column[Any]:

@@ -1,4 +1,4 @@
-"""A column of names or symbols, in blocks, so that finding one of them loads few."""
+"""A column of names or symbols. It is stored in blocks, so that a search loads only a few of them."""
 
 import fnmatch
 import re
@@ -22,7 +22,7 @@ def _joined(texts: Sequence[str]) -> str:
 
 
 class Texts:
-    """`order` sorts the rows by their texts, if these are to be found."""
+    """`order` lists the rows in the order of their texts. Only `find` and `beside` need it."""
 
     def __init__(self, size: int, block: Callable[[int], str], order: Rows = ()) -> None:
         self.block, self.order, self._size = block, order, size

@@ -77,7 +77,7 @@ def test_an_entry_must_fit_pack_name_and_target(read, instance, names):
 def test_the_index_agrees_with_trying_every_glob(globs, names):
     index = GlobIndex(globs)
     for name in names:
-        assert index.fitting(name) == {glob for glob in globs if glob == name or fnmatchcase(name, glob)}
+        assert index.matching(name) == {glob for glob in globs if glob == name or fnmatchcase(name, glob)}
 
 
 @pytest.mark.parametrize(

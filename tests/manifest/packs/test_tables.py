@@ -138,7 +138,7 @@ OWN = st.fixed_dictionaries(
 @settings(max_examples=30)
 @given(st.lists(OWN, min_size=12, max_size=19))
 def test_entries_that_share_values_are_what_they_would_be_alone(tmp_path, monkeypatch, own):
-    monkeypatch.setattr("muster.packs.entries._BATCH", 2)
+    monkeypatch.setattr("muster.packs.entries._AT_ONCE", 2)
     defaults = gemm(stages=2, let={"s": 4})
     entries = [{"name": f"g{n}"} | keys for n, keys in enumerate(own)]
     together = read(write_json(tmp_path, entries, defaults=defaults))
@@ -317,7 +317,7 @@ def test_a_selection_is_a_sequence_over_several_tables(tmp_path):
     assert list(every[::-3]) == listed[::-3]
     with pytest.raises(IndexError):
         every[len(listed)]
-    assert list(every.examples("signature").names()) == ["first", "g_f16_8x8_1", "added"]
+    assert list(every.first_of_each("signature").names()) == ["first", "g_f16_8x8_1", "added"]
     assert b"_digests" not in pickle.dumps(listed[0])
     assert manifest.get("test/last") == listed[-2]
 

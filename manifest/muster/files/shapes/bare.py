@@ -77,7 +77,7 @@ def _no_header(order: tuple[str, ...] | None) -> Invalid:
 
 
 def _may_be_a_header(title: str, row: str, is_order_named: bool) -> bool:
-    """Whether text above a row of bare sizes may say what they are. If in doubt, it may."""
+    """Whether a title above a row of bare sizes could be a header that names them. In doubt, this is True."""
     text = title.lstrip('#" ')
     if not re.search(r"[^\W\d_xX]", text):
         return False  # A row that was commented out.

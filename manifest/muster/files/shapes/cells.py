@@ -48,7 +48,7 @@ def digits(cell: str, separator: str) -> str:
     if re.fullmatch(r"[1-9]\d{0,2}[.,]000", cell) and cell[-4] != separator:
         raise Invalid(f"{cell!r} is ambiguous; write {cell[:-4]} or {cell[:-4]}000")
     if separator == "," and re.fullmatch(r"0\d\d", cell):
-        return cell  # Perhaps the end of 4,096, so it is left to be refused.
+        return cell  # This may be the end of 4,096, split at its comma. The caller refuses it.
     if grouped := re.fullmatch(r"([1-9]\d{0,2}(?:[.,_'\u2019\s]\d{3})+)(?:[.,]00?)?", cell):
         return re.sub(r"\D", "", grouped[1])
     if re.fullmatch(r"\+?\d{1,13}([.,]\d{1,20})?([eE][-+]?\d{1,2})?", cell):

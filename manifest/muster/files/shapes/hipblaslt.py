@@ -10,7 +10,7 @@ from muster.errors import Invalid, Key
 from muster.files.shapes.cells import FIELDS, Axes, word
 from muster.model import problems
 
-#: The program with an option or, where a variable stands for it, a size that is given its way.
+#: The program's name before an option. A script may hold the name in a variable, so `-m 8` matches too.
 COMMAND = re.compile(r"(?i)hipblaslt-bench\"?\s++[-\\]|(?<!\S)(?:-m|--sizem)\s++\d")
 #: The start of an entry as the library logs it: one mapping on one line.
 ENTRY = re.compile(r"^[ \t]*+- *+\{")
@@ -21,13 +21,13 @@ _OPTION = re.compile(
     r"[\"']?([^\s\"';&|)]*+)"
 )
 _FLAT_ENTRY = re.compile(r"[ \t]*+- *+\{([^{}\[\]*&]*+)\}\s*+")
-#: What only a reader of YAML follows: lists of tests, and entries that hold lists, aliases or line breaks.
+#: What needs a YAML parser: lists of tests, and entries that hold lists, aliases or line breaks.
 _STRUCTURE = re.compile(
     r"(?m)^(?:Tests:|[ \t-]*+matrix_size:|\[\s*+\{|[ \t]*+- *+(?:&|\{(?![^{}\[\]*&\n]*+\}[ \t]*+(?:#.*)?$)))"
 )
-#: A size on a line of its own. One alone may be a table's title.
+#: A line such as `M: 8`. It takes two to show that a file is YAML, since one may be a table's title.
 _SIZE_LINE = re.compile(r"(?im)^[ \t-]*+\"?[mnk]\"?:(?!.*\b[mnk] ?:)(?:[ \t]*+$|[ \t]++[-\d\[*&\"'])")
-#: Keys whose values are mappings, each of which is laid over the entry in turn.
+#: Keys that list mappings. Each mapping is merged into the entry, and gives its own problems.
 _OVERLAYS = ("arguments", "alpha_beta", "matrix_size")
 _DEFAULT_SIZE = "128"
 
@@ -35,7 +35,7 @@ _DEFAULT_SIZE = "128"
 def commands(line: str) -> Iterator[Axes]:
     """A grouped GEMM repeats its options, and gives a problem for each group."""
     before, *parts = _PROGRAM.split(line)
-    for command in [before] * bool(COMMAND.search(before)) + parts:
+    for command in [before, *parts] if COMMAND.search(before) else parts:
         given: dict[str, list[str]] = {}
         for option, value in _OPTION.findall(command):
             given.setdefault(FIELDS[word(option.casefold())], []).append(value.rstrip(","))
@@ -116,7 +116,7 @@ def _fields(pairs: list[tuple[Any, Any]]) -> dict[str, Any]:
 
 
 def _axes(given: dict[str, Any], has_defaults: bool) -> Axes:
-    """`has_defaults` says that the sizes are surely meant for hipblaslt-bench, which fills in the others."""
+    """With `has_defaults`, the entry is known to be hipblaslt-bench's, so a missing size has its default."""
     missing = [size for size in "mnk" if size not in given]
     if len(missing) > (2 if has_defaults else 0):
         raise Invalid(f"no value is given for {' or '.join(missing)}")

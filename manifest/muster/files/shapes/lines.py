@@ -1,4 +1,4 @@
-"""A shape file's lines, and what those that are not read as rows may hold."""
+"""A shape file's lines, and how to tell a comment, a title and a row of sizes apart."""
 
 import re
 from collections.abc import Iterator
@@ -42,7 +42,7 @@ def is_comment(line: str) -> bool:
 
 
 def is_row(line: str) -> bool:
-    """Whether a line lists a problem's sizes in some way, so that to pass it over would lose them."""
+    """Whether a line lists a problem's sizes in some way, so that skipping it would lose a problem."""
     cells = [cell.strip() for cell in re.split("[,;\t|]", line) if cell.strip()]
     numbers = sum(_NUMBER.fullmatch(cell) is not None for cell in cells)
     return (
@@ -55,7 +55,7 @@ def is_row(line: str) -> bool:
 
 
 def is_title(text: str) -> bool:
-    """Whether text that stands among rows is surely not one, however badly typed."""
+    """Whether a line among the rows is certainly a title, and not a mistyped row."""
     return not _LIKE_SIZES.search(text) and not is_row(text)
 
 

@@ -14,7 +14,7 @@ _PARAMETERS = re.compile(r"(?i)\b[ntc]{2}_(\d++)_(\d++)_(\d++)(?:_B_(\d++))?+(?=
 
 
 def rows(lines: Lines) -> Iterator[Axes] | None:
-    """None if no line is one of theirs."""
+    """None if no line comes from one of these tools."""
     kinds = (_TUNABLE_OP, hipblaslt.ENTRY, hipblaslt.COMMAND)
     is_log = any(kind.search(line) for line in lines.after() if not is_comment(line) for kind in kinds)
     return _rows(lines) if is_log else None
