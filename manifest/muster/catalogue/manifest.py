@@ -183,7 +183,7 @@ class Manifest:
         return rows if all(map(is_linkable, table.rows_to_link)) else list(filter(is_linkable, rows))
 
     def _callee(self, caller: Instance, name: str) -> Instance:
-        """A name is looked up in the caller's pack, then among the selected instances, then in all plugins."""
+        """A name is looked up in the caller's pack, then in the selected instances, then in all plugins."""
         selected = self._registry.view()
         if not (found := selected.with_name(name)):
             if plugin := self._opt_in.pop(name.partition("/")[0], None):

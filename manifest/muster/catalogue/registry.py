@@ -14,8 +14,8 @@ Source = PackTable | list[Instance]
 class Registry:
     def __init__(self) -> None:
         self._sources: list[Source] = []
-        #: For each pack, where each of its names comes from. While a pack has only one table, the table stands
-        #: for that mapping, so that a query need not load every name.
+        #: For each pack, where each of its names comes from. While a pack has only one table, the table
+        #: stands for that mapping, so that a query need not load every name.
         self._packs: dict[str, dict[str, str] | PackTable] = {}
         self._view: View | None = None
 

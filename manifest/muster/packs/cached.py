@@ -1,8 +1,8 @@
 """Packs' tables, through the cache.
 
 A pack has one file in the cache. It starts with a header, which holds hashes of all that the table was made
-from. The table's parts follow, in blocks. A block is read, and its checksum tested, only when it is needed. If
-anything is missing, stale or damaged, the pack itself is read again.
+from. The table's parts follow, in blocks. A block is read, and its checksum tested, only when it is needed.
+If anything is missing, stale or damaged, the pack itself is read again.
 """
 
 import contextlib

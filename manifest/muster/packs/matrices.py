@@ -117,8 +117,8 @@ def _as_format(text: str) -> str:
 class Matrix:
     """The combinations that `exclude` keeps.
 
-    Before a value is filled in, `count_text` is called with the number of characters that this will make. It raises
-    Invalid if they are too many.
+    Before a value is filled in, `count_text` is called with the number of characters that this will make.
+    It raises Invalid if they are too many.
     """
 
     def __init__(self, entry: Mapping[str, Any], axes: list[Axis], count_text: Callable[[int], None]) -> None:

@@ -71,7 +71,7 @@ def read_parts(
 
 
 def _representatives(signatures: Column[Signature]) -> Column[Signature]:
-    """One signature for all those with the same variables. Checking an expression needs only the variables."""
+    """One signature for all those with the same variables. An expression's check needs only those."""
     firsts: dict[frozenset[str], Signature] = {}
     return combine(lambda each: firsts.setdefault(variables_of(each), each), signatures).merged()
 
@@ -132,7 +132,7 @@ class _Reader:
         try:
             return combine(read_one, written, *context, *slots).merged()
         except BadRow as bad:
-            try:  # Read the row again with all of its definitions, so that the message can suggest any of them.
+            try:  # Read the row again with all of its definitions, so that the message can suggest one.
                 read(written[bad.row], self.lets[bad.row], *(column[bad.row] for column in context))
             except Invalid as error:
                 bad.error = error

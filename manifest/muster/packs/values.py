@@ -25,8 +25,8 @@ from muster.tables.table import HOLE
 MAX_ALIGN = 4096
 MAX_TILE = 65536
 
-#: Replaces a binary or a symbol that was extracted from a step, and is read as HOLE. It is of type bytes, so no
-#: value in a user's file can be mistaken for it.
+#: Replaces a binary or a symbol that was extracted from a step, and is read as HOLE. It is of type bytes,
+#: so no value in a user's file can be mistaken for it.
 EXTRACTED = b"extracted"
 
 

@@ -106,8 +106,8 @@ def combine(function: Callable[..., R], *columns: Column[Any]) -> Column[R]:
 class ColumnBuilder:
     """Builds a column from a document's values.
 
-    Values are compared by their MessagePack bytes, because lists cannot be hashed, and because Python takes 1,
-    1.0 and True as equal.
+    Values are compared by their MessagePack bytes, because lists cannot be hashed, and because Python takes
+    1, 1.0 and True as equal.
     """
 
     def __init__(self) -> None:
