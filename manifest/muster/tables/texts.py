@@ -6,11 +6,14 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from itertools import count
+from itertools import compress, count, repeat
+from operator import contains
 
 from muster.tables.columns import Rows
 
 BLOCK = 1024
+#: If a block holds a literal this many times at most, finding those is faster than splitting the block.
+_FEW = 64
 
 
 def _joined(texts: Sequence[str]) -> str:
@@ -59,12 +62,37 @@ class Texts:
         return self.order[max(place - reach, 0) : place + reach]
 
     def matching(self, glob: str) -> list[int]:
-        """The rows whose texts match a glob. It is tried only on texts that hold its longest literal."""
-        literal = max(re.split(r"(?s)[*?]|\[.*", glob), key=len)
+        """The rows whose texts match a glob.
+
+        Trying a glob on every name of a large pack would take as long as the rest of a query. So it is tried
+        only on the texts that hold its longest literal, and not at all if it is just that literal and stars.
+        """
+        literal = max(reversed(re.split(r"(?s)[*?]|\[.*", glob)), key=len)
         matches = re.compile(fnmatch.translate(glob)).match
+        simple: dict[str, Callable[[str, str], bool]] = {f"*{literal}*": contains}
+        simple |= {f"{literal}*": str.startswith, f"*{literal}": str.endswith}
         found: list[int] = []
         for number in self.blocks:
-            if literal in (block := self.block(number)):
-                texts = enumerate(block.split(block[0])[1:], number * BLOCK)
-                found += [row for row, text in texts if literal in text and matches(text)]
+            block, first = self.block(number), number * BLOCK
+            if block[0] in literal:  # No text holds the separator.
+                continue
+            if literal and len(between := block.split(literal, _FEW)) <= _FEW:
+                found += [first + index for index, text in _holding(block, between, literal) if matches(text)]
+                continue
+            texts = block.split(block[0])[1:]
+            kept = list(map(simple.get(glob, contains), texts, repeat(literal)))
+            rows = compress(count(first), kept)
+            found += rows if glob in simple else compress(rows, map(matches, compress(texts, kept)))
         return found
+
+
+def _holding(block: str, between: list[str], literal: str) -> Iterator[tuple[int, str]]:
+    """Each text of a block that holds a literal, with its index. `between` is the block, split there."""
+    separator, index, offset = block[0], -1, 0
+    for part in between[:-1]:
+        offset += len(part)
+        if passed := part.count(separator):  # Otherwise the literal is in the same text as the last time.
+            index += passed
+            end = block.find(separator, offset)
+            yield index, block[block.rindex(separator, 0, offset) + 1 : end if end >= 0 else None]
+        offset += len(literal)
