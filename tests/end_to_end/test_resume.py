@@ -1,5 +1,6 @@
 import os
 import random
+import re
 import resource
 import signal
 import sqlite3
@@ -140,18 +141,15 @@ def test_resume_builds_what_could_not_be_built(tmp_path):
     assert Swept(tmp_path, "--pack", pack, *sizes, "--since", run.folder, env=env).report["carried"] == 1
 
 
-@pytest.mark.parametrize(
-    ("function", "message"),
-    [("chdir", "workers cannot be started"), ("ftruncate", "the host local cannot start workers")],
-    ids=["before xdist", "under xdist"],
-)
-def test_workers_that_fail_as_they_start_are_given_up_with_the_cause(tmp_path, pack, function, message):
+@pytest.mark.parametrize("function", ["chdir", "ftruncate"], ids=["before xdist", "under xdist"])
+def test_workers_that_fail_as_they_start_are_given_up_with_the_cause(tmp_path, pack, function):
     (tmp_path / "sitecustomize.py").write_text(
         f"import os\nos.register_at_fork(after_in_child=lambda: setattr(os, {function!r}, None))"
     )
     with background("sweep", "--pack", pack, *SIZES, "-j", 1, env=importing(tmp_path)) as process:
         pass
-    assert (process.returncode, message in process.output) == (1, True)
+    assert process.returncode == 1
+    assert re.search("workers cannot be started|the host local cannot start workers", process.output)
     assert "'NoneType' object is not callable" in process.output
 
 

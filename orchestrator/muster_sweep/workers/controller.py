@@ -21,6 +21,7 @@ from muster_sweep.workers.worker import ENVIRONMENT
 #: pytest's own plugins that a sweep does not need.
 _UNUSED_PLUGINS = (
     *("cacheprovider", "doctest", "faulthandler", "junitxml", "legacypath", "logging", "pastebin"),
+    *("debugging", "monkeypatch", "python", "recwarn", "setuponly", "setupplan", "skipping", "subtests"),
     *("stepwise", "terminal", "threadexception", "tmpdir", "unittest", "unraisableexception", "warnings"),
 )
 #: How often a worker that did not start is started again, though its host answers.

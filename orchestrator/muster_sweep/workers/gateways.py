@@ -29,6 +29,11 @@ class _Pipes(Popen2IO):  # type: ignore[misc]
         self._template.kill()
 
 
+class _Gateway(execnet.Gateway):  # type: ignore[misc]
+    def _rinfo(self, update: bool = False) -> None:
+        """xdist asks for the worker's environment on behalf of pytest-cov, which no sweep loads."""
+
+
 class Gateways(execnet.Group):  # type: ignore[misc]
     """Adds the kind of gateway `fork` to execnet's own."""
 
@@ -39,6 +44,6 @@ class Gateways(execnet.Group):  # type: ignore[misc]
     def makegateway(self, spec: Any) -> Any:
         if not spec.fork:
             return super().makegateway(spec)
-        gateway = execnet.Gateway(_Pipes(self._template, self.execmodel), spec)
+        gateway = _Gateway(_Pipes(self._template, self.execmodel), spec)
         self._register(gateway)
         return gateway

@@ -113,7 +113,7 @@ def _import_worker() -> None:
     """What is imported lives until the end, so the collector need never look at it."""
     gc.disable()
     try:
-        for name in ("xdist.plugin", "xdist.dsession", "muster_sweep.workers.worker"):
+        for name in ("xdist.plugin", "xdist.dsession", "xdist.newhooks", "muster_sweep.workers.worker"):
             import_module(name)
     finally:
         gc.freeze()

@@ -42,13 +42,14 @@ def serve_gateway() -> None:
 def _hide_paths() -> None:
     """At its start a worker sends xdist its working folder and its Python's path, which must be UTF-8.
 
-    xdist also puts that folder on `sys.path`, where it does not belong.
+    xdist also puts that folder on `sys.path` and in PYTHONPATH, where it does not belong.
     """
     _hidden_paths.callback(os.fchdir, os.open(os.curdir, os.O_PATH))
     os.chdir("/")
     patch = _hidden_paths.enter_context(pytest.MonkeyPatch.context())
     patch.setattr(sys, "executable", _as_utf8(sys.executable))
     patch.setattr(sys, "path", list(sys.path))
+    patch.setenv("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
 
 
 def _as_utf8(text: str) -> str:
