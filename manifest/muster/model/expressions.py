@@ -160,11 +160,11 @@ def closure(start: Iterable[str], reads: Callable[[str], Iterable[str]]) -> list
 def used(definitions: Mapping[str, str], texts: tuple[str, ...]) -> Definitions:
     """The definitions that expressions need, each after those that it needs."""
 
-    def reads(name: str) -> tuple[str, ...]:
-        return _sorted_names((definitions[name],)) if name in definitions else ()
+    def defined(*texts: str) -> list[str]:
+        return [name for name in _sorted_names(texts) if name in definitions]
 
-    needed = closure(_sorted_names(texts), reads) if definitions else ()
-    return tuple([(name, definitions[name]) for name in needed if name in definitions])
+    needed = closure(defined(*texts), lambda name: defined(definitions[name]))
+    return tuple([(name, definitions[name]) for name in needed])
 
 
 @lru_cache(maxsize=65536)

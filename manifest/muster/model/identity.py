@@ -38,9 +38,7 @@ def signature_line(signature: Signature) -> str:
     return _json({"op": signature.operation.formula, **operands, **_changed(Signature, values, signature)})
 
 
-def step_lines(
-    step: KernelStep | LibraryStep | CallStep, digests: dict[Binary, str], signature: Signature
-) -> list[str]:
+def step_lines(step: KernelStep | LibraryStep | CallStep, digests: dict[Binary, str]) -> list[str]:
     def digest(binary: Binary) -> str:
         return digests.get(binary) or digests.setdefault(binary, binary_digest(binary))
 
@@ -48,15 +46,15 @@ def step_lines(
         function = getattr(step.function, "func", step.function)
         file = getattr(sys.modules.get(getattr(function, "__module__", "")), "__file__", None)
         heading = f"call {digest(file or '')} {_json(step.name)}"
-        return [heading, line(step, _fields_but(CallStep, "function"), signature)]
+        return [heading, line(step, _fields_but(CallStep, "function"))]
     kind = "library" if isinstance(step, LibraryStep) else "module"
     heading = f"{kind} {digest(step.binary)} {_json(step.symbol)}"
     others = _fields_but(type(step), "binary", "symbol", "args")
-    return [heading, _arguments(step.args), line(step, others, signature)]
+    return [heading, _arguments(step.args), line(step, others)]
 
 
-def callee_lines(step: Struct, name: str, callee_id: str | None, signature: Signature) -> list[str]:
-    return [f"instance {callee_id or _json(name)}", line(step, _fields_but(type(step), "name"), signature)]
+def callee_lines(step: Struct, name: str, callee_id: str | None) -> list[str]:
+    return [f"instance {callee_id or _json(name)}", line(step, _fields_but(type(step), "name"))]
 
 
 def hashed(lines: list[str], let: Definitions, texts: Iterable[str]) -> str:
@@ -66,14 +64,14 @@ def hashed(lines: list[str], let: Definitions, texts: Iterable[str]) -> str:
     return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:24]
 
 
-def line(record: Struct, fields: tuple[str, ...], signature: Signature) -> str:
+def line(record: Struct, fields: tuple[str, ...], signature: Signature | None = None) -> str:
     """Those of some fields of an instance or a step that do not have their default values."""
     return _line(type(record), fields, tuple([getattr(record, field) for field in fields]), signature)
 
 
 @lru_cache(maxsize=16384)
 def _line(
-    record: type[Struct], fields: tuple[str, ...], values: tuple[Any, ...], signature: Signature
+    record: type[Struct], fields: tuple[str, ...], values: tuple[Any, ...], signature: Signature | None
 ) -> str:
     return _json(_changed(record, dict(zip(fields, values, strict=True)), signature))
 
@@ -83,7 +81,7 @@ def _fields_but(record: type[Struct], *excepted: str) -> tuple[str, ...]:
     return tuple(key.field for key in keys_of(record) if key.field not in excepted)
 
 
-def _changed(record: type[Struct], values: dict[str, Any], signature: Signature) -> dict[str, Any]:
+def _changed(record: type[Struct], values: dict[str, Any], signature: Signature | None) -> dict[str, Any]:
     """Those of a record's values that are not the defaults, as they are hashed."""
     given = SimpleNamespace(**values, signature=signature)
     changed = {}
@@ -99,7 +97,7 @@ def _default(key: Key, given: SimpleNamespace) -> Any:
     return key.default_given(given)
 
 
-def _as_hashed(key: Key, value: Any, signature: Signature) -> Any:
+def _as_hashed(key: Key, value: Any, signature: Signature | None) -> Any:
     if key.form is Form.alignments:
         return [pair for pair in value if pair[1] != DEFAULT_ALIGN]
     if key.form is Form.mapping:

@@ -121,21 +121,20 @@ class Instance(Struct, frozen=True, kw_only=True, dict=True):
     @cached_property
     def id(self) -> str:
         """A hash of the contract, less its name, and of the binaries' bytes or sources."""
-        signature = self.signature
         lines = [
-            identity.signature_line(signature),
-            identity.line(self, _hashed_fields("traits"), signature),
-            identity.line(self, _hashed_fields("tiling"), signature),
-            identity.line(self, _hashed_fields("conditions"), signature),
+            identity.signature_line(self.signature),
+            identity.line(self, _hashed_fields("traits"), self.signature),
+            identity.line(self, _hashed_fields("tiling")),
+            identity.line(self, _hashed_fields("conditions")),
         ]
         digests = vars(self).get(_DIGESTS, {})
         for step in self.launch:
             if isinstance(step, InstanceStep):
                 in_order = replace(step, bindings=tuple(sorted(step.bindings)))
                 callee_id = step.callee.id if step.callee else None
-                lines += identity.callee_lines(in_order, step.name, callee_id, signature)
+                lines += identity.callee_lines(in_order, step.name, callee_id)
             else:
-                lines += identity.step_lines(step, digests, signature)
+                lines += identity.step_lines(step, digests)
         texts = [text for part in (self, *self.launch) for text in expressions_in(part)] if self.let else ()
         return identity.hashed(lines, self.let, texts)
 

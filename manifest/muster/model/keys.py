@@ -82,7 +82,8 @@ class Key(Struct, frozen=True):
     #: The key's spelling in a pack, if that is not the field's name.
     name: str = ""
     #: This overrides the field's default. A key that has neither is required. A function is given an object
-    #: whose attributes are the `signature` and the earlier fields of the same record and group.
+    #: whose attributes are the earlier fields of the same record and group. For the traits, `numerics` among
+    #: them, the object also has the `signature`.
     default: Any = ...
     #: The values that are allowed, or a function that gives them for a signature.
     choices: Collection[Any] | Callable[[Any], Collection[Any]] = ()
