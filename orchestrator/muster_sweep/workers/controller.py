@@ -10,13 +10,14 @@ from typing import Any
 import execnet
 import msgspec
 import pytest
+import xdist.plugin
 
 from muster_sweep.batches.records import Update
+from muster_sweep.workers import worker as worker_plugin
 from muster_sweep.workers.dispatch import Dispatch
 from muster_sweep.workers.gateways import Gateways
 from muster_sweep.workers.scheduling import DeviceScheduling, worker_of
 from muster_sweep.workers.template import Template, sigint_blocked
-from muster_sweep.workers.worker import ENVIRONMENT
 
 #: pytest's own plugins that a sweep does not need.
 _UNUSED_PLUGINS = (
@@ -55,7 +56,7 @@ class _Controller:
             spec = execnet.XSpec(f"execmodel=main_thread_only//{host.gateway}//worker={worker}")
             gateways.allocate_id(spec)
             if spec.ssh:
-                spec.env |= ENVIRONMENT
+                spec.env |= worker_plugin.ENVIRONMENT
             specs[index] = spec
 
     def pytest_configure_node(self, node: Any) -> None:
@@ -120,7 +121,7 @@ class _Controller:
 @contextmanager
 def _environment() -> Iterator[None]:
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in ENVIRONMENT.items():
+        for name, value in worker_plugin.ENVIRONMENT.items():
             patch.setenv(name, value)
         yield
 
@@ -136,7 +137,8 @@ def _run_pytest(dispatch: Dispatch, template: Template) -> BaseException | None:
     ]
     try:
         with _environment():
-            pytest.main(arguments, plugins=[controller])
+            # Workers need the `-p` options. Here, the modules spare pytest a search of all entry points.
+            pytest.main(arguments, plugins=[xdist.plugin, worker_plugin, controller])
     finally:
         controller.pytest_sessionfinish()
     return controller.raised
