@@ -1,7 +1,7 @@
 """Binding an instance's steps to a problem: which steps run, with what geometry and arguments."""
 
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -14,14 +14,17 @@ from muster.model.dtypes import DType
 from muster.model.expressions import EVALUATION_ERRORS, Definitions, Evaluator, Scope, Values, scope_of, used
 from muster.model.instance import Instance, InstanceStep, Step
 from muster.model.parameters import passed_on, runtime_parameters
-from muster.model.problems import NOMINAL_POINTER, Problem, nominal_values
+from muster.model.problems import NOMINAL_POINTER, Problem, least_count, nominal_values
 from muster.model.signature import COUNTS, SCALARS
 from muster.model.steps import Argument, CallStep, KernelStep, LibraryStep
+from muster.model.targets import grid_limits
 
 #: Gives the address of a copy of a scalar's bytes, for `ptr alpha`.
 ScalarAddress = Callable[[bytes], int]
 
 _PACK_SIZES = {count: struct.Struct(f"<{count}I").pack for count in (7, 10)}
+#: No target has a lower limit on the blocks along an axis.
+_ALWAYS_LAUNCHED = 65_535
 
 
 class BoundStep(Struct):
@@ -105,10 +108,18 @@ def _step_binder(
             sizes = tuple(_members(Argument("u32", t), s)[0] for t, s in zip(texts, sizes, strict=True))
         if 0 in sizes[:3]:
             return []  # An empty grid computes nothing.
+        if max(sizes[:3]) > _ALWAYS_LAUNCHED:
+            _check_grid(instance.target, sizes[:3], sizes[3:6])
         launch = Launch(sizes[:3], sizes[3:6], sizes[6], sizes[7:] or None, step.cooperative)
         return [BoundStep(step, convert(values, address), launch)]
 
     return bind
+
+
+def _check_grid(target: str, grid: Sequence[int], block: Sequence[int]) -> None:
+    for axis, blocks, limit in zip("xyz", grid, grid_limits(target, block) or (), strict=False):
+        if blocks > limit:
+            raise Unsupported(f"its grid's {axis} is past the device's limit of {limit:,} blocks")
 
 
 def _members(argument: Argument, value: Any) -> tuple[Any, ...]:
@@ -242,7 +253,11 @@ def why_unsupported(instance: Instance, problem: Problem, *, sm_count: int | Non
     A requirement is ignored if it reads a size that the problem leaves out, or an `sm_count` that is None.
     """
     for name in COUNTS:
-        if (size := getattr(problem, name)) is not None and (size < 1 or size % 1):
+        size = getattr(problem, name)
+        if size == 0 and not least_count(name):
+            if name not in instance.empty and name in instance.signature.operation.sizes:
+                return f"{name} is 0, which its `empty` does not allow"
+        elif size is not None and (size < 1 or size % 1):
             return f"{name} is {size}, not a whole number of at least 1"
     try:
         given = accepted_values(instance, runtime_parameters(instance), problem.given())

@@ -58,6 +58,14 @@ class Instance(Struct, frozen=True, kw_only=True, dict=True):
             Form.conditions, "Expressions that must hold, or the problem is unsupported.", group="conditions"
         ),
     ] = ()
+    empty: Annotated[
+        tuple[str, ...],
+        Key(
+            Form.sizes,
+            "Which of m, n and k may be 0, or true for all of them.",
+            choices=lambda signature: signature.operation.sizes,
+        ),
+    ] = ()
     #: This has an entry for every operand and for the workspace.
     align: Annotated[
         tuple[tuple[str, int], ...],

@@ -32,6 +32,8 @@ class Form(Enum):
 
     dtype = auto()
     signed_dtype = auto()
+    #: A real floating-point dtype.
+    float_dtype = auto()
     #: A dtype for sums, which must be signed if the accumulator is.
     sum_dtype = auto()
     #: `dtype:layout`, where the layout is row or col.
@@ -46,6 +48,8 @@ class Form(Enum):
     alias = auto()
     #: A set of the key's `choices`, which are names of buffers.
     buffers = auto()
+    #: A set of the key's `choices`, which are names of sizes, or `true` for all of them.
+    sizes = auto()
 
     expression = auto()
     condition = auto()

@@ -56,6 +56,15 @@ class Numerics(Struct, frozen=True):
         str, Key(Form.choice, "What becomes of an output that is too large.", choices=("wrap", "saturate"))
     ] = "wrap"
     flush: Annotated[bool, Key(Form.boolean, "Whether subnormals may become zero.")] = False
+    operand_dtype: Annotated[
+        DType | None,
+        Key(Form.float_dtype, "The narrowest dtype that a's and b's values pass through before the product."),
+    ] = None
+    sum_dtype: Annotated[
+        DType | None,
+        Key(Form.float_dtype, "The dtype to which a finished sum is rounded before the epilogue."),
+    ] = None
+    finite_only: Annotated[bool, Key(Form.boolean, "Whether a and b may hold no NaN or infinity.")] = False
 
 
 def default_scalars(acc: DType) -> DType:
@@ -73,6 +82,13 @@ def check_accumulator(acc: DType, factors: Sequence[DType]) -> None:
         raise Invalid(f"{acc} cannot accumulate floating-point inputs", "acc")
     if not acc.number.is_signed and any(dtype.number.is_signed for dtype in factors):
         raise Invalid(f"{acc} is unsigned, so it cannot accumulate signed inputs", "acc")
+
+
+def parse_float_dtype(word: object) -> DType:
+    dtype = parse_dtype(word)
+    if dtype.number.is_integer or dtype.parts == 2:
+        raise Invalid(f"expected a real floating-point dtype, such as f16, not {dtype}")
+    return dtype
 
 
 def parse_signed_dtype(word: object) -> DType:

@@ -1,4 +1,4 @@
-"""What an instance can be told, which is all that it is tested on."""
+"""The variables that an instance takes as arguments, which are all that a sweep varies."""
 
 from muster.model import epilogues
 from muster.model.instance import Instance, InstanceStep, Step
@@ -9,16 +9,16 @@ from muster.model.signature import SCALARS
 def runtime_parameters(instance: Instance) -> frozenset[str]:
     """The variables that an instance's steps mention, directly, through `let` or through another instance."""
     direct = [instance.scope.mentions(*expressions_in(step)) for step in instance.launch]
-    heard = [own | _inherited(instance, step) for own, step in zip(direct, instance.launch, strict=True)]
+    taken = [own | _inherited(instance, step) for own, step in zip(direct, instance.launch, strict=True)]
     result = set[str]().union(*direct)
-    for name in set[str]().union(*heard) - result:
-        # What only a callee hears counts if no other step would be left out of it.
+    for name in set[str]().union(*taken) - result:
+        # Only a callee takes this one. It counts if varying it keeps all the steps consistent.
         if name in SCALARS:
             counts = name in epilogues.variables(instance.signature.epilogue)
         elif name.startswith(("ld_", "stride_")):
-            counts = all(name in step for step in heard if name.partition("_")[2] in step)
+            counts = all(name in step for step in taken if name.partition("_")[2] in step)
         else:
-            counts = all(name in step for step in heard)
+            counts = all(name in step for step in taken)
         if counts:
             result.add(name)
     if instance.alias:

@@ -40,7 +40,7 @@ class Problem(Struct, frozen=True):
         return " ".join(f"{name}={value}" for name, value in self.given().items())
 
 
-def parse_counts(spec: object) -> Sequence[int]:
+def parse_counts(spec: object, least: int = 1) -> Sequence[int]:
     """Sizes as cutlass_profiler takes them: `8,72`, and `8:520:32` with both ends included."""
     parts = spec if isinstance(spec, list | tuple | range) else re.split("[,;]", str(spec))
     spans, total = [], 0
@@ -51,8 +51,8 @@ def parse_counts(spec: object) -> Sequence[int]:
             raise Invalid(f"{part!r} looks like the end of a number such as 4,096; a comma separates sizes")
         first, *rest = map(int, part.split(":"))
         last, step = (rest[0] if rest else first), (rest[1] if len(rest) > 1 else 1)
-        if not 1 <= first <= last <= MAX_SIZE or step < 1:
-            raise Invalid(f"{part!r}: sizes lie between 1 and 2**40, and a range counts upward")
+        if not least <= first <= last <= MAX_SIZE or step < 1:
+            raise Invalid(f"{part!r}: sizes lie between {least} and 2**40, and a range counts upward")
         spans.append(range(first, last + 1, step))
         if (total := total + len(spans[-1])) > MAX_PROBLEMS:
             raise Invalid(f"{part!r} is past the limit of {MAX_PROBLEMS:,} problems")
@@ -83,8 +83,13 @@ def parse_scalars(spec: object) -> Sequence[complex]:
     return list(dict.fromkeys(map(parse_scalar, parts)))
 
 
+def least_count(name: str) -> int:
+    """A problem is empty if m, n or k is 0."""
+    return 0 if name in ("m", "n", "k") else 1
+
+
 def parse_axis(name: str, spec: object) -> Sequence[Any]:
-    return parse_scalars(spec) if name in SCALARS else parse_counts(spec)
+    return parse_scalars(spec) if name in SCALARS else parse_counts(spec, least_count(name))
 
 
 def combinations(axes: Mapping[str, Sequence[Any]]) -> int:

@@ -58,13 +58,10 @@ class KernelStep(Struct, frozen=True, kw_only=True):
 
 
 class LibraryStep(Struct, frozen=True, kw_only=True):
-    """A host C function that launches through the vendor's own code, and returns 0 on success."""
+    """A host C function that launches through the vendor's own code."""
 
     binary: Annotated[
-        Binary,
-        Key(
-            Form.binary, "A shared object whose C function launches the kernel and returns 0.", name="library"
-        ),
+        Binary, Key(Form.binary, "A shared object whose C function launches the kernel.", name="library")
     ]
     symbol: Symbol
     supports: Annotated[
@@ -73,6 +70,9 @@ class LibraryStep(Struct, frozen=True, kw_only=True):
     workspace_size: Annotated[
         str | None, Key(Form.symbol, "A function of the same arguments that returns bytes.")
     ] = None
+    returns: Annotated[
+        str, Key(Form.choice, "A status that is 0 on success, or void.", choices=("status", "void"))
+    ] = "status"
     args: Annotated[tuple[Argument, ...], Key(Form.library_arguments, _ARGUMENTS)] = ()
     when: When = None
 

@@ -4,6 +4,7 @@ The backends and the filter `--target` share them.
 """
 
 import re
+from collections.abc import Sequence
 from functools import cache
 
 from msgspec import Struct
@@ -75,6 +76,19 @@ def vendor_of(target: str) -> str | None:
     if parse_nvidia(target):
         return "nvidia"
     return "amd" if parse_amd(target) else None
+
+
+#: The most blocks along each axis of a grid.
+_GRID_LIMITS = {"nvidia": (2**31 - 1, 65_535, 65_535), "amd": (2**31 - 1, 65_536, 65_536)}
+
+
+def grid_limits(target: str, block: Sequence[int]) -> Sequence[int] | None:
+    """The largest grid that a target launches, if any. AMD also counts an axis's threads in 32 bits."""
+    vendor = vendor_of(target)
+    if vendor == "amd":
+        pairs = zip(_GRID_LIMITS[vendor], block, strict=True)
+        return [min(blocks, (2**32 - 1) // max(threads, 1)) for blocks, threads in pairs]
+    return _GRID_LIMITS.get(vendor or "")
 
 
 def is_compatible(code_target: str, device_target: str) -> bool:

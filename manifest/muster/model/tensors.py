@@ -47,6 +47,8 @@ def offset_of(geometry: Geometry[int], plane: Any, row: Any, column: Any) -> Any
 
 def element_at(geometry: Geometry[int], offset: int) -> tuple[int, int, int] | None:
     """The plane, row and column of the element at an offset, or None if that is padding or lies outside."""
+    if not element_count(geometry):
+        return None
     plane, rest = divmod(offset, geometry.stride)
     line, along = divmod(rest, geometry.ld)
     if not (0 <= plane < geometry.planes and line < geometry.lines and along < geometry.length):
@@ -56,6 +58,8 @@ def element_at(geometry: Geometry[int], offset: int) -> tuple[int, int, int] | N
 
 def span_of(geometry: Geometry[int]) -> int:
     """The elements from the first to the last, with the padding between them."""
+    if not element_count(geometry):
+        return 0
     last: int = offset_of(geometry, geometry.planes - 1, geometry.rows - 1, geometry.columns - 1)
     return last + 1
 

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any, get_args
@@ -18,7 +19,7 @@ from muster.model.dtypes import DType, Layout, parse_dtype
 from muster.model.expressions import Definitions
 from muster.model.instance import Step
 from muster.model.keys import Form, Key, keys_of
-from muster.model.numerics import parse_signed_dtype
+from muster.model.numerics import parse_float_dtype, parse_signed_dtype
 from muster.model.steps import Binary, CallStep, Source
 from muster.packs import values
 from muster.packs.values import Context
@@ -98,6 +99,15 @@ def _read_choice(value: Any, context: Context, key: Key) -> str:
 
 def _read_buffers(value: Any, context: Context, key: Key) -> tuple[str, ...]:
     return tuple(sorted(set(fields.each(fields.one_of("buffer", _choices(key, context)))(value))))
+
+
+def _read_sizes(value: Any, context: Context, key: Key) -> tuple[str, ...]:
+    choices = _choices(key, context)
+    with suppress(Invalid):
+        return tuple(choices) if fields.boolean(value) else ()
+    names = value.split(",") if isinstance(value, str) else value
+    given = fields.each(fields.one_of("size", choices))(names)
+    return tuple(size for size in choices if size in given)
 
 
 def _read_count(value: Any, context: Context, key: Key) -> int:
@@ -206,6 +216,7 @@ _SYNTAX = {
     Form.mapping: Syntax(_read_mapping, lambda key: schema_of(keys_of(key.type)), write_fields),
     Form.dtype: Syntax(_alone(parse_dtype), _DTYPE, str),
     Form.signed_dtype: Syntax(_alone(parse_signed_dtype), _DTYPE, str),
+    Form.float_dtype: Syntax(_alone(parse_float_dtype), _DTYPE, str),
     Form.sum_dtype: Syntax(_in_context(values.read_sum_dtype), _DTYPE, str),
     Form.matrix: Syntax(_alone(values.read_matrix), _MATRIX, str),
     Form.operands: Syntax(
@@ -236,6 +247,7 @@ _SYNTAX = {
         write_none=dict,
     ),
     Form.buffers: Syntax(_read_buffers, lambda key: list_of(either(_choice_schema(key), VARIABLE)), list),
+    Form.sizes: Syntax(_read_sizes, either({"type": "boolean"}, list_of(either(TEXT, VARIABLE))), list),
     Form.expression: Syntax(_in_context(values.read_expression), _EXPRESSION, _write_expression),
     Form.condition: Syntax(_in_context(values.read_expression), _EXPRESSION),
     Form.conditions: Syntax(_in_context(values.read_expressions), EXPRESSIONS, list),

@@ -10,7 +10,7 @@ from muster import Instance, MusterError, Problem
 from muster.catalogue.matching import Matcher
 from muster.catalogue.suites import TypedTest
 from muster.model.instance import Renewer
-from muster.model.problems import parse_counts
+from muster.model.problems import parse_axis
 from muster.model.signature import COUNTS
 
 
@@ -39,8 +39,9 @@ class Coverage:
     def __init__(
         self, instances: Sequence[Instance], problems: Sequence[Problem] = (), name: str = ""
     ) -> None:
-        for size in {getattr(problem, count) for problem in problems for count in COUNTS} - {None}:
-            parse_counts([size])
+        for count in COUNTS:
+            for size in {getattr(problem, count) for problem in problems} - {None}:
+                parse_axis(count, [size])
         self.instances = instances
         self.problem_sets = [ProblemSet(name, tuple(problems) or (Problem(),))]
         #: An error for each tuple that matches no registered instance.

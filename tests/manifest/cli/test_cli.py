@@ -285,9 +285,23 @@ def test_filters_take_an_instances_own_operand_and_pass_over_none(pack):
     assert [instance.name for instance in chosen] == ["half_64", "half_128"]
 
 
-@pytest.mark.parametrize("m", [0, -64, 1.5])
+@pytest.mark.parametrize("m", [-64, 1.5])
 def test_a_size_that_cannot_be_is_not_supported(m):
     assert f"m is {m}, not a whole number" in why_unsupported(define(**gemm()), Problem(m=m, n=1, k=1))
+
+
+@pytest.mark.parametrize(
+    ("empty", "allowed"),
+    [(None, ""), (False, ""), (True, "mnk"), ("K", "k"), ("n, m", "mn"), (["k", "m"], "mk")],
+)
+def test_a_size_of_0_is_supported_where_it_is_declared(empty, allowed):
+    instance = define(**gemm(empty=empty))
+    reasons = {
+        name: why_unsupported(instance, Problem(**dict.fromkeys("mnk", 1) | {name: 0})) for name in "mnk"
+    }
+    assert reasons == {
+        name: None if name in allowed else f"{name} is 0, which its `empty` does not allow" for name in "mnk"
+    }
 
 
 def test_adding_a_path_points_to_add_pack(pack):

@@ -85,7 +85,7 @@ def test_optional_columns(read):
         ("m,n,k\n8,8,8\n4,096,8,8\n", ":3: the row has 4 cells, and the header has 3"),
         ("m,n,k\n8,8\n", ":2: k: the cell is empty"),
         ("m,n,k\n8,8,1.5\n", ":2: k: '1.5' is not a size"),
-        ("m,n,k\n8,0,8\n", ":2: n: '0': sizes lie between 1"),
+        ("m,n,k,batch\n8,0,8,0\n", ":2: batch: '0': sizes lie between 1"),
         ("layer,m,n,k\nup;8;8;8\n", ":2: m: the cell is empty"),
         ("m,n,depth\n8,8,8\n", ":2: no column is called k. If 'depth' is k"),
         ("m,n,k,M\n8,8,8,8\n", ":1: the columns 'm' and 'M' both give m"),

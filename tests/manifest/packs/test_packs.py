@@ -167,12 +167,14 @@ def test_every_field_of_the_contract_counts_in_the_id():
         "acc": "f64",
     }
     keys |= {"epilogue": "-acc", "tile": 8, "stages": 0, "requires": "m > 1", "align": 4, "scalars": "f16"}
-    keys |= {"split": "workspace", "workspace": 1, "zeroed": "out", "deterministic": False}
+    keys |= {"split": "workspace", "workspace": 1, "zeroed": "out", "deterministic": False, "empty": "k"}
     numerics = {"partial": "f16", "acc_bits": 9, "epilogue_dtype": "f64", "function_error": 0}
     numerics |= {"rounding": "toward_zero", "overflow": "saturate", "flush": True}
+    numerics |= {"operand_dtype": "f16", "sum_dtype": "f16", "finite_only": True}
     steps = {"symbol": "other", "args": [], "grid": 2, "block": 2, "shared": 4, "cluster": 1, "when": "m"}
     steps |= {"cooperative": True, "module": __file__}
     calls = {"symbol": "other", "args": "i32 m", "supports": "f", "workspace_size": "f", "when": "m"}
+    calls |= {"returns": "void"}
     changes = [{key: value} for key, value in keys.items()]
     changes += [{"numerics": {key: value}} for key, value in numerics.items()]
     changes += [{"launch": [kernel(**{key: value}), library]} for key, value in steps.items()]
@@ -182,7 +184,7 @@ def test_every_field_of_the_contract_counts_in_the_id():
     ids = {muster.define(**gemm(launch=[kernel(), library]) | change).id for change in changes}
     assert len(ids | {base.id}) == len(changes) + 1
     # A new field must join the lists above, and the id.
-    assert len(base.__struct_fields__) == 19
+    assert len(base.__struct_fields__) == 20
     assert set(numerics) == set(base.numerics.__struct_fields__)
     assert [len(step.__struct_fields__) for step in base.launch] == [len(steps), len(calls) + 1]
 

@@ -38,7 +38,7 @@ def values(name: str, cell: str, separator: str = ",") -> Sequence[Any]:
     try:
         if not cell:
             raise Invalid("the cell is empty; write `any` to let Muster choose")
-        return [_scalar(cell)] if name in SCALARS else problems.parse_counts([digits(cell, separator)])
+        return [_scalar(cell)] if name in SCALARS else problems.parse_axis(name, [digits(cell, separator)])
     except Invalid as error:
         raise Invalid(f"{name}: {error}") from None
 
