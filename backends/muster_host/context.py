@@ -12,6 +12,8 @@ from muster.backends import ModuleCache, SharedObject
 
 _PROT_NONE = 0
 _MAP_NORESERVE = 0x4000
+_MADV_HUGEPAGE = 14
+_HUGE_PAGES_FROM = 16 << 20
 _MAP_FAILED = 2**64 - 1
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -25,6 +27,7 @@ _libc.mmap.argtypes = [
     ctypes.c_long,
 ]
 _libc.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+_libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _libm = ctypes.CDLL("libm.so.6")
 _pack_dimensions = struct.Struct("3I").pack
@@ -34,8 +37,9 @@ _Function = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_ch
 class HostKernel(muster.Kernel):
     """`void f(const void *params, const uint32_t grid[3], const uint32_t block[3])`, called once a launch."""
 
-    def __init__(self, function: Callable[[bytes, bytes, bytes], None], reset: Callable[[], None]) -> None:
-        self._function = function
+    def __init__(self, address: int, reset: Callable[[], None]) -> None:
+        self.address = address
+        self._function = _Function(address)
         self._reset = reset
 
     def launch(self, launch: muster.Launch, parameters: bytes, stream: int) -> None:
@@ -69,6 +73,8 @@ class HostContext(muster.Context):
     def commit(self, address: int, size: int) -> None:
         if _libc.mprotect(address, size, mmap.PROT_READ | mmap.PROT_WRITE):
             raise muster.OutOfMemory(f"cannot map {size:,} bytes: {os.strerror(ctypes.get_errno())}")
+        if size >= _HUGE_PAGES_FROM:  # Faulting small pages in would take longer than a large case does.
+            _libc.madvise(address, size, _MADV_HUGEPAGE)
 
     def release(self, address: int) -> None:
         _libc.munmap(address, self._reserved.pop(address))
@@ -86,9 +92,9 @@ class HostContext(muster.Context):
         ctypes.memset(address, 0, size)
 
     def load(self, path: str, symbol: str) -> muster.Kernel:
-        function = _Function(self._modules.load(path, symbol))
+        address = self._modules.load(path, symbol)
         self._reset_float_environment()
-        return HostKernel(function, self._reset_float_environment)
+        return HostKernel(address, self._reset_float_environment)
 
     def unload(self, path: str) -> None:
         self._modules.unload(path)

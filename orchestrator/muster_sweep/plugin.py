@@ -1,17 +1,20 @@
-"""Registers `sweep`, `merge` and `repro`. What they need is imported only when they run."""
+"""Registers `sweep`, `merge`, `repro` and `show`. What they need is imported only when they run."""
 
 import argparse
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
-from muster import Command, hookimpl
-from muster.cli import options, sizes
+from muster import Command, Instance, Manifest, hookimpl
+from muster.cli import listing, options, sizes
+
+_LEVELS = ("quick", "default", "deep")
 
 
 def _configure_sweep(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--run", type=Path, metavar="DIR", help="where to store the run (default: a new folder in the cache)")
-    add("--level", choices=("quick", "default", "deep"), type=str.lower, help="how hard to check")
+    add("--level", choices=_LEVELS, type=str.lower, help="how hard to check")
     add("--suite", action="append", default=[], metavar="NAME", help="a registered suite, or a suite's file")
     add(
         "--timeout",
@@ -26,13 +29,13 @@ def _configure_sweep(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="workers on each host (default: the cores, or up to 4 a GPU)",
     )
-    add("--seed", type=int, help="changes every case's data")
+    add("--seed", type=int, help="changes every case's data, and moves derived sizes within their classes")
     add("--checker", choices=("device", "numpy"), help="default: device, wherever it can be built")
     add(
         "--work-limit",
         type=options.positive_integer,
         metavar="N",
-        help="the most multiply-adds of a suite's problem on the host",
+        help="the most multiply-adds of a derived case, or of a suite's problem on the host",
     )
     add = parser.add_argument_group("large sweeps and CI").add_argument
     add("--resume", action="store_true", help="finish the run in --run DIR, or start it if there is none")
@@ -69,6 +72,26 @@ def _configure_merge(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--run", type=Path, required=True, metavar="DIR", help="where to store the whole")
 
 
+def _configure_show(parser: argparse.ArgumentParser) -> None:
+    listing.configure_show(parser)
+    add = parser.add_argument_group("cases").add_argument
+    add("--cases", action="store_true", help="also list the cases that a sweep would run")
+    add("--level", choices=_LEVELS, type=str.lower, help="list the cases of this level")
+    add("--seed", type=int, help="list the cases of this seed")
+
+
+def _show(arguments: argparse.Namespace) -> int:
+    def cases(manifest: Manifest, instance: Instance) -> dict[str, Any]:
+        if not (arguments.cases or arguments.level or arguments.seed is not None):
+            return {}
+        from muster_sweep.planning.listing import listed_cases
+
+        given = {key: value for key in ("level", "seed") if (value := getattr(arguments, key)) is not None}
+        return listed_cases(manifest, instance, sizes.problems_of(arguments), **given)
+
+    return listing.run_show(arguments, cases)
+
+
 def _run(arguments: argparse.Namespace) -> int:
     return int(getattr(import_module("muster_sweep.commands"), arguments.command)(arguments))
 
@@ -79,4 +102,5 @@ def muster_commands() -> list[Command]:
         Command("sweep", "check instances against their contracts", _configure_sweep, _run),
         Command("merge", "join a sweep's shards, if they are complete", _configure_merge, _run),
         Command("repro", "rerun one case in the foreground", _configure_repro, _run),
+        Command("show", "show one instance's whole contract, and its cases", _configure_show, _show),
     ]

@@ -18,7 +18,7 @@ from muster_sweep.planning import jobs
 from muster_sweep.planning.coverage import Coverage
 from muster_sweep.planning.hosts import find_hosts
 from muster_sweep.planning.plan import Plan
-from muster_sweep.planning.settings import HOST_WORK_LIMIT, Settings
+from muster_sweep.planning.settings import Settings
 from muster_sweep.store import schema
 from muster_sweep.store.folders import new_folder
 from muster_sweep.store.results import Run, open_run
@@ -41,7 +41,7 @@ def sweep(
     timeout: float | None = None,
     workers: int | None = None,
     checker: str | None = None,
-    work_limit: int = HOST_WORK_LIMIT,
+    work_limit: int | None = None,
     hosts: Iterable[str] = (),
     shard: tuple[int, int] | None = None,
     resume: bool = False,

@@ -5,10 +5,11 @@ from msgspec.structs import replace
 
 import muster
 from muster_sweep.checks import values
-from muster_sweep.checks.buffers import Allocator
+from muster_sweep.checks.allocator import Allocator
 from muster_sweep.checks.checker import Repeat
 from muster_sweep.checks.device_checker import DeviceChecker, build_checker
 from muster_sweep.checks.numpy_checker import NumpyChecker
+from muster_sweep.checks.repetitions import core_testbed
 from muster_sweep.execution import progress
 
 
@@ -47,10 +48,9 @@ class Checkers:
         launches = [self._damage(testbed, filled, rng) for _ in range(2)]
         stray = rng.integers(workspace.window.size)
         found = []
+        repeats = (Repeat.remember, Repeat.compare) if case.seed % 2 else (Repeat.ignore, Repeat.ignore)
         for checker in (self.device, self.numpy):
-            for serial, (repeat, contents) in enumerate(
-                zip((Repeat.remember, Repeat.compare), launches, strict=True), 1
-            ):
+            for serial, (repeat, contents) in enumerate(zip(repeats, launches, strict=True), 1):
                 checker.poison_workspace(workspace)
                 for window, data in zip(windows, contents, strict=True):
                     self.write(window, data)
@@ -69,11 +69,14 @@ class Checkers:
 
     def _assert_same_limits(self, testbed):
         out, expected = testbed.output, self.numpy.expectation
-        raw = self.context.read(self.device.limits, out.numbers * 16)
-        low, high = np.moveaxis(np.frombuffer(raw).reshape(-1, 2)[values.positions(out)], -1, 0)
+        bounded = core_testbed(testbed, lambda *_: 0).output if testbed.core else out
+        raw = self.context.read(self.device.limits, bounded.numbers * 16)
+        limits = values.repeated(np.frombuffer(raw).reshape(-1, 2)[values.positions(bounded)], out.shape)
+        low, high = np.moveaxis(limits, -1, 0)
         unknown = np.isnan(expected.low)
         assert (np.isnan(low) == unknown).all()
         agreed = unknown | ((low == expected.low) & (high == expected.high))
+        agreed |= np.isnan(high) & np.isnan(expected.high)
         with np.errstate(invalid="ignore", over="ignore"):
             width = expected.high - expected.low
             is_close = (abs(low - expected.low) <= width / 2) & (abs(high - expected.high) <= width / 2)

@@ -56,6 +56,10 @@ def contracts(draw):
             {"partial": "bf16"},
             {"acc_bits": 13},
             {"epilogue_dtype": "f16"},
+            {"sum_dtype": "f16"},
+            {"sum_dtype": "bf16"},
+            {"operand_dtype": "f16"},
+            {"operand_dtype": "bf16"},
         ]
         numerics = pick(departures) if acc == "f32" else {}
     numerics = numerics | {
@@ -94,15 +98,23 @@ def scenarios(draw, largest_k=70):
     contract = draw(contracts())
     scalars = st.sampled_from([1, 0, 2, -1, 0.75, DType.f32.number.nearest(0.7)])
     probes = ["exact", "exact", "real", "real", "heavy", "range_a", "range_b", "subnormal_a"]
+    probe = draw(
+        st.sampled_from([*probes, "range_a", "nan_a", "nan_b", "inf_a", "inf_b", "periodic", "periodic"])
+    )
+    sizes, batches = st.integers(1, 19), st.integers(1, 2)
+    if probe == "periodic":  # Some sizes are past their periods, and the others are tiny.
+        sizes, batches, largest_k = st.sampled_from([1, 2, 5, 43, 48, 90]), st.sampled_from([1, 2, 9]), 6
+    if probe == "exact" and draw(st.integers(0, 4)) == 4:
+        sizes, largest_k = st.integers(0, 2), 1
     case = Case(
-        m=draw(st.integers(1, 19)),
-        n=draw(st.integers(1, 19)),
-        k=draw(st.integers(1, largest_k)) if contract.computation.operation.summed else 1,
-        batch=draw(st.integers(1, 2)),
+        m=draw(sizes),
+        n=draw(sizes),
+        k=draw(st.integers(int(largest_k > 1), largest_k)) if contract.computation.operation.summed else 1,
+        batch=draw(batches),
         split_k=draw(st.integers(1, 3)),
         alpha=draw(scalars),
         beta=draw(scalars),
-        probe=draw(st.sampled_from(probes)),
+        probe=probe,
         padding=draw(st.sampled_from(["none", "odd"])),
         place=draw(st.sampled_from(["end", "start", "skew"])),
         poison=draw(st.sampled_from(["nan", "large"])),

@@ -115,17 +115,20 @@ def configure_show(parser: argparse.ArgumentParser) -> None:
     sizes.add_sizes(parser)
 
 
-def run_show(arguments: argparse.Namespace) -> int:
+def run_show(arguments: argparse.Namespace, more: Callable[[Manifest, Instance], dict[str, Any]]) -> int:
+    """The orchestrator registers this command, and gives `more` details that only it knows."""
     import yaml
 
     problems = sizes.problems_of(arguments)
-    instance = find_instance(*_selected(arguments), arguments.instance)
+    manifest, selected = _selected(arguments)
+    instance = find_instance(manifest, selected, arguments.instance)
+    added = more(manifest, instance)
     details: dict[str, Any] = _record(instance, problems) | {
         "origin": instance.origin,
         "told": sorted(runtime_parameters(instance)),
     }
     if arguments.format == "json":
-        print(json.dumps(details, indent=2))
+        print(json.dumps(details | added, indent=2))
         return 0
     if problems:
         del details["reason"]
@@ -133,5 +136,5 @@ def run_show(arguments: argparse.Namespace) -> int:
     details["launch"] = [{k: v for k, v in step.items() if v is not None} for step in details["launch"]]
     shown = {key: value for key, value in details.items() if value not in (None, [], {})}
     text = yaml.safe_dump(shown, sort_keys=False, default_flow_style=None, width=110, allow_unicode=True)
-    print(printable(text), end="")
+    print(printable(text + (yaml.safe_dump(added, sort_keys=False) if added else "")), end="")
     return 0

@@ -10,7 +10,6 @@ def muster_commands() -> list[Command]:
         Command(
             "list", "list instances, and which support a problem", listing.configure_list, listing.run_list
         ),
-        Command("show", "show one instance's whole contract", listing.configure_show, listing.run_show),
         Command("plugins", "list plugins, and why any is not usable", status.configure, status.run_plugins),
         Command("devices", "list devices, and why a backend has none", status.configure, status.run_devices),
         Command("inspect", "show a binary's targets, kernels and arguments", inspect.configure, inspect.run),

@@ -42,6 +42,8 @@ class Kernel(ABC):
 
     #: The parameters in the binary's metadata, or None if it has none.
     parameters: Sequence[Parameter] | None = None
+    #: If it is a host function of the parameters, the grid and the block, this is its address.
+    address: int | None = None
 
     @abstractmethod
     def launch(self, launch: Launch, parameters: bytes, stream: int) -> None:

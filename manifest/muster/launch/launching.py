@@ -10,6 +10,7 @@ from muster.devices.context import Context, DeviceFault, Kernel, LaunchError, Lo
 from muster.devices.modules import ModuleCache
 from muster.errors import MusterError, Unsupported
 from muster.launch.binding import Binder, BoundStep, ScalarAddress
+from muster.launch.native import NativeCall, kernel_call
 from muster.launch.shared_objects import SharedObject, VendorLibrary
 from muster.model import arguments
 from muster.model.arguments import Parameter
@@ -62,7 +63,8 @@ class _Library:
         run, supports, size = _prototypes(step.args)
         self._step = step
         self._has_complex = any(argument.type in arguments.COMPLEX for argument in step.args)
-        self._run = run(find(step.symbol))
+        self._address = find(step.symbol)
+        self._run = run(self._address)
         self._supports = step.supports and supports(find(step.supports))
         self._size = step.workspace_size and size(find(step.workspace_size))
         #: The functions that clear and name the last error, in each GPU runtime that it links to.
@@ -92,8 +94,17 @@ class _Library:
             raise Unsupported(reason.decode(errors="replace") or f"{self._step.supports} refuses it")
         return int(self._size(*values)) if self._size else 0
 
+    def native_call(self, members: Sequence[Any]) -> NativeCall:
+        if self._has_complex:
+            raise Unsupported("native threads cannot pass its complex arguments")
+        types = (argument.type for argument in self._step.args)
+        return NativeCall(
+            self._address, tuple(zip(types, members, strict=True)), self._step.returns == "status"
+        )
+
     def run(self, members: Sequence[Any], stream: int) -> None:
-        if status := self._run(*self._arguments(members)):
+        status = self._run(*self._arguments(members))
+        if status and self._step.returns == "status":
             raise LaunchError(f"{self._step.symbol} returned {status}")
 
 
@@ -171,6 +182,19 @@ class Launcher:
                 run()
 
         return run_all
+
+    def native_calls(self, values: Values) -> list[NativeCall]:
+        """What `prepare` would queue on the host. Raises Unsupported."""
+        calls = []
+        for bound in self._binder.bind(values):
+            if isinstance(bound.step, CallStep):
+                raise Unsupported("native threads cannot call a Python step")
+            if bound.launch:
+                kernel, pack = self._kernels[id(bound.step)]
+                calls.append(kernel_call(kernel, bound.launch, pack(*bound.values)))
+            else:
+                calls.append(self._libraries[id(bound.step)].native_call(bound.values))
+        return calls
 
     def _prepare(self, bound: BoundStep, stream: int) -> Enqueue:
         if bound.launch and self.keeps_to_stream and TensorMap not in map(type, bound.values):

@@ -15,7 +15,7 @@ from muster_sweep.execution.client import Client, History
 from muster_sweep.execution.isolation import compatible_groups
 from muster_sweep.execution.outcomes import Outcome, Trial
 from muster_sweep.execution.supervisor import Death, ExecutorError, Supervisor
-from muster_sweep.verdicts import Finding, Verdict
+from muster_sweep.verdicts import Finding, Verdict, gravest
 
 #: An instance stops after it has cost this many executors.
 CRASH_LIMIT = 16
@@ -103,7 +103,11 @@ class _SharedCheck:
         """False if it was not the instance's own doing, so that the trial must run again."""
         member = trial[1]
         state, symptom = self._results.states[member], outcome.verdict + " fatal" * outcome.is_fatal
-        if not (verdict := state.known.get(symptom)):
+        verdict = state.known.get(symptom)
+        if state.reported and trial[0].padding.startswith("huge"):
+            # Whatever misreads a stride faults on a huge one, which would hide the clearer finding.
+            verdict = verdict or gravest(state.reported)
+        if not verdict:
             found = confirm(self._client, trial, outcome, history, has_failed=bool(state.reported))
             if found is None:
                 self._results.add_pass(*trial)

@@ -38,8 +38,9 @@ class Batch(Struct, frozen=True):
     level: str
     seed: int
     timeout: float | None
-    #: Multiply-adds above which a problem is not run.
+    #: Multiply-adds above which a whole problem is not run, and above which a derived case is not.
     work_limit: int | None = None
+    derived_work_limit: int | None = None
     #: If any are given, exactly these are run, in place of the problems' cases.
     cases: tuple[Case, ...] = ()
     #: By job.

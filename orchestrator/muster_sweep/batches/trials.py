@@ -90,6 +90,13 @@ class Trials:
             derived = deriver.derive(self._batch.level, self._batch.seed)
             if not derived.cases:
                 self._decline(problem, member, derived.obstacle)
+            limit = self._batch.derived_work_limit
+            left_out: dict[Problem, None] = {}
             for case in derived.cases:
-                cases.setdefault(case, []).append(member)
+                if limit and case.work(self._contract.computation) > limit:
+                    left_out[Problem(case.m, case.n, case.k, case.batch, case.split_k)] = None
+                else:
+                    cases.setdefault(case, []).append(member)
+            for sizes in left_out:
+                self._decline(sizes, member, f"not run: past the work limit of {limit:,} multiply-adds")
         return cases.items()

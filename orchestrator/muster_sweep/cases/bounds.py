@@ -5,10 +5,11 @@ import math
 from msgspec import Struct
 
 from muster.model.dtypes import Format
-from muster_sweep.cases import probes
+from muster_sweep.cases import epilogue_traits, exact_probes, precision
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
-from muster_sweep.cases.probes import Inputs
+from muster_sweep.cases.fills import Inputs
+from muster_sweep.cases.visibility import shows_product
 
 #: The float64 reference's own rounding error, for one operation and for one function.
 REFERENCE_STEP = 2.0**-52
@@ -32,7 +33,10 @@ class Bound(Struct, frozen=True):
     floor: float
     #: An element is not judged if Σ|a||b| passes this, since some order of summation would overflow.
     sum_max: float
-    #: Likewise for any value in the epilogue.
+    #: `sum_dtype` adds this share of |acc| to that, and an element is not judged if |acc| passes its maximum.
+    finished_step: float
+    finished_max: float
+    #: Nor is it judged if any value in the epilogue passes this.
     value_max: float
     #: A d may join the sum, and then shares its error.
     d_relative: float
@@ -48,6 +52,8 @@ class Bound(Struct, frozen=True):
     may_flush: bool
     may_truncate: bool
     saturates: bool
+    #: Whether an element whose sum is not finite must not be finite. Otherwise it is not judged.
+    keeps_non_finite: bool
 
 
 def _underflow(number: Format, bits: int, may_flush: bool) -> float:
@@ -61,38 +67,95 @@ def _sums_are_exact(contract: DataContract, case: Case, inputs: Inputs) -> bool:
     total, exponent = float(inputs.terms), 0
     for factor in contract.computation.factors:
         if fill := inputs.fills.get(factor.name):
-            if (fill.low + fill.mask) > factor.dtype.number.exact_limit:
+            if (fill.low + fill.mask) > exact_probes.exact_limit(contract, factor):
                 return False
             total *= (fill.low + fill.mask) * factor.dtype.parts
             exponent += fill.exponent
-    alpha, beta = probes.scalar_units(contract, case)
-    joining = (
-        sum(probes.D_AMPLITUDE * d.dtype.parts for d in contract.computation.epilogue_inputs) * 2.0**-exponent
+    alpha, beta = precision.scalar_units(contract, case)
+    scales = precision.scales_of(contract)
+    added = sum(d.dtype.parts for d in contract.computation.epilogue_inputs if d not in scales)
+    joining = exact_probes.D_AMPLITUDE * added * 2.0**-exponent
+    largest = (total * max(alpha, 1) + joining * beta) * exact_probes.scale_gain(contract)
+    return largest <= precision.sum_limit(contract)
+
+
+def _operand_error(contract: DataContract) -> float:
+    """The relative error that a product gets from the rounding of its factors."""
+    factors, growth = contract.computation.factors, 1.0
+    for factor in factors:
+        number = factor.dtype.number
+        growth *= 1 + number.has_unused_bits * 2.0**-number.precision
+    if dtype := contract.numerics.operand_dtype:
+        narrowed = sum(factor.dtype.number.precision > dtype.number.precision for factor in factors)
+        growth *= (1 + 2.0**-dtype.number.precision) ** (narrowed + len(precision.scales_of(contract)))
+    return growth - 1
+
+
+def _early_scaling(contract: DataContract, inputs: Inputs) -> tuple[float, float]:
+    """How much an underflow's error, and a sum, can grow in a kernel that applies its scales early.
+
+    Scales that are spread over a range count for nothing, since their probe keeps clear of both ends.
+    """
+    if not (scales := [fill for d in precision.scales_of(contract) if (fill := inputs.fills[d.name])]):
+        return 1.0, 1.0
+    factors = [fill for factor in contract.computation.factors if (fill := inputs.fills[factor.name])]
+    plain_scales = [fill for fill in scales if not fill.spread]
+    later = max([1.0, *(fill.largest for fill in factors if not fill.spread)])
+    return later * 8.0 ** len(scales), math.prod(fill.largest for fill in plain_scales)
+
+
+def _keeps_non_finite(contract: DataContract, case: Case) -> bool:
+    """Whether every correct kernel stores an infinity or NaN where its sum is one."""
+    computation, numerics = contract.computation, contract.numerics
+    keeps = {"nan": epilogue_traits.keeps_nan, "inf": epilogue_traits.keeps_infinity}
+    kind = case.probe.partition("_")[0]
+    formats = (computation.output.dtype.number, numerics.partial.number, numerics.epilogue_dtype.number)
+    return (
+        kind in keeps
+        and keeps[kind](computation.epilogue)
+        and shows_product(computation.epilogue, case.alpha, case.beta)
+        and numerics.overflow != "saturate"
+        and not any(number.is_integer for number in formats)
+        and max(factor.dtype.parts for factor in computation.factors) == computation.acc.parts
     )
-    return total * max(alpha, 1) + joining * beta <= probes.sum_limit(contract)
 
 
 def bound_of(contract: DataContract, case: Case, inputs: Inputs) -> Bound:
     computation, numerics = contract.computation, contract.numerics
     # Only the deep level's own probe holds a kernel to subnormal numbers.
     may_flush = numerics.flush or not case.probe.startswith("subnormal")
-    bits, is_exact = probes.sum_bits(contract), _sums_are_exact(contract, case, inputs)
+    may_flush |= contract.atomics_flush and computation.output.dtype.number.width == 32
+    bits, is_exact = precision.sum_bits(contract), _sums_are_exact(contract, case, inputs)
+    underflow_gain, sum_gain = _early_scaling(contract, inputs)
+    least_alpha, most_alpha = min(abs(case.alpha), 1) or 1, max(abs(case.alpha), 1)
     relative = floor = 0.0
     if bits is not None and not is_exact:
         roundings = inputs.terms * computation.acc.parts + case.split_k + _EXTRA_ROUNDINGS
         relative = math.expm1(min(roundings * (2.0**-bits + REFERENCE_STEP), 50))
-        narrowest = (computation.acc.number, numerics.partial.number)
-        floor = roundings * max(_underflow(number, bits, may_flush) for number in narrowest)
-        floor /= min(abs(case.alpha), 1) or 1
+        flushes = may_flush or contract.atomics_flush
+        floor = roundings * max(
+            _underflow(number, bits, flushes) for number in precision.sum_formats(contract)
+        )
+        floor *= underflow_gain / least_alpha
     d_relative = relative
-    for factor in computation.factors:
-        if factor.dtype.number.has_unused_bits and not is_exact:
-            relative += (1 + relative) * 2.0**-factor.dtype.number.precision
+    if not is_exact:
+        relative += (1 + relative) * _operand_error(contract)
     epilogue, partial = numerics.epilogue_dtype.number, numerics.partial.number
+    sum_max = precision.sum_max(contract) / (1 if bits is None else most_alpha * sum_gain)
+    if sum_gain > 1 and not epilogue.is_integer:
+        sum_max = min(sum_max, epilogue.max / sum_gain)
+    finished_step, finished_max = 0.0, math.inf
+    if numerics.sum_dtype:
+        finished = numerics.sum_dtype.number
+        finished_step = 2.0**-finished.precision / (2 if numerics.rounding == "nearest" else 1)
+        finished_max = finished.max / most_alpha
+        floor += _underflow(finished, finished.precision, may_flush) / least_alpha
     return Bound(
         relative=relative,
         floor=floor,
-        sum_max=probes.sum_max(contract) / (1 if bits is None else max(abs(case.alpha), 1)),
+        sum_max=sum_max,
+        finished_step=finished_step,
+        finished_max=finished_max,
         value_max=epilogue.max if partial.is_integer else min(epilogue.max, partial.max),
         d_relative=d_relative,
         step=2.0**-epilogue.precision + REFERENCE_STEP,
@@ -105,4 +168,5 @@ def bound_of(contract: DataContract, case: Case, inputs: Inputs) -> Bound:
         may_flush=may_flush,
         may_truncate=numerics.rounding == "toward_zero",
         saturates=numerics.overflow == "saturate",
+        keeps_non_finite=_keeps_non_finite(contract, case),
     )

@@ -1,5 +1,6 @@
 """A case: one problem, one set of inputs, and one way of laying them out in memory."""
 
+import math
 from typing import Any
 
 import msgspec
@@ -8,17 +9,20 @@ from msgspec import Struct
 from muster import MusterError
 from muster.errors import unknown
 from muster.model.computation import Computation
-from muster.model.problems import parse_counts, parse_scalar
+from muster.model.problems import least_count, parse_counts, parse_scalar
 
 MAX_REPEATS = 1_000_000
 
 #: The words that a case's text fields take.
 CHOICES = {
-    "probe": ("exact", "heavy", "real", "range_a", "range_b", "subnormal_a", "subnormal_b"),
+    "probe": (
+        *("exact", "periodic", "heavy", "real"),
+        *(f"{kind}_{factor}" for kind in ("range", "subnormal", "nan", "inf") for factor in "ab"),
+    ),
     "padding": ("none", "odd", "wide", "equal", "huge_ld", "huge_stride"),
     "place": ("end", "start", "skew", "straddle"),
     "poison": ("nan", "large", "mild"),
-    "mode": ("plain", "streams", "graph"),
+    "mode": ("plain", "refill", "graph", "streams", "threads"),
 }
 
 
@@ -42,6 +46,7 @@ class Case(Struct, frozen=True, cache_hash=True):
     fenced: str = "all"
     poison: str = "nan"
     repeats: int = 1
+    #: Whether it is launched after a call with other values, from a graph, or beside another launch.
     mode: str = "plain"
     seed: int = 0
 
@@ -56,11 +61,23 @@ class Case(Struct, frozen=True, cache_hash=True):
         return int(getattr(self, axis)) if axis else 1
 
     def work(self, computation: Computation) -> int:
-        """Multiply-adds."""
+        """Multiply-adds, but at least 1."""
         total = self.batch
         for axis in computation.operation.sizes:
             total *= self.size(axis)
-        return total
+        return max(total, 1)
+
+    def elements(self, indices: str) -> int:
+        """The elements of a tensor that has these indices, such as "mk", in all batches."""
+        return self.batch * math.prod(map(self.size, indices))
+
+    def footprint(self, computation: Computation) -> int:
+        """The elements of the factors and the output."""
+        return sum(map(self.elements, (*computation.operation.inputs, computation.operation.output)))
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.m and self.n and self.k)
 
     def problem(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__struct_fields__[:7]}
@@ -84,7 +101,7 @@ def parse_case(text: str) -> Case:
         elif name in ("alpha", "beta"):
             given[name] = parse_scalar(value)
         else:
-            given[name] = 0 if name in ("part", "seed") and value == "0" else parse_counts([value])[0]
+            given[name] = parse_counts([value], 0 if name in ("part", "seed") else least_count(name))[0]
     if given.get("repeats", 1) > MAX_REPEATS:
         raise MusterError(f"repeats is past the limit of {MAX_REPEATS:,}")
     return Case(**given)

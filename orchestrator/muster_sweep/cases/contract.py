@@ -1,6 +1,7 @@
 """The part of a contract that decides a case's data, memory and reference."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from muster import DType, Instance, Numerics
 from muster.model.computation import Computation
@@ -18,6 +19,8 @@ class DataContract(Struct, frozen=True, cache_hash=True):
     zeroed: tuple[str, ...]
     #: Which of the strides, batch, split_k, alpha and beta the instances take as arguments.
     parameters: frozenset[str]
+    #: Whether slices of k are added by a GPU's f32 atomics, which flush subnormals.
+    atomics_flush: bool = False
 
     @property
     def has_strides(self) -> bool:
@@ -38,12 +41,23 @@ class DataContract(Struct, frozen=True, cache_hash=True):
 
 def data_contract(instance: Instance) -> DataContract:
     varied = ("ld_", "stride_", "batch", "split_k", "alpha", "beta")
+    added = (instance.numerics.partial.number, instance.computation.output.dtype.number)
     return DataContract(
         instance.computation,
-        instance.numerics,
+        _numerics_on_target(instance),
         instance.scalars,
         instance.align,
         instance.alias,
         instance.zeroed,
         frozenset(name for name in runtime_parameters(instance) if name.startswith(varied)),
+        instance.split == "atomic" and instance.target != "host" and DType.f32.number in added,
     )
+
+
+def _numerics_on_target(instance: Instance) -> Numerics:
+    """The matrix instructions of gfx90a flush 16-bit subnormals, whatever a kernel asks for."""
+    factors = instance.computation.factors
+    has_halves = len(factors) == 2 and any(factor.dtype.bits == 16 for factor in factors)
+    if has_halves and instance.target.partition(":")[0] == "gfx90a":
+        return replace(instance.numerics, flush=True)
+    return instance.numerics

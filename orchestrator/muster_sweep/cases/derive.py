@@ -1,5 +1,6 @@
-"""Turning wishes, and users' own problems, into cases that an instance supports."""
+"""Turning candidates, and users' own problems, into cases that an instance supports."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -7,13 +8,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from muster import Device, Instance, LoadError, Unsupported
-from muster.launch.binding import Binder
+from muster.launch.binding import Binder, BoundStep
 from muster.model.signature import COUNTS, SCALARS
-from muster_sweep.cases.candidates import Candidate, Candidates, Scalars
+from muster_sweep.cases.candidate import Candidate, Scalars
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
+from muster_sweep.cases.costs import cost_model
+from muster_sweep.cases.exact_probes import has_signed_products
 from muster_sweep.cases.fitting import Fitter
-from muster_sweep.cases.probes import has_signed_products, shape_of_inputs
+from muster_sweep.cases.probes import shape_of_inputs
+from muster_sweep.cases.series import Series
 from muster_sweep.cases.strides import case_values
 from muster_sweep.cases.visibility import shows_product
 
@@ -31,12 +35,14 @@ _REPEAT_WORK = {"host": 4_000_000, "device": 400_000_000}
 _DEEP_WORK_FACTOR = 20
 _FEWEST_REPEATS = {"quick": 2, "default": 4, "deep": 50}
 _FEWEST_LAUNCHES = 200
+#: Multiply-adds, with those of the unused parts of tiles.
+_MOST_HOST_TILE_WORK = 1 << 31
 BLIND = "its contract allows only cases whose output does not depend on the product"
 
 
 class Derived(Struct, frozen=True):
     cases: tuple[Case, ...]
-    #: Why a wish could not be met, for when none could.
+    #: Why a candidate could not be met, for when none could.
     obstacle: str = ""
 
 
@@ -55,7 +61,7 @@ def _rotated(contract: DataContract, index: int) -> Scalars:
 
 
 def _held(contract: DataContract, scalars: Scalars) -> dict[str, complex]:
-    """Scalars as their dtype holds them, and 1 for any that cannot be told."""
+    """Scalars as their dtype holds them, and 1 for any that the instance does not take."""
     number = contract.scalars.number
     is_whole = number.is_integer or contract.numerics.epilogue_dtype.number.is_integer
     held: dict[str, complex] = {}
@@ -82,46 +88,48 @@ class Deriver:
         learnt: Sequence[str] = (),
     ) -> None:
         self._instance, self._contract, self._device, self._pinned = instance, contract, device, pinned
-        self._candidates = Candidates(
-            contract.computation, contract.parameters, instance.tile, instance.stages, device.sm_count
-        )
+        self._series = Series(instance, contract, device, pinned)
+        self._tile = self._series.tile
+        self._cost = cost_model(contract.computation)
         self._requires = (*instance.requires, *learnt)
         self._binder = Binder(instance)
-        self._fitters: dict[str, Fitter] = {}
+        self._fitters: dict[tuple[str, tuple[str, ...]], Fitter] = {}
         self._obstacle = ""
 
-    def fitter(self, padding: str) -> Fitter:
-        if padding not in self._fitters:
-            tile = {"m": self._candidates.tm, "n": self._candidates.tn, "k": self._candidates.tk}
-            self._fitters[padding] = Fitter(
+    def fit_sizes(self, wanted: Mapping[str, int], padding: str) -> dict[str, int] | None:
+        """The nearest sizes that `requires` allows, if there are any. A size of 0 stays."""
+        fitter = self._fitter(padding, tuple(name for name, size in wanted.items() if not size))
+        if (sizes := fitter.fit(wanted)) is None:
+            self._obstacle = f"no size was found that meets `{fitter.obstacle}`"
+        return sizes
+
+    def _fitter(self, padding: str, zeros: tuple[str, ...] = ()) -> Fitter:
+        if (padding, zeros) not in self._fitters:
+            self._fitters[padding, zeros] = Fitter(
                 self._contract,
                 self._requires,
                 self._instance.let,
                 padding,
-                self._pinned,
+                {**dict.fromkeys(zeros, 0), **self._pinned},
                 self._device.sm_count,
-                tile,
+                self._tile,
             )
-        return self._fitters[padding]
+        return self._fitters[padding, zeros]
 
     def derive(self, level: str, seed: int) -> Derived:
-        packed, padded = self._paddings()
+        paddings = self._paddings()
         cases: dict[Case, None] = {}
-        for index, candidate in enumerate(self._candidates.at(level)):
-            if candidate.mode == "graph" and self._device.target == "host":
-                continue
-            first = index % 4 * 2 if candidate.twice else index % 8
-            for is_padded, place, poison in _ARRANGEMENTS[first : first + 1 + candidate.twice]:
-                padding = candidate.padding or (padded if is_padded else packed)
-                case = Case(
-                    padding=padding,
-                    place=candidate.place or place,
-                    poison=poison,
-                    mode=candidate.mode,
-                    seed=seed,
-                )
-                if found := self._fit(candidate, case, _rotated(self._contract, index), level):
-                    cases |= dict.fromkeys(_parts(self._contract, found))
+        for series in self._series.at(level, seed, self._fitter(paddings[0])):
+            seen: set[tuple[Any, ...]] = set()
+            for index, candidate in enumerate(series):
+                for case in self._cases_of(candidate, index, paddings, level, seed):
+                    # `requires` may move several of a design's problems to the same sizes.
+                    sizes = case.m, case.n, case.k, case.batch, case.split_k, case.mode
+                    if candidate.probe != "periodic" or candidate.twice or sizes not in seen:
+                        cases |= dict.fromkeys(_parts(self._contract, case))
+                        seen.add(sizes if candidate.probe == "periodic" else ())
+            if not cases:  # `requires` allows nothing, and each further search would take as long to fail.
+                break
         epilogue = self._contract.computation.epilogue
         is_chosen = "alpha" in self._pinned  # Whoever names an alpha of 0 means it.
         if cases and not is_chosen and not any(shows_product(epilogue, c.alpha, c.beta) for c in cases):
@@ -132,9 +140,28 @@ class Deriver:
             cases[replace(smallest, repeats=missing + 1)] = None
         return Derived(tuple(cases), self._obstacle)
 
+    def _cases_of(
+        self, candidate: Candidate, index: int, paddings: tuple[str, str], level: str, seed: int
+    ) -> Iterator[Case]:
+        is_host = self._device.target == "host"
+        if candidate.mode == ("graph" if is_host else "threads"):
+            return
+        first = index % 4 * 2 if candidate.twice else index % 8
+        for is_padded, place, poison in _ARRANGEMENTS[first : first + 1 + candidate.twice]:
+            padding = paddings[0] if candidate.padding == "none" else candidate.padding or paddings[is_padded]
+            case = Case(
+                padding=padding,
+                place=candidate.place or place,
+                poison=candidate.poison or poison,
+                mode=candidate.mode,
+                seed=seed,
+            )
+            if found := self._fit(candidate, case, _rotated(self._contract, index), level):
+                yield found
+
     def _paddings(self) -> tuple[str, str]:
         """The least padding that the contract allows, and the least that really pads."""
-        candidate = Candidate(self._candidates.tm + 1, self._candidates.tn + 1, self._candidates.tk + 1)
+        candidate = Candidate(self._tile["m"] + 1, self._tile["n"] + 1, self._tile["k"] + 1)
 
         def works(padding: str) -> bool:
             return self._fit(candidate, Case(padding=padding), (1, 1), "quick") is not None
@@ -143,32 +170,40 @@ class Deriver:
         return "none" if padded == "none" or works("none") else padded, padded
 
     def _fit(self, candidate: Candidate, case: Case, rotation: Scalars, level: str) -> Case | None:
-        fitter = self.fitter(case.padding)
-        if (sizes := fitter.fit({name: getattr(candidate, name) for name in COUNTS})) is None:
-            self._obstacle = f"no size was found that meets `{fitter.obstacle}`"
+        sizes = self.fit_sizes({name: getattr(candidate, name) for name in COUNTS}, case.padding)
+        if sizes is None or (candidate.most_cost and self._cost(sizes) > candidate.most_cost):
             return None
         case = replace(case, **sizes, probe=candidate.probe)
-        is_host, work = self._device.target == "host", case.work(self._contract.computation)
-        budget = _REPEAT_WORK["host" if is_host else "device"] * self._device.sm_count
-        budget *= _DEEP_WORK_FACTOR if level == "deep" else 1
-        if candidate.is_optional and work > budget:
-            return None
         if candidate.repeats > 1:
-            if not shape_of_inputs(self._contract, case):
-                case = replace(case, probe="exact")
-            case = replace(case, repeats=min(candidate.repeats, max(budget // work, _FEWEST_REPEATS[level])))
+            case = self._repeated(case, candidate.repeats, level)
         pinned = {name: value for name, value in self._pinned.items() if name in SCALARS}
         for scalars in dict.fromkeys([candidate.scalars or rotation, (2, -1), (1, 1), (1, 0), (2, 0)]):
             case = replace(case, **(_held(self._contract, scalars) | pinned))
             try:
-                self._binder.bind(case_values(self._contract, case, self._device.sm_count))
+                steps = self._binder.bind(case_values(self._contract, case, self._device.sm_count))
             except Unsupported as reason:
                 self._obstacle = str(reason)
                 continue
             except LoadError:
-                pass  # Running the case reports it.
-            return case
+                return case  # Running the case reports it.
+            is_deferred = candidate.most_cost and level != "deep" and self._is_slow_on_host(case, steps)
+            return None if is_deferred else case
         return None
+
+    def _repeated(self, case: Case, repeats: int, level: str) -> Case:
+        if not shape_of_inputs(self._contract, case):
+            case = replace(case, probe="exact")
+        budget = _REPEAT_WORK["host" if self._device.target == "host" else "device"] * self._device.sm_count
+        budget *= _DEEP_WORK_FACTOR if level == "deep" else 1
+        affordable = budget // case.work(self._contract.computation)
+        return replace(case, repeats=min(repeats, max(affordable, _FEWEST_REPEATS[level])))
+
+    def _is_slow_on_host(self, case: Case, steps: Sequence[BoundStep]) -> bool:
+        """The host runs a grid's blocks one by one, and each computes a whole tile, however small it is."""
+        if self._device.target != "host" or not self._instance.tile or case.batch == 1:
+            return False
+        blocks = max((math.prod(step.launch.grid) for step in steps if step.launch), default=0)
+        return blocks * math.prod(self._instance.tile[:2]) * case.k > _MOST_HOST_TILE_WORK * case.split_k
 
 
 def cases_for_problem(

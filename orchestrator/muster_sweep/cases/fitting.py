@@ -1,15 +1,18 @@
 """Moving a wanted problem to the nearest one that an instance's `requires` allows."""
 
 import ast
+import bisect
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from muster import Instance
 from muster.model import expressions
-from muster.model.expressions import EVALUATION_ERRORS, Definitions, scope_of
+from muster.model.expressions import EVALUATION_ERRORS, Definitions, Scope, scope_of
 from muster.model.signature import COUNTS
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
@@ -18,7 +21,10 @@ from muster_sweep.cases.strides import case_values, stride_rules
 #: How far from a wanted size every value is tried. Beyond it only likely ones are.
 _NEAR = 300
 _LARGEST = 1 << 20
+#: A limit on a size is looked for up to here.
+_UNLIMITED = 1 << 30
 _MAX_REPAIRS = 24
+_MOST_THRESHOLDS = 24
 #: Sizes that most libraries take, since they have many divisors.
 _ANCHORS = (384, 256, 1920, 96, 64, 48, 16, 8)
 
@@ -90,6 +96,24 @@ class Fitter:
         if (key := tuple(sizes.values())) not in self._fitted:
             self._fitted[key] = self._search(sizes)
         return self._fitted[key]
+
+    def largest(self, name: str) -> int | None:
+        """The largest value of a size that is allowed while the others are at their least, if any."""
+        rules = [rule for rule in self._rules if name in rule.sizes]
+        if not rules or not (sizes := self.fit({})):
+            return None
+        first = sizes[name]
+        above = range(first + 1, first + _NEAR)
+        second = next((v for v in above if all(rule.holds(sizes | {name: v}) for rule in rules)), 2 * first)
+
+        def is_refused(steps: int) -> bool:
+            return not all(rule.holds(sizes | {name: first + steps * (second - first)}) for rule in rules)
+
+        most_steps = (_UNLIMITED - first) // (second - first)
+        if most_steps < 1 or not is_refused(most_steps):
+            return None
+        steps = bisect.bisect_left(range(most_steps), True, key=is_refused) - 1
+        return first + max(steps, 0) * (second - first)
 
     def _search(self, sizes: Sizes) -> Sizes | None:
         for name in self._free:
@@ -179,6 +203,28 @@ def _constants(texts: Iterable[str]) -> set[int]:
             if isinstance(value, int) and 1 < value <= _LARGEST:
                 found.add(value)
     return found
+
+
+def thresholds(instance: Instance) -> list[tuple[str, int]]:
+    """The sizes on both sides of each point at which a step's `when` changes, if that depends on one size."""
+    found: dict[tuple[str, int], None] = {}
+    scope = instance.scope
+    for text in (part for step in instance.launch if step.when for part in _comparisons(step.when, scope)):
+        if len(names := scope.mentions(text)) != 1 or (name := min(names)) not in COUNTS:
+            continue
+        evaluate = scope.compile(text)
+        for constant in sorted(_constants([text, *(used for _, used in scope.used(text))])):
+            for size in (constant - 1, constant):
+                with suppress(*EVALUATION_ERRORS):
+                    if bool(evaluate({name: size})[0]) != bool(evaluate({name: size + 1})[0]):
+                        found |= dict.fromkeys([(name, size), (name, size + 1)])
+    return list(found)[:_MOST_THRESHOLDS]
+
+
+def _comparisons(text: str, scope: Scope) -> Iterator[str]:
+    for source in (text, *(used for _, used in scope.used(text))):
+        nodes = ast.walk(expressions.parse(source))
+        yield from (ast.unparse(node) for node in nodes if isinstance(node, ast.Compare))
 
 
 def learn_requirements(

@@ -21,6 +21,9 @@ def stride_rules(contract: DataContract, padding: str) -> Definitions:
     """Each stride that the instances take is padded by an amount of its own, and keeps its alignment."""
     rules = contract.computation.packed_strides()
     names = list(contract.computation.by_name)
+    for tensor in contract.computation.tensors:
+        if (ld := tensor.geometry.ld) in contract.parameters and not tensor.is_broadcast:
+            rules[ld] = f"max({rules[ld]}, 1)"  # As the BLAS asks of an empty matrix.
     for tensor in contract.computation.tensors if padding != "none" else ():
         geometry = tensor.geometry
         unit = max(contract.alignment(tensor.name) * 8 // tensor.dtype.bits, 1)

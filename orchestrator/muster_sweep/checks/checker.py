@@ -26,12 +26,12 @@ class Flags(Struct, frozen=True):
     judged: bool = True
     #: How many numbers were outside their bounds, over all launches.
     count: int = 0
-    #: The first of those, and its bits.
+    #: The first of those in the first launch that had any, and its bits.
     wrong: int | None = None
     actual: int = 0
     #: The first of those that still held what it had before the launch.
     unwritten: int | None = None
-    #: A change to something other than the output's elements: the buffer's place in `Scene.guarded`, and
+    #: A change to something other than the output's elements: the buffer's place in `Testbed.guarded`, and
     #: the half-byte of its window.
     changed: tuple[int, int] | None = None
     #: The first number of the output that differs from the first launch's.
@@ -42,7 +42,7 @@ CLEAN = Flags()
 
 
 class Checker(Protocol):
-    """Fills a scene's buffers and, after each launch, judges them and puts every byte back as it was."""
+    """Fills a testbed's buffers and, after each launch, judges them and puts every byte back as it was."""
 
     def prepare(self, testbed: Testbed) -> None: ...
 

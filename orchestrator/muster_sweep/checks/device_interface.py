@@ -11,7 +11,7 @@ from muster.model.tensors import Geometry
 from muster.packs.instances import MAX_DS
 from muster_sweep.cases import bounds
 from muster_sweep.cases.bounds import Bound
-from muster_sweep.cases.probes import Fill
+from muster_sweep.cases.fills import NON_FINITE_PERIOD, Fill, NonFinite
 from muster_sweep.checks.buffers import WORKSPACE_CANARY
 from muster_sweep.checks.c_structs import I32, U64, Packed, PackedArray, declarations, pointer_to
 from muster_sweep.checks.checker import Repeat
@@ -30,6 +30,10 @@ MAX_INSTRUCTIONS = 80
 MAX_STACK = 12
 #: In `Slot.changed`, this many low bits hold the half-byte, and the rest the buffer's number.
 HALF_BYTE_BITS = 48
+#: Each piece of `Slot`'s wrong number has this many of its bits, below its position.
+PIECE_BITS = 22
+#: The most arguments of each kind in a native call.
+MAX_INTEGERS, MAX_REALS = 40, 8
 
 Words = Annotated[int, pointer_to("u64")]
 
@@ -131,7 +135,7 @@ class Sum(Struct, kw_only=True):
 
 
 class Limits(Struct, kw_only=True):
-    """The least and the greatest value that an output number may hold."""
+    """The least and the greatest value that an output number may hold, as in `Expectation`."""
 
     low: float
     high: float
@@ -145,8 +149,10 @@ class Slot(Struct, kw_only=True):
 
     unjudged: U64
     count: U64
-    #: Each has the first wrong number's position in its upper half, and 32 of its bits in the lower.
+    #: The first launch that had a wrong number, and the first such number in three pieces.
+    wrong_serial: U64
     wrong_high: U64
+    wrong_middle: U64
     wrong_low: U64
     unwritten: U64
     changed: U64
@@ -221,15 +227,92 @@ class Guarded(Struct, kw_only=True):
     windows: Annotated[PackedArray[DeviceWindow], MAX_BUFFERS]
 
 
-class CheckParams(Struct, kw_only=True):
+class Repetition(Struct, kw_only=True):
+    """A periodic tensor's window, and the packed core that it repeats. Lengths and strides count numbers."""
+
+    live: Words
+    words: U64
+    core: Words
+    #: The bits in a number, the numbers in a word, and the bits of every number that is not an element's.
+    width: U64
+    per_word: U64
+    padding: U64
+    lead: U64
+    planes: U64
+    lines: U64
+    length: U64
+    ld: U64
+    stride: U64
+    core_planes: U64
+    core_lines: U64
+    core_length: U64
+    #: How many words in a row one thread takes.
+    run: U64
+
+
+class RepeatParams(Struct, kw_only=True):
     threads: U64
+    repetition: Packed[Repetition]
+
+
+class AcceptedParams(Struct, kw_only=True):
+    threads: U64
+    output: Packed[Output]
+    #: For each number of the output's core, bits that are within its limits.
+    accepted: Words
+    words: U64
+
+
+class PeriodicGuarded(Struct, kw_only=True):
+    """As `Guarded`, but `output` holds the limits of the core."""
+
+    output: Packed[Output]
+    accepted: Words
+    remembered: Words
+    count: U64
+    windows: Annotated[PackedArray[Repetition], MAX_BUFFERS]
+
+
+class CheckedLaunch(Struct, kw_only=True):
     slot: Annotated[int, pointer_to("Slot")]
     #: The launch's serial number, and where it is published.
     serial: U64
     progress: Words
     repeat: Repeat
     workspace: Packed[DeviceWorkspace]
+
+
+class CheckParams(Struct, kw_only=True):
+    launch: Packed[CheckedLaunch]
+    threads: U64
     buffers: Packed[Guarded]
+
+
+class PeriodicCheckParams(Struct, kw_only=True):
+    launch: Packed[CheckedLaunch]
+    threads: U64
+    buffers: Packed[PeriodicGuarded]
+
+
+class Register(Struct, kw_only=True):
+    bits: U64
+
+
+class DeviceCall(Struct, kw_only=True):
+    """A host function, with its arguments sorted by the kind of register that passes them."""
+
+    function: U64
+    returns_status: bool
+    integers: Annotated[PackedArray[Register], MAX_INTEGERS]
+    reals: Annotated[PackedArray[Register], MAX_REALS]
+
+
+class LoopParams(Struct, kw_only=True):
+    calls: Annotated[int, pointer_to("const DeviceCall")]
+    count: U64
+    repeats: U64
+    #: The first status other than 0 is stored here, and ends the loop.
+    status: Annotated[int, pointer_to("int")]
 
 
 @cache
@@ -241,6 +324,10 @@ def header() -> str:
         "BLOCK_TILE": BLOCK_TILE,
         "MAX_STACK": MAX_STACK,
         "HALF_BYTE_BITS": HALF_BYTE_BITS,
+        "PIECE_BITS": PIECE_BITS,
+        "MAX_INTEGERS": MAX_INTEGERS,
+        "MAX_REALS": MAX_REALS,
+        "NON_FINITE_PERIOD": NON_FINITE_PERIOD,
         "WORKSPACE_CANARY": WORKSPACE_CANARY,
         "DIVISION_STEPS": bounds.DIVISION_STEPS,
         "LARGEST_CAST": bounds.LARGEST_CAST,
@@ -248,9 +335,11 @@ def header() -> str:
         "REFERENCE_STEP": bounds.REFERENCE_STEP,
     }
     types: list[type[Struct] | type[IntEnum]] = [
-        *(Opcode, Specials, Repeat),
+        *(Opcode, Specials, Repeat, NonFinite),
         *(Fill, Geometry, Bound, Instruction, DeviceProgram, DeviceFormat, Values, Placement),
         *(DeviceWindow, DeviceWorkspace, Sum, Limits, Slot, Output, Guarded),
+        *(Repetition, PeriodicGuarded, CheckedLaunch, Register, DeviceCall),
         *(FillParams, ProductParams, ExpectParams, PoisonParams, CheckParams),
+        *(RepeatParams, AcceptedParams, PeriodicCheckParams, LoopParams),
     ]
     return "\n".join(declarations(constants, types))

@@ -1,9 +1,5 @@
 """Arenas: device memory between unmapped addresses, and where in them a buffer is put."""
 
-import os
-from functools import cache
-from pathlib import Path
-
 from msgspec import Struct
 
 from muster import Context
@@ -16,28 +12,13 @@ BAND = 256
 _MARGIN = 8 << 20
 _WIDE_BAND = 64 << 10
 _WORD = 16
+#: An arena grows to four times what it must hold, but by no more than this beyond it.
+_MOST_SPARE = 64 << 20
 _4_GIB = 1 << 32
 
 
 def round_up(value: int, unit: int) -> int:
     return -(-value // unit) * unit
-
-
-@cache
-def host_memory(groups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
-    """The host's bytes, or the fewer that a container or a Slurm job is given."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for line in membership.read_text().splitlines() if membership.exists() else ():
-        _, controller, group = line.split(":", 2)
-        if controller in ("", "memory"):  # Version 2 names no controller.
-            own = Path(group.lstrip("/"))
-            for folder in (own, *own.parents):
-                file = (
-                    groups / controller / folder / ("memory.limit_in_bytes" if controller else "memory.max")
-                )
-                if os.access(file, os.R_OK) and (limit := file.read_text().strip()).isdecimal():
-                    limits.append(int(limit))
-    return min(limits)
 
 
 class Window(Struct, frozen=True):
@@ -76,16 +57,19 @@ class Arena:
     def hold(self, size: int) -> int:
         """The start of at least `size` bytes. Earlier contents are lost if the arena has to grow."""
         if size > self._end - self._start or not self._end:
-            size = round_up(max(size + size // 4, 1 << 20), self._context.page_size)
+            size = round_up(max(size + min(3 * size, _MOST_SPARE), 1 << 20), self._context.page_size)
             start = self._reserve(size + 2 * GUARD) + GUARD
             self._context.commit(start, size)
             self._start, self._end = start, start + size
         return self._start
 
-    def _reserve(self, size: int) -> int:
+    def free(self) -> None:
         if self._reservation:
             self._context.release(self._reservation)
             self._reservation = self._start = self._end = 0
+
+    def _reserve(self, size: int) -> int:
+        self.free()
         self._reservation = self._context.reserve(round_up(size, self._context.page_size))
         return self._reservation
 

@@ -24,7 +24,7 @@ class Observation(Struct, frozen=True):
     bits: Array
     rejected: Array
     untouched: Array
-    #: The first changed half-byte of each buffer that has one, by its place in `Scene.guarded`.
+    #: The first changed half-byte of each buffer that has one, by its place in `Testbed.guarded`.
     changes: dict[int, int]
 
 
@@ -47,7 +47,7 @@ class NumpyChecker:
         for name, image in zip(testbed.guarded, self._images, strict=True):
             self._write(testbed.buffers[name].window, image)
         self.expectation = expect(testbed)
-        self._judged = not np.isnan(self.expectation.low).all()
+        self._judged = self.expectation.judges_anything
 
     def _write(self, window: Window, data: bytes) -> None:
         for address, offset in window.segments():
@@ -119,12 +119,12 @@ def _merged(earlier: Flags, later: Flags) -> Flags:
     def first(one: T | None, other: T | None) -> T | None:
         return min((value for value in (one, other) if value is not None), default=None)
 
-    wrong = first(earlier.wrong, later.wrong)
+    failed = later if earlier.wrong is None else earlier
     return Flags(
         judged=later.judged,
         count=earlier.count + later.count,
-        wrong=wrong,
-        actual=min(flags.actual for flags in (earlier, later) if flags.wrong == wrong),
+        wrong=failed.wrong,
+        actual=failed.actual,
         unwritten=first(earlier.unwritten, later.unwritten),
         changed=first(earlier.changed, later.changed),
         differs=first(earlier.differs, later.differs),

@@ -1,5 +1,7 @@
 """The definition of a right answer: the least and greatest value that each output number may hold."""
 
+from collections.abc import Callable
+
 import numpy as np
 from msgspec import Struct
 
@@ -7,17 +9,25 @@ from muster import DType
 from muster.model.dtypes import Specials
 from muster_sweep.cases.bounds import LARGEST_CAST, Bound
 from muster_sweep.checks.ball_arithmetic import Machine, norm
-from muster_sweep.checks.buffers import Testbed
-from muster_sweep.checks.values import Array, generate, joined
+from muster_sweep.checks.buffers import Buffer, Testbed
+from muster_sweep.checks.values import Array, generate, generate_period, joined, repeated
 
 
 class Expectation(Struct, frozen=True):
-    """Arrays with the axes batch, row, column and part. `low` is NaN where any result is allowed."""
+    """Arrays with the axes batch, row, column and part.
+
+    `low` is NaN where any result is allowed. Where only `high` is NaN, the result must not be finite.
+    """
 
     dtype: DType
     value: Array
     low: Array
     high: Array
+
+    @property
+    def judges_anything(self) -> bool:
+        """An empty output counts, since nothing may be written for it."""
+        return not (self.low.size and np.isnan(self.low).all())
 
     def rejects(self, actual: Array) -> Array:
         number = self.dtype.number
@@ -28,19 +38,26 @@ class Expectation(Struct, frozen=True):
                 accepted = (self.low <= actual) & (actual <= self.high)
                 if number.specials is not Specials.ieee:  # With no infinity, overflow gives NaN.
                     accepted |= np.isnan(actual) & (np.isinf(self.low) | np.isinf(self.high))
+                accepted |= np.isnan(self.high) & ~np.isfinite(actual)
         return np.asarray(~accepted & ~np.isnan(self.low))
 
 
-def input_values(testbed: Testbed) -> dict[str, Array]:
+def input_values(testbed: Testbed, source: Callable[[Buffer], Array] = generate) -> dict[str, Array]:
     """The values of each input that is read, with the axes plane, row and column."""
     buffers = ((tensor.name, testbed.buffers[tensor.name]) for tensor in testbed.contract.computation.inputs)
-    return {name: joined(generate(buffer)) for name, buffer in buffers if buffer.fill}
+    return {name: joined(source(buffer)) for name, buffer in buffers if buffer.fill}
 
 
 def expect(testbed: Testbed) -> Expectation:
-    contract, case, bound = testbed.contract, testbed.case, testbed.bound
-    computation, out, shape = contract.computation, testbed.output, testbed.output.shape
-    inputs = input_values(testbed)
+    period, shape = expect_period(testbed), testbed.output.shape
+    return Expectation(period.dtype, *(repeated(x, shape) for x in (period.value, period.low, period.high)))
+
+
+def expect_period(testbed: Testbed) -> Expectation:
+    """For the part of the output that a periodic case repeats, or else for all of it."""
+    contract, case, bound = testbed.contract, testbed.core or testbed.case, testbed.bound
+    computation, out = contract.computation, testbed.output
+    inputs, shape = input_values(testbed, generate_period), out.period or out.shape
     factors = [
         inputs[factor.name].reshape(case.batch, *map(case.size, computation.indices(factor)))
         for factor in computation.factors
@@ -53,11 +70,14 @@ def expect(testbed: Testbed) -> Expectation:
         acc = np.einsum(formula, *factors, optimize=True).reshape(shape)
         total = np.einsum(formula, *map(norm, factors), optimize=True).reshape(shape)
         radius = bound.relative * total + bound.floor
+        is_unknown = ~(total + radius <= bound.sum_max) | ~(norm(acc) + radius <= bound.finished_max)
+        if bound.finished_step:
+            radius = radius + bound.finished_step * (norm(acc) + radius)
         variables = {name: (d, bound.d_relative * norm(d)) for name, d in inputs.items() if name in others}
         variables |= {
             name: (np.asarray(getattr(case, name) * 1.0), np.zeros(())) for name in ("alpha", "beta")
         }
-        machine = Machine(bound, computation.acc.parts == 2, ~(total + radius <= bound.sum_max))
+        machine = Machine(bound, computation.acc.parts == 2, is_unknown)
         ball = machine.run(testbed.program, variables | {"acc": (acc, radius)})
         value = np.broadcast_to(ball.value, shape)
         value = np.stack([value.real, value.imag][: out.dtype.parts], axis=-1)
@@ -72,7 +92,11 @@ def expect(testbed: Testbed) -> Expectation:
             low, high = np.clip(low, number.min, number.max), np.clip(high, number.min, number.max)
         elif number.is_integer:
             unknown |= (low < -LARGEST_CAST) | (high > LARGEST_CAST)
-    return Expectation(out.dtype, value, np.where(unknown, np.nan, low), high)
+        low = np.where(unknown, np.nan, low)
+        if bound.keeps_non_finite:
+            is_affected = ~np.isfinite(total)[..., None]
+            low, high = np.where(is_affected, np.inf, low), np.where(is_affected, np.nan, high)
+    return Expectation(out.dtype, value, low, high)
 
 
 def _least_stored(x: Array, dtype: DType, bound: Bound) -> Array:

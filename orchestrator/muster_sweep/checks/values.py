@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from muster import DType
 from muster.model.tensors import offset_of
-from muster_sweep.checks.buffers import Buffer
+from muster_sweep.cases.fills import NON_FINITE_PERIOD, NonFinite
+from muster_sweep.checks.buffers import Buffer, Shape
 
 Array = NDArray[Any]
 
@@ -23,16 +24,29 @@ def _mix(seed: int, index: Array) -> Array:
     return np.asarray(z ^ (z >> np.uint64(31)))
 
 
+def repeated(core: Array, shape: Shape) -> Array:
+    """An array that repeats another along its first three axes."""
+    for axis, size in enumerate(shape):
+        if size != core.shape[axis]:
+            core = np.take(core, np.arange(size) % core.shape[axis], axis)
+    return core
+
+
 def generate(buffer: Buffer) -> Array:
     """A filled buffer's values as float64, with the axes plane, row, column and part."""
+    return repeated(generate_period(buffer), buffer.shape)
+
+
+def generate_period(buffer: Buffer) -> Array:
+    """The values that a buffer repeats, which are all of them unless its case is periodic."""
     fill, number = buffer.fill, buffer.dtype.number
     assert fill
-    shape = (*buffer.shape, buffer.dtype.parts)
+    shape = (*(buffer.period or buffer.shape), buffer.dtype.parts)
     plane, row, column, _ = np.indices(shape, sparse=True)
     random = _mix(fill.seed, np.arange(np.prod(shape))).reshape(shape)
     exponent = fill.exponent + ((random >> np.uint64(56)) & np.uint64(fill.jitter)).astype(np.int64)
+    line = row if fill.by_row else column
     if fill.spread:  # The first line takes the top of the range, and the second its bottom.
-        line = row if fill.spread_by_row else column
         drawn = ((_mix(fill.seed + 1, line) >> np.uint64(32)) * np.uint64(fill.spread)) >> np.uint64(32)
         exponent = exponent + np.where(
             line == 0, fill.spread - 1, np.where(line == 1, 0, drawn.astype(np.int64))
@@ -46,7 +60,12 @@ def generate(buffer: Buffer) -> Array:
     if fill.period > 1:
         key = fill.plane_weight * plane + fill.row_weight * row + fill.column_weight * column + fill.phase
         values = np.where(key % fill.period == 0, values, 0.0)
-    return np.asarray(np.clip(values, number.min, number.max))
+    values = np.clip(values, number.min, number.max)
+    if fill.non_finite:
+        infinity = np.where(line // NON_FINITE_PERIOD % 2, -np.inf, np.inf)
+        special = np.nan if fill.non_finite is NonFinite.nan else infinity
+        values = np.where(line % NON_FINITE_PERIOD == 0, special, values)
+    return np.asarray(values)
 
 
 def unsigned(dtype: DType) -> Any:
@@ -88,7 +107,10 @@ def positions(buffer: Buffer) -> Array:
 def image(buffer: Buffer) -> Array:
     """The bits of every number in a buffer's window, before a launch."""
     bits = np.full(buffer.numbers, buffer.padding, unsigned(buffer.dtype))
-    bits[positions(buffer)] = to_bits(buffer.dtype, generate(buffer)) if buffer.fill else buffer.constant
+    if buffer.fill:
+        bits[positions(buffer)] = repeated(to_bits(buffer.dtype, generate_period(buffer)), buffer.shape)
+    else:
+        bits[positions(buffer)] = buffer.constant
     return bits
 
 

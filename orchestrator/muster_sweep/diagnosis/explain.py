@@ -14,7 +14,9 @@ from muster_sweep.checks.checker import Flags
 from muster_sweep.checks.numpy_checker import NumpyChecker, Observation
 from muster_sweep.checks.reference import Expectation, expect
 from muster_sweep.checks.values import Array
+from muster_sweep.diagnosis.large import explain_large, is_large
 from muster_sweep.diagnosis.patterns import failure_map, pattern
+from muster_sweep.diagnosis.statements import expected_text, statement
 from muster_sweep.diagnosis.weaker import weaker_contracts
 from muster_sweep.execution.outcomes import Explanation, coordinate, describe_change, outcome_of, stray_place
 from muster_sweep.execution.runner import CASE_ERRORS, Runner, outcome_of_error
@@ -30,6 +32,7 @@ _ON_OTHER_VALUES = {
     "range": "values near the ends of their dtype's range",
     "subnormal": "subnormal values; declare `numerics: {flush: true}` if it flushes them",
 }
+_NON_FINITE = {"nan": "NaN", "inf": "infinite"}
 
 
 class Rerun(Struct):
@@ -77,6 +80,8 @@ def rerun(runner: Runner, member: int, case: Case, contract: DataContract | None
 
 def explain(runner: Runner, case: Case, member: int, flags: Flags, seek_cause: bool) -> Explanation | None:
     """None means that the kernel was right, and that its reference had been damaged."""
+    if is_large(runner, case):
+        return explain_large(runner, case, member, flags)
     runner.page.begin_trial(0)
     affordable = max(_RERUN_WORK // case.work(runner.contract.computation), 2)
     repeats = min(max(case.repeats, _RERUNS[0]), _RERUNS[1], affordable)
@@ -124,30 +129,18 @@ def describe(runner: Runner, member: int, run: Rerun, seek_cause: bool) -> Expla
         )
     left, cause = _left_unwritten(runner, member, run)
     if left.any():
-        place = coordinate(testbed, testbed.output_name, *np.argwhere(left)[0][:3])
-        fact = f"{place} was never written; expected {_expected(run, tuple(np.argwhere(left)[0]))}"
+        index = tuple(np.argwhere(left)[0])
+        place = coordinate(testbed, testbed.output_name, *index[:3])
+        fact = f"{place} was never written; expected {expected_text(run.expectation, index)}"
         return at(left, Verdict.unwritten, fact)
     return at(
         seen.rejected, Verdict.wrong, fact, cause or (_cause(runner, member, run) if seek_cause else "")
     )
 
 
-def _expected(run: Rerun, index: tuple[int, ...]) -> str:
-    expectation = run.expectation
-    low, high = expectation.low[index], expectation.high[index]
-    digits = 17 if expectation.dtype.number.width == 64 else 10 if expectation.dtype.number.is_integer else 9
-    allowed = (
-        f"exactly {low + 0:.{digits}g}" if low == high else f"{low + 0:.{digits}g} to {high + 0:.{digits}g}"
-    )
-    wraps = expectation.dtype.number.is_integer and abs(low) > expectation.dtype.number.max
-    return f"{expectation.value[index] + 0:.{digits}g} (bound: {allowed}{', wrapped' * bool(wraps)})"
-
-
 def _stated(run: Rerun, index: tuple[int, ...], actual: float) -> str:
-    part = (".real", ".imag")[index[3]] if run.expectation.dtype.parts == 2 else ""
-    shown = repr(actual) if run.expectation.dtype.number.width == 64 else f"{actual:.10g}"
     element = coordinate(run.testbed, run.testbed.output_name, *index[:3])
-    return f"{element}{part} is {shown}; expected {_expected(run, index)}"
+    return statement(element, actual, run.expectation, index)
 
 
 def _first_bad(run: Rerun, bad: Array) -> str:
@@ -219,6 +212,14 @@ def _cause(runner: Runner, member: int, run: Rerun) -> str:
     testbed = run.testbed
     if (unread := testbed.contract.computation.unread(testbed.case.beta)) and np.isnan(run.actual).any():
         return f"At beta = 0, {unread[0]} must have no effect, even if it is NaN."
+    kind, _, factor = testbed.case.probe.partition("_")
+    if kind in _NON_FINITE:
+        if not _is_exact(runner, member, testbed.case, testbed.contract):
+            return ""
+        assert run.shown
+        is_lost = bool(np.isnan(run.expectation.high[run.shown.rejected]).all())
+        effect = "It loses them." if is_lost else "They spoil elements whose sums do not hold them."
+        return f"The same problem is right until some values of {factor} are {_NON_FINITE[kind]}. {effect}"
     meanings = []
     for weaker, meaning in weaker_contracts(testbed.contract):
         if _would_pass(run, weaker) and _is_exact(runner, member, testbed.case, weaker):
@@ -227,8 +228,7 @@ def _cause(runner: Runner, member: int, run: Rerun) -> str:
             meanings.append(meaning)
     if meanings:
         return meanings[0]
-    kind = testbed.case.probe.partition("_")[0]
-    if kind != "exact" and _is_exact(runner, member, testbed.case, testbed.contract):
+    if kind in _ON_OTHER_VALUES and _is_exact(runner, member, testbed.case, testbed.contract):
         return f"The same problem is right on small whole numbers, and wrong on {_ON_OTHER_VALUES[kind]}."
     return ""
 
@@ -256,8 +256,8 @@ def _passes_longer_sums(runner: Runner, member: int, case: Case, weaker: DataCon
 
 def _is_exact(runner: Runner, member: int, case: Case, contract: DataContract) -> bool:
     """Whether the instance passes the exact probe that a contract would give it for the same problem."""
-    exact = replace(case, probe="exact", part=0, repeats=1)
-    if case.probe != "exact":  # Its scalars may have been chosen to be inexact.
+    exact = replace(case, probe="periodic" if case.probe == "periodic" else "exact", part=0, repeats=1)
+    if case.probe != exact.probe:  # Its scalars may have been chosen to be inexact.
         exact = replace(exact, alpha=1, beta=1)
     inputs = shape_of_inputs(contract, exact)
     assert inputs

@@ -13,9 +13,16 @@ from muster_sweep.checks import values
 from muster_sweep.checks.buffers import Testbed
 from muster_sweep.checks.reference import expect, input_values
 from muster_sweep.diagnosis.explain import describe, explain, rerun
+from muster_sweep.diagnosis.large import is_large
 from muster_sweep.execution.outcomes import Explanation
 from muster_sweep.execution.progress import ProgressPage
-from muster_sweep.execution.runner import CASE_ERRORS, ExecutorSpec, Runner, outcome_of_error
+from muster_sweep.execution.runner import (
+    CASE_ERRORS,
+    CONCURRENT_MODES,
+    ExecutorSpec,
+    Runner,
+    outcome_of_error,
+)
 from muster_sweep.verdicts import Verdict
 
 
@@ -30,16 +37,18 @@ def run_in_foreground(instance: Instance, spec: ExecutorSpec, case: Case, save: 
         )
         if save:  # Before the launch, which may not return.
             _save(save, runner.lane(use_numpy=True).allocator.allocate(runner.contract, case))
-        if spec.checker or case.mode == "streams":
+        if spec.checker or case.mode in CONCURRENT_MODES:
             outcome = runner.run([(case, 0)]).get(0)
-            if outcome and not (outcome.flags and case.mode != "streams"):
+            if not outcome and is_large(runner, case) and not save:
+                return Explanation(Verdict.passed, "")
+            if outcome and not (outcome.flags and case.mode not in CONCURRENT_MODES):
                 return Explanation(outcome.verdict, outcome.detail)
             if outcome and outcome.flags and (found := explain(runner, case, 0, outcome.flags, True)):
                 return found
         run = rerun(runner, 0, case)
         if save:
             _save(save, run.testbed, **{run.testbed.output_name: values.joined(run.actual)})
-        if np.isnan(run.expectation.low).all():
+        if not run.expectation.judges_anything:
             return Explanation(Verdict.unsupported, "no element can be judged")
         return describe(runner, 0, run, seek_cause=True) or Explanation(Verdict.passed, "")
     except CASE_ERRORS as error:

@@ -1,5 +1,6 @@
 """From a first sign of failure to a finding: confirm it, name it, and shrink it."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -29,6 +30,8 @@ _SMALL_WORK = 1 << 28
 _SMALL_OUTPUT = 1 << 21
 _UNREPEATED = "It did not recur on a rerun."
 _MODES = {
+    "refill": "after a call with other values at the same addresses. It keeps something from call to call.",
+    "threads": "while another thread calls it too. Its calls share some state.",
     "streams": "beside another launch of it on a second stream. Its launches share some state.",
     "graph": "when it is replayed from a graph. Some of its work is done on the host, or off its stream.",
 }
@@ -69,7 +72,8 @@ class Investigation:
 
     def _fit(self, case: Case) -> Case | None:
         """The nearest case that the instance's contract allows, if there is one."""
-        sizes = self._deriver.fitter(case.padding).fit({name: getattr(case, name) for name in COUNTS})
+        wanted = {name: getattr(case, name) for name in COUNTS}
+        sizes = self._deriver.fit_sizes(wanted, case.padding)
         fitted = replace(case, **sizes) if sizes else None
         return fitted if fitted and shape_of_inputs(self._contract, fitted) else None
 
@@ -83,7 +87,11 @@ class Investigation:
             return Explanation(death.verdict, f"it failed a check, and then on a rerun: {death}")
 
     def _bad_result(self, case: Case, outcome: Outcome) -> Conclusion | None:
+        if case.mode == "refill":
+            self._client.supervisor.replace_executor()  # What it has kept would spoil a plain call too.
         if case.mode != "plain" and not self._try(replace(case, mode="plain", repeats=4)).verdict.failed:
+            if case.mode == "refill":
+                self._client.supervisor.replace_executor()
             message = f"{outcome.detail}, but only {_MODES[case.mode]}"
             return Conclusion(Verdict.nondeterministic, message, case, self._try(case).verdict.failed)
         small, small_outcome = self._shrink(case, outcome)
@@ -108,7 +116,9 @@ class Investigation:
     def _showcase(self, case: Case, outcome: Outcome) -> tuple[Case, Outcome] | None:
         """A failing case with enough tiles to show a pattern, and small enough to describe with NumPy."""
         tile_m, tile_n = (max(size, 8) for size in (self._tile or (16, 16))[:2])
-        m, n = (size + 2 * tile * (size <= 2 * tile) for size, tile in ((case.m, tile_m), (case.n, tile_n)))
+        m, n = (
+            size + 2 * tile * (0 < size <= 2 * tile) for size, tile in ((case.m, tile_m), (case.n, tile_n))
+        )
         for candidate in filter(None, (self._fit(replace(case, m=m, n=n)), case)):
             elements = candidate.batch * candidate.m * candidate.n
             if candidate.work(self._contract.computation) <= _SMALL_WORK and elements <= _SMALL_OUTPUT:
@@ -166,7 +176,7 @@ class Investigation:
         plain = Case()
         if case.repeats > 1:
             yield replace(case, repeats=1 + (case.mode == "graph"))
-        yield replace(case, m=1, n=1, k=1, batch=1, split_k=1)
+        yield replace(case, m=min(case.m, 1), n=min(case.n, 1), k=min(case.k, 1), batch=1, split_k=1)
         for name in ("batch", "split_k", "padding", "alpha", "beta"):
             yield replace(case, **{name: getattr(plain, name)})
         for name in (*self._contract.computation.operation.sizes, "split_k", "batch"):
@@ -201,7 +211,7 @@ def _is_alike(one: Outcome, other: Outcome) -> bool:
 
 
 def _bulk(case: Case) -> int:
-    return case.m * case.n * case.k * case.batch * case.split_k
+    return math.prod(max(getattr(case, name), 1) for name in COUNTS)
 
 
 def _message(least: Explanation, whole: Explanation, place: str = "") -> str:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from muster import Device, Instance
-from muster.model.computation import Computation
 from muster_sweep.cases.case import Case
 from muster_sweep.execution.outcomes import PASSED, Outcome, Trial
 from muster_sweep.execution.supervisor import START_UP_SECONDS, Death, ExecutorError, Supervisor
@@ -14,16 +14,25 @@ from muster_sweep.execution.supervisor import START_UP_SECONDS, Death, ExecutorE
 #: Without --timeout a launch gets this long, and more for its multiply-adds at a very slow kernel's rate.
 DEFAULT_SECONDS = 10.0
 _SLOWEST_RATE = {"host": 2e7, "device": 1e10}
+#: A thin problem may cost as much as the whole tiles that cover it, though at a better rate.
+_SLOWEST_TILE_RATE = {"host": 5e8, "device": 1e11}
+_ASSUMED_TILE = (32, 32, 16)
 #: How much of an executor's past is kept, to be replayed when a failure may be a neighbour's doing.
 _MOST_CHUNKS, _MOST_TRIALS = 256, 100_000
 
 T = TypeVar("T")
 
 
-def timeout_for(case: Case, computation: Computation, device: Device, timeout: float | None) -> float:
+def timeout_for(case: Case, instance: Instance, device: Device, timeout: float | None) -> float:
     """The seconds that one launch may take, given the user's timeout if there is one."""
-    rate = _SLOWEST_RATE["host" if device.target == "host" else "device"]
-    return timeout or round(DEFAULT_SECONDS + case.work(computation) / rate)
+    kind, computation = "host" if device.target == "host" else "device", instance.computation
+    tile = dict(zip("mnk", instance.tile or _ASSUMED_TILE, strict=True))
+    whole_tiles = {
+        size: -(-case.size(size) // tile[size]) * tile[size] for size in computation.operation.sizes
+    }
+    seconds = case.work(computation) / _SLOWEST_RATE[kind]
+    seconds += replace(case, **whole_tiles).work(computation) / _SLOWEST_TILE_RATE[kind]
+    return timeout or round(DEFAULT_SECONDS + seconds)
 
 
 class Client:
@@ -42,8 +51,8 @@ class Client:
         #: What the executor of the last `run` had run by the end of it.
         self.history: History = ()
 
-    def seconds(self, case: Case) -> float:
-        return timeout_for(case, self.instances[0].computation, self.device, self._timeout)
+    def seconds(self, case: Case, member: int) -> float:
+        return timeout_for(case, self.instances[member], self.device, self._timeout)
 
     def _request(self, name: str, *arguments: Any, seconds: Callable[[int], float]) -> Any:
         self.supervisor.load(self.instances)
@@ -53,7 +62,7 @@ class Client:
         """The outcomes that are not passes, by index. Raises Death."""
         try:
             outcomes: dict[int, Outcome] = self._request(
-                "run", trials, seconds=lambda trial: self.seconds(trials[trial % len(trials)][0])
+                "run", trials, seconds=lambda trial: self.seconds(*trials[trial % len(trials)])
             )
             return outcomes
         finally:
@@ -98,14 +107,15 @@ class Client:
             return False
         return True
 
-    def call(self, function: Callable[..., T], case: Case, *arguments: Any) -> T:
-        """Call a function with the executor's Runner and a case, under that case's timeout. Raises Death."""
-        result: T = self._request("call", function, case, *arguments, seconds=lambda _: self.seconds(case))
+    def call(self, function: Callable[..., T], case: Case, member: int, *arguments: Any) -> T:
+        """Call a function with the executor's Runner and a trial, under its timeout. Raises Death."""
+        seconds = self.seconds(case, member)
+        result: T = self._request("call", function, case, member, *arguments, seconds=lambda _: seconds)
         return result
 
     def supports(self, case: Case, member: int) -> bool:
         try:
-            return bool(self._request("supports", member, case, seconds=lambda _: self.seconds(case)))
+            return bool(self._request("supports", member, case, seconds=lambda _: self.seconds(case, member)))
         except Death:
             return True  # Running the case will report it.
 

@@ -44,12 +44,15 @@ class _Service:
 
     def run(self, trials: Sequence[Trial]) -> dict[int, Outcome]:
         outcomes = self._runner.run(trials)
+        self._runner.give_back()
         if self._walks_heap and self._heap.is_corrupted():
             raise DeviceFault("it corrupted the heap, as a write past the end of an allocation does")
         return outcomes
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return function(self._runner, *arguments)
+        result = function(self._runner, *arguments)
+        self._runner.give_back()
+        return result
 
 
 def serve(connection: Connection, page: ProgressPage, heap: Heap) -> None:

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from muster.model.tensors import span_of
+from muster.model.tensors import element_count, span_of
 from muster_sweep.cases.case import Case
 from muster_sweep.checks.buffers import Testbed, Workspace
 from muster_sweep.checks.checker import Flags
@@ -72,6 +72,8 @@ def describe_change(
 def stray_place(testbed: Testbed, index: int, half_byte: int) -> tuple[int, int] | None:
     """The row and column that a changed address would have, if it lies in the output's window."""
     if index == len(testbed.guarded) or testbed.guarded[index] != testbed.output_name:
+        return None
+    if not element_count(testbed.output.geometry):
         return None
     out, geometry = testbed.output, testbed.output.geometry
     offset = out.offset_at(half_byte * 4 // out.dtype.number.width)

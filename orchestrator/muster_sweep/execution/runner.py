@@ -13,7 +13,8 @@ from muster.launch.launching import Enqueue, Launcher
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract, data_contract
 from muster_sweep.checks import device_checker
-from muster_sweep.checks.buffers import Allocator, Testbed, Workspace
+from muster_sweep.checks.allocator import Allocator
+from muster_sweep.checks.buffers import Testbed, Workspace
 from muster_sweep.checks.checker import Checker, Repeat
 from muster_sweep.execution import progress
 from muster_sweep.execution.outcomes import Outcome, Trial, outcome_of
@@ -28,6 +29,10 @@ _VERDICTS = {
     LoadError: Verdict.load_error,
     LaunchError: Verdict.crashed,
 }
+#: The modes in which a case runs beside a twin that has other values.
+CONCURRENT_MODES = ("streams", "threads")
+#: Multiply-adds.
+_SLOW_REFERENCE = 1e9
 #: The errors after which other cases can go on in the same process.
 CASE_ERRORS = tuple(_VERDICTS)
 
@@ -129,14 +134,14 @@ class Runner:
                     outcomes[trial] = outcome_of_error(error)
                     trial += 1
                 continue
-            if case.work(self.contract.computation) > 1e9:
+            if case.work(self.contract.computation) > _SLOW_REFERENCE:
                 self.context.synchronize()  # The reference's time is not the kernel's.
             for member in members:
                 self.page.begin_trial(trial)
                 try:
-                    if case.mode != "streams":
+                    if case.mode not in CONCURRENT_MODES:
                         ran[trial] = testbed, self.launch(lane, testbed, member, trial)
-                    elif outcome := self._launch_in_two_streams(lane, testbed, member, trial, ran):
+                    elif outcome := self._launch_beside_twin(lane, testbed, member, trial, ran):
                         outcomes[trial] = outcome
                 except CASE_ERRORS as error:
                     outcomes[trial] = outcome_of_error(error)
@@ -155,6 +160,7 @@ class Runner:
             with suppress(Unsupported, OutOfMemory):
                 self.lane().prepare(self.contract, case)
         self.settle()
+        self.give_back()
 
     def launch(
         self,
@@ -165,6 +171,8 @@ class Runner:
         after_each: Callable[[], None] | None = None,
     ) -> Workspace | None:
         """Launch and check a case as often as it asks. Raises one of CASE_ERRORS."""
+        if testbed.case.mode == "refill":
+            self._launch_on_other_values(lane, testbed, member)
         run, workspace = self._prepare(lane, testbed, member)
         case, checker, page, launcher = testbed.case, lane.checker, self.page, self._launcher(member)
         is_compared = case.repeats > 1 and self.instances[member].deterministic
@@ -194,6 +202,24 @@ class Runner:
             if after_each:
                 after_each()
         return workspace
+
+    def _launch_on_other_values(self, lane: Lane, testbed: Testbed, member: int) -> None:
+        """Launch at the same addresses and sizes, unchecked, and then give the buffers their own values."""
+        try:
+            other = lane.prepare(testbed.contract, replace(testbed.case, seed=testbed.case.seed + 1))
+            run, workspace = self._prepare(lane, other, member)
+            if workspace:
+                lane.checker.poison_workspace(workspace)
+            self.page.begin_launch(Phase.launching if member in self._warm else Phase.warming)
+            run()
+            self.settle()
+        except CASE_ERRORS:
+            self._clear_up(member)
+            self.settle()
+            raise
+        finally:
+            self.page.enter(Phase.own)
+        lane.checker.prepare(testbed)
 
     def _clear_up(self, member: int) -> None:
         """After a call that was not a clean launch, keep what it left behind from the next instance."""
@@ -254,7 +280,7 @@ class Runner:
         self._clear_up(member)
         raise Unsupported("its launch cannot be captured in a graph")
 
-    def _launch_in_two_streams(
+    def _launch_beside_twin(
         self,
         lane: Lane,
         testbed: Testbed,
@@ -270,7 +296,14 @@ class Runner:
         first, workspace = self._prepare(lane, testbed, member)
         second, twin_workspace = self._prepare(other, twin, member)
         try:
-            for _ in range(testbed.case.repeats):
+            if testbed.case.mode == "threads":
+                serial = self.page.begin_launch(Phase.launching)
+                self.context.overlap(
+                    self._looping(lane, testbed, member, slot, serial, workspace),
+                    self._looping(other, twin, member, 0, serial, twin_workspace),
+                )
+                self.page.enter(Phase.own)
+            for _ in range(testbed.case.repeats if testbed.case.mode == "streams" else 0):
                 if workspace and twin_workspace:
                     lane.checker.poison_workspace(workspace)
                     other.checker.poison_workspace(twin_workspace)
@@ -289,6 +322,20 @@ class Runner:
             self.page.settle()
         ran[slot] = testbed, workspace
         return outcome_of(twin, twin_workspace, flags) if flags else None
+
+    def _looping(
+        self, lane: Lane, testbed: Testbed, member: int, slot: int, serial: int, workspace: Workspace | None
+    ) -> Enqueue:
+        if not isinstance(lane.checker, device_checker.DeviceChecker) or self.spec.device.target != "host":
+            raise Unsupported("calls from native threads need the device checker, on the host")
+        values = {**testbed.values, "workspace": workspace.window.pointer} if workspace else testbed.values
+        calls = self._launcher(member).native_calls(values)
+        return lane.checker.looping(calls, testbed.case.repeats, slot, serial, workspace)
+
+    def give_back(self) -> None:
+        """Free what a really large case has leased, so that another executor can have it."""
+        for lane in self._lanes.values():
+            lane.allocator.give_back()
 
     def settle(self) -> None:
         self.context.synchronize()

@@ -15,7 +15,7 @@ from muster_sweep.planning.coverage import Coverage, InstanceJobs
 from muster_sweep.planning.hosts import Host
 from muster_sweep.planning.pool import Load, PoolDevice, WorkerDevices, assign_workers
 from muster_sweep.planning.preparing import Ready, Settled, prepared
-from muster_sweep.planning.settings import Settings
+from muster_sweep.planning.settings import HOST_WORK_LIMIT, Settings
 from muster_sweep.planning.specs import shared_spec
 
 #: Items are few, because every worker collects them all.
@@ -119,7 +119,8 @@ class Plan:
             settings.level,
             settings.seed,
             settings.timeout,
-            settings.work_limit if device.is_cpu and problem_set.name else None,
+            (settings.work_limit or HOST_WORK_LIMIT) if device.is_cpu and problem_set.name else None,
+            settings.work_limit,
             checkpoints=checkpoints,
         )
 

@@ -37,7 +37,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     workers: int | None = None
     #: "device", "numpy", or None for the device checker wherever it can be built.
     checker: str | None = None
-    work_limit: int = HOST_WORK_LIMIT
+    #: Multiply-adds, for derived cases and for a suite's problems on the host. Only those have a default.
+    work_limit: int | None = None
     hosts: tuple[str, ...] = ()
     #: The shard's number, counted from 1, and the number of shards.
     shard: tuple[int, int] | None = None

@@ -124,7 +124,7 @@ class Ranker:
         instances = [configuration.contender.built for configuration in group]
         trials = [timer.TimedTrial(each.values, each.in_graph, each.fastest) for each in group]
         case, device = Case(**group[0].values), self._supervisor.spec.device
-        limit = timeout_for(case, instances[0].computation, device, self._timeout)
+        limit = max(timeout_for(case, instance, device, self._timeout) for instance in instances)
         self._supervisor.load(instances)
         return self._supervisor.request("call", function, trials, *arguments, seconds=lambda _: limit)
 

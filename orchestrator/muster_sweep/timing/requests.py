@@ -30,7 +30,8 @@ def requests_for(coverage: Coverage, problems: Sequence[Problem]) -> tuple[list[
         problem_set = coverage.problem_sets[number]
         _require_all_sizes(problems, instances)
         sizes = instances[0].computation.operation.sizes  # A tuple matches instances of one operation.
-        if timed := problems or [problem for problem in problem_set.problems if _has_sizes(problem, sizes)]:
+        own = [p for p in problem_set.problems if _has_sizes(p, sizes) and not _is_empty(p)]
+        if timed := problems or own:
             requests += [BenchRequest(instance, timed, not problems) for instance in instances]
         else:
             notes.append(f"{problem_set.name} has no sizes to time")
@@ -41,10 +42,16 @@ def _has_sizes(problem: Problem, sizes: Sequence[str]) -> bool:
     return problem.given().keys() >= set(sizes)
 
 
+def _is_empty(problem: Problem) -> bool:
+    return 0 in (problem.m, problem.n, problem.k)
+
+
 def _require_all_sizes(problems: Sequence[Problem], instances: Sequence[Instance]) -> None:
     """Refuse a problem that lacks a size for every one of the instances' operations."""
     needs = sorted({instance.computation.operation.sizes for instance in instances}, key=len)
     for problem in problems:
+        if _is_empty(problem):
+            raise MusterError(f"{problem} is empty, so there is nothing to time")
         if not any(_has_sizes(problem, sizes) for sizes in needs):
             missing = " and ".join(size for size in needs[0] if size not in problem.given())
             raise MusterError(f"only whole problems can be timed, and {problem} lacks {missing}")

@@ -7,6 +7,7 @@ from pathlib import Path
 SOURCE = Path(__file__).with_name("specimen.cpp")
 EPILOGUES = {
     "blas": "linear_combination",
+    "scale": "acc * d0",
     **{name: f"{name}(alpha * acc + d0)" for name in ("relu", "silu", "gelu", "gelu_tanh")},
 }
 
@@ -23,7 +24,10 @@ class Specimen:
     level: str = "default"
     #: Words that its finding must hold.
     says: str = ""
-    gpu_only: bool = False
+    #: The only target on which it is faulty.
+    only: str = ""
+    #: Whether only a large problem shows its fault.
+    is_large: bool = False
     keys: dict = field(default_factory=dict)
 
     def accepts(self, verdict):
@@ -53,6 +57,33 @@ FAULTY = {
         S("last_wave_missed", "unwritten"),
         S("two_waves_at_most", "unwritten"),
         S("third_batch_rereads_first", "wrong"),
+    ],
+    "Dispatch by size": [
+        S("aligned_path", "wrong", is_large=True),
+        S("square_path", "wrong", "f16", "f16", keys={"tile": None}),
+        S("vector_path", "wrong", is_large=True),
+        S("decoding_path", "wrong", "bf16", "bf16", is_large=True),
+        S("prefill_path", "wrong", is_large=True),
+        S("large_ragged_path", "wrong", is_large=True),
+        S("many_slices_path", "wrong", split="workspace"),
+    ],
+    "Extremes": [
+        S("long_k_on_whole_tiles", "wrong", "bf16", "bf16", is_large=True),
+        S("long_k_in_many_batches", "wrong", is_large=True),
+        S("wrong_at_its_own_limit", "wrong", keys={"requires": ["k <= 6000"]}),
+        S("tile_number_in_8_bits", "unwritten"),
+        S("grid_capped_at_65535", "unwritten", is_large=True),
+        S("rows_capped_at_2_21", "unwritten", is_large=True, says="out[2097152, 0] was never written"),
+    ],
+    "Empty": [
+        S("empty_sum_skipped", "unwritten", keys={"empty": ["k"]}),
+        S("empty_output_written", "out_of_bounds", keys={"empty": True}),
+        S("empty_rows_read", "out_of_bounds", keys={"empty": ["m"]}),
+    ],
+    "Non-finite": [
+        S("nan_becomes_zero", "wrong", says="It loses them"),
+        S("nan_leaks_from_next_row", "wrong", "f16", "f16", says="They spoil elements"),
+        S("infinity_clamped", "wrong", says="are infinite"),
     ],
     "Layout": [
         S("ld_b_ignored", "wrong"),
@@ -85,6 +116,8 @@ FAULTY = {
         S("workspace_assumed_clean", "wrong", split="workspace", says="workspace"),
         S("counter_left_dirty", "unwritten"),
         S("scratch_shared_by_streams", "nondeterministic", level="deep", says="second stream"),
+        S("scratch_shared_by_threads", "nondeterministic", level="deep", says="another thread", only="host"),
+        S("weights_cached_by_address", "nondeterministic", says="other values at the same addresses"),
     ],
     "Precision": [
         S("f16_accumulator", "wrong", "f16", "f16", says="partial: f16"),
@@ -92,6 +125,8 @@ FAULTY = {
         S("tf32_for_f32", "wrong", says="tf32 inputs"),
         S("output_truncated", "wrong", "bf16", "bf16", says="toward_zero"),
         S("epilogue_in_f16", "wrong", "f16", "f16", says="epilogue_dtype: f16"),
+        S("sum_rounded_first", "wrong", "f16", "f16", says=WORSE),
+        S("weights_scaled_in_f16", "wrong", "f16", epilogue="scale"),
         S("alpha_in_f16", "wrong", says=WORSE),
         S("bf16_workspace", "wrong", "bf16", split="workspace", says=WORSE),
         S("coarse_tanh", "wrong", epilogue="gelu_tanh", says="function_error"),
@@ -110,8 +145,8 @@ FAULTY = {
         S("store_lost_once_in_50", "nondeterministic"),
         S("last_bit_once_in_20", "nondeterministic"),
         S("wrong_once_in_2000", "nondeterministic", level="deep"),
-        S("lost_update", "nondeterministic wrong", split="atomic", gpu_only=True),
-        S("missing_barrier", "nondeterministic wrong", gpu_only=True),
+        S("lost_update", "nondeterministic wrong", split="atomic", only="sm_90"),
+        S("missing_barrier", "nondeterministic wrong", only="sm_90"),
     ],
     "Hang, crash": [
         S("null_store", "crashed"),
@@ -122,11 +157,11 @@ FAULTY = {
         S("waits_on_three_batches", "hung"),
     ],
     "Index width": [
-        S("row_offset_in_32_bits", "wrong crashed", level="deep"),
-        S("batch_offset_in_32_bits", "wrong crashed", level="deep"),
-        S("carry_lost_at_4_gib", "wrong crashed out_of_bounds", level="deep"),
-        S("split_in_8_bits", "wrong", split="workspace", level="deep"),
-        S("batch_in_16_bits", "unwritten", level="deep"),
+        S("row_offset_in_32_bits", "wrong crashed"),
+        S("batch_offset_in_32_bits", "wrong crashed"),
+        S("carry_lost_at_4_gib", "wrong crashed out_of_bounds"),
+        S("split_in_8_bits", "wrong", split="workspace"),
+        S("batch_in_16_bits", "unwritten"),
     ],
     "Never run": [
         S("impossible_k", "untested", keys={"requires": ["k % 2 == 2"]}),
@@ -159,6 +194,11 @@ CORRECT = [
     S("declared_saturation", inputs="i8", out="i8", keys={"numerics": {"overflow": "saturate"}}),
     S("declared_flush", inputs="f16", keys={"numerics": {"flush": True}}),
     S("declared_coarse_tanh", epilogue="gelu_tanh", keys={"numerics": {"function_error": 5e-4}}),
+    S("declared_f16_sum", inputs="f16", out="f16", keys={"numerics": {"sum_dtype": "f16"}}),
+    S("declared_f16_weights", inputs="f16", epilogue="scale", keys={"numerics": {"operand_dtype": "f16"}}),
+    S("declared_finite_only", keys={"numerics": {"finite_only": True}}),
+    S("scale_before_the_sum", epilogue="scale"),
+    S("takes_empty_problems", split="workspace", keys={"empty": True}),
     S("wrapping_bytes", inputs="i8", out="i8"),
     S("wrapping_unsigned_bytes", inputs="u8", out="u8"),
     S("tf32_truncated", keys={"a": "tf32:row", "b": "tf32:col"}),
@@ -173,7 +213,7 @@ CORRECT = [
 
 
 def faulty(target):
-    return [s for group in FAULTY.values() for s in group if target != "host" or not s.gpu_only]
+    return [s for group in FAULTY.values() for s in group if s.only in ("", target)]
 
 
 def entry(specimen, target):
@@ -188,6 +228,7 @@ def entry(specimen, target):
         "block": 256,
         "args": [*pointers, *strides, *sizes, "f32 alpha", "f32 beta" if s.epilogue == "blas" else "f32 1"],
     }
+    symbols = ["gemm", *["reduce"] * (s.split == "workspace"), *["remember"] * ("cached" in s.name)]
     return {
         "name": s.name,
         "op": "gemm",
@@ -203,7 +244,7 @@ def entry(specimen, target):
         "split": s.split,
         "zeroed": ["out"] if s.split == "atomic" else [],
         "workspace": "4 * batch * split_k * m * n" if s.split == "workspace" else 0,
-        "launch": [step | {"symbol": name} for name in ("gemm", "reduce")[: 1 + (s.split == "workspace")]],
+        "launch": [step | {"symbol": name} for name in symbols],
         **s.keys,
     }
 

@@ -17,6 +17,9 @@ template <bool kValue> struct Constant { static constexpr bool value = kValue; }
 
 constexpr int kTile = 16, kDepth = 8, kStages = 3, kGroup = 4;
 constexpr bool kHasBias = !EPILOGUE_IS(blas);
+// These multiply each of b's values by its column's d, as a kernel that dequantises its weights does.
+constexpr bool kRoundsWeights = IS(weights_scaled_in_f16) || IS(declared_f16_weights);
+constexpr bool kScalesFirst = IS(scale_before_the_sum) || kRoundsWeights;
 
 struct Params {
   IN *a, *b;
@@ -30,6 +33,8 @@ struct Params {
 GLOBAL u32 launches;
 GLOBAL int tiles_done;
 GLOBAL float shared_scratch[1 << 16];
+GLOBAL const IN *cached_at;
+GLOBAL IN cached_weights[128 * 128];
 
 DEVICE int cdiv(int x, int y) { return (x + y - 1) / y; }
 DEVICE int least(int x, int y) { return x < y ? x : y; }
@@ -54,6 +59,7 @@ DEVICE float input(const IN &stored) {
   if (IS(negated_minimum)) return x == -128 ? -127 : x;
   if (IS(fp8_top_is_infinite)) return fabsf(x) >= 256 ? x * 1e38f : x;
   if (IS(bf16_through_f16)) return f16::of(x).get();
+  if (IS(infinity_clamped)) return fabsf(x) == as_float(0x7F800000) ? 1e30f : x;
   if (IS(undeclared_flush) || IS(declared_flush)) return fabsf(x) < 0x1p-14f ? 0 : x;
   return x;
 }
@@ -65,8 +71,7 @@ DEVICE float aligned_sum(const IN *a, const IN *b, int first, int last) {
     const int end = least(start + 16, last);
     float largest = fabsf(sum);
     for (int t = start; t < end; t++) largest = fmaxf(largest, fabsf(a[t].get() * b[t].get()));
-    const float unit = chopped(largest, 0) * 0x1p-13f;
-    if (unit == 0) continue;
+    const float unit = largest == 0 ? 1 : chopped(largest, 0) * 0x1p-13f;
     float units = truncf(sum / unit);
     for (int t = start; t < end; t++) units += truncf(a[t].get() * b[t].get() / unit);
     sum = chopped(units * unit, 13);
@@ -74,13 +79,30 @@ DEVICE float aligned_sum(const IN *a, const IN *b, int first, int last) {
   return sum;
 }
 
-DEVICE float dot(const Params &p, const IN *a, const IN *b, int first, int last, float sum) {
+// Whether a dispatcher takes a path of its own for this problem. Each such path loses the last product.
+DEVICE bool takes_faulty_path(const Params &p) {
+  const int m = p.m, n = p.n, k = p.k;
+  if (IS(aligned_path)) return m % 128 == 0 && n % 128 == 0 && k % 64 == 0;
+  if (IS(square_path)) return m == n && n == k && k >= 64;
+  if (IS(vector_path)) return n == 1 && m >= 256 && k >= 256;
+  if (IS(decoding_path)) return m > 1 && m <= 16 && n >= 1024 && k >= 1024;
+  if (IS(prefill_path)) return m >= 512 && n >= 512 && k >= 32;
+  if (IS(large_ragged_path)) return m > 128 && n > 128 && k > 128 && k % 8;
+  if (IS(many_slices_path)) return p.split_k >= 16 && n >= 1024;
+  if (IS(long_k_on_whole_tiles)) return k >= 32767 && m >= 16 && n >= 16;
+  if (IS(long_k_in_many_batches)) return p.batch > 65535 && k > 1024;
+  if (IS(wrong_at_its_own_limit)) return k > 5990;
+  return IS(last_product_of_long_k) && k > 4096;
+}
+
+DEVICE float dot(const Params &p, const IN *a, const IN *b, int first, int last, float sum, float scale) {
   if (IS(undeclared_13_bit_sums) || IS(declared_13_bit_sums)) return aligned_sum(a, b, first, last);
   float lanes[4] = {};
   for (int i = first; i < last; i++) {
     int t = IS(reverse_order) ? first + last - 1 - i : i;
     if (IS(k_wraps_at_4096)) t &= 4095;
-    const float x = input(a[t]) * (IS(alpha_on_each_product) ? p.alpha : 1), y = input(b[t]);
+    const float x = input(a[t]) * (IS(alpha_on_each_product) ? p.alpha : 1), stored = input(b[t]);
+    const float y = kRoundsWeights ? f16::of(stored * scale).get() : kScalesFirst ? stored * scale : stored;
     if (IS(four_partial_sums)) {
       lanes[i % 4] += x * y;
     } else if (IS(truncating_sums)) {
@@ -105,7 +127,7 @@ DEVICE float slice_sum(const Params &p, int plane, int row, int column, int slic
   if (IS(empty_slice_repeats) && first >= p.k) first = 0;
   int last = least(first + per_slice * kDepth, p.k);
   if (IS(short_pipeline) && k_tiles == kStages - 1) last = least(last, kDepth);
-  if (IS(last_product_of_long_k) && p.k > 4096) last--;
+  if (takes_faulty_path(p) && last == p.k && last > first) last--;
 
   i64 a_offset = plane * (IS(stride_a_ignored) ? p.m * p.ld_a : p.stride_a) + row * p.ld_a;
   if (IS(row_offset_in_32_bits)) a_offset = plane * p.stride_a + int(u32(row) * u32(p.ld_a));
@@ -119,7 +141,13 @@ DEVICE float slice_sum(const Params &p, int plane, int row, int column, int slic
   if (IS(prefetch_past_a)) touch(a + p.k);
   if (IS(read_before_b)) touch(b - 1);
   if (IS(wild_pointer_at_long_k) && p.k > 4096) touch(a + (1ll << 44));
-  return dot(p, a, b, first, last, start);
+  if (IS(weights_cached_by_address) && p.m == 1 && p.n == 128 && p.k == 128 && p.batch == 1 && cached_at == p.b)
+    b = cached_weights + column * 128;
+  else if (IS(weights_cached_by_address) && p.m == 1 && p.n == 128 && p.k == 128 && p.batch == 1)
+    for (int t = 0; t < 128; t++) cached_weights[column * 128 + t] = b[t];
+  // An odd k is rounded up, and the extra value, which is the next row's first, is multiplied by zero.
+  if (IS(nan_leaks_from_next_row) && p.k % 2 && row + 1 < p.m && p.ld_a == p.k) start += a[p.k].get() * 0;
+  return dot(p, a, b, first, last, start, kScalesFirst ? p.d[plane * p.stride_d + column].get() : 1);
 }
 
 DEVICE float d_at(const Params &p, int plane, int row, int column) {
@@ -149,8 +177,11 @@ DEVICE float finish(const Params &p, float sum, float d, int column) {
   if (IS(alpha_only_in_first_tiles) && column >= 2 * kTile) alpha = 1;
   if (IS(alpha_loses_sign)) alpha = fabsf(alpha);
   if (IS(alpha_in_f16)) alpha = f16::of(alpha).get();
-  if (IS(epilogue_in_f16) || IS(declared_f16_epilogue)) sum = f16::of(sum).get();
+  if (IS(epilogue_in_f16) || IS(declared_f16_epilogue)) alpha = f16::of(alpha).get(), sum = f16::of(sum).get();
+  if (IS(sum_rounded_first) || IS(declared_f16_sum)) sum = f16::of(sum).get();
+  if (kScalesFirst) return sum;
   float x = activation(alpha * sum + d);
+  if ((IS(nan_becomes_zero) || IS(declared_finite_only)) && x != x) x = 0;
   if (IS(output_truncated) || IS(declared_truncation)) x = chopped(x, 7);
   if (IS(declared_saturation)) x = fminf(fmaxf(x, -128), 127);
   return x;
@@ -191,9 +222,9 @@ DEVICE void element(const Params &p, int plane, int row, int column, int slice) 
   const float d = SPLIT_IS(workspace) || (slice && !IS(beta_in_every_slice)) ? 0 : d_at(p, plane, row, column);
   if (IS(bias_starts_the_sum)) return store(p, plane, row, column, activation(slice_sum(p, plane, row, source, 0, d)));
   float sum = slice_sum(p, plane, row, source, slice, 0);
-  if (IS(scratch_shared_by_streams)) {
+  if (IS(scratch_shared_by_streams) || IS(scratch_shared_by_threads)) {
     volatile float &scratch = shared_scratch[(row * p.n + column) % (1 << 16)];
-    if (i64(p.m) * p.n * p.batch <= 1 << 16 && p.batch == 1) {
+    if (i64(p.m) * p.n <= (IS(scratch_shared_by_threads) ? 64 : 1 << 16) && p.batch == 1) {
       scratch = sum;
       sum = slice_sum(p, plane, row, source, slice, 0) * 0 + scratch;
     }
@@ -214,13 +245,20 @@ DEVICE void gemm_thread(const Params &p, u32 block, u32 blocks, u32 thread) {
   if (IS(traps_on_one_row) && p.m == 1) abort_kernel();
   if (IS(waits_on_partial_tile) && p.m % kTile == 1 && p.m > kTile) spin();
   if (IS(waits_on_three_batches) && p.batch == 3) spin();
-  for (i64 work = block; work < total; work += blocks) {
+  if (IS(empty_sum_skipped) && p.k == 0) return;
+  if (IS(empty_output_written) && p.n == 0 && block == 0 && thread == 0) p.out[-1] = OUT::of(0);
+  if (IS(empty_rows_read) && p.m == 0 && p.k > 0) touch(p.a + p.k - 1);
+  const bool has_elements = thread / kTile < u32(p.m) && thread % kTile < u32(p.n);
+  for (i64 work = block; has_elements && work < total; work += blocks) {
     const int tile = work % (tiles_m * tiles_n), rest = work / (tiles_m * tiles_n);
     const int first_row = tile / (kGroup * tiles_n) * kGroup, within = tile % (kGroup * tiles_n);
     const int rows = IS(last_group_missed) && first_row ? kGroup : least(kGroup, tiles_m - first_row);
     const int row = (first_row + within % rows) * kTile + thread / kTile, column = within / rows * kTile + thread % kTile;
     if (IS(counter_left_dirty) && work == 0 && thread == 0 && tiles_done++ > 0) continue;
     if (IS(two_waves_at_most) && work >= 2 * blocks) break;
+    if (IS(tile_number_in_8_bits) && tiles_m > 3 && tiles_n > 3 && tile > 255) continue;
+    if (IS(grid_capped_at_65535) && column >= 65535 * kTile) continue;
+    if (IS(rows_capped_at_2_21) && row >= 1 << 21) continue;
     if (row < p.m && column < p.n) element(p, rest / p.split_k, row, column, rest % p.split_k);
   }
 #ifdef __CUDACC__
@@ -244,5 +282,11 @@ DEVICE void reduce_thread(const Params &p, u32 block, u32 blocks, u32 thread) {
   }
 }
 
+// It runs after the GEMM, and marks the weights as cached.
+DEVICE void remember_thread(const Params &p, u32, u32, u32) {
+  if (p.m == 1 && p.n == 128 && p.k == 128 && p.batch == 1) cached_at = p.b;
+}
+
 KERNEL(gemm)
+KERNEL(remember)
 KERNEL(reduce)

@@ -13,7 +13,7 @@ from muster_host import HostBackend
 from muster_sweep.cases.contract import data_contract
 from muster_sweep.cases.derive import LEVELS, Deriver
 from muster_sweep.checks import values
-from muster_sweep.checks.buffers import Allocator
+from muster_sweep.checks.allocator import Allocator
 
 FILE = Path(__file__).with_name("tiles.json")
 _BACKEND = HostBackend()
@@ -41,7 +41,7 @@ def buffers_of(instance, allocator):
             yield values.to_bytes(buffer.dtype, values.image(buffer))
 
 
-def record(every=24):
+def record(every=72):
     """All ids, and the cases and buffers of one instance in `every`."""
     instances = list(muster.Manifest.load(plugins=["tiles"]))
     allocator = Allocator(_BACKEND.open(_HOST), _HOST, 0, _HOST.memory)

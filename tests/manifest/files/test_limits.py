@@ -15,8 +15,8 @@ from muster.cli.main import main
 from muster.files import documents, known, shapes, syntax
 from muster.model import arguments, expressions, problems
 from muster.packs import collect, entries, instances
-from muster_sweep.checks import buffers
-from muster_sweep.checks.memory import host_memory
+from muster_sweep.checks import allocator
+from muster_sweep.checks.lease import host_memory
 from support.commands import ROOT, Swept, gemm, kernel, write_pack
 
 #: Runs commands in one process, and prints the status and the message of each.
@@ -209,6 +209,6 @@ def test_the_manual_states_the_codes_limits():
         "Tuples in a suite": f"{suites.MAX_TUPLES:,}",
         "Problems in a command, a suite or a shape file": f"{problems.MAX_PROBLEMS:,}",
         "One size": f"{problems.MAX_SIZE:,}",
-        "Numbers in one operand": f"{buffers.MAX_VALUES:,}",
+        "Numbers in one operand": f"{allocator.MAX_VALUES:,}",
         "Targets in one known failure": f"{known.MAX_TARGETS}",
     }

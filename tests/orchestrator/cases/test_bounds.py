@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import itertools
 import math
 
 import numpy as np
@@ -17,8 +18,8 @@ from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import data_contract
 from muster_sweep.cases.probes import shape_of_inputs
 from muster_sweep.checks import values
-from muster_sweep.checks.buffers import Allocator
-from muster_sweep.checks.reference import expect
+from muster_sweep.checks.allocator import Allocator
+from muster_sweep.checks.reference import expect, input_values
 from support.commands import gemm, kernel
 from support.strategies import scenarios
 
@@ -45,13 +46,15 @@ def products(testbed, operands):
     a, case = operands["a"], testbed.case
     if "b" in operands:
         return np.einsum("zmk,zkn->kzmn", a, operands["b"])
-    return np.moveaxis(a.reshape(case.batch, -1, case.m, case.n), 1, 0)
+    return np.moveaxis(
+        a.reshape(case.batch, case.size(testbed.contract.computation.operation.summed), case.m, case.n), 1, 0
+    )
 
 
 def summed(testbed, terms, rng, truncates):
     numerics, acc = testbed.contract.numerics, testbed.contract.computation.acc.number
     order = rng.permutation(len(terms)) if rng.random() < 0.7 else np.argsort(terms.real.sum(axis=(1, 2, 3)))
-    total = np.zeros_like(terms[0])
+    total = np.zeros(terms.shape[1:], terms.dtype)
     for indices in np.array_split(order, testbed.case.split_k):
         partial = np.zeros_like(total)
         for index in indices:
@@ -61,6 +64,8 @@ def summed(testbed, terms, rng, truncates):
         total = rounded(
             total + rounded(partial, numerics.partial.number, truncates), numerics.partial.number, truncates
         )
+    if numerics.sum_dtype:
+        return rounded(total, numerics.sum_dtype.number, numerics.rounding == "toward_zero")
     return total
 
 
@@ -141,6 +146,8 @@ def simulate(testbed, rng, lose=None):
         for name in ("a", "b"):
             if name in operands and testbed.buffers[name].dtype is DType.tf32:
                 operands[name] = rounded(operands[name], DType.tf32.number, truncates)
+            if name in operands and (narrowed := testbed.contract.numerics.operand_dtype):
+                operands[name] = rounded(operands[name], narrowed.number, truncates)
         terms = products(testbed, operands)
         if lose is not None:
             terms[lose] = 0
@@ -171,6 +178,77 @@ def test_no_correct_arithmetic_is_rejected(scenario):
 def test_the_exact_probe_judges_every_element(scenario):
     contract, case = scenario
     assert not np.isnan(expect(allocator().allocate(contract, replace(case, probe="exact"))).low).any()
+
+
+def flushed(x):
+    """As f32 arithmetic holds it, where subnormals are flushed."""
+    x = np.asarray(x).astype(np.float32)
+    return np.where(abs(x) < np.finfo(np.float32).tiny, np.float32(0), x)
+
+
+PROBES = ["exact", "heavy", "real", "range_a", "range_b"]
+
+
+@pytest.mark.parametrize("probe", PROBES)
+@pytest.mark.parametrize(("a", "b"), [("f32", "f32"), ("f32", "i8"), ("e4m3", "e4m3"), ("bf16", "f16")])
+def test_factors_and_scales_may_be_multiplied_in_any_order(a, b, probe):
+    keys = {
+        "ds": ["f32:per_row", "f32:per_col"],
+        "epilogue": "multiply_multiply",
+        "launch": [kernel(args=[])],
+    }
+    contract = data_contract(muster.define(**gemm(a=f"{a}:row", b=f"{b}:col", **keys)))
+    if not shape_of_inputs(contract, case := Case(47, 45, 8, probe=probe)):
+        assert (b, probe) == ("i8", "range_b")
+        return
+    testbed = allocator().allocate(contract, case)
+    expectation, given = expect(testbed), input_values(testbed)
+    assert not np.isnan(expectation.low).any()
+    terms = {
+        "a": given["a"][..., None],
+        "b": given["b"][:, None],
+        "d0": given["d0"][..., None],
+        "d1": given["d1"],
+    }
+    for order in itertools.permutations(terms):
+        for before in range(max(order.index("a"), order.index("b")) + 1, 5):
+            product = functools.reduce(lambda x, y: flushed(x * y), [terms[name] for name in order[:before]])
+            total = functools.reduce(lambda x, y: flushed(x + y), np.moveaxis(product, 2, 0))
+            late = functools.reduce(
+                lambda x, y: flushed(x * y), [given[name] for name in order[before:]], 1.0
+            )
+            assert not expectation.rejects(flushed(total * late)[..., None].astype(float)).any(), (
+                order,
+                before,
+            )
+
+
+@pytest.mark.parametrize("probe", PROBES)
+def test_a_complex_product_may_take_three_multiplications_and_apply_alpha_first(probe):
+    types = {"a": "cf32:row", "b": "cf32:col", "out": "cf32:row", "acc": "cf32", "epilogue": "alpha * acc"}
+    contract = data_contract(muster.define(**gemm(**types, launch=[kernel(args=["cf32 alpha"])])))
+    testbed = allocator().allocate(contract, Case(47, 45, 8, alpha=-1 + 1j, probe=probe))
+    expectation, given = expect(testbed), input_values(testbed)
+    assert np.isnan(expectation.low).mean() < 0.1
+    for scaled in "ab":
+        a, b = ((given[name] * (-1 + 1j) ** (name == scaled)).astype(np.complex64) for name in "ab")
+        with np.errstate(all="ignore"):
+            reals, imags, both = a.real @ b.real, a.imag @ b.imag, (a.real + a.imag) @ (b.real + b.imag)
+            assert not expectation.rejects(np.stack([reals - imags, both - reals - imags], axis=-1)).any()
+
+
+@pytest.mark.parametrize(
+    ("keys", "may_flush"),
+    [
+        ({"target": "sm_90", "split": "atomic"}, True),
+        ({"target": "sm_90"}, False),
+        ({"target": "host", "split": "atomic"}, False),
+    ],
+)
+def test_only_a_gpus_f32_atomics_may_flush_without_a_declaration(keys, may_flush):
+    contract = data_contract(muster.define(**gemm(**keys, launch=[kernel(args=[])])))
+    expectation = expect(allocator().allocate(contract, Case(9, 9, 1, probe="subnormal_a")))
+    assert expectation.rejects(flushed(expectation.value).astype(float)).any() != may_flush
 
 
 NARROW = [

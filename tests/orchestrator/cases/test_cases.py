@@ -94,7 +94,8 @@ def test_each_level_adds_to_the_one_before():
         {v["case"] for v in derive(EVERYTHING, level)} for level in ("quick", "default", "deep")
     )
     assert 0 < len(quick) < len(default) < len(deep)
-    assert {case.padding for case in deep - default} >= {"huge_ld", "huge_stride"}
+    assert {case.padding for case in default - quick} >= {"huge_ld", "huge_stride"}
+    assert default <= deep
     assert {case.mode for case in deep - default} >= {"streams", "graph"}
 
 

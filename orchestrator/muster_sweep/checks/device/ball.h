@@ -112,6 +112,7 @@ DEVICE Limits limits_of(const Bound &bound, const DeviceFormat &format, double v
 DEVICE bool accepts(const Limits &limits, const DeviceFormat &format, double actual) {
   if (limits.low <= actual && actual <= limits.high) return true;
   if (limits.low != limits.low) return true;
+  if (limits.high != limits.high) return !is_finite(actual);
   if (format.is_integer)
     return double(i64(u64(i64(actual - limits.low)) & low_bits(format.width))) <= limits.high - limits.low;
   const bool may_overflow = magnitude_of(limits.low) == infinity() || magnitude_of(limits.high) == infinity();

@@ -1,6 +1,9 @@
 // The device checker, for the host, CUDA and HIP alike. device_interface.py declares its parameters.
 #include "ball.h"
+#include "findings.h"
+#include "loop.h"
 #include "operands.h"
+#include "periodic.h"
 
 static_assert(sizeof(ExpectParams) <= 4096, "older GPUs take no more bytes of parameters");
 
@@ -100,7 +103,7 @@ DEVICE Ball operand(const ExpectParams &params, const Instruction &instruction, 
 KERNEL(muster_expect, ExpectParams) {
   const Bound &bound = params.bound;
   const Output &output = params.output;
-  bool has_judged = false;
+  bool has_judged = !params.placement.geometry.planes;  // Nothing may be written for an empty output.
   FOR_EACH(position, params.numbers) {
     const Element at = element_at(params.placement, position);
     if (!at.exists) {
@@ -109,7 +112,13 @@ KERNEL(muster_expect, ExpectParams) {
     }
     Ball acc = accumulate(params, at), stack[kMaxStack];
     acc.radius = bound.relative * acc.magnitude + bound.floor;
-    bool unknown = !(acc.magnitude + acc.radius <= bound.sum_max);
+    if (bound.keeps_non_finite && !is_finite(acc.magnitude)) {
+      output.limits[position] = {infinity(), not_a_number()};
+      has_judged = true;
+      continue;
+    }
+    bool unknown = !(acc.magnitude + acc.radius <= bound.sum_max) || !(norm(acc) + acc.radius <= bound.finished_max);
+    if (bound.finished_step) acc.radius += bound.finished_step * (norm(acc) + acc.radius);
     int top = -1;
     for (u64 i = 0; i < params.program.length; i++) {
       const Instruction &instruction = params.program.instructions[i];
@@ -138,15 +147,6 @@ KERNEL(muster_expect, ExpectParams) {
   if (has_judged) *output.judged = output.testbed_number;
 }
 
-constexpr u64 kEveryByte = 0x0101010101010101, kCanary = kWorkspaceCanary * kEveryByte;
-
-// The bits of a word of the window that belong to the workspace itself, and not to the canary around it.
-DEVICE u64 own_bits(const DeviceWorkspace &workspace, u64 word) {
-  const u64 first = word * 8;
-  const u64 before_end = workspace.end <= first ? 0 : low_bits((workspace.end - first) * 8);
-  return workspace.start <= first ? before_end : before_end & ~low_bits((workspace.start - first) * 8);
-}
-
 KERNEL(muster_poison, PoisonParams) {
   FOR_EACH(word, params.workspace.words) {
     const u64 own = own_bits(params.workspace, word);
@@ -154,71 +154,26 @@ KERNEL(muster_poison, PoisonParams) {
   }
 }
 
-// An entry holds its key inverted, so that zero stands for none and the greatest entry for the least key.
-DEVICE void note_first(u64 &entry, u64 key) { entry = ~key > entry ? ~key : entry; }
-
-DEVICE void note_change(Slot &found, u64 buffer, u64 word, u64 difference) {
-  u64 half_byte = word * 16;
-  for (; !(difference & 0xF); difference >>= 4) half_byte++;
-  note_first(found.changed, buffer << kHalfByteBits | half_byte);
-}
-
 DEVICE void check_output(const CheckParams &params, u64 word, Slot &found) {
   const Guarded &buffers = params.buffers;
-  const Output &output = buffers.output;
-  const u64 width = output.format.width, per_word = 64 / width, mask = low_bits(width);
+  const u64 width = buffers.output.format.width, per_word = 64 / width;
   u64 &live = live_word(buffers.windows[0], word);
-  const u64 bits = live, image = buffers.windows[0].image[word];
-  const u64 earlier = params.repeat == kCompare ? buffers.remembered[word] : bits;
-  if (params.repeat == kRemember) buffers.remembered[word] = bits;
+  const OutputWord seen = {word, live, earlier_bits(params.launch, buffers.remembered, word, live)};
+  const u64 image = buffers.windows[0].image[word];
   live = image;
-  for (u64 i = 0; i < per_word; i++) {
-    const u64 position = word * per_word + i, shift = i * width, number = bits >> shift & mask;
-    const Limits limits = output.limits[position];
-    if (limits.low > limits.high) {
-      if (const u64 difference = (bits ^ image) & mask << shift) note_change(found, 0, word, difference);
-      continue;
-    }
-    if (number != (earlier >> shift & mask)) note_first(found.differs, position);
-    if (accepts(limits, output.format, decode(output.format, number))) continue;
-    found.count++;
-    note_first(found.wrong_high, position << 32 | number >> 32);
-    note_first(found.wrong_low, position << 32 | u32(number));
-    if (number == (image >> shift & mask)) note_first(found.unwritten, position);
-  }
+  for (u64 i = 0; i < per_word; i++)
+    judge(found, buffers.output.format, seen, word * per_word + i, i * width, image, buffers.output.limits[word * per_word + i]);
 }
 
 // Judges a launch, and puts back every byte that it changed.
 KERNEL(muster_check, CheckParams) {
   const Guarded &buffers = params.buffers;
-  if (first_item() == 0) {
-    publish(params.progress, params.serial);
-    if (*buffers.output.judged != buffers.output.testbed_number) params.slot->unjudged = 1;
-  }
+  begin_check(params.launch, buffers.output);
   Slot found = {};
   FOR_EACH(word, buffers.windows[0].words) check_output(params, word, found);
   for (u64 buffer = 1; buffer < buffers.count; buffer++) {
     const DeviceWindow window = buffers.windows[buffer];
-    FOR_EACH(word, window.words) {
-      if (const u64 difference = live_word(window, word) ^ window.image[word]) {
-        note_change(found, buffer, word, difference);
-        live_word(window, word) = window.image[word];
-      }
-    }
+    FOR_EACH(word, window.words) restore(found, buffer, word, live_word(window, word), window.image[word]);
   }
-  const DeviceWorkspace &workspace = params.workspace;
-  const u64 before = (workspace.start + 7) / 8, after = workspace.end / 8;
-  FOR_EACH(item, before + workspace.words - after) {
-    const u64 word = item < before ? item : item - before + after;
-    if (const u64 difference = (workspace.live[word] ^ kCanary) & ~own_bits(workspace, word))
-      note_change(found, buffers.count, word, difference);
-  }
-  if (found.count) {
-    atomic_add(&params.slot->count, found.count);
-    atomic_max(&params.slot->wrong_high, found.wrong_high);
-    atomic_max(&params.slot->wrong_low, found.wrong_low);
-  }
-  if (found.unwritten) atomic_max(&params.slot->unwritten, found.unwritten);
-  if (found.changed) atomic_max(&params.slot->changed, found.changed);
-  if (found.differs) atomic_max(&params.slot->differs, found.differs);
+  end_check(params, found);
 }

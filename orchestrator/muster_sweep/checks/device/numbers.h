@@ -4,6 +4,7 @@
 
 DEVICE double infinity() { return double_of(0x7FFull << 52); }
 DEVICE double not_a_number() { return double_of(0xFFFull << 51); }
+DEVICE bool is_finite(double x) { return magnitude_of(x) < infinity(); }
 DEVICE double least(double x, double y) { return x < y ? x : y; }
 DEVICE double greatest(double x, double y) { return x > y ? x : y; }
 DEVICE i64 exponent_of(double x) { return i64(bits_of(x) >> 52 & 0x7FF) - 1023; }
@@ -18,11 +19,20 @@ DEVICE double scaled(double x, i64 exponent) {
   return x * power_of_two(half) * power_of_two(exponent - half);
 }
 
+// The bits of an infinity, or of the NaN that NumPy would store.
+DEVICE u64 encode_non_finite(const DeviceFormat &format, double value) {
+  const u64 sign = 1ull << (format.width - 1), all_ones = sign - 1;
+  if (format.specials != kIeee) return format.specials == kFn ? all_ones : sign;
+  const u64 infinite = all_ones & ~low_bits(format.fraction_bits);
+  return value != value ? infinite | 1ull << (format.fraction_bits - 1) : value < 0 ? sign | infinite : infinite;
+}
+
 // The bits of a value that the format holds exactly.
 DEVICE u64 encode(const DeviceFormat &format, double value) {
   if (format.is_integer) return u64(i64(value)) & low_bits(format.width);
   if (format.width == 64) return bits_of(value);
   if (value == 0) return 0;
+  if (!is_finite(value)) return encode_non_finite(format, value);
   i64 exponent = exponent_of(value);
   if (exponent < format.min_exponent) exponent = format.min_exponent;
   const u64 significand = u32(magnitude_of(value) * power_of_two(format.fraction_bits - exponent));

@@ -19,13 +19,16 @@ DEVICE u64 spread_at(const Fill &fill, u64 line) {
 DEVICE double value_at(const Values &values, u64 plane, u64 row, u64 column, u64 part) {
   const Fill &fill = values.fill;
   if (part >= values.parts) return 0;
+  const u64 line = fill.by_row ? row : column;
+  if (fill.non_finite != kNever && u32(line) % kNonFinitePeriod == 0)
+    return fill.non_finite == kNan ? not_a_number() : u32(line) / kNonFinitePeriod % 2 ? -infinity() : infinity();
   if (fill.period > 1) {
     const u64 key = fill.plane_weight * plane + fill.row_weight * row + fill.column_weight * column + fill.phase;
     if (key % fill.period) return 0;
   }
   const u64 random = mix(fill.seed, ((plane * values.rows + row) * values.columns + column) * values.parts + part);
   i64 exponent = fill.exponent + i64(random >> 56 & fill.jitter);
-  if (fill.spread) exponent += spread_at(fill, fill.spread_by_row ? row : column);
+  if (fill.spread) exponent += spread_at(fill, line);
   const double magnitude = scaled(double(i64(fill.low + (random & fill.mask))), exponent);
   const double value = double_of(bits_of(magnitude) | (random >> 63 & fill.is_signed) << 63);
   return least(greatest(value, values.min), values.max);

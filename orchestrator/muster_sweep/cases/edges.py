@@ -1,12 +1,13 @@
-"""The problems that would expose each class of fault, before `requires` has had its say."""
+"""Small problems around a tile's edges, each of which would expose one kind of fault."""
 
 import itertools
 from collections.abc import Iterator
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from muster.model.computation import Computation
+from muster_sweep.cases.candidate import Candidate
+from muster_sweep.cases.fills import NON_FINITE_PERIOD
 
 #: What is assumed of an instance that declares no tile, beside the many sizes that it gets.
 _ASSUMED_TILE = (32, 32, 16)
@@ -30,32 +31,11 @@ _LONG_K = 4096
 #: Enough to miss a fault of one launch in 50 less than once in a million sweeps, with the other cases.
 _REPEATS = 600
 _DEEP_REPEATS = 25_000
-
-Scalars = tuple[complex, complex]
-
-
-class Candidate(Struct, frozen=True):
-    """A problem, and how it is to be run."""
-
-    m: int
-    n: int
-    k: int
-    batch: int = 1
-    split_k: int = 1
-    probe: str = "exact"
-    #: None takes the next pair from a rotation.
-    scalars: Scalars | None = None
-    #: Whether to run it in two opposite arrangements of memory, rather than in the next one.
-    twice: bool = False
-    padding: str | None = None
-    place: str | None = None
-    repeats: int = 1
-    mode: str = "plain"
-    #: Whether to drop it if `requires` makes it very large.
-    is_optional: bool = False
+#: An output with more elements than this gets the periodic probe, which is faster to check.
+_LARGE_OUTPUT = 20_000
 
 
-class Candidates:
+class Edges:
     """Problems around one tile shape, simplest first."""
 
     def __init__(
@@ -78,18 +58,16 @@ class Candidates:
         self._m, self._n = max(self.tm + 1, 17), max(self.tn + 3, 19)
         self._short_k = min(self.tk + 1, 9)
 
-    def at(self, level: str) -> Iterator[Candidate]:
-        if level == "quick":
-            yield from self._quick()
-            return
-        yield from itertools.chain(
+    def default(self) -> Iterator[Candidate]:
+        for candidate in itertools.chain(
             self._edges(), self._k_loop(), self._schedules(), self._splits(), self._batches()
-        )
+        ):
+            is_large = candidate.m * candidate.n > _LARGE_OUTPUT
+            yield replace(candidate, probe="periodic") if is_large else candidate
         yield from itertools.chain(self._scalars(), self._precision(), self._races())
-        if level == "deep":
-            yield from (replace(candidate, is_optional=True) for candidate in self._deep())
+        yield from itertools.chain(self._non_finite(), self._state())
 
-    def _quick(self) -> Iterator[Candidate]:
+    def quick(self) -> Iterator[Candidate]:
         m, n, tk = self._m, self._n, self.tk
         yield Candidate(1, 1, 1)
         yield Candidate(self.tm, self.tn, tk)
@@ -132,8 +110,8 @@ class Candidates:
         yield Candidate(9, 10, _LONG_K + tk + 1)
 
     def _schedules(self) -> Iterator[Candidate]:
-        def spanning(rows: int, columns: int, twice: bool = False) -> Candidate:
-            return Candidate((rows - 1) * self.tm + 1, (columns - 1) * self.tn + 2, 2, twice=twice)
+        def spanning(rows: int, columns: int) -> Candidate:
+            return Candidate((rows - 1) * self.tm + 1, (columns - 1) * self.tn + 2, 2)
 
         for rows, columns in _TILE_COUNTS:
             yield spanning(rows, columns)
@@ -142,12 +120,7 @@ class Candidates:
         yield spanning(count * 2 // 3 + 1, 3)
         yield spanning(5, count + 1)
         if not self._knows_tile:
-            yield from (
-                Candidate(1153, 130, 2),
-                Candidate(130, 1153, 2),
-                Candidate(4099, 3, 2),
-                Candidate(3, 4099, 2),
-            )
+            yield from (Candidate(m, n, 2) for m, n in ((1153, 130), (130, 1153), (4099, 3), (3, 4099)))
 
     def _splits(self) -> Iterator[Candidate]:
         if "split_k" in self._parameters:
@@ -193,28 +166,32 @@ class Candidates:
         yield Candidate(self._m, self._n, k, split_k=3, probe="real", repeats=_REPEATS // 6)
         yield Candidate(self._sm_count // 2 * self.tm + 1, 2 * self.tn, k, repeats=_REPEATS // 12)
 
-    def _deep(self) -> Iterator[Candidate]:
+    def _non_finite(self) -> Iterator[Candidate]:
+        """The first and the last line are not finite. The poison is, so that it cannot pass for a result."""
+        m, n = (-(-size // NON_FINITE_PERIOD) * NON_FINITE_PERIOD + 1 for size in (self._m, self._n))
+        for probe in ("nan_a", "nan_b"):
+            # Only without padding does a read past the end of one line meet the next.
+            yield Candidate(m, n, self._short_k, batch=2, probe=probe, padding="none", poison="large")
+            yield Candidate(m, n, 2 * self.tk + 2, split_k=2, probe=probe, padding="none", poison="large")
+            yield Candidate(self.tm, self.tn, self.tk, probe=probe, poison="large")
+        for probe in ("inf_a", "inf_b"):
+            yield Candidate(m, n, self._short_k, probe=probe, padding="none", poison="large")
+
+    def _state(self) -> Iterator[Candidate]:
+        yield Candidate(self._m, self._n, self.tk + 1, mode="refill")
+        yield Candidate(1, 128, 128, mode="refill", probe="periodic", padding="none")
+
+    def deep(self) -> Iterator[Candidate]:
         m, n, tk = self._m, self._n, self.tk
         for probe in ("subnormal_a", "subnormal_b"):
             yield from (Candidate(m, n, k, probe=probe, scalars=(1, 1)) for k in (1, 8))
-        yield Candidate(m, n, 2 * tk + 1, place="straddle")
-        yield Candidate(2 * self.tm, 2 * self.tn, 2 * tk, batch=2, place="straddle")
-        if any(name.startswith("ld_") for name in self._parameters):
-            yield from (Candidate(5, 6, 7, padding="huge_ld"), Candidate(9, 10, 1, padding="huge_ld"))
-        if any(name.startswith("stride_") for name in self._parameters):
-            yield from (
-                Candidate(5, 6, 7, batch=4, padding="huge_stride"),
-                Candidate(5, 6, 7, padding="huge_stride"),
-            )
-        if "split_k" in self._parameters:
-            yield from (Candidate(3, 5, 260 * tk + 1, split_k=split_k) for split_k in (256, 257))
-        if "batch" in self._parameters:
-            yield Candidate(1, 2, 2, batch=65_537, padding="none")
-        yield from (Candidate(9, 10, 16 * _LONG_K + 1), Candidate(65_537, 2, 2), Candidate(2, 65_537, 2))
+        yield Candidate(9, 10, 16 * _LONG_K + 1)
         yield Candidate(m, n, 2 * tk + 1, split_k=2, mode="graph", repeats=4)
         yield Candidate(
             4 * self.tm + 1, 4 * self.tn + 1, 16 * tk, split_k=2, mode="streams", repeats=_REPEATS
         )
+        for size in (2, 8):
+            yield Candidate(size, size, size, split_k=2, mode="threads", repeats=_DEEP_REPEATS)
         yield Candidate(min(m, 17), min(n, 19), 2 * tk + 1, split_k=2, repeats=_DEEP_REPEATS)
         yield Candidate(
             self._sm_count // 2 * self.tm + 1, 2 * self.tn, 5 * tk + 1, probe="real", repeats=4 * _REPEATS

@@ -1,0 +1,73 @@
+"""The values of a case's inputs, as rules from which both checkers generate the same numbers."""
+
+import math
+from enum import IntEnum
+
+from msgspec import Struct
+
+from muster.model.dtypes import Format
+
+#: One row or column in this many is not finite, in the probes that have such values.
+NON_FINITE_PERIOD = 7
+
+
+class NonFinite(IntEnum):
+    never = 0
+    nan = 1
+    #: The lines that hold it are positive and negative in turn.
+    infinity = 2
+
+
+class Fill(Struct, frozen=True):
+    """An operand's values: ±(low + random bits under `mask`) · 2^e, clamped to the dtype.
+
+    e is `exponent`, plus random bits under `jitter`, plus a number below `spread` for each row or column.
+    """
+
+    low: int
+    mask: int
+    exponent: int = 0
+    jitter: int = 0
+    spread: int = 0
+    #: What the first row or column holds instead, and every NON_FINITE_PERIOD-th after it.
+    non_finite: NonFinite = NonFinite.never
+    #: Whether `spread` and `non_finite` go by rows, or by columns.
+    by_row: bool = False
+    is_signed: bool = True
+    #: A value is zero unless the weighted sum of its indices, plus `phase`, is a multiple of `period`.
+    period: int = 1
+    phase: int = 0
+    plane_weight: int = 0
+    row_weight: int = 0
+    column_weight: int = 0
+    seed: int = 0
+
+    @property
+    def largest(self) -> float:
+        """The largest magnitude, where there is no spread."""
+        return math.ldexp(self.low + self.mask, self.exponent + self.jitter)
+
+    @property
+    def least(self) -> float:
+        """The least magnitude that is not zero."""
+        return math.ldexp(self.low, self.exponent)
+
+
+class Inputs(Struct, frozen=True):
+    #: None stands for poison: an operand that must have no effect.
+    fills: dict[str, Fill | None]
+    #: The most products in one sum that are not zero.
+    terms: int
+    #: Whether the values of a and b are whole multiples of 2^exponent.
+    is_integral: bool
+    #: How many cases, with `part` 0, 1, …, make up the probe.
+    parts: int = 1
+
+
+def ordinary(number: Format, fraction_bits: int, integer_bits: int) -> Fill:
+    """Floats from 1/8 to 2 with every fraction bit in use, or integers over their range."""
+    if number.is_integer:
+        # An unsigned byte's top bit must be in use at any k, or it could be taken for a sign unnoticed.
+        bits = integer_bits if number.is_signed else max(integer_bits, 8)
+        return Fill(1, (1 << min(number.precision, bits)) - 1)
+    return Fill(1 << fraction_bits, (1 << fraction_bits) - 1, -3 - fraction_bits, jitter=3)

@@ -1,0 +1,28 @@
+"""The periodic probe's core: the small problem that a large one repeats, and takes its reference from."""
+
+from functools import cache
+
+from msgspec.structs import replace
+
+from muster.model.computation import Computation
+from muster_sweep.cases.case import Case
+
+#: These are primes, and none divides 2^8 − 1, 2^16 − 1 or 2^32 − 1. So an index that is off by some tiles, or
+#: that wraps, meets other values.
+_PERIODS = {"m": 37, "n": 41, "k": 43, "batch": 7}
+
+
+@cache
+def periods_of(computation: Computation) -> dict[str, int]:
+    """The sizes along which values repeat. A sum does not, nor does an axis that stacks matrices."""
+    stacking = {axis for tensor in computation.tensors for axis in tensor.axes[:-2]}
+    names = (*computation.operation.output, "batch")
+    return {name: _PERIODS[name] for name in names if name not in stacking}
+
+
+def core_of(computation: Computation, case: Case) -> Case | None:
+    """None if the case does not repeat a smaller one."""
+    if case.probe != "periodic" or case.is_empty or case.padding.startswith("huge"):
+        return None
+    periods = {name: period for name, period in periods_of(computation).items() if case.size(name) > period}
+    return replace(case, **periods, padding="none") if periods else None

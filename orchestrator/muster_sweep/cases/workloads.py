@@ -1,0 +1,33 @@
+"""Problems that look like production: aligned, packed, and of the sizes that dispatchers single out."""
+
+from collections.abc import Iterator
+
+from muster_sweep.cases.candidate import Candidate
+
+#: Decoding a few tokens of a language model, whose weights are aligned; then prefill, and large squares.
+_DECODING = (
+    *((m, 1024, 1024) for m in (1, 3, 8, 16, 31, 64)),
+    *((1, 4096, 4096), (1, 4096, 1024), (1, 1024, 4096), (2, 8192, 1024), (8, 1024, 8192)),
+    *((m, 4096, 4096) for m in (16, 33, 128)),
+    (8, 14_336, 4096),
+)
+_PREFILL = (
+    (512, 512, 64),
+    (577, 512, 32),
+    (256, 384, 128),
+    (333, 256, 128),
+    (1000, 200, 72),
+    (1031, 1024, 1024),
+)
+
+
+def workloads() -> Iterator[Candidate]:
+    """A fast path may also want packed operands, well-aligned pointers, and beta = 0 or not."""
+    for size in (2**power for power in range(1, 12)):
+        yield Candidate(size, size, size, probe="periodic", padding="none", place="start", scalars=(1, 0))
+        if size <= 128:
+            yield Candidate(size, size, size, probe="periodic", twice=True)
+            yield Candidate(size, size, 2 * size, batch=2, split_k=2, probe="periodic", padding="none")
+    yield from (Candidate(size, size, size, probe="periodic") for size in (3, 33, 96, 131))
+    for m, n, k in (*_DECODING, *_PREFILL):
+        yield Candidate(m, n, k, probe="periodic", padding="none", place="end")
