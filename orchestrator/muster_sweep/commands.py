@@ -107,7 +107,7 @@ def repro(arguments: argparse.Namespace) -> int:
     (built,) = building.build_all([instance], manifest.devices)
     if isinstance(built, MusterError):
         raise built
-    checker = arguments.checker or ("numpy" if case.repeats == 1 and case.probe != "periodic" else None)
+    checker = arguments.checker or ("numpy" if case.repeats == 1 and not case.is_periodic else None)
     spec = make_spec(manifest, device, checker, sharing=1, note=warn)
     print(one_line(f"Running {instance.name} on {device} with {case}"), flush=True)
     found = run_in_foreground(built, spec, case, arguments.save)

@@ -99,10 +99,12 @@ def scenarios(draw, largest_k=70):
     scalars = st.sampled_from([1, 0, 2, -1, 0.75, DType.f32.number.nearest(0.7)])
     probes = ["exact", "exact", "real", "real", "heavy", "range_a", "range_b", "subnormal_a"]
     probe = draw(
-        st.sampled_from([*probes, "range_a", "nan_a", "nan_b", "inf_a", "inf_b", "periodic", "periodic"])
+        st.sampled_from(
+            [*probes, "range_a", "nan_a", "nan_b", "inf_a", "inf_b", "periodic", "periodic", "periodic-real"]
+        )
     )
     sizes, batches = st.integers(1, 19), st.integers(1, 2)
-    if probe == "periodic":  # Some sizes are past their periods, and the others are tiny.
+    if probe.startswith("periodic"):  # Some sizes are past their periods, and the others are tiny.
         sizes, batches, largest_k = st.sampled_from([1, 2, 5, 43, 48, 90]), st.sampled_from([1, 2, 9]), 6
     if probe == "exact" and draw(st.integers(0, 4)) == 4:
         sizes, largest_k = st.integers(0, 2), 1

@@ -1,6 +1,7 @@
 """The numbers behind each element's bound. docs/checking.md derives them."""
 
 import math
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -71,7 +72,7 @@ def _sums_are_exact(contract: DataContract, case: Case, inputs: Inputs) -> bool:
                 return False
             total *= (fill.low + fill.mask) * factor.dtype.parts
             exponent += fill.exponent
-    alpha, beta = precision.scalar_units(contract, case)
+    alpha, beta = precision.scalar_units(contract, case.alpha, case.beta)
     scales = precision.scales_of(contract)
     added = sum(d.dtype.parts for d in contract.computation.epilogue_inputs if d not in scales)
     joining = exact_probes.D_AMPLITUDE * added * 2.0**-exponent
@@ -79,6 +80,7 @@ def _sums_are_exact(contract: DataContract, case: Case, inputs: Inputs) -> bool:
     return largest <= precision.sum_limit(contract)
 
 
+@lru_cache(maxsize=4096)
 def _operand_error(contract: DataContract) -> float:
     """The relative error that a product gets from the rounding of its factors."""
     factors, growth = contract.computation.factors, 1.0

@@ -16,7 +16,7 @@ MAX_REPEATS = 1_000_000
 #: The words that a case's text fields take.
 CHOICES = {
     "probe": (
-        *("exact", "periodic", "heavy", "real"),
+        *("exact", "heavy", "real", "periodic", "periodic-heavy", "periodic-real"),
         *(f"{kind}_{factor}" for kind in ("range", "subnormal", "nan", "inf") for factor in "ab"),
     ),
     "padding": ("none", "odd", "wide", "equal", "huge_ld", "huge_stride"),
@@ -74,6 +74,10 @@ class Case(Struct, frozen=True, cache_hash=True):
     def footprint(self, computation: Computation) -> int:
         """The elements of the factors and the output."""
         return sum(map(self.elements, (*computation.operation.inputs, computation.operation.output)))
+
+    @property
+    def is_periodic(self) -> bool:
+        return self.probe.startswith("periodic")
 
     @property
     def is_empty(self) -> bool:

@@ -15,7 +15,7 @@ Sizes = Mapping[str, int]
 #: generating an element of the core; and one term of its reference, for a real GEMM and for anything else.
 _FACTOR, _OUTPUT, _GENERATED, _PRODUCT_TERM, _OTHER_TERM = 2, 6, 20, 1, 20
 #: What it costs a kernel to start on a batch.
-_PLANE = 60
+_PLANE = 200
 
 
 class Budget(Struct, frozen=True):

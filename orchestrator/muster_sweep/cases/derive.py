@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
@@ -60,7 +61,8 @@ def _rotated(contract: DataContract, index: int) -> Scalars:
     return alpha if has_signed_products(contract) else abs(alpha), beta
 
 
-def _held(contract: DataContract, scalars: Scalars) -> dict[str, complex]:
+@lru_cache(maxsize=4096)
+def _held(contract: DataContract, scalars: Scalars) -> Mapping[str, complex]:
     """Scalars as their dtype holds them, and 1 for any that the instance does not take."""
     number = contract.scalars.number
     is_whole = number.is_integer or contract.numerics.epilogue_dtype.number.is_integer
@@ -123,11 +125,11 @@ class Deriver:
             seen: set[tuple[Any, ...]] = set()
             for index, candidate in enumerate(series):
                 for case in self._cases_of(candidate, index, paddings, level, seed):
-                    # `requires` may move several of a design's problems to the same sizes.
-                    sizes = case.m, case.n, case.k, case.batch, case.split_k, case.mode
-                    if candidate.probe != "periodic" or candidate.twice or sizes not in seen:
+                    # `requires` may move several large problems to the same sizes.
+                    problem = case.m, case.n, case.k, case.batch, case.split_k, case.probe, case.mode
+                    if not (case.is_periodic and problem in seen) or candidate.twice:
                         cases |= dict.fromkeys(_parts(self._contract, case))
-                        seen.add(sizes if candidate.probe == "periodic" else ())
+                    seen.add(problem)
             if not cases:  # `requires` allows nothing, and each further search would take as long to fail.
                 break
         epilogue = self._contract.computation.epilogue
@@ -178,7 +180,7 @@ class Deriver:
             case = self._repeated(case, candidate.repeats, level)
         pinned = {name: value for name, value in self._pinned.items() if name in SCALARS}
         for scalars in dict.fromkeys([candidate.scalars or rotation, (2, -1), (1, 1), (1, 0), (2, 0)]):
-            case = replace(case, **(_held(self._contract, scalars) | pinned))
+            case = replace(case, **{**_held(self._contract, scalars), **pinned})
             try:
                 steps = self._binder.bind(case_values(self._contract, case, self._device.sm_count))
             except Unsupported as reason:

@@ -90,6 +90,9 @@ class Edges:
                 yield Candidate(size, other, 3 + index % 6, twice=not self._knows_tile)
             if size < self.tn or not self._knows_tile:
                 yield Candidate(other, size, 3 + index % 6, twice=not self._knows_tile)
+        # Where two sizes are 1, a matrix can be taken for a vector, whose stride is then easily misread.
+        for size in (5, 200):
+            yield from (Candidate(*sizes, twice=True) for sizes in ((size, 1, 1), (1, size, 1), (1, 1, size)))
         if not self._knows_tile:
             for size in (64, 65, 128, 129, 257):
                 yield Candidate(size, size, 4, twice=size < 200)
@@ -146,6 +149,8 @@ class Edges:
             yield Candidate(self._m, self._n, self._short_k, scalars=scalars, twice=scalars == (1, 0))
             if "split_k" in self._parameters:
                 yield Candidate(self._m, self._n, 2 * self.tk + 1, split_k=3, scalars=scalars)
+            if "batch" in self._parameters and 0 in scalars:
+                yield Candidate(5, 7, self._short_k, batch=3, scalars=scalars, twice=True)
 
     def _precision(self) -> Iterator[Candidate]:
         m, n, tk = max(self._m, 33), max(self._n, 35), self.tk
@@ -186,6 +191,7 @@ class Edges:
         for probe in ("subnormal_a", "subnormal_b"):
             yield from (Candidate(m, n, k, probe=probe, scalars=(1, 1)) for k in (1, 8))
         yield Candidate(9, 10, 16 * _LONG_K + 1)
+        yield Candidate(2 * self.tm, 2 * self.tn, 2 * tk, batch=2, place="straddle")
         yield Candidate(m, n, 2 * tk + 1, split_k=2, mode="graph", repeats=4)
         yield Candidate(
             4 * self.tm + 1, 4 * self.tn + 1, 16 * tk, split_k=2, mode="streams", repeats=_REPEATS

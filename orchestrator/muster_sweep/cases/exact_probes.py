@@ -1,6 +1,7 @@
 """The probes whose sums are exact. docs/checking.md gives the reasons behind them."""
 
 import math
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -20,10 +21,12 @@ _FULL_PASSES = 8
 _PERIODIC_WORK = 1 << 22
 
 
+@lru_cache(maxsize=4096)
 def has_signed_products(contract: DataContract) -> bool:
     return any(factor.dtype.number.is_signed for factor in contract.computation.factors)
 
 
+@lru_cache(maxsize=4096)
 def scale_gain(contract: DataContract) -> int:
     """How much the scales enlarge the terms, in a kernel that applies them before the sum is finished."""
     if precision.sum_bits(contract) is None and not contract.numerics.operand_dtype:
@@ -37,11 +40,12 @@ def exact_limit(contract: DataContract, factor: Tensor) -> int:
     return min(limit, narrowed.number.exact_limit // scale_gain(contract)) if narrowed else limit
 
 
-def _budget(contract: DataContract, case: Case) -> int:
+@lru_cache(maxsize=4096)
+def _budget(contract: DataContract, alpha: complex, beta: complex) -> int:
     """What the products' magnitudes may add up to. Half of the limit is left for ds that join the sum."""
     widening = math.prod(factor.dtype.parts for factor in contract.computation.factors) * scale_gain(contract)
-    alpha = max(precision.scalar_units(contract, case)[0], 1)
-    return int(precision.sum_limit(contract) / 2 / alpha / widening)
+    units = max(precision.scalar_units(contract, alpha, beta)[0], 1)
+    return int(precision.sum_limit(contract) / 2 / units / widening)
 
 
 def _scaled(contract: DataContract, fills: dict[str, Fill], shift: int) -> dict[str, Fill]:
@@ -61,26 +65,36 @@ def _with_small_ds(contract: DataContract, fills: dict[str, Fill]) -> dict[str, 
     return {**fills, **{d.name: Fill(1, D_AMPLITUDE - 1) for d in contract.computation.epilogue_inputs}}
 
 
-def _small_numbers(contract: DataContract, case: Case) -> tuple[dict[str, Fill], int]:
-    """Values for the factors, and the period at which a sum's terms may be other than zero."""
-    computation = contract.computation
-    depth, count = case.size(computation.operation.summed), len(computation.factors)
-    out = computation.output.dtype.number
+def _typical_product(amplitude: int, factors: int) -> float:
+    return math.sqrt((amplitude + 1) * (2 * amplitude + 1) / 6) ** factors
+
+
+@lru_cache(maxsize=4096)
+def _most_terms(contract: DataContract, budget: int) -> dict[int, int]:
+    """For each amplitude, from the largest down, how many terms a sum may have for a lost one to show."""
+    factors, out = contract.computation.factors, contract.computation.output.dtype.number
     wraps = out.is_integer and contract.numerics.overflow == "wrap"
     visible = min(number.exact_limit for number in precision.finished_formats(contract) + [out] * (not wraps))
-    budget, limit = _budget(contract, case), precision.sum_limit(contract)
-    most = min(exact_limit(contract, factor) for factor in computation.factors)
-    for amplitude in (4, 2, 1):
-        product = amplitude**count
-        typical = math.sqrt((amplitude + 1) * (2 * amplitude + 1) / 6) ** count
+    limit, most = precision.sum_limit(contract), max(min(exact_limit(contract, f) for f in factors), 1)
+    terms = {}
+    for amplitude in (amplitude for amplitude in (4, 2, 1) if amplitude <= most):
+        product = amplitude ** len(factors)
         # With a scalar such as 0.3 nothing is exact, so keep the bound on the sum's error below one product.
         exact_terms = budget // product if budget >= 4 else math.sqrt(limit / 8 / product) - 4
         visible_terms = visible / product
         if has_signed_products(contract):  # They cancel, so a sum grows only as the root of their number.
-            visible_terms = max(visible_terms, (visible / 4 / typical) ** 2)
-        terms = max(int(min(exact_terms, visible_terms)), 0)
-        if terms >= depth and amplitude <= most:
-            break
+            visible_terms = max(visible_terms, (visible / 4 / _typical_product(amplitude, len(factors))) ** 2)
+        terms[amplitude] = max(int(min(exact_terms, visible_terms)), 0)
+    return terms
+
+
+def _small_numbers(contract: DataContract, case: Case) -> tuple[dict[str, Fill], int]:
+    """Values for the factors, and the period at which a sum's terms may be other than zero."""
+    computation = contract.computation
+    depth = case.size(computation.operation.summed)
+    most_terms = _most_terms(contract, _budget(contract, case.alpha, case.beta))
+    amplitude = next((amplitude for amplitude, terms in most_terms.items() if terms >= depth), 1)
+    terms, typical = most_terms[amplitude], _typical_product(amplitude, len(computation.factors))
     period = max(-(-depth // max(terms, 1)), 1)
     fills = {factor.name: Fill(1, amplitude - 1) for factor in computation.factors}
     if depth and epilogue_traits.flattens(computation.epilogue):
@@ -136,7 +150,7 @@ def heavy(contract: DataContract, case: Case, _: str) -> Inputs | None:
     """The largest positive whole numbers whose sums are exact. A narrower partial sum cannot hold them."""
     computation = contract.computation
     factors, depth = computation.factors, case.size(computation.operation.summed)
-    spare = (_budget(contract, case) // depth).bit_length() - 1
+    spare = (_budget(contract, case.alpha, case.beta) // depth).bit_length() - 1
     if spare < 2 * len(factors):
         return None
     fills = {}

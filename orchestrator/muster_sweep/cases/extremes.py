@@ -24,9 +24,11 @@ def common_extremes(contract: DataContract) -> Iterator[Candidate]:
     """Those that do not depend on a tile."""
     parameters = contract.parameters
     if any(name.startswith("ld_") for name in parameters):
-        yield from (Candidate(5, 6, 7, padding="huge_ld"), Candidate(9, 10, 1, padding="huge_ld"))
+        yield from (Candidate(5, 6, 7, padding="huge_ld"), Candidate(4, 4, 35, padding="huge_ld"))
+        yield Candidate(9, 10, 1, padding="huge_ld")
     if any(name.startswith("stride_") for name in parameters):
         yield from (Candidate(5, 6, 7, batch, padding="huge_stride") for batch in (4, 1))
+    yield from (Candidate(35, 37, 33, place="straddle"), Candidate(64, 64, 64, batch=2, place="straddle"))
     yield thin(17, 19, 32_768 + 11)
     yield from (thin(m=2**21 + 67), thin(n=2**21 + 67))
     if "batch" in parameters:
@@ -34,8 +36,6 @@ def common_extremes(contract: DataContract) -> Iterator[Candidate]:
 
 
 def tile_extremes(contract: DataContract, tm: int, tn: int, tk: int) -> Iterator[Candidate]:
-    yield Candidate(tm + 1, tn + 3, 2 * tk + 1, place="straddle")
-    yield Candidate(2 * tm, 2 * tn, 2 * tk, batch=2, place="straddle")
     if "split_k" in contract.parameters:
         yield from (Candidate(3, 5, 260 * tk + 1, split_k=split_k) for split_k in (256, 257))
     yield thin(18 * tm + 1, 16 * tn + 2, 2)
@@ -45,12 +45,13 @@ def tile_extremes(contract: DataContract, tm: int, tn: int, tk: int) -> Iterator
 
 
 def really_large(contract: DataContract, device: Device, tm: int, tn: int) -> Iterator[Candidate]:
-    """For the deep level: over 2^24 tiles, and each operand with over 2^32 elements.
+    """For the deep level: a very long sum, over 2^24 tiles, and each operand with over 2^32 elements.
 
     An operand that the device cannot hold at that size also gets the largest of 2^31 elements and 2^32
     bytes that it can.
     """
     computation = contract.computation
+    yield thin(k=2**22 + 67)
     for m, n in ((2**24 * tm + 1, 1), (1, 2**24 * tn + 1)):
         if max(m, n) <= _LARGEST_SIZE:
             yield thin(m, n)

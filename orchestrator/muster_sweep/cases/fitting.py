@@ -116,6 +116,8 @@ class Fitter:
         return first + max(steps, 0) * (second - first)
 
     def _search(self, sizes: Sizes) -> Sizes | None:
+        if all(rule.holds(sizes) for rule in self._rules):
+            return sizes
         for name in self._free:
             if (nearest := self._fit_alone(name, sizes)) is None:
                 return None

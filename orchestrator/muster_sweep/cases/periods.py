@@ -22,7 +22,7 @@ def periods_of(computation: Computation) -> dict[str, int]:
 
 def core_of(computation: Computation, case: Case) -> Case | None:
     """None if the case does not repeat a smaller one."""
-    if case.probe != "periodic" or case.is_empty or case.padding.startswith("huge"):
+    if not case.is_periodic or case.is_empty or case.padding.startswith("huge"):
         return None
     periods = {name: period for name, period in periods_of(computation).items() if case.size(name) > period}
     return replace(case, **periods, padding="none") if periods else None

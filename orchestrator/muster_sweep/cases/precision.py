@@ -6,7 +6,6 @@ from muster.model import epilogues
 from muster.model.dtypes import Format
 from muster.model.tensors import Tensor
 from muster_sweep.cases import epilogue_traits
-from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
 
 
@@ -14,6 +13,7 @@ def sum_formats(contract: DataContract) -> tuple[Format, Format]:
     return contract.computation.acc.number, contract.numerics.partial.number
 
 
+@lru_cache(maxsize=4096)
 def sum_bits(contract: DataContract) -> int | None:
     """The fraction bits that every partial sum keeps, or None if sums are integers."""
     bits = [number.precision for number in sum_formats(contract) if not number.is_integer]
@@ -22,6 +22,7 @@ def sum_bits(contract: DataContract) -> int | None:
     return min(bits, default=None)
 
 
+@lru_cache(maxsize=4096)
 def sum_limit(contract: DataContract) -> int:
     """Sums of whole numbers are exact, in any order, while their magnitudes add up to no more than this."""
     bits = sum_bits(contract)
@@ -56,10 +57,11 @@ def scales_of(contract: DataContract) -> tuple[Tensor, ...]:
     return tuple(tensor for tensor in contract.computation.epilogue_inputs if tensor.name in names)
 
 
-def scalar_units(contract: DataContract, case: Case) -> tuple[float, float]:
+@lru_cache(maxsize=4096)
+def scalar_units(contract: DataContract, alpha: complex, beta: complex) -> tuple[float, float]:
     """|alpha| and |beta| as multiples of the largest power of two, up to 1, that divides both."""
     used = epilogues.variables(contract.computation.epilogue)
-    scalars = [getattr(case, name) if name in used else 1 for name in ("alpha", "beta")]
+    scalars = [value if name in used else 1 for name, value in (("alpha", alpha), ("beta", beta))]
     parts = [float(part) for value in scalars for part in (value.real, value.imag)]
     unit = float(min(max(part.as_integer_ratio()[1] for part in parts), 1 << 64))
     return (abs(parts[0]) + abs(parts[1])) * unit, (abs(parts[2]) + abs(parts[3])) * unit

@@ -16,6 +16,8 @@ _PROBES: dict[str, Callable[[DataContract, Case, str], Inputs | None]] = {
     "exact": exact_probes.exact,
     "periodic": exact_probes.periodic,
     "heavy": exact_probes.heavy,
+    "periodic-heavy": exact_probes.heavy,
+    "periodic-real": bounded_probes.real,
     "nan": exact_probes.nan,
     "inf": exact_probes.infinity,
     "real": bounded_probes.real,

@@ -1,5 +1,6 @@
 """Problems that look like production: aligned, packed, and of the sizes that dispatchers single out."""
 
+import itertools
 from collections.abc import Iterator
 
 from muster_sweep.cases.candidate import Candidate
@@ -19,6 +20,17 @@ _PREFILL = (
     (1000, 200, 72),
     (1031, 1024, 1024),
 )
+#: Widths of real models that are no powers of two, for one long size beside two that are tiny.
+_WIDTHS = (2560, 5120, 11_008, 28_672)
+#: A dispatcher's paths may differ in precision, too.
+_FOR_PRECISION = (
+    (128, 128, 64),
+    (1, 1024, 1024),
+    (8, 1024, 256),
+    (512, 512, 32),
+    (1031, 256, 256),
+    (16, 64, 4096),
+)
 
 
 def workloads() -> Iterator[Candidate]:
@@ -29,5 +41,13 @@ def workloads() -> Iterator[Candidate]:
             yield Candidate(size, size, size, probe="periodic", twice=True)
             yield Candidate(size, size, 2 * size, batch=2, split_k=2, probe="periodic", padding="none")
     yield from (Candidate(size, size, size, probe="periodic") for size in (3, 33, 96, 131))
+    for width in _WIDTHS:
+        for sizes in ((1, 8, width), (4, 1, width), (width, 1, 8), (1, width, 8)):
+            yield Candidate(*sizes, probe="periodic")
+    for (m, n, k), probe in itertools.product(_FOR_PRECISION, ("periodic-real", "periodic-heavy")):
+        yield Candidate(m, n, k, probe=probe, scalars=(1, 1), padding="none", place="end")
+    for probe in ("range_a", "range_b", "nan_a", "nan_b"):
+        yield Candidate(128, 128, 64, probe=probe, scalars=(1, 1), padding="none", poison="large")
+        yield Candidate(1, 256, 128, probe=probe, scalars=(1, 1), padding="none", poison="large")
     for m, n, k in (*_DECODING, *_PREFILL):
         yield Candidate(m, n, k, probe="periodic", padding="none", place="end")
