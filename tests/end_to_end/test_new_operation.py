@@ -1,6 +1,6 @@
 import tomllib
 
-from support.commands import ROOT, Swept, importing
+from support.commands import ROOT, SMALL_CASES, Swept, importing
 
 EXAMPLE = ROOT / "examples" / "row_sum"
 
@@ -12,6 +12,6 @@ def test_the_example_adds_an_operation_and_its_planted_bug_is_caught(tmp_path):
     (installed / "METADATA").write_text("Metadata-Version: 2.1\nName: row-sums\nVersion: 1.0.0\n")
     (installed / "entry_points.txt").write_text(f"[muster]\n{name} = {module}\n")
 
-    run = Swept(tmp_path, "--plugin", name, "-j", "1", env=importing(tmp_path, EXAMPLE))
+    run = Swept(tmp_path, "--plugin", name, "-j", "1", *SMALL_CASES, env=importing(tmp_path, EXAMPLE))
     assert (run.status, run.verdicts) == (1, {"unrolled": "passed", "drops_tail": "wrong"}), run.text
     assert run.results["unrolled"]["cases"] > 20

@@ -9,7 +9,7 @@ import pytest
 
 import muster_sweep
 from support import modules
-from support.commands import Swept, gemm, importing, write_pack, write_plugin
+from support.commands import SMALL_CASES, Swept, gemm, importing, write_pack, write_plugin
 
 MUSTER = [sys.executable, "-P", "-m", "muster"]
 ONE_PROBLEM = ["--m", "4", "--n", "4", "--k", "4", "--level", "quick"]
@@ -97,7 +97,7 @@ def test_a_library_that_another_plugin_loads_stays_out_of_the_executors(tmp_path
     flushes = "__attribute__((constructor)) void flush() { __builtin_ia32_ldmxcsr(0x9fc0); }"
     library = modules.build(tmp_path / "flushes.so", flushes)
     source = f"import ctypes\nctypes.CDLL({str(library)!r})\n{PLUGIN}"
-    arguments = ("--pack", write_pack(tmp_path, gemm()), "--level", "deep", "--m", 1, "--n", 1)
+    arguments = ("--pack", write_pack(tmp_path, gemm()), "--level", "deep", "--m", 1, "--n", 1, *SMALL_CASES)
     assert Swept(tmp_path, *arguments, env=write_plugin(tmp_path, source)).verdicts == {"gemm": "passed"}
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import muster as api
 import muster_sweep
-from support.commands import KERNELS, Swept, build_acme, gemm, kernel, muster, write_pack
+from support.commands import KERNELS, SMALL_CASES, Swept, build_acme, gemm, kernel, muster, write_pack
 from support.processes import is_alive, wait_for
 
 THREE_SIZES = ("--m", "8,72,136", "--n", "8", "--k", "16", "--level", "quick")
@@ -101,6 +101,8 @@ def test_an_ended_sweep_leaves_no_executor_and_does_not_read_as_passed(tmp_path,
         "1",
         "--timeout",
         "60",
+        "--level",
+        "quick",
     ]
     with subprocess.Popen(
         command,
@@ -187,6 +189,7 @@ def test_an_instance_step_reduces_a_workspace(tmp_path):
         tmp_path,
         "--pack",
         write_pack(tmp_path, reduce, split("good", "split_k"), split("bad", "min(split_k, 3)")),
+        *SMALL_CASES,
     )
     assert run.verdicts == {"reduce": "passed", "good": "passed", "bad": "wrong"}
 

@@ -137,7 +137,7 @@ def test_tuples_and_sizes_may_be_written_in_many_ways(tmp_path, body):
     [
         (", row)", ")", r":4: types: .* 4 dtypes and 2 layouts"),
         ("[8, 8, 8]", "[8, 8]", ":5: sizes: a size of gemm is m, n, k"),
-        ("[8, 8, 8]", "[8, 0, 8]", ":5: sizes: '0'"),
+        ("[8, 8, 8]", "[8, -1, 8]", ":5: sizes: '-1'"),
         ("sizes", "size", ":5: .* did you mean 'sizes'"),
     ],
 )

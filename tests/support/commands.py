@@ -12,11 +12,14 @@ import muster_sweep
 from muster import Source
 from muster.builds.building import compile_cached
 from muster_host.compiler import HostCompiler
+from muster_sweep.reporting.data import sweep_json
 from support.programs import need
 
 ROOT = Path(__file__).parents[2]
 KERNELS = Path(__file__).with_name("kernels.cpp")
 ACME = ROOT / "examples" / "acme"
+#: For a sweep that needs the default level's small cases, and not its large ones.
+SMALL_CASES = ("--work-limit", 100_000)
 
 
 def muster(*arguments, env=None, cwd=None):
@@ -28,6 +31,11 @@ def muster(*arguments, env=None, cwd=None):
     return result
 
 
+def report_of(folder):
+    """What `muster report --format json` prints."""
+    return json.loads("".join(sweep_json(muster_sweep.open_run(folder))))
+
+
 class Swept:
     """A sweep's process and its JSON report."""
 
@@ -36,7 +44,7 @@ class Swept:
         self.process = muster("sweep", "--run", self.folder, *arguments, env=env)
         self.status, self.text = self.process.returncode, self.process.stdout
         assert self.status != 2, self.process.stderr
-        self.report = json.loads(muster("report", self.folder, "--format", "json").stdout)
+        self.report = report_of(self.folder)
         self.results = {result["name"]: result for result in self.report["instances"]}
         self.verdicts = {name: result["verdict"] for name, result in self.results.items()}
 

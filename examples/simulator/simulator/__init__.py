@@ -9,6 +9,8 @@ from muster import backends
 DLPACK_TYPE = 12
 #: Oldest first.
 TARGETS = ("sim_1", "sim_2")
+#: Sweeps give any device but the host problems of a GPU's size, and leave out those that it has no room for.
+MEMORY = 4 << 20
 
 
 class SimulatorBackend(muster.Backend):
@@ -22,7 +24,7 @@ class SimulatorBackend(muster.Backend):
         return target in TARGETS
 
     def devices(self) -> list[muster.Device]:
-        return [muster.Device(self.name, 0, "Simulator", "sim_2", sm_count=2, memory=1 << 30)]
+        return [muster.Device(self.name, 0, "Simulator", "sim_2", sm_count=2, memory=MEMORY)]
 
     def is_compatible(self, code_target: str, device_target: str) -> bool:
         return TARGETS.index(code_target) <= TARGETS.index(device_target)

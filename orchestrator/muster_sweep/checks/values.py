@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -75,7 +74,11 @@ def unsigned(dtype: DType) -> Any:
 
 def _storage(dtype: DType) -> Any:
     """A number of 4 bits takes a byte there, and lies in its low nibble."""
-    return getattr(ml_dtypes, dtype.numpy_name, dtype.numpy_name)
+    if hasattr(np, dtype.numpy_name):
+        return dtype.numpy_name
+    import ml_dtypes  # It takes several times as long to import as NumPy.
+
+    return getattr(ml_dtypes, dtype.numpy_name)
 
 
 def to_bits(dtype: DType, values: Array) -> Array:

@@ -11,8 +11,8 @@ from triton.backends.compiler import GPUTarget
 
 @triton.jit
 def matmul(a, b, out, m, n, k, ld_a, ld_b, ld_out, TM: tl.constexpr, TN: tl.constexpr, TK: tl.constexpr):
-    rows = tl.program_id(0) * TM + tl.arange(0, TM)[:, None]
-    columns = tl.program_id(1) * TN + tl.arange(0, TN)[None, :]
+    rows = tl.program_id(0).to(tl.int64) * TM + tl.arange(0, TM)[:, None]
+    columns = tl.program_id(1).to(tl.int64) * TN + tl.arange(0, TN)[None, :]
     acc = tl.zeros((TM, TN), tl.float32)
     for start in range(0, k, TK):
         ks = start + tl.arange(0, TK)

@@ -14,6 +14,7 @@ import amd_rig
 import muster
 from amd_rig.remote import SimulatedDevice
 from muster_hip import HipBackend
+from support.commands import report_of
 from support.programs import need_simulated_devices
 
 KERNELS = Path(__file__).with_name("kernels")
@@ -88,7 +89,7 @@ def sweep(command, tmp_path):
         options = ("--run", folder / "run", "--timeout", 120)
         result = command(target, "sweep", *arguments, *options, AMD_RIG_OPCODE_LOG=str(log))
         print(result.stdout, result.stderr)
-        report = json.loads(command(target, "report", folder / "run", "--format", "json").stdout)
+        report = report_of(folder / "run")
         by_name = {instance["name"]: instance for instance in report["instances"]}
         return result.returncode, by_name, set(log.read_text().split())
 

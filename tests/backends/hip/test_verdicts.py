@@ -1,11 +1,14 @@
 """Whole sweeps of one small GEMM: correct, by other routes, and with mistakes."""
 
+import sqlite3
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 import amd_rig
+from muster_sweep.cases.case import parse_case
 
 ARGUMENTS = ["ptr a", "ptr b", "ptr out", "i32 m", "i32 n", "i32 k"]
 VERDICTS = {
@@ -34,6 +37,13 @@ def verdicts(reports):
     return {name: report["verdict"] for name, report in reports.items()}
 
 
+def probes_run(folder):
+    (path,) = folder.rglob("run.sqlite")
+    with closing(sqlite3.connect(path)) as database:
+        rows = database.execute("SELECT text FROM cases JOIN specs ON hash = spec WHERE verdict = 'passed'")
+        return {parse_case(text).probe for (text,) in rows}
+
+
 @pytest.mark.parametrize("checker", ["device", "numpy"])
 def test_each_mistake_gets_its_verdict(sweep, compile_for, target, checker):
     instances = [
@@ -54,7 +64,7 @@ def test_code_for_another_architecture_is_a_load_error_unless_the_pack_says_so(s
     assert status == 1
 
 
-def test_a_bundle_and_a_library_pass_every_default_case(
+def test_a_bundle_and_a_library_pass_the_default_levels_small_cases(
     sweep, compile_for, make_bundle, rocm, tmp_path, target
 ):
     code = {name: compile_for(name, "gemm.hip", FAULT="none") for name in amd_rig.TARGETS}
@@ -70,6 +80,7 @@ def test_a_bundle_and_a_library_pass_every_default_case(
         "args": [*ARGUMENTS, f"i32 {amd_rig.LANES[target]}", "ptr stream"],
     }
     instances = [instance("bundle", target, kernel(target, str(bundle))), instance("library", target, call)]
-    status, reports, _ = sweep(target, instances=instances)
+    status, reports, _ = sweep(target, "--work-limit", 20_000, instances=instances)
     assert verdicts(reports) == {"bundle": "passed", "library": "passed"}
+    assert {"exact", "periodic", "real", "nan_a", "inf_b"} <= probes_run(tmp_path)
     assert status == 0

@@ -93,7 +93,7 @@ def install(tmp_path, monkeypatch):
         found = [
             entry
             for entry in importlib.metadata.entry_points(group="muster")
-            if entry.name in ("cli", "host")
+            if entry.name in ("cli", "host", "sweep")
         ]
         monkeypatch.setattr(importlib.metadata, "entry_points", lambda group: found)
         monkeypatch.setenv("MUSTER_PLUGINS", write_plugin(tmp_path, source, "vast")["MUSTER_PLUGINS"])

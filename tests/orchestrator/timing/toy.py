@@ -16,6 +16,8 @@ import muster
 from muster_host.context import HostContext
 
 L2_SIZE = 64 << 10
+#: Too little for the large cases of the sweep that `muster select` gives a winner.
+MEMORY = 4 << 20
 SM_COUNT = 8
 FAULTS = (
     "",
@@ -86,7 +88,7 @@ class ToyBackend(muster.Backend):
     def devices(self):
         if reason := os.environ.get("TOY_UNUSABLE"):
             raise muster.Unusable(reason)
-        return [muster.Device("toy", 0, "Toy", "toy", SM_COUNT, 1 << 30, l2_size=L2_SIZE)]
+        return [muster.Device("toy", 0, "Toy", "toy", SM_COUNT, MEMORY, l2_size=L2_SIZE)]
 
     def busy(self, device):
         return os.environ.get("TOY_BUSY")
@@ -105,7 +107,8 @@ def matmul(name, a, b, out, m, n, k, alpha, cost, fault, best_split, adds, split
 
     def work():
         left, right, result = matrix(a, m, k), matrix(b, n, k), matrix(out, m, n)
-        log("launch", name, a, b, out, float(left.mean()), float(left.std()), bool(result.any()))
+        if Queue.is_timing:
+            log("launch", name, a, b, out, float(left.mean()), float(left.std()), bool(result.any()))
         if Queue.is_timing and fault == "dies_when_timed":
             os.abort()
         if Queue.is_timing and fault == "hangs_when_timed" and next(Queue.hangs):

@@ -9,8 +9,18 @@ import pytest
 
 from muster.catalogue.matching import Matcher
 from muster.catalogue.suites import find_suite
+from support.commands import report_of
 
 SUITES = ["ck_gemm_add", "ck_splitk", "rocwmma_gemm", "cutlass_reduction"]
+#: Each operation, each way to split k, the tuned path, and dtypes of 4 to 64 bits.
+CROSS_SECTION = [
+    "gemm_add_add_fastgelu_f16_f16_f32_f16_row_row_row_workspace_8x12x8_host",
+    "gemm_identity_i4_i4_i32_i32_row_col_row_atomic_8x12x8_host",
+    "gemm_bilinear_f64_f64_f64_f64_col_row_col_8x12x8_host",
+    "gemm_identity_bf16_bf16_f32_bf16_col_row_row_tuned_16x32x64_host",
+    "reduce_add_linear_combination_cf32_cf32_cf32_host",
+    "epilogue_multiply_add_f32_f32_f16_broadcast_host",
+]
 
 
 def muster(*arguments, **environment):
@@ -23,8 +33,7 @@ def muster(*arguments, **environment):
 def sweep(run, *options, **environment):
     """Each instance's verdict."""
     muster("sweep", "--run", run, *options, **environment)
-    report = json.loads(muster("report", run, "--format", "json"))
-    return {instance["name"]: instance["verdict"] for instance in report["instances"]}
+    return {instance["name"]: instance["verdict"] for instance in report_of(run)["instances"]}
 
 
 def all_passed(instances):
@@ -36,10 +45,20 @@ def suite_instances(manifest, suite, target):
     return [i for test in find_suite(suite, manifest.plugins).tests for i in matcher.matching(test)]
 
 
-@pytest.mark.parametrize("target", ["host", pytest.param("sm_90", marks=pytest.mark.gpu)])
-def test_every_instance_passes_the_default_level(manifest, tmp_path, target):
-    verdicts = sweep(tmp_path / "run", "--plugin", "tiles", "--target", target)
-    assert verdicts == all_passed(manifest.select(target=target))
+def test_every_host_instance_passes_the_default_levels_small_cases(manifest, tmp_path):
+    verdicts = sweep(tmp_path / "run", "--plugin", "tiles", "--target", "host", "--work-limit", 20_000)
+    assert verdicts == all_passed(manifest.select(target="host"))
+
+
+@pytest.mark.parametrize("name", CROSS_SECTION)
+def test_a_cross_section_passes_the_whole_default_level_on_the_host(tmp_path, name):
+    assert sweep(tmp_path / "run", "--plugin", "tiles", "--name", name) == {name: "passed"}
+
+
+@pytest.mark.gpu
+def test_every_instance_passes_the_default_level_on_a_gpu(manifest, tmp_path):
+    verdicts = sweep(tmp_path / "run", "--plugin", "tiles", "--target", "sm_90")
+    assert verdicts == all_passed(manifest.select(target="sm_90"))
 
 
 @pytest.mark.gpu

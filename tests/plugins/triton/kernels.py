@@ -18,8 +18,8 @@ def matmul(
     BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, WIDE: tl.constexpr, FAULT: tl.constexpr = "none",
 ):  # fmt: skip
     tl.static_assert(WIDE == (BN > 16))  # noqa: SIM300
-    rows = tl.program_id(0) * BM + tl.arange(0, BM)[:, None]
-    columns = tl.program_id(1) * BN + tl.arange(0, BN)[None, :]
+    rows = tl.program_id(0).to(tl.int64) * BM + tl.arange(0, BM)[:, None]
+    columns = tl.program_id(1).to(tl.int64) * BN + tl.arange(0, BN)[None, :]
     acc = tl.zeros((BM, BN), tl.float32)
     for start in range(0, K - 1 if FAULT == "short_loop" else K, BK):
         ks = start + tl.arange(0, BK)
