@@ -27,7 +27,10 @@ def operand_bytes(computation: Computation, given: Mapping[str, Any]) -> dict[st
 
 @cache
 def normal_numbers(dtype: DType) -> bytes:
-    """Standard normal values. Integers are scaled so that four deviations span a byte, or a narrower type."""
+    """Standard normal values. Integers are scaled so that four deviations span a byte, or a narrower type.
+
+    Unsigned ones lie around the middle of their range.
+    """
     import numpy as np
 
     from muster_sweep.checks import values
@@ -35,7 +38,7 @@ def normal_numbers(dtype: DType) -> bytes:
     number = dtype.number
     drawn = np.random.default_rng(0).standard_normal(_PERIOD)
     if number.is_integer:
-        drawn = np.rint(drawn * min(number.max, 127) / 4)
+        drawn = np.rint(drawn * min(number.max, 127) / 4) + (0 if number.min else (number.max + 1) // 2)
     return values.to_bytes(dtype, values.to_bits(dtype, drawn.clip(number.min, number.max)))
 
 

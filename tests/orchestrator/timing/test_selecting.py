@@ -74,11 +74,11 @@ def test_a_winner_that_is_wrong_on_other_shapes_gives_way_to_the_next_best(tmp_p
 
 
 def test_a_winner_is_swept_at_its_own_split_k(tmp_path, benched):
-    sizes = ("--m", 8, "--n", 8, "--k", 52, "--split-k", 13)
-    bench = benched(tmp_path, *sizes, split={"best_split": 13, "fault": "tail_of_13"})
+    sizes = ("--m", 8, "--n", 8, "--k", 404, "--split-k", 101)  # No derived case has that split_k.
+    bench = benched(tmp_path, *sizes, split={"best_split": 101, "fault": "tail_of_101"})
     result = muster("select", bench.folder, cwd=tmp_path, env=bench.env)
     assert (bench.status, result.returncode) == (0, 5)
-    assert "wrong in a default sweep at split_k=13" in result.stderr
+    assert "wrong in a default sweep at split_k=101" in result.stderr
 
 
 def test_times_too_noisy_to_rank_are_refused_until_a_quiet_run_replaces_them(tmp_path, benched):

@@ -27,7 +27,7 @@ FAULTS = (
     "dies_when_timed",
     "hangs_when_timed",
     "no_alpha",
-    "tail_of_13",
+    "tail_of_101",
 )
 
 
@@ -114,7 +114,7 @@ def matmul(name, a, b, out, m, n, k, alpha, cost, fault, best_split, adds, split
         if Queue.is_timing and fault == "hangs_when_timed" and next(Queue.hangs):
             time.sleep(15)
         depth = k - ((fault == "drops_a_product" and m == 16) or (fault == "wrong_split" and split_k == 4))
-        depth -= k % split_k if fault == "tail_of_13" and split_k == 13 else 0
+        depth -= k % split_k if fault == "tail_of_101" and split_k == 101 else 0
         product = (1 if fault == "no_alpha" else alpha) * (left[:, :depth] @ right[:, :depth].T)
         result[:] = result + product if adds else product
         Queue.slowness *= 1 + Queue.throttle
