@@ -8,6 +8,8 @@ from muster_sweep.planning.pool import Load, PoolDevice, assign_workers
 from support.commands import Swept, compiled_kernels, muster, numbered, outcomes, write_pack, write_plugin
 from support.processes import launches
 
+pytestmark = pytest.mark.slow
+
 SIZES = ("--m", "1:4", "--n", 4, "--k", 4, "--level", "quick", "--checker", "numpy")
 BACKEND = """
 import os

@@ -10,6 +10,8 @@ from support import modules
 from support.commands import Swept, compiled_kernels, gemm, kernel, muster, numbered, write_pack
 from support.processes import background, launches, wait_for
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"level": "quick", "workers": 1}
 
 

@@ -17,6 +17,8 @@ from support.commands import Swept, compiled_kernels, muster, numbered, outcomes
 from support.processes import background, family, is_alive, launches, wait_for
 from support.programs import PATH, need
 
+pytestmark = pytest.mark.slow
+
 SIZES = ("--m", "1:12", "--n", 4, "--k", 4, "--level", "quick", "-j", 1)
 
 

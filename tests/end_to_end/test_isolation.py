@@ -12,6 +12,8 @@ from muster_sweep.execution.isolation import compatible_groups
 from support import modules
 from support.commands import KERNELS, Swept, gemm, kernel, write_pack
 
+pytestmark = pytest.mark.slow
+
 NEIGHBOURS = {"source": str(KERNELS.with_name("neighbours.cpp"))}
 QUICK = ("--level", "quick", "-j", 1)
 

@@ -20,6 +20,7 @@ def entry(symbol):
     return gemm(symbol, a="i4:row", b="i4:col", out="i32:row", acc="i32", launch=[step])
 
 
+@pytest.mark.slow
 def test_an_index_that_wraps_at_2_to_the_32_is_caught_by_a_deep_case(tmp_path):
     instance, (device,) = api.define(**entry("wraps")), HostBackend().devices()
     cases = Deriver(instance, data_contract(instance), device, {}).derive("deep", 0).cases

@@ -13,6 +13,8 @@ from muster_sweep.cases.case import parse_case
 from support.commands import Swept, gemm, importing, kernel, muster, numbered, outcomes, write_pack
 from support.processes import background, family, launches, wait_for
 
+pytestmark = pytest.mark.slow
+
 SIZES = ("--m", "1:16", "--n", 4, "--k", 4, "--level", "quick", "-j", 2)
 #: 24 instances on 16 problems.
 LAUNCHES = 384

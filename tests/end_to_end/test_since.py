@@ -10,6 +10,8 @@ import muster_sweep
 from support.commands import Swept, compiled_kernels, gemm, muster, numbered, outcomes, write_pack
 from support.processes import background, launches, wait_for
 
+pytestmark = pytest.mark.slow
+
 SIZES = ("--m", 5, "--n", 4, "--k", 4, "--level", "quick", "-j", 1)
 
 

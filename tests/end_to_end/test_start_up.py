@@ -11,6 +11,8 @@ import muster_sweep
 from support import modules
 from support.commands import SMALL_CASES, Swept, gemm, importing, write_pack, write_plugin
 
+pytestmark = pytest.mark.slow
+
 MUSTER = [sys.executable, "-P", "-m", "muster"]
 ONE_PROBLEM = ["--m", "4", "--n", "4", "--k", "4", "--level", "quick"]
 TYPED_TEST = """

@@ -22,6 +22,7 @@ def assert_agreement(context, contract, case):
     checkers("hip").assert_agreement(contract, case)
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(scenario=scenarios(largest_k=100))
 def test_it_agrees_with_the_numpy_checker(simulated, target, scenario):

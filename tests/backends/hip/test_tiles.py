@@ -5,6 +5,8 @@ import pytest
 import amd_rig
 import muster
 
+pytestmark = pytest.mark.slow
+
 
 def traits(instance):
     """What a cross-section must have every kind of. The inputs and the tile decide the matrix instruction."""

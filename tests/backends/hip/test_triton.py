@@ -7,6 +7,8 @@ from triton.backends.compiler import GPUTarget
 
 import amd_rig
 
+pytestmark = pytest.mark.slow
+
 TILE, WAVES = 32, 2
 #: Each target's input dtypes, as Muster and Triton spell them, and the matrix instructions that they lead to.
 KERNELS = {

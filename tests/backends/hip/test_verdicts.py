@@ -20,7 +20,8 @@ VERDICTS = {
     "modified_input": "input_modified",
 }
 
-pytestmark = pytest.mark.parametrize("target", amd_rig.TARGETS)
+pytestmark = pytest.mark.slow
+on_each_target = pytest.mark.parametrize("target", amd_rig.TARGETS)
 
 
 def instance(name, target, step):
@@ -44,7 +45,9 @@ def probes_run(folder):
         return {parse_case(text).probe for (text,) in rows}
 
 
-@pytest.mark.parametrize("checker", ["device", "numpy"])
+@pytest.mark.parametrize(
+    ("target", "checker"), [*((target, "device") for target in amd_rig.TARGETS), ("gfx942", "numpy")]
+)
 def test_each_mistake_gets_its_verdict(sweep, compile_for, target, checker):
     instances = [
         instance(f, target, kernel(target, compile_for(target, "gemm.hip", FAULT=f))) for f in VERDICTS
@@ -54,6 +57,7 @@ def test_each_mistake_gets_its_verdict(sweep, compile_for, target, checker):
     assert status == 1
 
 
+@on_each_target
 def test_code_for_another_architecture_is_a_load_error_unless_the_pack_says_so(sweep, compile_for, target):
     (other,) = set(amd_rig.TARGETS) - {target}
     step = kernel(other, compile_for(other, "gemm.hip", FAULT="none"))
@@ -64,6 +68,7 @@ def test_code_for_another_architecture_is_a_load_error_unless_the_pack_says_so(s
     assert status == 1
 
 
+@on_each_target
 def test_a_bundle_and_a_library_pass_the_default_levels_small_cases(
     sweep, compile_for, make_bundle, rocm, tmp_path, target
 ):

@@ -71,6 +71,7 @@ def pages_with(test):
     )
 
 
+@pytest.mark.slow
 @pages_with(lambda language, _: language in ("sh", "python"))
 def test_a_pages_examples_run(page, tmp_path):
     follow(page, tmp_path, has_gpu=False)

@@ -5,6 +5,8 @@ import muster_sweep
 from end_to_end.faults import collection
 from end_to_end.faults.collection import CORRECT, FAULTY
 
+pytestmark = pytest.mark.slow
+
 TARGETS = ["host", pytest.param("sm_90", marks=pytest.mark.gpu)]
 SMALL = 600_000
 

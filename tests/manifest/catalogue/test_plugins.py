@@ -8,7 +8,7 @@ import pytest
 from muster import Manifest, MusterError
 from muster.catalogue.manifest import load
 from muster.cli.main import main
-from support.commands import Swept, gemm, kernel, muster, write_pack, write_plugin
+from support.commands import SMALL_CASES, Swept, gemm, kernel, muster, write_pack, write_plugin
 
 QUICK = ("--level", "quick")
 
@@ -221,7 +221,7 @@ def test_a_stranger_adds_a_backend_an_operation_a_suite_a_command_and_a_python_s
     (tmp_path / "sums.muster.yaml").write_text(suite)
     env = write_plugin(tmp_path, STRANGER)
 
-    run = Swept(tmp_path, "--plugin", "stranger", env=env)
+    run = Swept(tmp_path, "--plugin", "stranger", *SMALL_CASES, env=env)
     assert run.verdicts == {"loses_0": "passed", "loses_1": "wrong", "by_numpy": "passed"}, run.text
     assert "abacus:0 used the slower NumPy checker" in run.text
     assert Swept(tmp_path, "--plugin", "stranger", "--suite", "sums", env=env).verdicts == {

@@ -159,6 +159,7 @@ def simulate(testbed, rng, lose=None):
         return stored(testbed, finished(testbed, variables, rng, truncates))
 
 
+@pytest.mark.slow
 @settings(max_examples=1500)
 @given(scenarios())
 def test_no_correct_arithmetic_is_rejected(scenario):

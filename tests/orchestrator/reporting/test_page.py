@@ -18,6 +18,8 @@ from orchestrator.reporting.made_up import (
     write_bench,
 )
 
+pytestmark = pytest.mark.slow
+
 
 class Page:
     def __init__(self, browser, folder):

@@ -6,11 +6,14 @@ import re
 import shutil
 import subprocess
 
+import pytest
 import yaml
 
 from muster_sweep import open_run
 from support.commands import KERNELS, ROOT, gemm, kernel, write_pack
 from support.programs import PATH, need
+
+pytestmark = pytest.mark.slow
 
 WORKFLOW = ROOT / "ci" / "github-workflow.yml"
 

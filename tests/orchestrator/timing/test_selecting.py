@@ -14,6 +14,8 @@ from muster.calling.selection_file import read_selection
 from muster_sweep.timing.noise import is_in_doubt
 from support.commands import gemm, muster, write_pack
 
+pytestmark = pytest.mark.slow
+
 SIZES = ("--m", 8, "--n", 8, "--k", 8)
 KERNELS = """
 #include <cstdio>

@@ -8,6 +8,8 @@ import pytest
 from support.commands import Swept, muster
 from support.programs import need
 
+pytestmark = pytest.mark.slow
+
 AMPERE = "cutlass_tensorop_s16816gemm_f16_64x64_64x5_tn_align8"
 SERIAL, PARALLEL = f"serial_splitk_{AMPERE}", f"rows_parallel_splitk_f16_{AMPERE}"
 HOPPER = "cutlass3x_*_gemm_f16_f16_f32_f16_f16_128x128x64_2x1x1_0_tnn_align8_warpspecialized_epi_nosmem"

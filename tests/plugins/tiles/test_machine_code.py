@@ -14,6 +14,8 @@ from muster.binaries import read_metadata
 from muster.model import arguments
 from muster.model.steps import KernelStep
 
+pytestmark = pytest.mark.slow
+
 CDNA = {
     ("f64", 16): "v_mfma_f64_16x16x4f64 v[0:7], v[0:1], v[0:1], 0",
     ("f32", 16): "v_mfma_f32_16x16x4f32 v[0:3], v0, v0, 0",

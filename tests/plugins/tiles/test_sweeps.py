@@ -45,11 +45,13 @@ def suite_instances(manifest, suite, target):
     return [i for test in find_suite(suite, manifest.plugins).tests for i in matcher.matching(test)]
 
 
+@pytest.mark.slow
 def test_every_host_instance_passes_the_default_levels_small_cases(manifest, tmp_path):
     verdicts = sweep(tmp_path / "run", "--plugin", "tiles", "--target", "host", "--work-limit", 20_000)
     assert verdicts == all_passed(manifest.select(target="host"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CROSS_SECTION)
 def test_a_cross_section_passes_the_whole_default_level_on_the_host(tmp_path, name):
     assert sweep(tmp_path / "run", "--plugin", "tiles", "--name", name) == {name: "passed"}

@@ -43,6 +43,7 @@ def test_each_autotune_configuration_becomes_an_instance_that_lints_clean(tmp_pa
     assert "the kernel was compiled for (64, 1, 1)" in commands.muster("lint", pack).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", amd_rig.TARGETS)
 def test_a_pack_is_swept_where_triton_cannot_be_imported(tmp_path, target):
     need_simulated_devices()
