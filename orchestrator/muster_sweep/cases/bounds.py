@@ -6,11 +6,10 @@ from functools import lru_cache
 from msgspec import Struct
 
 from muster.model.dtypes import Format
-from muster_sweep.cases import epilogue_traits, exact_probes, precision
+from muster_sweep.cases import exact_probes, precision
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.fills import Inputs
-from muster_sweep.cases.visibility import shows_product
 
 #: The float64 reference's own rounding error, for one operation and for one function.
 REFERENCE_STEP = 2.0**-52
@@ -106,22 +105,6 @@ def _early_scaling(contract: DataContract, inputs: Inputs) -> tuple[float, float
     return later * 8.0 ** len(scales), math.prod(fill.largest for fill in plain_scales)
 
 
-def _keeps_non_finite(contract: DataContract, case: Case) -> bool:
-    """Whether every correct kernel stores an infinity or NaN where its sum is one."""
-    computation, numerics = contract.computation, contract.numerics
-    keeps = {"nan": epilogue_traits.keeps_nan, "inf": epilogue_traits.keeps_infinity}
-    kind = case.probe.partition("_")[0]
-    formats = (computation.output.dtype.number, numerics.partial.number, numerics.epilogue_dtype.number)
-    return (
-        kind in keeps
-        and keeps[kind](computation.epilogue)
-        and shows_product(computation.epilogue, case.alpha, case.beta)
-        and numerics.overflow != "saturate"
-        and not any(number.is_integer for number in formats)
-        and max(factor.dtype.parts for factor in computation.factors) == computation.acc.parts
-    )
-
-
 def bound_of(contract: DataContract, case: Case, inputs: Inputs) -> Bound:
     computation, numerics = contract.computation, contract.numerics
     # Only the deep level's own probe holds a kernel to subnormal numbers.
@@ -170,5 +153,5 @@ def bound_of(contract: DataContract, case: Case, inputs: Inputs) -> Bound:
         may_flush=may_flush,
         may_truncate=numerics.rounding == "toward_zero",
         saturates=numerics.overflow == "saturate",
-        keeps_non_finite=_keeps_non_finite(contract, case),
+        keeps_non_finite=exact_probes.keeps_non_finite(contract, case),
     )

@@ -12,6 +12,7 @@ from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.fills import Fill, Inputs, NonFinite
 from muster_sweep.cases.periods import core_of
+from muster_sweep.cases.visibility import shows_product
 
 #: The ds are whole numbers up to this.
 D_AMPLITUDE = 4
@@ -177,13 +178,34 @@ def infinity(contract: DataContract, case: Case, name: str) -> Inputs | None:
     return _non_finite(contract, case, name, NonFinite.infinity)
 
 
+def keeps_non_finite(contract: DataContract, case: Case) -> bool:
+    """Whether every correct kernel stores an infinity or NaN where its sum is one."""
+    computation, numerics = contract.computation, contract.numerics
+    keeps = {"nan": epilogue_traits.keeps_nan, "inf": epilogue_traits.keeps_infinity}
+    kind = case.probe.partition("_")[0]
+    formats = (computation.output.dtype.number, numerics.partial.number, numerics.epilogue_dtype.number)
+    return (
+        kind in keeps
+        and keeps[kind](computation.epilogue)
+        and shows_product(computation.epilogue, case.alpha, case.beta)
+        and numerics.overflow != "saturate"
+        and not any(number.is_integer for number in formats)
+        and max(factor.dtype.parts for factor in computation.factors) == computation.acc.parts
+    )
+
+
 def _non_finite(contract: DataContract, case: Case, name: str, kind: NonFinite) -> Inputs | None:
     """Small whole numbers but in some of a's rows or b's columns. None is zero, which a kernel may skip."""
     computation = contract.computation
     fills, period = _small_numbers(contract, case)
     if period > 1 or contract.numerics.finite_only or computation.by_name[name].dtype.number.is_integer:
         return None
+    by_row = name == computation.factors[0].name
+    axis = computation.by_name[name].axes[-2 if by_row else -1]
+    has_clean_sums = axis in computation.operation.output and case.size(axis) > 1
+    if not has_clean_sums and not keeps_non_finite(contract, case):
+        return None
     if kind is NonFinite.infinity:  # With one sign in each sum, infinities do not cancel to NaN.
         fills = {other: replace(fill, is_signed=False) for other, fill in fills.items()}
-    fills[name] = replace(fills[name], non_finite=kind, by_row=name == computation.factors[0].name)
+    fills[name] = replace(fills[name], non_finite=kind, by_row=by_row)
     return Inputs(_with_small_ds(contract, fills), case.size(computation.operation.summed), True)

@@ -252,6 +252,28 @@ def test_only_a_gpus_f32_atomics_may_flush_without_a_declaration(keys, may_flush
     assert expectation.rejects(flushed(expectation.value).astype(float)).any() != may_flush
 
 
+@pytest.mark.parametrize(
+    ("keys", "is_judged"),
+    [
+        ({}, True),
+        ({"epilogue": "silu(acc)"}, True),
+        ({"epilogue": "relu(acc)"}, False),
+        ({"out": "i8:row"}, False),
+        ({"out": "f16:row", "numerics": {"overflow": "saturate"}}, False),
+    ],
+)
+def test_nan_must_stay_unless_something_may_drop_it_and_never_spreads(keys, is_judged):
+    contract = data_contract(muster.define(**gemm(**keys, launch=[kernel(args=[])])))
+    expectation = expect(allocator().allocate(contract, Case(9, 3, 4, probe="nan_a")))
+
+    def rejected_rows(actual):
+        return np.flatnonzero(expectation.rejects(actual).any(axis=(0, 2, 3))).tolist()
+
+    assert rejected_rows(np.nan_to_num(expectation.low, posinf=0)) == [0, 7] * is_judged
+    assert rejected_rows(np.full_like(expectation.low, np.nan)) == [1, 2, 3, 4, 5, 6, 8]
+    assert bool(shape_of_inputs(contract, Case(1, 3, 4, probe="nan_a"))) == is_judged
+
+
 NARROW = [
     {"a": "f16:row", "b": "f16:col", "out": "f16:row"},
     {"a": "bf16:row", "b": "bf16:col", "out": "bf16:row"},
