@@ -7,6 +7,9 @@ from msgspec import Struct
 
 from muster_sweep.cases.case import Case
 
+#: The keys of an instance's `numerics`, as a pack spells them.
+Declaration = dict[str, str | int | float | bool]
+
 
 class Verdict(StrEnum):
     """From the lightest to the gravest. Those from `untested` on are failures."""
@@ -69,6 +72,11 @@ class Finding(Struct, frozen=True):
     #: The command that reruns that case in the foreground.
     repro: str = ""
     map: FailureMap | None = None
+
+
+def numerics_line(declaration: Declaration) -> str:
+    """A declaration as a line of a pack."""
+    return f"numerics: {{{', '.join(f'{key}: {value}' for key, value in declaration.items()).lower()}}}"
 
 
 def sizes_of(case: Case) -> str:

@@ -17,7 +17,7 @@ from muster_sweep.planning.hosts import Host
 from muster_sweep.planning.plan import Plan
 from muster_sweep.planning.preparing import Ready
 from muster_sweep.planning.settings import Settings
-from muster_sweep.reporting.text import finding_text
+from muster_sweep.reporting.text import declaration_text, finding_text
 from muster_sweep.verdicts import Verdict
 from pytest_muster.plugin import CASES_PROPERTY, TUPLE_PROPERTY
 
@@ -106,6 +106,8 @@ class TupleItem(_Item):
             not_run |= {f"{case}: {why}": None for _, case, launches, _, why in update.others if not launches}
             for number, finding in update.findings:
                 details.setdefault(number, []).append(finding_text(finding))
+            for number, declaration in update.measured.items():
+                details[number].append(declaration_text(declaration))
             overturned += [
                 f"{name}, which ran before this test: {finding_text(f)}" for _, name, f in update.overturned
             ]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from muster_sweep.batches.measuring import Measurer
 from muster_sweep.batches.records import Batch, Checkpoint, Update
 from muster_sweep.batches.results import Results
 from muster_sweep.batches.trials import Trials
@@ -26,8 +27,8 @@ _MOST_UNEXPLAINED_DEATHS = 3
 class BatchCheck:
     """Checks a batch in parts whose instances can share an executor."""
 
-    def __init__(self, batch: Batch, supervisor: Supervisor) -> None:
-        self._batch, self._supervisor = batch, supervisor
+    def __init__(self, batch: Batch, supervisor: Supervisor, measurer: Measurer | None = None) -> None:
+        self._batch, self._supervisor, self._measurer = batch, supervisor, measurer
 
     def updates(self) -> Iterator[Update]:
         batch = self._batch
@@ -36,7 +37,7 @@ class BatchCheck:
             part = parts.popleft()
             jobs, instances = zip(*((batch.jobs[i], batch.instances[i]) for i in part), strict=True)
             own = replace(batch, jobs=jobs, instances=instances, checkpoints=checkpoints)
-            check = _SharedCheck(own, self._supervisor)
+            check = _SharedCheck(own, self._supervisor, self._measurer)
             yield from check.updates()
             for member, checkpoint in check.evicted.items():
                 checkpoints[jobs[member]] = checkpoint
@@ -46,8 +47,8 @@ class BatchCheck:
 class _SharedCheck:
     """Checks instances that share an executor."""
 
-    def __init__(self, batch: Batch, supervisor: Supervisor) -> None:
-        self._batch, self._results = batch, Results(batch)
+    def __init__(self, batch: Batch, supervisor: Supervisor, measurer: Measurer | None) -> None:
+        self._batch, self._results, self._measurer = batch, Results(batch), measurer
         self._client = Client(supervisor, batch.instances, batch.jobs, batch.timeout)
         self._blamed: set[int] = set()
         self._unexplained_deaths = 0
@@ -60,10 +61,20 @@ class _SharedCheck:
             yield from self._run(self._unstopped(chunk))
             if all(state.is_stopped or member in self.evicted for member, state in enumerate(results.states)):
                 break
+        to_measure = []
         for member in range(len(self._batch.jobs)):
-            if member not in self.evicted:
+            if member in self.evicted:
+                continue
+            if self._measurer and results.is_only_wrong(member):
+                to_measure.append(member)
+            else:
                 results.finish(member)
         yield results.take_update()
+        for member in to_measure:
+            assert self._measurer
+            measured = self._measurer.measure(self._batch, self._client, member, results.wrong[member])
+            results.finish(member, measured)
+            yield results.take_update()
 
     def _unstopped(self, trials: list[Trial]) -> list[Trial]:
         return [trial for trial in trials if not self._results.states[trial[1]].is_stopped]

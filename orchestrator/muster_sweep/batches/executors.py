@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from muster import Device
 from muster_sweep.batches.check import BatchCheck
+from muster_sweep.batches.measuring import Measurer
 from muster_sweep.batches.records import Batch, Update
 from muster_sweep.execution.health import require_health
 from muster_sweep.execution.runner import ExecutorSpec
@@ -14,6 +15,7 @@ class Executors:
     def __init__(self) -> None:
         self._supervisors: dict[tuple[Device, str | None], Supervisor] = {}
         self._examined: set[Supervisor] = set()
+        self._measurer = Measurer()
 
     def supervisor(self, spec: ExecutorSpec) -> Supervisor:
         key = spec.device, spec.checker
@@ -29,7 +31,7 @@ class Executors:
                 require_health(supervisor)
                 self._examined.add(supervisor)
             try:
-                for update in BatchCheck(batch, supervisor).updates():
+                for update in BatchCheck(batch, supervisor, self._measurer).updates():
                     if update.has_failure:
                         require_health(supervisor)
                     yield update

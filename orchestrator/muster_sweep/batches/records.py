@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from muster import Instance, Problem
 from muster_sweep.cases.case import Case
-from muster_sweep.verdicts import Finding, Verdict
+from muster_sweep.verdicts import Declaration, Finding, Verdict
 
 
 class JobState(Struct, omit_defaults=True):
@@ -45,6 +45,8 @@ class Batch(Struct, frozen=True):
     cases: tuple[Case, ...] = ()
     #: By job.
     checkpoints: Mapping[int, Checkpoint] = field(default_factory=dict)
+    #: By job, the problems of each of its instance's jobs. A measured precision must hold for them all.
+    problem_sets: Mapping[int, tuple[tuple[Problem, ...], ...]] = field(default_factory=dict)
 
 
 class Update(Struct, array_like=True):
@@ -61,6 +63,8 @@ class Update(Struct, array_like=True):
     finished: list[tuple[int, Verdict, str]] = field(default_factory=list)
     #: Jobs of earlier batches that have turned out to harm later ones, each with its instance's name.
     overturned: list[tuple[int, str, Finding]] = field(default_factory=list)
+    #: For finished jobs that are only imprecise, the `numerics` under which their instance passes.
+    measured: dict[int, Declaration] = field(default_factory=dict)
 
     @property
     def cases(self) -> int:

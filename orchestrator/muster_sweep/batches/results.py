@@ -3,7 +3,7 @@
 from muster import Problem
 from muster_sweep.batches.records import Batch, Checkpoint, JobState, Update
 from muster_sweep.cases.case import Case
-from muster_sweep.verdicts import Finding, Verdict, gravest
+from muster_sweep.verdicts import Declaration, Finding, Verdict, gravest
 
 
 class Results:
@@ -16,6 +16,8 @@ class Results:
         self._done_earlier = [checkpoint.done for checkpoint in earlier]
         #: Each case's text, and the instances whose results it has.
         self._done: list[tuple[str, list[int]]] = []
+        #: The cases that each instance has got wrong.
+        self.wrong: list[list[Case]] = [[] for _ in batch.jobs]
         self._update = Update()
         self._case: Case | None = None
         self.is_derived = batch.problems == (Problem(),) and not batch.cases
@@ -33,7 +35,9 @@ class Results:
         launches = 0 if verdict in (Verdict.unsupported, Verdict.load_error) else case.repeats
         self._update.others.append((job, text, launches, verdict, detail))
         self._update.states[job] = state = self.states[member]
-        if not verdict.failed:
+        if verdict is Verdict.wrong:
+            self.wrong[member].append(case)
+        elif not verdict.failed:
             state.reason = state.reason or detail
 
     def _add(self, case: Case, member: int, verdict: Verdict) -> str:
@@ -69,8 +73,15 @@ class Results:
         done = (text for text, members in self._done if member in members)
         return Checkpoint(self.states[member], self._done_earlier[member].union(done))
 
-    def finish(self, member: int) -> None:
+    def is_only_wrong(self, member: int) -> bool:
+        """Whether it has run all its cases, and has failed some by wrong values and none otherwise."""
         state = self.states[member]
+        return not state.is_stopped and {v for v in state.verdicts if v.failed} == {Verdict.wrong}
+
+    def finish(self, member: int, measured: Declaration | None = None) -> None:
+        state = self.states[member]
+        if measured:
+            self._update.measured[self._batch.jobs[member]] = measured
         verdict = gravest([Verdict.unsupported, *state.verdicts])
         reason = state.reason if state.is_stopped or verdict is Verdict.unsupported else ""
         if verdict is Verdict.unsupported and self.is_derived:

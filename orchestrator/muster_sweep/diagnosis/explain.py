@@ -4,7 +4,6 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from muster_sweep.cases.bounds import bound_of
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.probes import shape_of_inputs
@@ -12,12 +11,11 @@ from muster_sweep.checks import values
 from muster_sweep.checks.buffers import Testbed, Workspace
 from muster_sweep.checks.checker import Flags
 from muster_sweep.checks.numpy_checker import NumpyChecker, Observation
-from muster_sweep.checks.reference import Expectation, expect
+from muster_sweep.checks.reference import Expectation
 from muster_sweep.checks.values import Array
 from muster_sweep.diagnosis.large import explain_large, is_large
 from muster_sweep.diagnosis.patterns import failure_map, pattern
 from muster_sweep.diagnosis.statements import expected_text, statement
-from muster_sweep.diagnosis.weaker import weaker_contracts
 from muster_sweep.execution.outcomes import Explanation, coordinate, describe_change, outcome_of, stray_place
 from muster_sweep.execution.runner import CASE_ERRORS, Runner, outcome_of_error
 from muster_sweep.verdicts import Verdict, gravest
@@ -25,12 +23,11 @@ from muster_sweep.verdicts import Verdict, gravest
 #: Launches that tell a steady failure from a passing one, for a small problem.
 _RERUNS = (12, 200)
 _RERUN_WORK = 50_000_000
-_LONGER_SUM = 24
 _ON_OTHER_VALUES = {
     "heavy": "large whole numbers",
     "real": "values that use every bit of their dtype",
     "range": "values near the ends of their dtype's range",
-    "subnormal": "subnormal values; declare `numerics: {flush: true}` if it flushes them",
+    "subnormal": "subnormal values",
 }
 _NON_FINITE = {"nan": "NaN", "inf": "infinite"}
 
@@ -214,56 +211,25 @@ def _cause(runner: Runner, member: int, run: Rerun) -> str:
         return f"At beta = 0, {unread[0]} must have no effect, even if it is NaN."
     kind, _, factor = testbed.case.probe.partition("_")
     if kind in _NON_FINITE:
-        if not _is_exact(runner, member, testbed.case, testbed.contract):
+        if not _is_exact(runner, member, testbed.case):
             return ""
         assert run.shown
         is_lost = bool(np.isnan(run.expectation.high[run.shown.rejected]).all())
         effect = "It loses them." if is_lost else "They spoil elements whose sums do not hold them."
         return f"The same problem is right until some values of {factor} are {_NON_FINITE[kind]}. {effect}"
-    meanings = []
-    for weaker, meaning in weaker_contracts(testbed.contract):
-        if _would_pass(run, weaker) and _is_exact(runner, member, testbed.case, weaker):
-            if _passes_longer_sums(runner, member, testbed.case, weaker):
-                return meaning
-            meanings.append(meaning)
-    if meanings:
-        return meanings[0]
-    if kind in _ON_OTHER_VALUES and _is_exact(runner, member, testbed.case, testbed.contract):
+    if kind in _ON_OTHER_VALUES and _is_exact(runner, member, testbed.case):
         return f"The same problem is right on small whole numbers, and wrong on {_ON_OTHER_VALUES[kind]}."
     return ""
 
 
-def _would_pass(run: Rerun, weaker: DataContract) -> bool:
-    testbed = run.testbed
-    expectation = expect(
-        replace(testbed, contract=weaker, bound=bound_of(weaker, testbed.case, testbed.inputs))
-    )
-    assert run.shown
-    return not (np.isnan(expectation.low[run.shown.rejected]).all() or expectation.rejects(run.actual).any())
-
-
-def _passes_longer_sums(runner: Runner, member: int, case: Case, weaker: DataContract) -> bool:
-    """At k = 1 a narrow accumulator looks like a narrow epilogue. More terms tell them apart."""
-    summed = weaker.computation.operation.summed
-    if not summed or case.size(summed) >= _LONGER_SUM:
-        return True
-    depth = -(-_LONGER_SUM // case.size(summed)) * case.size(summed)
-    try:
-        return not rerun(runner, member, replace(case, **{summed: depth}, repeats=1), weaker).failures
-    except CASE_ERRORS:
-        return True
-
-
-def _is_exact(runner: Runner, member: int, case: Case, contract: DataContract) -> bool:
-    """Whether the instance passes the exact probe that a contract would give it for the same problem."""
+def _is_exact(runner: Runner, member: int, case: Case) -> bool:
+    """Whether the instance passes the exact probe for the same problem."""
     exact = replace(case, probe="periodic" if case.probe == "periodic" else "exact", part=0, repeats=1)
     if case.probe != exact.probe:  # Its scalars may have been chosen to be inexact.
         exact = replace(exact, alpha=1, beta=1)
-    inputs = shape_of_inputs(contract, exact)
+    inputs = shape_of_inputs(runner.contract, exact)
     assert inputs
     try:
-        return not any(
-            rerun(runner, member, replace(exact, part=p), contract).failures for p in range(inputs.parts)
-        )
+        return not any(rerun(runner, member, replace(exact, part=p)).failures for p in range(inputs.parts))
     except CASE_ERRORS:
         return False

@@ -24,8 +24,8 @@ from muster_sweep.verdicts import Verdict
 _SETTLED = "INSERT INTO jobs (number, instance, test, verdict, reason) VALUES (?, ?, ?, ?, ?)"
 _TO_RUN = "INSERT INTO jobs (number, instance, test, key) VALUES (?, ?, ?, ?)"
 _CARRIED = (
-    f"INSERT INTO jobs (number, instance, test, key, model, device, {schema.COUNTS}, verdict, carried) "
-    "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'passed', 1)"
+    f"INSERT INTO jobs (number, instance, test, key, model, device, {schema.COUNTS}, standing, verdict, "
+    "carried) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'passed', 1)"
 )
 _STATE = "SELECT key, verdict, cases FROM jobs WHERE number = ?"
 _SETTLE = "UPDATE jobs SET verdict = ?, reason = ? WHERE number = ?"
@@ -34,7 +34,8 @@ _RESTART = (
     f"({schema.COUNTS}) = (NULL, NULL, NULL, NULL) WHERE number = ?"
 )
 _PASSES = (
-    f"SELECT model, device, {schema.COUNTS} FROM jobs WHERE key = ? AND model = ? AND verdict = 'passed'"
+    f"SELECT model, device, {schema.COUNTS}, standing FROM jobs "
+    "WHERE key = ? AND model = ? AND verdict = 'passed'"
 )
 
 

@@ -49,6 +49,8 @@ class Plan:
         self._groups: dict[tuple[object, int, tuple[PoolDevice, ...]], list[tuple[object, int, int]]]
         self._groups = defaultdict(list)
         self._built: dict[int, Instance] = {}
+        #: The problem sets of each instance that has several.
+        self._problem_sets: dict[int, tuple[int, ...]] = {}
         self.fingerprints = Fingerprints()
         self._files: set[str] = set()
         #: For each problem set, the first that has the same problems. Their jobs can share a batch.
@@ -65,6 +67,8 @@ class Plan:
     def add(self, covered: InstanceJobs, ready: Ready, jobs: Iterable[tuple[int, int]]) -> None:
         instance = ready.instance
         self._files.update(self.fingerprints.files(instance))
+        if len(covered.jobs) > 1:
+            self._problem_sets[covered.number] = tuple({self._first_equal[s]: None for _, s in covered.jobs})
         for job, problem_set in jobs:
             group = self._groups[data_contract(instance), self._first_equal[problem_set], ready.devices]
             group.append(((instance.tile or (), instance.stages or 0), job, covered.number))
@@ -112,6 +116,11 @@ class Plan:
         self, planned: PlannedBatch, device: PoolDevice, checkpoints: Mapping[int, Checkpoint]
     ) -> Batch:
         settings, problem_set = self._settings, self._coverage.problem_sets[planned.problem_set]
+        own, every = (planned.problem_set,), self._coverage.problem_sets
+        problem_sets = {
+            job: tuple(every[each].problems for each in self._problem_sets.get(number, own))
+            for job, number in planned.jobs
+        }
         return Batch(
             tuple(job for job, _ in planned.jobs),
             tuple(self._built.get(number) or self._coverage.instances[number] for _, number in planned.jobs),
@@ -122,6 +131,7 @@ class Plan:
             (settings.work_limit or HOST_WORK_LIMIT) if device.is_cpu and problem_set.name else None,
             settings.work_limit,
             checkpoints=checkpoints,
+            problem_sets=problem_sets,
         )
 
 

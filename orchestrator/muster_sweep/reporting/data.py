@@ -8,9 +8,11 @@ from typing import Any
 
 import msgspec
 
+from muster.model.signature import COUNTS
 from muster.terminal import printable
 from muster_sweep.reporting.contracts import signature_of, tile_of
 from muster_sweep.store.results import Run, records
+from muster_sweep.verdicts import numerics_line
 
 JSON_VERSION = 1
 #: A spreadsheet takes a cell that starts with one of these for a formula.
@@ -61,17 +63,26 @@ def sweep_json(run: Run) -> Iterator[str]:
         "exit_status": run.exit_status,
         "verdicts": dict(Counter(result.verdict for result in run.instances)),
         "carried": sum(result.carried for result in run.instances),
+        "imprecise": sum(result.is_imprecise for result in run.instances),
     }
-    keys = ("level", "seed", "shard", "devices", "seconds", "errors", "notes", "not_run")
+    keys = ("largest", "level", "seed", "shard", "devices", "seconds", "errors", "notes", "not_run")
     return json_lines(facts | {key: getattr(run, key) for key in keys}, instances=run.instances)
 
 
 def sweep_csv(run: Run) -> Iterator[str]:
     def rows() -> Iterator[Sequence[object]]:
-        yield *_RESULT_COLUMNS, "device", "id", "signature", "tile", "reason", "message", "case", "repro"
+        yield (
+            *(*_RESULT_COLUMNS, "device", "id", "signature", "tile", "reason", "message", "case", "repro"),
+            *("numerics", *(f"largest_{name}" for name in COUNTS)),
+        )
         for result, record in zip(run.instances, records(run), strict=True):
             gravest = [(f.message, f.case, f.repro) for f in result.findings[:1]] or [("", "", "")]
-            contract = result.device, result.id, signature_of(record), tile_of(record)
-            yield *(getattr(result, key) for key in _RESULT_COLUMNS), *contract, result.reason, *gravest[0]
+            yield (
+                *(getattr(result, key) for key in _RESULT_COLUMNS),
+                *(result.device, result.id, signature_of(record), tile_of(record), result.reason),
+                *gravest[0],
+                numerics_line(result.numerics) if result.numerics else "",
+                *(getattr(result.largest, name, "") for name in COUNTS),
+            )
 
     return csv_lines(rows())

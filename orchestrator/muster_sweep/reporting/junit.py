@@ -9,7 +9,7 @@ from msgspec import Struct
 from muster.terminal import one_line, printable
 from muster_sweep.reporting import text
 from muster_sweep.store.results import Result, Run
-from muster_sweep.verdicts import Verdict
+from muster_sweep.verdicts import Verdict, numerics_line
 
 
 class JunitCase(Struct, frozen=True):
@@ -78,13 +78,15 @@ def run_errors(errors: Iterable[str]) -> Iterator[JunitCase]:
 def _case(result: Result) -> JunitCase:
     is_explained = result.verdict.failed and result.findings
     cause = (result.findings[0].message if is_explained else result.reason).partition("\n")[0]
+    if result.numerics and result.is_imprecise:
+        cause = f"it passes with {numerics_line(result.numerics)}"
     carried = ["Carried from an earlier run."] * result.carried
     return JunitCase(
         f"{result.pack}.{result.target}",
         result.name,
         outcome_of(result.verdict),
         result.verdict,
-        f"{result.verdict}: {cause}",
+        f"{text.verdict_text(result)}: {cause}",
         "\n".join(filter(None, (text.explanation(result), *carried))),
         {"cases": result.cases, "carried": "true"} if result.carried else {"cases": result.cases},
     )

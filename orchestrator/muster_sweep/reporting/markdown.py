@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from muster.terminal import counted, one_line, printable
 from muster_sweep.reporting import text
 from muster_sweep.store.results import Result, Run
-from muster_sweep.verdicts import Verdict
+from muster_sweep.verdicts import Verdict, numerics_line
 
 #: GitHub refuses a comment past 65,536 characters, and a job's summary past 1 MiB.
 MAX_BYTES = 60_000
@@ -89,6 +89,8 @@ def failure_block(result: Result, lead: str = "") -> str:
     for finding in result.findings:
         lines.append(message(f"{text.finding_title(finding)}:\n{finding.message}"))
         lines.append(fenced(one_line(finding.repro), "sh"))
+    if result.numerics:
+        lines += [f"{text.IMPRECISE}\n", fenced(numerics_line(result.numerics), "yaml")]
     if reason := text.own_reason(result):
         lines.append(message(reason))
     return "\n".join(lines) + "\n"
@@ -98,12 +100,18 @@ def sweep_markdown(run: Run) -> Iterator[str]:
     budget = Budget()
     yield title("sweep", run.exit_status)
     yield f"{text.tally(run)}. {code(text.setting(run))}"
+    if reach := text.reach(run):
+        yield f"\n{reach}"
     if run.idle_targets:
         yield f"\nNo case ran on {code(', '.join(run.idle_targets))}."
     yield from budget.blocks("Errors", run.errors)
-    if failed := text.failures(run):
+    if failed := [result for result in text.failures(run) if not result.is_imprecise]:
         yield f"\n### {counted(len(failed), 'failure')}\n"
         yield from budget.take(map(failure_block, failed), len(failed), FAILURES_SHOWN)
+    if imprecise := [(result, result.numerics or {}) for result in run.instances if result.is_imprecise]:
+        yield f"\n### {counted(len(imprecise), 'instance')} right, but less precise than declared\n"
+        declared = ((code(r.name), code(r.pack), code(numerics_line(numerics))) for r, numerics in imprecise)
+        yield from budget.table(("Instance", "Pack", "Passes with"), declared, len(imprecise))
     if groups := text.neither_passed_nor_failed(run):
         yield "\n### Known failures, and instances that did not run\n"
         rows = (

@@ -8,16 +8,22 @@ from muster.cli.main import EXIT_NOTHING_RAN
 from muster.terminal import counted, one_line, printable, table_lines
 from muster_sweep.cases.case import parse_case
 from muster_sweep.store.results import Result, Run
-from muster_sweep.verdicts import Finding, Verdict, sizes_of
+from muster_sweep.verdicts import Declaration, Finding, Verdict, numerics_line, sizes_of
 
+IMPRECISE = "It is right, but less precise than it declares. All of its cases pass with:"
 _REASONS_SHOWN = 5
 _NEITHER = (Verdict.known, Verdict.no_device, Verdict.unsupported)
 
 
 def failures(run: Run) -> list[Result]:
-    """The gravest first, and those that have a finding before those that have none."""
+    """The gravest first, and those that have a finding before those that have none.
+
+    The imprecise come last.
+    """
     failed = (result for result in run.instances if result.verdict.failed)
-    return sorted(failed, key=lambda result: (not result.findings, -result.verdict.gravity))
+    return sorted(
+        failed, key=lambda result: (result.is_imprecise, not result.findings, -result.verdict.gravity)
+    )
 
 
 def finding_title(finding: Finding) -> str:
@@ -31,18 +37,28 @@ def finding_text(finding: Finding) -> str:
     return f"{finding_title(finding)}:\n{body}\n  $ {one_line(finding.repro)}"
 
 
+def declaration_text(declaration: Declaration) -> str:
+    return f"{IMPRECISE}\n  {numerics_line(declaration)}"
+
+
 def own_reason(result: Result) -> str:
     """A result's reason, unless one of its findings says the same."""
     return "" if any(result.reason == finding.message for finding in result.findings) else result.reason
 
 
 def explanation(result: Result) -> str:
-    return "\n".join(filter(None, (*map(finding_text, result.findings), printable(own_reason(result)))))
+    measured = result.numerics and declaration_text(result.numerics)
+    parts = (*map(finding_text, result.findings), measured or "", printable(own_reason(result)))
+    return "\n".join(filter(None, parts))
+
+
+def verdict_text(result: Result) -> str:
+    return f"{result.verdict}{' (only imprecise)' * result.is_imprecise}"
 
 
 def outcome(result: Result) -> str:
     counts = f", {result.failed:,} of {counted(result.cases, 'case')} failed" if result.failed else ""
-    return f"{result.verdict}{counts}{', carried' * result.carried}"
+    return f"{verdict_text(result)}{counts}{', carried' * result.carried}"
 
 
 def failure_text(result: Result) -> str:
@@ -74,6 +90,10 @@ def setting(run: Run) -> str:
     return f"Level {run.level}{shard} on {', '.join(run.devices) or 'no device'}"
 
 
+def reach(run: Run) -> str:
+    return f"Largest sizes reached: {largest}" if (largest := run.largest) else ""
+
+
 def status_word(run: Run) -> str:
     status = run.exit_status
     if status == EXIT_NOTHING_RAN and run.cases:
@@ -85,7 +105,10 @@ def status_word(run: Run) -> str:
 
 def tally(run: Run) -> str:
     verdicts = Counter(result.verdict for result in run.instances)
-    counts = ", ".join(f"{verdicts[each]:,} {each}" for each in reversed(Verdict) if verdicts[each])
+    phrases = {each: f"{verdicts[each]:,} {each}" for each in reversed(Verdict) if verdicts[each]}
+    if imprecise := sum(result.is_imprecise for result in run.instances):
+        phrases[Verdict.wrong] += f" ({imprecise:,} only imprecise)"
+    counts = ", ".join(phrases.values())
     carried = f"; {count:,} carried" if (count := sum(result.carried for result in run.instances)) else ""
     errors = f", {counted(len(run.errors), 'error')}" if run.errors else ""
     time = "; the sweep did not finish" if run.seconds is None else f" in {run.seconds:.1f} s"
@@ -115,6 +138,7 @@ def _summary(run: Run, most_failures: int | None) -> Iterator[str]:
     )
     yield from _first(cases_not_run(run))
     yield from map(printable, run.notes)
+    yield from filter(None, [reach(run)])
     yield one_line(f"{setting(run)}; stored in {run.folder}")
     yield one_line(f"{status_word(run)}: {tally(run)}")
 
@@ -130,7 +154,8 @@ def lines(run: Run) -> Iterator[str]:
     def rows() -> Iterator[Sequence[str]]:
         yield "NAME", "PACK", "TARGET", "VERDICT", "CASES", "FAILED", "NOTE"
         for r in run.instances:
-            note = "; ".join(["carried"] * r.carried + [r.reason] * (r.verdict in _NEITHER))
+            notes = ["carried"] * r.carried + ["only imprecise"] * r.is_imprecise
+            note = "; ".join(notes + [r.reason] * (r.verdict in _NEITHER))
             yield r.name, r.pack, r.target, r.verdict, f"{r.cases:,}", f"{r.failed:,}", note
 
     if len(run.instances):

@@ -7,6 +7,7 @@ import sqlite3
 import sys
 from collections.abc import Iterator
 from datetime import date
+from functools import cache, partial
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -19,8 +20,9 @@ from muster.catalogue.query import idle_targets
 from muster.cli.main import EXIT_FAILURE, EXIT_NOTHING_RAN
 from muster.files.known import KnownFailure
 from muster_sweep.store import schema
+from muster_sweep.store.extents import Extents, Sizes, largest_of
 from muster_sweep.store.known import KnownFailureCheck
-from muster_sweep.verdicts import Finding, Verdict, gravest
+from muster_sweep.verdicts import Declaration, Finding, Verdict, gravest
 
 _UNFINISHED = "the sweep ended before it had run all of its cases"
 
@@ -50,6 +52,14 @@ class Result(Struct, frozen=True, kw_only=True, gc=False):
     device: str = ""
     #: Whether `--since` took this result, with its counts, from an earlier run.
     carried: bool = False
+    #: If it is right but less precise than it declares, the `numerics` under which all its cases pass.
+    numerics: Declaration | None = None
+    #: The largest of each size among the cases that ran.
+    largest: Sizes | None = None
+
+    @property
+    def is_imprecise(self) -> bool:
+        return self.verdict is Verdict.wrong and self.numerics is not None
 
 
 class Run(Struct, frozen=True, kw_only=True):
@@ -77,6 +87,10 @@ class Run(Struct, frozen=True, kw_only=True):
     @property
     def cases(self) -> int:
         return sum(result.cases for result in self.instances)
+
+    @property
+    def largest(self) -> Sizes | None:
+        return largest_of(result.largest for result in self.instances)
 
     @property
     def idle_targets(self) -> list[str]:
@@ -132,14 +146,19 @@ def records(run: Run) -> Iterator[dict[str, Any]]:
 
 def _results(database: sqlite3.Connection, known: KnownFailureCheck | None) -> Iterator[Result]:
     rows = database.execute(
-        f"SELECT pack, name, id, target, jobs.number, verdict, reason, device, carried, {schema.COUNTS} "
-        "FROM jobs JOIN instances ON instances.number = instance ORDER BY jobs.number"
+        f"SELECT pack, name, id, target, jobs.number, verdict, reason, device, carried, standing, "
+        f"{schema.COUNTS} FROM jobs JOIN instances ON instances.number = instance ORDER BY jobs.number"
     )
+    extents, read_summary = Extents(database), cache(partial(msgspec.json.decode, type=schema.Summary))
     for (pack, name, identity, target), jobs in groupby(rows, itemgetter(slice(4))):
         reasons: dict[Verdict, str] = {}
         findings: dict[Verdict, Finding] = {}
         totals, carried_cases, last_device, is_finished = [0, 0, 0, 0], 0, "", True
-        for job, word, reason, device, is_carried, *counts in (row[4:] for row in jobs):
+        largest, numerics = [], None
+        for job, word, reason, device, is_carried, standing, *counts in (row[4:] for row in jobs):
+            summary = read_summary(standing) if word and standing else schema.Summary(extents.of(job))
+            largest.append(summary.largest)
+            numerics = numerics or summary.numerics
             if word is None:
                 is_finished, word, reason = False, Verdict.untested, _UNFINISHED
                 counts = database.execute(f"{schema.TALLY} WHERE job = ?", [job]).fetchone()
@@ -157,6 +176,8 @@ def _results(database: sqlite3.Connection, known: KnownFailureCheck | None) -> I
         verdict = gravest(reasons)
         found = tuple(sorted(findings.values(), key=lambda finding: -finding.verdict.gravity))
         reason = reasons[verdict] or (found[0].message if found and verdict is Verdict.load_error else "")
+        if verdict is not Verdict.wrong or Verdict.untested in reasons:
+            numerics = None
         if known and is_finished and (known_reason := known.reason(pack, name, target, reasons)):
             verdict, reason = Verdict.known, known_reason
         cases, failed, launches, not_run = totals
@@ -174,4 +195,6 @@ def _results(database: sqlite3.Connection, known: KnownFailureCheck | None) -> I
             findings=found,
             device=sys.intern(last_device),
             carried=cases > 0 and carried_cases == cases,
+            numerics=numerics,
+            largest=largest_of(largest),
         )

@@ -7,8 +7,12 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from msgspec import Struct
+
 from muster import MusterError
+from muster_sweep.store.extents import Sizes
 from muster_sweep.store.folders import SWEEP_FILE, remote_writer, why_without
+from muster_sweep.verdicts import Declaration
 
 VERSION = 1
 
@@ -27,6 +31,7 @@ CREATE TABLE jobs (
     -- `key` is a hash of all that the result depends on, apart from the device. `model` includes the driver.
     key BLOB, device TEXT NOT NULL DEFAULT '', model TEXT NOT NULL DEFAULT '',
     -- An unfinished job has no verdict or counts, and `standing` may hold its JobState, as JSON.
+    -- That of a finished job may hold its Summary.
     verdict TEXT, reason TEXT NOT NULL DEFAULT '', standing TEXT,
     -- A job that could not be built, or had no device, has a verdict but no counts.
     cases INTEGER, failed INTEGER, launches INTEGER, not_run INTEGER,
@@ -53,6 +58,14 @@ TALLY = """
 SELECT count(nullif(launches, 0)), count(nullif(launches AND verdict != 'passed', 0)),
     coalesce(sum(launches), 0), count(nullif(verdict = 'unsupported', 0))
 FROM cases"""
+
+
+class Summary(Struct, frozen=True, omit_defaults=True):
+    """What is known of a finished job beyond its counts."""
+
+    largest: Sizes | None = None
+    #: If it is only imprecise, the `numerics` under which all of its instance's jobs pass.
+    numerics: Declaration | None = None
 
 
 @contextmanager

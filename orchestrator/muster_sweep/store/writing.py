@@ -15,6 +15,7 @@ from muster.files.stored_json import to_json
 from muster.terminal import counted
 from muster_sweep.batches.records import Checkpoint, JobState, Update
 from muster_sweep.store import schema
+from muster_sweep.store.extents import Extents
 from muster_sweep.store.folders import LOCK_FILE, SWEEP_FILE, is_bench, this_host
 from muster_sweep.store.schema import explained
 from muster_sweep.verdicts import Verdict
@@ -35,6 +36,7 @@ class Store:
 
     def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
         self.folder, self.database = folder, database
+        self._extents = Extents(database)
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
@@ -119,9 +121,12 @@ class Store:
                 ((to_json(state), device, job) for job, state in update.states.items()),
             )
             database.executemany(
-                "UPDATE jobs SET verdict = ?, reason = ?, device = ?, model = ?, standing = NULL, "
+                "UPDATE jobs SET verdict = ?, reason = ?, device = ?, model = ?, standing = ?, "
                 f"({schema.COUNTS}) = ({schema.TALLY} WHERE job = number) WHERE number = ?",
-                ((verdict, reason, device, model, job) for job, verdict, reason in update.finished),
+                [
+                    (verdict, reason, device, model, self._summary(job, update), job)
+                    for job, verdict, reason in update.finished
+                ],
             )
             for job, _, finding in update.overturned:
                 database.execute(
@@ -132,6 +137,9 @@ class Store:
                     "UPDATE jobs SET verdict = ? WHERE number = ? AND verdict IN ('passed', 'unsupported')",
                     (finding.verdict, job),
                 )
+
+    def _summary(self, job: int, update: Update) -> str:
+        return to_json(schema.Summary(self._extents.of(job), update.measured.get(job)))
 
 
 @contextmanager

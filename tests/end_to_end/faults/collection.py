@@ -1,8 +1,12 @@
 """Faulty kernels of every class, beside correct but unusual ones. specimen.cpp holds their code."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import yaml
+
+from muster_sweep.reporting.text import explanation
 
 SOURCE = Path(__file__).with_name("specimen.cpp")
 EPILOGUES = {
@@ -24,6 +28,8 @@ class Specimen:
     level: str = "default"
     #: Words that its finding must hold.
     says: str = ""
+    #: The whole declaration that it must be given, if it is only imprecise. A fault must be given none.
+    numerics: str = ""
     #: The only target on which it is faulty.
     only: str = ""
     #: Whether only a large problem shows its fault.
@@ -35,7 +41,11 @@ class Specimen:
 
 
 S = Specimen
-WORSE = "precision is worse than it declares"
+
+
+def imprecise(name, numerics, inputs="f32", out="f32", **fields):
+    return S(name, "wrong", inputs, out, numerics=f"numerics: {{{numerics}}}", **fields)
+
 
 FAULTY = {
     "Edge": [
@@ -119,18 +129,7 @@ FAULTY = {
         S("scratch_shared_by_threads", "nondeterministic", level="deep", says="another thread", only="host"),
         S("weights_cached_by_address", "nondeterministic", says="other values at the same addresses"),
     ],
-    "Precision": [
-        S("f16_accumulator", "wrong", "f16", "f16", says="partial: f16"),
-        S("f16_between_k_tiles", "wrong", "f16", "f16", says=WORSE),
-        S("tf32_for_f32", "wrong", says="tf32 inputs"),
-        S("output_truncated", "wrong", "bf16", "bf16", says="toward_zero"),
-        S("epilogue_in_f16", "wrong", "f16", "f16", says="epilogue_dtype: f16"),
-        S("sum_rounded_first", "wrong", "f16", "f16", says=WORSE),
-        S("weights_scaled_in_f16", "wrong", "f16", epilogue="scale"),
-        S("alpha_in_f16", "wrong", says=WORSE),
-        S("bf16_workspace", "wrong", "bf16", split="workspace", says=WORSE),
-        S("coarse_tanh", "wrong", epilogue="gelu_tanh", says="function_error"),
-        S("undeclared_13_bit_sums", "wrong", "e4m3", says=WORSE),
+    "Values": [
         S("unsigned_bytes", "wrong", "i8"),
         S("signed_bytes", "wrong", "u8"),
         S("negated_minimum", "wrong", "i8"),
@@ -138,7 +137,10 @@ FAULTY = {
         S("wraps_for_saturate", "wrong", "i8", "i8", keys={"numerics": {"overflow": "saturate"}}),
         S("fp8_top_is_infinite", "wrong", "e4m3", says="ends of their dtype's range"),
         S("bf16_through_f16", "wrong", "bf16"),
-        S("undeclared_flush", "wrong", "f16", level="deep", says="subnormal"),
+        S("sum_saturates", "wrong"),
+        S("tf32_that_saturates", "wrong"),
+        S("tiny_values_dropped", "wrong"),
+        S("subnormals_read_as_normal", "wrong", "f16", level="deep", says="subnormal"),
     ],
     "Race": [
         S("wrong_once_in_50", "nondeterministic"),
@@ -170,6 +172,37 @@ FAULTY = {
     ],
 }
 
+IMPRECISE = [
+    imprecise("sum_rounded_first", "sum_dtype: f16", "f16", "f16"),
+    imprecise("f16_accumulator", "partial: f16", "f16", "f16"),
+    imprecise("f16_between_k_tiles", "partial: f16", "f16", "f16"),
+    imprecise("bf16_workspace", "partial: bf16", "bf16", split="workspace"),
+    imprecise("undeclared_13_bit_sums", "acc_bits: 13", "e4m3"),
+    imprecise("epilogue_in_f16", "epilogue_dtype: f16", "f16", "f16"),
+    imprecise("alpha_in_f16", "sum_dtype: f16"),
+    imprecise("tf32_for_f32", "operand_dtype: tf32"),
+    imprecise("f16_for_f32", "operand_dtype: f16"),
+    imprecise("weights_scaled_in_f16", "operand_dtype: f16", "f16", epilogue="scale"),
+    imprecise("coarse_tanh", "function_error: 0.0002", epilogue="gelu_tanh"),
+    imprecise("output_truncated", "rounding: toward_zero", "bf16", "bf16"),
+    imprecise("undeclared_saturation", "overflow: saturate", "i8", "i8", keys={"acc": "i32"}),
+    imprecise("undeclared_flush", "flush: true", "f16", level="deep"),
+    imprecise("tf32_and_coarse_tanh", "function_error: 0.0002, operand_dtype: tf32", epilogue="gelu_tanh"),
+    imprecise(
+        "sum_rounded_and_output_truncated",
+        "rounding: toward_zero, flush: true, sum_dtype: bf16",
+        "bf16",
+        "bf16",
+        keys={"numerics": {"flush": True}},
+    ),
+    # These compute as PyTorch's operations of the same names appear to on an H100.
+    imprecise("addmm_f16", "sum_dtype: f16", "f16", "f16"),
+    imprecise("addmm_bf16", "sum_dtype: bf16", "bf16", "bf16"),
+    imprecise("addmm_splits_long_k", "partial: f16", "f16", "f16"),
+    imprecise("linear_relu", "sum_dtype: bf16", "bf16", "bf16", epilogue="relu"),
+    imprecise("linear_gelu", "function_error: 7e-06", "f16", "f16", epilogue="gelu_tanh"),
+]
+
 CORRECT = [
     S("plain"),
     S("reverse_order"),
@@ -185,17 +218,8 @@ CORRECT = [
     S("f16_atomics", inputs="f16", out="f16", split="atomic", keys={"numerics": {"partial": "f16"}}),
     S("bf16_atomics", inputs="bf16", out="bf16", split="atomic", keys={"numerics": {"partial": "bf16"}}),
     S("f32_workspace", inputs="f16", out="f16", split="workspace", epilogue="relu"),
-    S("declared_bf16_workspace", inputs="bf16", split="workspace", keys={"numerics": {"partial": "bf16"}}),
     S("declared_f16_accumulator", inputs="f16", out="f16", keys={"acc": "f16"}),
     S("declared_bf16_accumulator", inputs="bf16", out="bf16", keys={"acc": "bf16"}),
-    S("declared_13_bit_sums", inputs="e4m3", keys={"numerics": {"acc_bits": 13}}),
-    S("declared_f16_epilogue", inputs="f16", out="f16", keys={"numerics": {"epilogue_dtype": "f16"}}),
-    S("declared_truncation", inputs="bf16", out="bf16", keys={"numerics": {"rounding": "toward_zero"}}),
-    S("declared_saturation", inputs="i8", out="i8", keys={"numerics": {"overflow": "saturate"}}),
-    S("declared_flush", inputs="f16", keys={"numerics": {"flush": True}}),
-    S("declared_coarse_tanh", epilogue="gelu_tanh", keys={"numerics": {"function_error": 5e-4}}),
-    S("declared_f16_sum", inputs="f16", out="f16", keys={"numerics": {"sum_dtype": "f16"}}),
-    S("declared_f16_weights", inputs="f16", epilogue="scale", keys={"numerics": {"operand_dtype": "f16"}}),
     S("declared_finite_only", keys={"numerics": {"finite_only": True}}),
     S("scale_before_the_sum", epilogue="scale"),
     S("takes_empty_problems", split="workspace", keys={"empty": True}),
@@ -214,6 +238,13 @@ CORRECT = [
 
 def faulty(target):
     return [s for group in FAULTY.values() for s in group if s.only in ("", target)]
+
+
+def mended(specimen):
+    """An imprecise specimen, with its declaration pasted in."""
+    return replace(
+        specimen, verdicts="passed", numerics="", keys=specimen.keys | yaml.safe_load(specimen.numerics)
+    )
 
 
 def entry(specimen, target):
@@ -262,10 +293,10 @@ def misjudged(specimens, run):
     lines = list(run.errors)
     for specimen in specimens:
         result = results[specimen.name]
-        text = " | ".join(
-            f"{finding.verdict} at {finding.case}: {finding.message}" for finding in result.findings
-        )
-        if not specimen.accepts(result.verdict) or specimen.says not in text:
-            wanted = f"{specimen.verdicts} {specimen.says!r}"
-            lines.append(f"{specimen.name} is {result.verdict}, for {wanted}: {text} {result.reason}")
+        text = explanation(result)
+        advice = [line.strip() for line in text.splitlines() if "numerics:" in line]
+        is_right = specimen.accepts(result.verdict) and "".join(advice) == specimen.numerics
+        if not is_right or specimen.says not in text:
+            wanted = f"{specimen.verdicts} {specimen.says!r} {specimen.numerics}"
+            lines.append(f"{specimen.name} is {result.verdict}, for {wanted}: {text}")
     return lines

@@ -18,7 +18,7 @@ template <bool kValue> struct Constant { static constexpr bool value = kValue; }
 constexpr int kTile = 16, kDepth = 8, kStages = 3, kGroup = 4;
 constexpr bool kHasBias = !EPILOGUE_IS(blas);
 // These multiply each of b's values by its column's d, as a kernel that dequantises its weights does.
-constexpr bool kRoundsWeights = IS(weights_scaled_in_f16) || IS(declared_f16_weights);
+constexpr bool kRoundsWeights = IS(weights_scaled_in_f16);
 constexpr bool kScalesFirst = IS(scale_before_the_sum) || kRoundsWeights;
 
 struct Params {
@@ -52,7 +52,11 @@ DEVICE bool once_in(const Params &p, u32 period) {
 
 DEVICE float input(const IN &stored) {
   const float x = stored.get();
-  if (IS(tf32_for_f32) || IS(tf32_truncated)) return chopped(x, 10);
+  if (IS(tf32_for_f32) || IS(tf32_truncated) || IS(tf32_and_coarse_tanh)) return chopped(x, 10);
+  if (IS(tf32_that_saturates)) return fabsf(x) > 1e9f && fabsf(x) < 1e38f ? 1e9f : chopped(x, 10);
+  if (IS(f16_for_f32)) return f16::of(x).get();
+  if (IS(tiny_values_dropped)) return fabsf(x) < 1e-12f ? 0 : x;
+  if (IS(subnormals_read_as_normal)) return x != 0 && fabsf(x) < 0x1p-14f ? (x + copysignf(0x1p-14f, x)) / 2 : x;
   if (IS(tf32_rounded)) return nearest(x, 10);
   if (IS(unsigned_bytes)) return (unsigned char)stored.bits;
   if (IS(signed_bytes)) return (signed char)stored.bits;
@@ -60,7 +64,7 @@ DEVICE float input(const IN &stored) {
   if (IS(fp8_top_is_infinite)) return fabsf(x) >= 256 ? x * 1e38f : x;
   if (IS(bf16_through_f16)) return f16::of(x).get();
   if (IS(infinity_clamped)) return fabsf(x) == as_float(0x7F800000) ? 1e30f : x;
-  if (IS(undeclared_flush) || IS(declared_flush)) return fabsf(x) < 0x1p-14f ? 0 : x;
+  if (IS(undeclared_flush)) return fabsf(x) < 0x1p-14f ? 0 : x;
   return x;
 }
 
@@ -96,8 +100,9 @@ DEVICE bool takes_faulty_path(const Params &p) {
 }
 
 DEVICE float dot(const Params &p, const IN *a, const IN *b, int first, int last, float sum, float scale) {
-  if (IS(undeclared_13_bit_sums) || IS(declared_13_bit_sums)) return aligned_sum(a, b, first, last);
+  if (IS(undeclared_13_bit_sums)) return aligned_sum(a, b, first, last);
   float lanes[4] = {};
+  const bool splits_itself = IS(addmm_splits_long_k) && last - first > 2048;
   for (int i = first; i < last; i++) {
     int t = IS(reverse_order) ? first + last - 1 - i : i;
     if (IS(k_wraps_at_4096)) t &= 4095;
@@ -115,6 +120,8 @@ DEVICE float dot(const Params &p, const IN *a, const IN *b, int first, int last,
     if (IS(declared_bf16_accumulator)) sum = bf16::of(sum).get();
     if (IS(f16_between_k_tiles) && i % 32 == 31 && i + 1 < last) sum = f16::of(sum).get();
     if (IS(i16_accumulator)) sum = short(int(sum));
+    if (IS(sum_saturates) && fabsf(sum) > 1e6f && fabsf(sum) < 1e38f) sum = copysignf(1e6f, sum);
+    if (splits_itself && i % 256 == 255) lanes[0] = f16::of(lanes[0] + sum).get(), sum = 0;
   }
   return sum + ((lanes[0] + lanes[1]) + (lanes[2] + lanes[3]));
 }
@@ -164,7 +171,8 @@ DEVICE float activation(float x) {
   if (IS(relu_threshold)) return x > 0.25f ? x : 0;
   if (IS(tanh_gelu_for_erf)) return 0.5f * x * (1 + tanhf(inner));
   if (IS(tanh_overflows)) return 0.5f * x * (1 + (expf(2 * inner) - 1) / (expf(2 * inner) + 1));
-  if (IS(coarse_tanh) || IS(declared_coarse_tanh)) return 0.5f * x * (1 + nearest(tanhf(inner), 10));
+  if (IS(coarse_tanh) || IS(tf32_and_coarse_tanh)) return 0.5f * x * (1 + nearest(tanhf(inner), 10));
+  if (IS(linear_gelu)) return 0.5f * x * (1 + nearest(tanhf(inner), 15));
   if (IS(gelu_by_fast_exp)) return x / (1 + fast_exp(-2 * inner));
   if (EPILOGUE_IS(gelu_tanh)) return 0.5f * x * (1 + tanhf(inner));
   if (EPILOGUE_IS(gelu)) return 0.5f * x * (1 + erff(x * 0.70710678f));
@@ -177,13 +185,14 @@ DEVICE float finish(const Params &p, float sum, float d, int column) {
   if (IS(alpha_only_in_first_tiles) && column >= 2 * kTile) alpha = 1;
   if (IS(alpha_loses_sign)) alpha = fabsf(alpha);
   if (IS(alpha_in_f16)) alpha = f16::of(alpha).get();
-  if (IS(epilogue_in_f16) || IS(declared_f16_epilogue)) alpha = f16::of(alpha).get(), sum = f16::of(sum).get();
-  if (IS(sum_rounded_first) || IS(declared_f16_sum)) sum = f16::of(sum).get();
+  if (IS(epilogue_in_f16)) alpha = f16::of(alpha).get(), sum = f16::of(sum).get();
+  if (IS(sum_rounded_first) || IS(linear_relu) || IS(sum_rounded_and_output_truncated)) sum = OUT::of(sum).get();
+  if (IS(addmm_f16) || IS(addmm_bf16) || IS(addmm_splits_long_k)) sum = OUT::of(alpha * sum).get(), alpha = 1;
   if (kScalesFirst) return sum;
   float x = activation(alpha * sum + d);
   if ((IS(nan_becomes_zero) || IS(declared_finite_only)) && x != x) x = 0;
-  if (IS(output_truncated) || IS(declared_truncation)) x = chopped(x, 7);
-  if (IS(declared_saturation)) x = fminf(fmaxf(x, -128), 127);
+  if (IS(output_truncated) || IS(sum_rounded_and_output_truncated)) x = chopped(x, 7);
+  if (IS(undeclared_saturation)) x = fminf(fmaxf(x, -128), 127);
   return x;
 }
 
@@ -232,7 +241,7 @@ DEVICE void element(const Params &p, int plane, int row, int column, int slice) 
   if (SPLIT_IS(none)) return store(p, plane, row, column, finish(p, sum, d, column));
   if (SPLIT_IS(atomic)) return add_atomically(p.out + plane * p.stride_out + row * p.ld_out + column, finish(p, sum, d, column));
   float *partial = p.workspace + ((i64(plane) * p.split_k + slice) * p.m + row) * p.n + column;
-  if (IS(bf16_workspace) || IS(declared_bf16_workspace)) sum = bf16::of(sum).get();
+  if (IS(bf16_workspace)) sum = bf16::of(sum).get();
   if (IS(workspace_overrun)) partial[i64(row == p.m - 1 && column == p.n - 1 && slice == p.split_k - 1 && plane == p.batch - 1)] = 0;
   *partial = IS(workspace_assumed_clean) ? *partial + sum : sum;
 }

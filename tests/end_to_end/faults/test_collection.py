@@ -3,12 +3,14 @@ import pytest
 import muster
 import muster_sweep
 from end_to_end.faults import collection
-from end_to_end.faults.collection import CORRECT, FAULTY
+from end_to_end.faults.collection import CORRECT, FAULTY, IMPRECISE, mended
 
 pytestmark = pytest.mark.slow
 
 TARGETS = ["host", pytest.param("sm_90", marks=pytest.mark.gpu)]
 SMALL = 600_000
+#: This lets in the heavy probe at a long k.
+LONG_K = 750_000
 
 
 def misjudged(tmp_path, specimens, target, level, **options):
@@ -32,6 +34,16 @@ def test_every_fault_is_caught_under_its_verdict(tmp_path, kind, target):
 
 
 @pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("level", ["default", "deep"])
+def test_an_imprecise_kernel_gets_its_true_declaration_and_passes_with_it(tmp_path, level, target):
+    chosen = [specimen for specimen in IMPRECISE if specimen.level == level]
+    options = {"work_limit": LONG_K} if target == "host" else {}
+    assert misjudged(tmp_path, chosen, target, level, **options) == []
+    (folder := tmp_path / "mended").mkdir()
+    assert misjudged(folder, list(map(mended, chosen)), target, level, **options) == []
+
+
+@pytest.mark.parametrize("target", TARGETS)
 def test_no_correct_kernel_fails(tmp_path, target):
     assert misjudged(tmp_path, CORRECT, target, "default") == []
 
@@ -43,13 +55,13 @@ def test_no_correct_kernel_fails_on_large_problems(tmp_path):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_no_correct_kernel_fails_at_the_deep_level(tmp_path, target):
-    names = ("declared_flush", "f16_atomics", "f32_workspace")
+    names = ("f16_atomics", "f32_workspace")
     chosen = [specimen for specimen in CORRECT if target != "host" or specimen.name in names]
     assert misjudged(tmp_path, chosen, target, "deep", work_limit=SMALL if target == "host" else 2**31) == []
 
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_numpy_checker_gives_the_same_verdicts(tmp_path, target):
-    kinds = ("Edge", "K loop", "Stray access", "State", "Empty", "Non-finite", "Precision", "Race")
-    chosen = [CORRECT[0], *(FAULTY[kind][0] for kind in kinds)]
+    kinds = ("Edge", "K loop", "Stray access", "State", "Empty", "Non-finite", "Values", "Race")
+    chosen = [CORRECT[0], IMPRECISE[0], *(FAULTY[kind][0] for kind in kinds)]
     assert misjudged(tmp_path, chosen, target, "default", checker="numpy") == []

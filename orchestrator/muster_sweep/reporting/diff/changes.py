@@ -10,11 +10,20 @@ from typing import Any
 from msgspec import Struct, field
 
 from muster import MusterError
+from muster_sweep.reporting.contracts import Record
 from muster_sweep.reporting.diff.sides import InstanceSummary, Side
 from muster_sweep.verdicts import Verdict
 
 #: Keys of a record that are no part of the contract.
 _UNCOMPARED = ("name", "pack", "id", "supported", "reason")
+#: The keys that records of the first release lack.
+_DEFAULTS: Record = {
+    "empty": [],
+    "returns": "status",
+    "operand_dtype": None,
+    "sum_dtype": None,
+    "finite_only": False,
+}
 
 
 class Edit(Struct, frozen=True, gc=False):
@@ -170,19 +179,28 @@ def _changes(old: Side, new: Side, changed: Mapping[int, int]) -> Iterator[Pair]
         while changed[position] not in held:
             old_position, contract = next(unread)
             held[old_position] = json.dumps(contract)
-        earlier = json.loads(held.pop(changed[position]))
-        # A key that only one side has was added by a later release.
-        keys = (
-            key for key, value in later.items() if key not in _UNCOMPARED and earlier.get(key, value) != value
-        )
+        earlier, later = _aligned(json.loads(held.pop(changed[position])), later)
+        keys = (key for key, value in later.items() if key not in _UNCOMPARED and earlier[key] != value)
         edits = tuple(edit for key in keys for edit in _edits(key, earlier[key], later[key]))
         yield Pair(old.instances[changed[position]], new.instances[position], edits)
+
+
+def _aligned(old: Record, new: Record) -> tuple[Record, Record]:
+    """A key that one record lacks is of a later release. It has its default there, if that is known."""
+    if old.keys() == new.keys():
+        return old, new
+    keys = [key for key in {**new, **old} if key in _DEFAULTS or (key in old and key in new)]
+    earlier, later = ({key: each.get(key, _DEFAULTS.get(key)) for key in keys} for each in (old, new))
+    return earlier, later
 
 
 def _edits(key: str, old: Any, new: Any) -> Iterator[Edit]:
     if old == new:
         return
     if isinstance(old, dict) and isinstance(new, dict):
+        is_record = key == "numerics" or (key.endswith("]") and next(iter(old)) == next(iter(new)))
+        if is_record:
+            old, new = _aligned(old, new)
         for name in old | new:
             yield from _edits(f"{key}.{name}", old.get(name), new.get(name))
     elif isinstance(old, list) and isinstance(new, list) and key.endswith(("launch", ".args")):

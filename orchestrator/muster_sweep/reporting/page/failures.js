@@ -21,6 +21,7 @@ function card(row, facts) {
       "h3",
       {},
       badge(row.verdict, toneOf(row)),
+      row.numerics ? badge("only imprecise", "known") : null,
       row.carried ? badge("carried", "idle") : null,
       h("span", {}, breakable(row.name)),
     ),
@@ -29,6 +30,7 @@ function card(row, facts) {
       { class: "facts" },
       facts.filter(Boolean).map((fact) => h("span", {}, fact)),
     ),
+    row.numerics ? [h("h4", {}, data.extras.imprecise), command(row.numerics)] : null,
     row.findings.flatMap(({ title, message, repro }) => [
       h("h4", {}, title),
       h("pre", {}, message),
@@ -52,13 +54,17 @@ function showFailures(cardOf, lead = () => null) {
     document.querySelector('nav a[href="#failures"]').hidden = section.hidden;
     return;
   }
-  failed.sort((a, b) => !a.findings.length - !b.findings.length || gravityOf(b) - gravityOf(a));
+  const rank = (row) => (row.numerics ? 2 : row.findings.length ? 0 : 1);
+  failed.sort((a, b) => rank(a) - rank(b) || gravityOf(b) - gravityOf(a));
+  const imprecise = failed.filter((row) => row.numerics);
+  const kinds = byVerdict(failed.filter((row) => !row.numerics));
+  if (imprecise.length) kinds.push(["only imprecise", imprecise]);
   const list = h("div");
   const pages = pager(20, "failure", (page) => {
     list.replaceChildren(...page.map(cardOf));
     if (section.getBoundingClientRect().top < 0) section.scrollIntoView();
   });
-  const chips = [["all", failed], ...byVerdict(failed)].map(([word, members]) =>
+  const chips = [["all", failed], ...kinds].map(([word, members]) =>
     button(`${word} ${number(members.length)}`, ({ currentTarget }) => {
       for (const chip of chips) chip.setAttribute("aria-pressed", chip === currentTarget);
       pages.show(members);

@@ -19,6 +19,7 @@ const instanceCard = (row) =>
     row.signature,
     row.tile && `tile ${row.tile}`,
     row.stages && counted(row.stages, "stage"),
+    row.largest && `up to ${row.largest}`,
   ]);
 
 // What every failing instance has and most passing ones lack often points at the faulty code.
@@ -146,6 +147,7 @@ const narrow = showTable(byId("instances"), {
     row.tile,
     row.reason,
     row.carried ? "carried" : "",
+    row.numerics && `imprecise ${row.numerics}`,
   ],
   cardOf: instanceCard,
   columns: [

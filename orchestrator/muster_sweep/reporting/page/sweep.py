@@ -8,11 +8,11 @@ from muster_sweep.reporting import text
 from muster_sweep.reporting.contracts import signature_of, tile_of
 from muster_sweep.reporting.page import page
 from muster_sweep.store.results import Run, records
-from muster_sweep.verdicts import Finding, Verdict, sizes_of
+from muster_sweep.verdicts import Finding, Verdict, numerics_line, sizes_of
 
 _COLUMNS = (
     *("name", "pack", "target", "verdict", "cases", "failed", "carried"),
-    *("signature", "tile", "stages", "split", "device", "reason", "findings"),
+    *("signature", "tile", "stages", "split", "device", "reason", "findings", "numerics", "largest"),
 )
 _LINES_SHOWN = 20
 #: Only this many instances keep their maps, or a library that fails throughout would swamp a browser.
@@ -40,6 +40,8 @@ def _rows(run: Run) -> Iterator[Sequence[object]]:
             *(signature_of(record), tile_of(record), record["stages"], record["split"], result.device),
             text.own_reason(result),
             [_finding(finding, (result.pack, result.name) in mapped) for finding in result.findings],
+            numerics_line(result.numerics) if result.numerics else "",
+            str(result.largest or ""),
         )
 
 
@@ -50,9 +52,11 @@ def sweep_page(run: Run) -> Iterator[str]:
         "word": text.status_word(run),
         "tally": text.tally(run),
         "setting": f"{text.setting(run)}; seed {run.seed}",
+        "reach": text.reach(run),
         "groups": text.neither_passed_nor_failed(run),
         "not_run": text.cases_not_run(run),
         "most": _LINES_SHOWN,
         "plain": text.as_text(run, _LINES_SHOWN),
     }
-    return page("sweep", _COLUMNS, _rows(run), {"idle": list(map(one_line, run.idle_targets))}, facts)
+    extras = {"idle": list(map(one_line, run.idle_targets)), "imprecise": text.IMPRECISE}
+    return page("sweep", _COLUMNS, _rows(run), extras, facts)

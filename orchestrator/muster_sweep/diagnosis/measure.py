@@ -1,0 +1,244 @@
+"""Finding the tightest `numerics` under which an instance passes. docs/checking.md gives the method."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cache, partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from muster import DType, Instance
+from muster_sweep.cases import epilogue_traits, precision
+from muster_sweep.cases.case import Case
+from muster_sweep.cases.contract import DataContract, data_contract
+from muster_sweep.cases.periods import core_of
+from muster_sweep.cases.probes import shape_of_inputs
+from muster_sweep.diagnosis import declarations, witnesses
+from muster_sweep.diagnosis.declarations import Ladder
+from muster_sweep.diagnosis.witnesses import Question
+from muster_sweep.execution.client import Client
+from muster_sweep.verdicts import Declaration
+
+#: The budget is one of work, so that the result does not depend on the machine's load. The witnesses may
+#: cost this many multiply-adds, and this many times as much as the costliest case that failed.
+_WORK = {"host": 1 << 30, "device": 1 << 40}
+_WORK_FACTOR = 200
+_MOST_ROUNDS = 32
+_EXACT_PROBES = ("exact", "periodic", "heavy", "periodic-heavy")
+#: A library keeps a sum of this many terms in one accumulator.
+SHORT_K = 512
+
+#: Runs all of an instance's cases, and yields those that it gets wrong.
+Sweep = Callable[[Instance], Iterator[Case]]
+
+
+class Inconclusive(Exception):
+    """The budget is spent, or the instance has failed otherwise than by a wrong value."""
+
+
+class _Witness(Struct, frozen=True):
+    """A failed case, which every candidate must explain."""
+
+    case: Case
+    #: The contract that gave its data. With None, it takes each candidate's own, in all of its passes.
+    data: DataContract | None = None
+    #: The contract that other witnesses had shown to be needed when this one was found.
+    ranges: DataContract | None = None
+
+
+class Measurement:
+    """A candidate is given by its `changes`: the keys that it adds to those that the instance declares."""
+
+    def __init__(self, client: Client, member: int, failed: Collection[Case], has_short_heavy: bool) -> None:
+        """`has_short_heavy` says whether the heavy probe has run with a k of at most SHORT_K."""
+        self._client, self._member, self._instance = client, member, client.instances[member]
+        self._declared, self._has_short_heavy = data_contract(self._instance), has_short_heavy
+        computation = self._declared.computation
+        self._failed = sorted(failed, key=lambda c: (c.probe != "real", c.work(computation), str(c)))
+        self._families = declarations.families(self._instance)
+        shows_sums = has_short_heavy and not epilogue_traits.flattens(computation.epilogue)
+        if shows_sums and not any(case.probe in _EXACT_PROBES for case in failed):
+            self._rule_out("acc_bits", "partial")  # A narrow sum could not have passed the heavy probe.
+        self._witnesses: list[_Witness] = []
+        self._work_left = _WORK["host" if client.is_host else "device"]
+        self._work_left += _WORK_FACTOR * max(case.work(computation) for case in failed)
+        self._fits = cache(partial(self._ask, witnesses.fits))
+
+    def is_promising(self) -> bool:
+        """False for most faults, at the cost of a few launches. Raises Inconclusive or Death."""
+        case = min(self._failed, key=_is_extreme)
+        self._witnesses = [_Witness(case, self._declared, self._declared)]
+        is_promising = self._loosest() is not None
+        self._witnesses = []
+        return is_promising
+
+    def declaration(self, sweep: Sweep) -> Declaration | None:
+        """The whole mapping, once `sweep` has found nothing wrong under it. Raises Inconclusive or Death."""
+        changes: Declaration | None = {}
+        for _ in range(_MOST_ROUNDS):
+            if changes is None:
+                break
+            if not self._refute(changes, sweep):
+                if not changes or self._is_other_gelu(changes):
+                    break
+                return declarations.declared(declarations.declaring(self._instance, changes))
+            changes = self._tightest()
+        return None
+
+    def _refute(self, changes: Declaration, sweep: Sweep) -> bool:
+        """Look for what a candidate leaves unexplained, and have the next search heed it.
+
+        Extreme values come last. They may overflow a narrow dtype, but only one that others have shown.
+        """
+        contract = self._contract(changes)
+        if case := self._unexplained(changes, (c for c in self._failed if not _is_extreme(c))):
+            return self._admit(case, self._declared, contract)
+        if "acc_bits" in changes and self._keeps_short_sums(changes):
+            self._rule_out("acc_bits")
+            return True
+        if "epilogue_dtype" in changes and self._keeps_epilogue(changes):
+            self._rule_out("epilogue_dtype")
+            return True
+        if changes and (case := _most_telling(sweep(declarations.declaring(self._instance, changes)))):
+            return self._admit(case, contract, contract)
+        if case := self._unexplained(changes, filter(_is_extreme, self._failed)):
+            return self._admit(case, self._declared, contract)
+        return False
+
+    def _unexplained(self, changes: Declaration, cases: Iterable[Case]) -> Case | None:
+        """The first of some failed cases whose results lie outside a candidate's bound."""
+        ranges = self._contract(changes)
+        question = Question(self._declared, ranges, self._less_margin(changes), is_evidence=False)
+        if _operands_overflow(ranges):  # The bound does not say where they do, so its own probes keep clear.
+            cases = (case for case in cases if not case.probe.startswith("range"))
+        return next((case for case in cases if not changes or not self._fits(case, question)), None)
+
+    def _admit(self, case: Case, data: DataContract, ranges: DataContract) -> bool:
+        has_found_tf32 = (
+            ranges.numerics.operand_dtype is DType.tf32 is not self._declared.numerics.operand_dtype
+        )
+        if has_found_tf32 and case.probe.startswith("range") and self._ask(witnesses.overflows, case, data):
+            # f16 has the precision of tf32, so only its range can tell them apart.
+            for ladder in (family["operand_dtype"] for family in self._families):
+                ladder[:] = [{"operand_dtype": "f16"} if "tf32" in rung.values() else rung for rung in ladder]
+            return True
+        if case.probe in _EXACT_PROBES:  # A loose bound on a long sum would not miss a lost product.
+            self._witnesses.append(_Witness(replace(case, part=0)))
+        self._witnesses.append(_Witness(case, data, ranges))
+        return True
+
+    def _keeps_short_sums(self, changes: Declaration) -> bool:
+        """If only long or split sums lose bits, they are lost in partial sums and not in the accumulator."""
+        summed = self._declared.computation.operation.summed
+        short = (case for case in self._failed if case.size(summed) <= SHORT_K and case.split_k == 1)
+        return self._has_short_heavy and not self._unexplained(_without(changes, "acc_bits"), short)
+
+    def _keeps_epilogue(self, changes: Declaration) -> bool:
+        """A narrow epilogue must show on real values, or its bound would only be room for a sum's errors."""
+        if self._declared.computation.acc.number.is_integer:
+            return False
+        rounded = _without(changes, "epilogue_dtype") | {"sum_dtype": changes["epilogue_dtype"]}
+        return not self._unexplained(rounded, (c for c in self._failed if c.probe not in _EXACT_PROBES))
+
+    def _rule_out(self, *keys: str) -> None:
+        for ladder in (ladder for family in self._families for ladder in family.values()):
+            ladder[:] = [rung for rung in ladder if rung.keys().isdisjoint(keys)]
+
+    def _is_other_gelu(self, changes: Declaration) -> bool:
+        """The two GELUs are close enough for one to pass as a coarse form of the other."""
+        epilogue = self._declared.computation.epilogue
+        names = ("gelu(", "gelu_tanh(") if "gelu(" in epilogue else ("gelu_tanh(", "gelu(")
+        if "function_error" not in changes or names[0] not in epilogue:
+            return False
+        exact = self._contract(_without(changes, "function_error"))
+        other = replace(exact, computation=replace(exact.computation, epilogue=epilogue.replace(*names)))
+        return all(self._meets_own(witness.case, other) for witness in self._witnesses)
+
+    def _loosest(self) -> dict[str, Ladder] | None:
+        """The first family whose last rungs explain the witnesses, with the `overflow` that it takes."""
+        for family in self._families:
+            for overflow in declarations.overflows(self._instance):
+                ladders = {key: ladder for key, ladder in family.items() if ladder} | {"overflow": [overflow]}
+                if self._explains(ladder[-1] for ladder in ladders.values()):
+                    return ladders
+        return None
+
+    def _tightest(self) -> Declaration | None:
+        """The most permissive keys are tightened first, while the others can still take their place."""
+        if (ladders := self._loosest()) is None:
+            return None
+        chosen = {key: ladder[-1] for key, ladder in ladders.items()}
+        for key, ladder in ladders.items():
+            chosen[key] = self._least([{}, *ladder], [rung for other, rung in chosen.items() if other != key])
+        return _joined(chosen.values())
+
+    def _least(self, rungs: Sequence[Declaration], others: Sequence[Declaration]) -> Declaration:
+        """The first rung that is enough. The last one is known to be."""
+
+        def is_enough(keys: Declaration) -> bool:
+            return self._explains([*others, keys])
+
+        if is_enough(rungs[0]):
+            return rungs[0]
+        return rungs[bisect_left(rungs, True, 1, len(rungs) - 1, key=is_enough)]
+
+    def _explains(self, rungs: Iterable[Declaration]) -> bool:
+        changes = _joined(rungs)
+        own, weaker = self._contract(changes), self._less_margin(changes)
+        return all(
+            self._fits(witness.case, Question(witness.data, witness.ranges, weaker))
+            if witness.data and witness.ranges
+            else self._meets_own(witness.case, own)
+            for witness in reversed(self._witnesses)
+        )
+
+    def _meets_own(self, case: Case, contract: DataContract) -> bool:
+        """Whether a problem passes on a contract's own data, in enough passes to cover every k."""
+        whole = case
+        if case.probe == "periodic":
+            whole = replace(core_of(contract.computation, case) or case, probe="exact")
+        inputs, question = shape_of_inputs(contract, whole), Question(contract, contract, contract, False)
+        return all(self._fits(replace(case, part=p), question) for p in range(inputs.parts if inputs else 0))
+
+    def _contract(self, changes: Declaration) -> DataContract:
+        return data_contract(declarations.declaring(self._instance, changes))
+
+    def _less_margin(self, changes: Declaration) -> DataContract:
+        if error := changes.get("function_error"):
+            changes = changes | {"function_error": float(error) / declarations.FUNCTION_MARGIN}
+        return self._contract(changes)
+
+    def _ask(self, function: Callable[..., bool], case: Case, argument: object) -> bool:
+        self._work_left -= case.work(self._declared.computation)
+        if self._work_left < 0:
+            raise Inconclusive
+        return self._client.call(function, case, self._member, argument)
+
+
+def _joined(rungs: Iterable[Declaration]) -> Declaration:
+    return {key: value for keys in rungs for key, value in keys.items()}
+
+
+def _without(changes: Declaration, key: str) -> Declaration:
+    return {other: value for other, value in changes.items() if other != key}
+
+
+def _is_extreme(case: Case) -> bool:
+    return case.probe.startswith(("heavy", "periodic-heavy", "range", "subnormal"))
+
+
+def _most_telling(failed: Iterator[Case]) -> Case | None:
+    """The first case, but one that may have overflowed only if there is no other."""
+    first = None
+    for case in failed:
+        if not case.probe.startswith(("range", "subnormal")):
+            return case
+        first = first or case
+    return first
+
+
+def _operands_overflow(contract: DataContract) -> bool:
+    """Whether `operand_dtype` has less range than a factor, or than a factor times a scale."""
+    computation, narrowed = contract.computation, contract.numerics.operand_dtype
+    dtypes = [computation.acc] if precision.scales_of(contract) else [f.dtype for f in computation.factors]
+    return narrowed is not None and any(d.number.max_exponent > narrowed.number.max_exponent for d in dtypes)
