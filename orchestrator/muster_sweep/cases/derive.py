@@ -38,6 +38,8 @@ _FEWEST_REPEATS = {"quick": 2, "default": 4, "deep": 50}
 _FEWEST_LAUNCHES = 200
 #: Multiply-adds, with those of the unused parts of tiles.
 _MOST_HOST_TILE_WORK = 1 << 31
+#: A named problem gets periodic values if an operand has more elements than this.
+_MOST_NOT_PERIODIC = 1 << 29
 BLIND = "its contract allows only cases whose output does not depend on the product"
 
 
@@ -213,17 +215,23 @@ def cases_for_problem(
 ) -> Iterator[Case]:
     """The cases for a problem whose sizes are all given. The quick level launches it once."""
     exact = Case(**{**_held(contract, _rotated(contract, 0)), **pinned}, seed=seed)
+    operation = contract.computation.operation
+    is_huge = max(map(exact.elements, (*operation.inputs, operation.output))) > _MOST_NOT_PERIODIC
+    prefix = "periodic-" * is_huge
+    exact = replace(exact, probe="periodic" if is_huge else "exact")
     yield from _parts(contract, exact)
     if level == "quick":
         return
     opposite = replace(
         exact, padding="odd" if contract.has_strides else "none", place="start", poison="large"
     )
-    real = replace(opposite, probe="real", repeats=2 if level == "default" else _FEWEST_REPEATS[level])
+    real = replace(
+        opposite, probe=prefix + "real", repeats=2 if level == "default" else _FEWEST_REPEATS[level]
+    )
     if not shape_of_inputs(contract, real):
-        real = replace(real, probe="exact")
+        real = replace(real, probe=exact.probe)
     yield real
-    yield from _parts(contract, replace(exact, probe="heavy", place="skew"))
+    yield from _parts(contract, replace(exact, probe=prefix + "heavy", place="skew"))
     if level == "deep":
         yield from _parts(contract, replace(opposite, place="skew"))
         # A larger alpha would overflow in a kernel that applies it to an input.

@@ -3,6 +3,7 @@
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from muster import DType
 from muster.model.epilogues import Program
@@ -86,6 +87,13 @@ class Testbed(Struct, frozen=True):
         """The buffers that a checker looks after, the output first. The workspace follows them."""
         inputs = (tensor.name for tensor in self.contract.computation.inputs)
         return [self.output_name, *(name for name in inputs if name != self.contract.alias)]
+
+    def with_other_values(self) -> "Testbed":
+        buffers = {
+            name: replace(buffer, fill=buffer.fill and replace(buffer.fill, seed=buffer.fill.seed ^ 1 << 40))
+            for name, buffer in self.buffers.items()
+        }
+        return replace(self, buffers=buffers)
 
 
 class Workspace(Struct, frozen=True):

@@ -1,7 +1,7 @@
 """The device checker: fills, references and compares on the device, with no wait between launches."""
 
 from collections import defaultdict
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from msgspec import Struct
@@ -168,13 +168,17 @@ class DeviceChecker:
         call.kernel.launch(call.launch, call.parameters, self._stream)
 
     def looping(
-        self, calls: list[NativeCall], repeats: int, slot: int, serial: int, workspace: Workspace | None
+        self, calls: list[NativeCall], workspace: Workspace | None, repeats: int, slot: int, serial: int
     ) -> NativeLoop:
         """On the host, a loop in which each round makes an instance's calls and checks them."""
         before = [self._poisoning(workspace)] if workspace else []
         after = self._checking(slot, serial, Repeat.ignore, workspace)
         *first, last = (kernel_call(call.kernel, call.launch, call.parameters) for call in (*before, after))
-        return NativeLoop(self._context.load(self._binary, "muster_loop"), [*first, *calls, last], repeats)
+        return NativeLoop(self._loop_kernel, [*first, *calls, last], repeats)
+
+    @cached_property
+    def _loop_kernel(self) -> Kernel:
+        return self._context.load(self._binary, "muster_loop")
 
     def collect(self, count: int) -> dict[int, Flags]:
         clean = bytes(count * _SLOT_SIZE)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
 
@@ -33,6 +34,8 @@ _VERDICTS = {
 CONCURRENT_MODES = ("streams", "threads")
 #: Multiply-adds.
 _SLOW_REFERENCE = 1e9
+#: The launches that two native threads make in one go, which together must meet the timeout.
+_LOOP_LENGTH = 500
 #: The errors after which other cases can go on in the same process.
 CASE_ERRORS = tuple(_VERDICTS)
 
@@ -206,8 +209,8 @@ class Runner:
     def _launch_on_other_values(self, lane: Lane, testbed: Testbed, member: int) -> None:
         """Launch at the same addresses and sizes, unchecked, and then give the buffers their own values."""
         try:
-            other = lane.prepare(testbed.contract, replace(testbed.case, seed=testbed.case.seed + 1))
-            run, workspace = self._prepare(lane, other, member)
+            lane.checker.prepare(testbed.with_other_values())
+            run, workspace = self._prepare(lane, testbed, member)
             if workspace:
                 lane.checker.poison_workspace(workspace)
             self.page.begin_launch(Phase.launching if member in self._warm else Phase.warming)
@@ -295,15 +298,10 @@ class Runner:
         twin = other.prepare(self.contract, replace(testbed.case, seed=testbed.case.seed + 1))
         first, workspace = self._prepare(lane, testbed, member)
         second, twin_workspace = self._prepare(other, twin, member)
-        try:
-            if testbed.case.mode == "threads":
-                serial = self.page.begin_launch(Phase.launching)
-                self.context.overlap(
-                    self._looping(lane, testbed, member, slot, serial, workspace),
-                    self._looping(other, twin, member, 0, serial, twin_workspace),
-                )
-                self.page.enter(Phase.own)
-            for _ in range(testbed.case.repeats if testbed.case.mode == "streams" else 0):
+        repeats = testbed.case.repeats
+
+        def in_two_streams() -> None:
+            for _ in range(repeats):
                 if workspace and twin_workspace:
                     lane.checker.poison_workspace(workspace)
                     other.checker.poison_workspace(twin_workspace)
@@ -312,6 +310,17 @@ class Runner:
                 self.page.enter(Phase.own)
                 lane.checker.check(slot, serial, Repeat.ignore, workspace)
                 other.checker.check(0, serial, Repeat.ignore, twin_workspace)
+
+        def in_two_threads() -> None:
+            own_loop = self._looping(lane, testbed, member, workspace)
+            twin_loop = self._looping(other, twin, member, twin_workspace)
+            for done in range(0, repeats, _LOOP_LENGTH):
+                count, serial = min(repeats - done, _LOOP_LENGTH), self.page.begin_launch(Phase.launching)
+                self.context.overlap(own_loop(count, slot, serial), twin_loop(count, 0, serial))
+                self.page.enter(Phase.own)
+
+        try:
+            (in_two_threads if testbed.case.mode == "threads" else in_two_streams)()
         except CASE_ERRORS:
             self.page.enter(Phase.own)
             lane.checker.prepare(testbed)
@@ -324,13 +333,14 @@ class Runner:
         return outcome_of(twin, twin_workspace, flags) if flags else None
 
     def _looping(
-        self, lane: Lane, testbed: Testbed, member: int, slot: int, serial: int, workspace: Workspace | None
-    ) -> Enqueue:
+        self, lane: Lane, testbed: Testbed, member: int, workspace: Workspace | None
+    ) -> Callable[[int, int, int], Enqueue]:
+        """A function of a number of launches, a slot and a serial number."""
         if not isinstance(lane.checker, device_checker.DeviceChecker) or self.spec.device.target != "host":
             raise Unsupported("calls from native threads need the device checker, on the host")
         values = {**testbed.values, "workspace": workspace.window.pointer} if workspace else testbed.values
         calls = self._launcher(member).native_calls(values)
-        return lane.checker.looping(calls, testbed.case.repeats, slot, serial, workspace)
+        return partial(lane.checker.looping, calls, workspace)
 
     def give_back(self) -> None:
         """Free what a really large case has leased, so that another executor can have it."""

@@ -76,9 +76,9 @@ def _cases_of(
     Where the user gave a scalar no value, the heavy probe takes a sweep's value for it, since a winner
     may be called with any.
     """
-    cases = [case for case in cases_for_problem(contract, values, level, 0) if case.probe != "heavy"]
+    cases = [case for case in cases_for_problem(contract, values, level, 0) if "heavy" not in case.probe]
     fixed = {name: value for name, value in values.items() if name not in free_scalars}
-    cases += [case for case in cases_for_problem(contract, fixed, level, 0) if case.probe == "heavy"]
+    cases += [case for case in cases_for_problem(contract, fixed, level, 0) if "heavy" in case.probe]
     return list(dict.fromkeys(replace(case, padding="none") for case in cases))
 
 

@@ -8,7 +8,7 @@ from muster import Device
 from muster.cli.main import main
 from muster_sweep.cases.case import parse_case
 from muster_sweep.cases.contract import data_contract
-from muster_sweep.cases.derive import Deriver
+from muster_sweep.cases.derive import Deriver, cases_for_problem
 from support.commands import gemm, kernel, write_pack
 
 HOST = Device("host", 0, "a CPU", "host", 4, 64 << 30)
@@ -114,6 +114,15 @@ def test_the_deep_level_gives_each_operand_2_to_the_32_elements_and_the_most_tha
         counts = {case.elements(indices).bit_length() - 1 for case in cases if case.elements(indices) > 2**30}
         assert counts >= {32, fitting.bit_length() - 1}
     assert max(case.m for case in cases) > 2**24 * 16
+
+
+def test_a_named_problem_that_is_really_large_gets_periodic_values():
+    contract = data_contract(muster.define(**gemm()))
+    usual, huge = (
+        [case.probe for case in cases_for_problem(contract, {"m": m, "n": 16384, "k": 8}, "default", 0)]
+        for m in (16384, 65537)
+    )
+    assert (usual, huge) == (["exact", "real", "heavy"], ["periodic", "periodic-real", "periodic-heavy"])
 
 
 def test_show_lists_the_cases_of_a_sweep(tmp_path, capsys):
