@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 import muster_sweep
 from muster import Manifest
 from support.commands import ROOT, importing, muster
@@ -19,6 +21,7 @@ def test_a_sweep_finds_the_bug_in_a_tensor_map(tmp_path):
     assert verdicts == {"plain": "passed", "mapped": "passed", "short_map": "wrong"}, result.stdout
 
 
+@pytest.mark.slow
 def test_its_kernels_are_timed_selected_and_called_on_its_own_arrays(tmp_path):
     problem = ("--name", "mapped", "--m", 8, "--n", 8, "--k", 8, "--level", "quick")
     for command in (

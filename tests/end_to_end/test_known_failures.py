@@ -20,6 +20,7 @@ def test_known_failures_are_shown_with_their_reasons_and_do_not_fail_the_run(tmp
     assert run.results["k7"]["findings"][0]["verdict"] == "wrong"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("entries", "verdict", "message"),
     [
@@ -34,6 +35,7 @@ def test_an_entry_that_no_longer_holds_fails_the_run(tmp_path, entries, verdict,
     assert (run.status, run.verdicts["k7"], message in run.text) == (1, verdict, True), run.text
 
 
+@pytest.mark.slow
 def test_a_glob_is_judged_on_all_shards_together(tmp_path):
     given = arguments(tmp_path, WRONG, CRASH, CRASH | {"name": "k[01]"})
     shards = [Swept(tmp_path, *given, "--shard", f"{number}/2") for number in (1, 2)]

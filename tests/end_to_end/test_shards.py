@@ -13,6 +13,8 @@ from muster_sweep.planning.coverage import Coverage
 from muster_sweep.store.merging import merge
 from support.commands import Swept, gemm, muster, numbered, outcomes, write_pack
 
+pytestmark = pytest.mark.slow
+
 SIZES = ("--m", "4:7", "--n", 4, "--k", 4, "--level", "quick", "-j", 1)
 
 

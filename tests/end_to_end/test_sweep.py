@@ -32,6 +32,7 @@ def test_the_example_pack_runs_unchanged(tmp_path):
         assert database.execute("SELECT count(*) FROM cases").fetchone()[0] == run.report["cases"] > 100
 
 
+@pytest.mark.slow
 def test_a_crash_or_a_hang_costs_one_case_and_is_blamed_on_its_instance(tmp_path):
     run = sweep(
         tmp_path, ["gemm", "crashes_at_72", "gemm", "spins_at_72", "gemm"], *THREE_SIZES, "--timeout", 2
@@ -62,6 +63,7 @@ def test_a_crash_that_does_not_recur_is_still_reported(tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("checker", ["device", "numpy"])
 def test_a_neighbour_is_never_blamed(tmp_path, checker):
     symbols = ["ruins_inputs", "gemm", "does_nothing", "gemm", "leaves_rounding_mode", "gemm"]
@@ -76,6 +78,7 @@ def test_a_neighbour_is_never_blamed(tmp_path, checker):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("generation", range(4), ids=["executor", "its parent", "worker", "template"])
 def test_a_process_killed_from_outside_is_replaced_without_blame(tmp_path, generation):
     (tmp_path / "once").touch()
@@ -142,6 +145,7 @@ def test_a_sweep_that_checked_nothing_does_not_pass(tmp_path, entry, arguments, 
     assert (run.status, list(run.verdicts.values())) == (status, verdicts), run.text
 
 
+@pytest.mark.slow
 def test_library_steps_are_asked_about_support_and_workspace(tmp_path):
     def library(name, symbol, supports):
         args = ["ptr a", "ptr b", "ptr out", "ptr workspace", "i32 m", "i32 n", "i32 k"]

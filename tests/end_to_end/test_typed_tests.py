@@ -46,6 +46,7 @@ def test_each_tuple_runs_on_every_match_under_xdist_and_reports_to_junit(project
     assert "muster repro faulty" in cases["gemm[f32-f32-f32-f32-row-col-row-faulty]"].find("failure").text
 
 
+@pytest.mark.slow
 def test_pytests_own_selection_works(project):
     project.runpytest_subprocess("-k", "first or last").assert_outcomes(passed=2, deselected=2)
     project.runpytest_subprocess("-x").assert_outcomes(passed=1, failed=1)

@@ -13,7 +13,7 @@ from support.agreement import Checkers
 from support.commands import gemm, kernel
 from support.strategies import scenarios
 
-pytestmark = pytest.mark.parametrize("target", amd_rig.TARGETS)
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("target", amd_rig.TARGETS)]
 
 checkers = functools.cache(Checkers)
 
@@ -22,7 +22,6 @@ def assert_agreement(context, contract, case):
     checkers("hip").assert_agreement(contract, case)
 
 
-@pytest.mark.slow
 @settings(max_examples=100)
 @given(scenario=scenarios(largest_k=100))
 def test_it_agrees_with_the_numpy_checker(simulated, target, scenario):

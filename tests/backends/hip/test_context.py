@@ -230,6 +230,7 @@ def test_a_bundle_without_the_device_says_what_it_has(device, make_bundle):
         device.run(triple, str(make_bundle({"gfx90a": b"a", "gfx1100": b"b"})))
 
 
+@pytest.mark.slow
 def test_one_element_past_the_end_aborts_the_process_as_on_hardware(device, small, capfd):
     with pytest.raises(BrokenProcessPool):
         SimulatedDevice(device.target).run(triple, small, ROW, 101)
@@ -241,6 +242,7 @@ def launch_strange(context, path):
     context.synchronize()
 
 
+@pytest.mark.slow
 def test_the_rig_dies_of_an_unknown_opcode(device, small, capfd):
     with pytest.raises(BrokenProcessPool):
         SimulatedDevice(device.target).run(launch_strange, small)

@@ -210,6 +210,7 @@ def muster_register(manifest):
 """
 
 
+@pytest.mark.slow
 def test_a_stranger_adds_a_backend_an_operation_a_suite_a_command_and_a_python_step(tmp_path):
     step = kernel("row_sum", args=["ptr a", "ptr 0", "ptr out", "i32 m", "i32 n", "i32 lost"])
     write_pack(

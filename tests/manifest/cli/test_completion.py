@@ -34,6 +34,7 @@ OFFERED = {
 }
 
 
+@pytest.mark.slow
 def test_bash_completes_commands_options_and_values_also_those_of_a_plugin(tmp_path):
     script = """
         eval "$(muster completion bash)"

@@ -26,6 +26,8 @@ from muster.model.operations import BUILT_IN
 from muster.packs.records import record
 from support.commands import ROOT, gemm
 
+pytestmark = pytest.mark.slow
+
 fuzz = settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", 100)))
 
 ATOMS = ["m", "n", "x", "acc", "0", "1", "2", "-1", "255", "0.5", "1e308", "2**255", "'t'", "true", "(1, 2)"]

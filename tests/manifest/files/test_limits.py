@@ -122,6 +122,7 @@ def cap():
     resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
 
 
+@pytest.mark.slow
 def test_input_past_a_limit_is_refused_by_name_under_a_memory_cap(tmp_path):
     for name, (_, content, _) in CASES.items():
         if isinstance(content, int):

@@ -61,6 +61,7 @@ def test_cpp_reads_each_field_by_the_name_that_python_filled(tmp_path):
     assert list(out) == [0.5, 1, 6.5, -3, 0, 2**63, 1, -7]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", TARGETS)
 def test_a_member_that_is_not_where_python_puts_it_stops_the_build(backend):
     source = checker_source()

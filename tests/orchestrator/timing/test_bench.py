@@ -141,6 +141,7 @@ def test_an_output_that_must_be_zeroed_is_cleared_within_each_timed_launch(mixed
     assert pairs and all(clear[:2] == ["clear", launch[4]] and not launch[-1] for clear, launch in pairs)
 
 
+@pytest.mark.slow
 def test_select_takes_neither_the_baseline_nor_an_instance_that_failed_elsewhere(mixed, tmp_path):
     result = muster("select", mixed.folder, "-o", tmp_path / "best.json", env=mixed.env)
     winners = read_selection(tmp_path / "best.json").winners
@@ -158,6 +159,7 @@ def test_a_device_that_slows_as_it_works_does_not_favour_whoever_goes_first(tmp_
     )
 
 
+@pytest.mark.slow
 def test_a_crash_or_hang_during_timing_costs_only_that_instance(tmp_path, benched):
     run = benched(
         *(tmp_path, "--m", "32,16", "--n", 32, "--k", 64, "--timeout", 1.5),
@@ -192,12 +194,14 @@ def test_given_factors_are_all_timed_and_a_failing_baseline_fails_nobody(tmp_pat
     assert "another process uses toy:0" in run.process.stderr and "note: another process" in run.text
 
 
+@pytest.mark.slow
 def test_a_baseline_that_was_asked_for_can_win(tmp_path, benched):
     run = benched(tmp_path, *SIZES, "--plugin", "vendor", "--baseline", "vendor", good={})
     assert run.run.rankings[0].best is run.run.rankings[0].baseline
     assert "blas" in muster("select", run.folder, "-o", tmp_path / "best.json", env=run.env).stdout
 
 
+@pytest.mark.slow
 def test_host_kernels_take_problems_from_a_file_and_a_suite(tmp_path, benched):
     reduce = {
         "name": "reduce",
@@ -276,6 +280,7 @@ def test_an_unknown_target_fails_and_an_unusable_gpu_fails_what_was_named(tmp_pa
     assert (unnamed.status, verdicts(unnamed)) == (5, {"theirs": "no_device"})
 
 
+@pytest.mark.slow
 def test_a_run_with_an_unusable_gpu_does_not_bar_a_winner_of_another_run(tmp_path, benched):
     timed = benched(tmp_path, *SIZES, good={})
     unusable = benched(tmp_path, *SIZES, env={"TOY_UNUSABLE": "its driver is too old"}, good={})
@@ -303,6 +308,7 @@ def test_bad_usage_exits_2_and_names_the_cause(tmp_path, arguments, message):
     assert message in result.stderr
 
 
+@pytest.mark.slow
 def test_a_run_waits_for_another_on_its_device(tmp_path, benched):
     env = benched(tmp_path, *SIZES, good={}).env
     command = [sys.executable, "-m", "muster", "bench", "--plugin", "toy", *map(str, SIZES)]

@@ -167,6 +167,7 @@ def test_the_table_keeps_failures_and_the_baseline_past_its_limit_and_spells_out
     assert "blas" in shown and r"bad\x1b[2J" in shown and "\x07" not in shown
 
 
+@pytest.mark.slow
 def test_a_changed_binary_invalidates_its_winners_and_the_next_best_is_selected(tmp_path):
     subprocess.run(["c++", "-O2", "-shared", "-fPIC", KERNELS, "-o", tmp_path / "fast.so"], check=True)
     shutil.copy(tmp_path / "fast.so", tmp_path / "slow.so")

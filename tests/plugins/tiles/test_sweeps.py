@@ -70,6 +70,7 @@ def test_a_suite_passes_at_its_full_sizes(manifest, tmp_path, suite):
     assert verdicts == all_passed(suite_instances(manifest, suite, "sm_90"))
 
 
+@pytest.mark.slow
 def test_the_host_runs_a_suites_small_sizes_and_reports_the_rest_as_not_run(manifest, tmp_path):
     options = (
         "--plugin",
