@@ -9,6 +9,7 @@ from pathlib import Path
 from cuda.bindings import nvrtc
 
 import muster
+from muster.backends import toolchains
 from muster_cuda import bindings
 from muster_cuda.fatbins import fatbin
 from muster_cuda.nvcc import NvccCompiler, code_targets
@@ -19,6 +20,8 @@ _BUILT_IN = "__nv_"
 
 
 class NvrtcCompiler(muster.Compiler):
+    takes_options = True
+
     def __init__(self, target: str, devices: Sequence[str] = ()) -> None:
         try:
             _, *version = nvrtc.nvrtcVersion()
@@ -40,6 +43,7 @@ class NvrtcCompiler(muster.Compiler):
         return NvrtcCompiler(self._target, targets)
 
     def compile(self, source: muster.Source, output: Path) -> muster.Dependencies | None:
+        toolchains.refuse_libraries(source)
         members, listed = {}, []
         for target in self._codes:
             members[target], names = _compile(source, target)
@@ -60,7 +64,7 @@ def _compile(source: muster.Source, target: str) -> tuple[bytes, list[str]]:
     try:
         with tempfile.TemporaryFile() as listing:
             flags = [
-                *(f"--gpu-architecture={target}", *_FLAGS, f"-I{path.parent}"),
+                *(f"--gpu-architecture={target}", *_FLAGS, *toolchains.source_flags(source)),
                 *(f"-D{name}={value}" for name, value in source.defines),
                 # NVRTC has no -M, but its front end lists the headers that it opens.
                 *("-Xcudafe=-H", f"-Xcudafe=--error_output=/proc/self/fd/{listing.fileno()}"),

@@ -57,6 +57,7 @@ def _find_nvcc() -> str:
 
 class NvccCompiler(muster.Compiler):
     suffix = ".so"
+    takes_options = True
 
     def __init__(self, target: str, devices: Sequence[str] = ()) -> None:
         self._nvcc, self._target = _find_nvcc(), target
@@ -110,12 +111,13 @@ class NvccCompiler(muster.Compiler):
             # nvcc would split a -D at its commas.
             macros, rules = Path(folder, "defines.h"), Path(folder, "module.d")
             macros.write_bytes(os.fsencode("".join(f"#define {n} {value}\n" for n, value in source.defines)))
-            command = [self._nvcc, *self._flags, f"-I{Path(source.path).parent}", "-include", str(macros)]
+            command = [self._nvcc, *self._flags, *toolchains.source_flags(source), "-include", str(macros)]
             if self._runtime:
                 # NVIDIA's wheels have the runtime only under its versioned name.
                 Path(folder, "libcudart.so").symlink_to(self._runtime)
                 command += [f"-L{folder}", f"-Xlinker=-rpath={self._runtime.parent}"]
             command += ["-MD", "-MT", "module", "-MF", str(rules), "-Xlinker=-t,-t"]
+            command += toolchains.link_flags(source)
             environment = _ENVIRONMENT | os.environ | {"TMPDIR": folder}
             trace = toolchains.run(source, [*command, source.path, "-o", str(output)], environment)
             headers = toolchains.prerequisites(os.fsdecode(rules.read_bytes()).partition(":")[2])

@@ -17,6 +17,7 @@ class ClangCompiler(muster.Compiler):
     """Sources get no HIP headers and no device library, only Clang's builtins."""
 
     suffix = ".hsaco"
+    takes_options = True
 
     def __init__(self, target: str) -> None:
         package = find_spec("ziglang")
@@ -35,8 +36,9 @@ class ClangCompiler(muster.Compiler):
         return toolchains.include_folders(toolchains.output_of(command))
 
     def compile(self, source: muster.Source, output: Path) -> muster.Dependencies:
+        toolchains.refuse_libraries(source)
         flags = [*_FLAGS, self._format, *(f"-D{name}={value}" for name, value in source.defines)]
-        flags += [f"--offload-arch={self._target}", f"-I{Path(source.path).parent}"]
+        flags += [f"--offload-arch={self._target}", *toolchains.source_flags(source)]
         machine = ["-target", "amdgcn-amd-amdhsa", f"-mcpu={self._target}", self._format]
         with tempfile.TemporaryDirectory(prefix="muster-hip-") as folder:
             assembly, code, rules = (Path(folder, f"kernel.{suffix}") for suffix in "sod")

@@ -24,6 +24,7 @@ _SOURCES = (".c", ".cc", ".cpp", ".cxx", ".C", ".S")
 
 class HostCompiler(muster.Compiler):
     suffix = ".so"
+    takes_options = True
 
     def __init__(self) -> None:
         self._command = command = shlex.split(os.environ.get("CXX", "")) or ["c++"]
@@ -66,10 +67,12 @@ class HostCompiler(muster.Compiler):
             return False
         return True
 
-    def _named_inputs(self) -> list[str]:
+    def _named_inputs(self, own: list[str]) -> list[str]:
         """The files that the flags may link in, for a linker that does not say."""
-        words, (_, folders) = self._command[1:], self._folders
+        words = [*self._command[1:], *own]
+        folders = [*toolchains.library_folders(shlex.join(own)), *self._folders[1]]
         names = [f"lib{word[2:]}{end}" for word in words if word.startswith("-l") for end in (".so", ".a")]
+        names += [word[3:] for word in words if word.startswith("-l:")]
         return [*words, *(f"{folder}/{name}" for folder in folders for name in names)]
 
     @cached_property
@@ -84,7 +87,8 @@ class HostCompiler(muster.Compiler):
 
     def compile(self, source: muster.Source, output: Path) -> muster.Dependencies:
         defines = [f"-D{name}={value}" for name, value in source.defines]
-        command = [*self._command, *_FLAGS, *defines, f"-I{Path(source.path).parent}", source.path]
+        own = [*toolchains.source_flags(source), *toolchains.link_flags(source)]
+        command = [*self._command, *_FLAGS, *defines, source.path, *own]
         with tempfile.TemporaryDirectory(prefix="muster-host-") as folder:
             rules, assembled = Path(folder, "compiler.d"), Path(folder, "assembler.d")
             listing = ["-MD", "-MT", "module", "-MF", str(rules), *([_TRACE] if self._can_trace else [])]
@@ -95,13 +99,14 @@ class HostCompiler(muster.Compiler):
             if not rules.exists():
                 raise muster.BuildError(f"`{shlex.join(self._command)}` did not list its headers for -MD")
             headers = toolchains.prerequisites(os.fsdecode(rules.read_bytes()))
-            if any(word.endswith(_SOURCES) for word in self._command[1:]):  # -MF keeps only the last one's.
+            if any(word.endswith(_SOURCES) for word in (*self._command[1:], *source.flags)):
+                # -MF keeps only the last source's.
                 headers += toolchains.prerequisites(toolchains.run(source, [*command, "-M"], {}))
             if assembled.exists():  # The assembler lists what `.incbin` reads, and the source's bare name.
                 names = toolchains.prerequisites(os.fsdecode(assembled.read_bytes()))
                 trace += "\n".join(name for name in names if name != Path(source.path).name)
             if not self._can_trace:
-                trace = "\n".join([trace, *self._named_inputs()])
+                trace = "\n".join([trace, *self._named_inputs(own)])
             linked = toolchains.linked_files(trace, folder)
         includes, libraries = self._folders
         return muster.Dependencies(

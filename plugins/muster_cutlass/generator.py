@@ -37,7 +37,8 @@ def operations() -> list[Any]:
     manifest = Manifest(arguments)
     for generation in _GENERATIONS:
         getattr(generator, f"GenerateSM{generation}")(manifest, arguments.cuda_version)
-    return list(manifest.operations_by_name.values())
+    # The generator goes through sets, whose order differs from process to process. Shards follow the order.
+    return [operation for _, operation in sorted(manifest.operations_by_name.items())]
 
 
 def kernels() -> Iterator[Kernel]:

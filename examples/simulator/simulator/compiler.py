@@ -13,6 +13,7 @@ _COMMAND = ("c++", "-x", "c++", "-std=c++17", "-O1", "-fno-strict-aliasing", "-f
 
 class SimulatorCompiler(muster.Compiler):
     suffix = ".so"
+    takes_options = True
 
     def __init__(self) -> None:
         try:
@@ -24,11 +25,13 @@ class SimulatorCompiler(muster.Compiler):
     def compile(self, source: muster.Source, output: Path) -> muster.Dependencies:
         if not source.path.endswith(".sim"):  # Muster then uses the NumPy checker.
             raise muster.BuildError(f"{source.path} is not a .sim file")
+        toolchains.refuse_libraries(source)
         defines = [f"-D{name}={value}" for name, value in source.defines]
         with tempfile.TemporaryDirectory() as folder:
             rules = Path(folder, "rules.d")
             listing = ["-MD", "-MT", "module", "-MF", str(rules)]
-            toolchains.run(source, [*_COMMAND, *defines, *listing, source.path, "-o", str(output)], {})
+            command = [*_COMMAND, *defines, *listing, source.path, *toolchains.source_flags(source)]
+            toolchains.run(source, [*command, "-o", str(output)], {})
             headers = toolchains.prerequisites(os.fsdecode(rules.read_bytes()))
         log = toolchains.output_of([*_COMMAND, "-E", "-v", os.devnull])
         return muster.Dependencies(headers=headers, include_folders=toolchains.include_folders(log))

@@ -8,12 +8,14 @@ still hash to that name, and the binary still has its checksum.
 
 import hashlib
 import json
+import re
 import time
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 from msgspec import Struct, convert, msgpack, to_builtins
+from msgspec.structs import replace
 
 from muster.builds import dependencies
 from muster.builds.dependencies import Inputs, Snapshot
@@ -62,17 +64,37 @@ def _found_hash(found: tuple[tuple[str, str], ...], home: str) -> str:
     return _hash([(_without(home, folder), _without(home, name)) for folder, name in found])
 
 
+def _options(source: Source) -> list[str]:
+    """What a source's own options add to a binary's name. The files that they lead to count as inputs."""
+    from muster.builds import toolchains
+
+    words = toolchains.without_paths([*source.flags, *toolchains.link_flags(source)])
+    words += toolchains.script_digests(flag for flag in source.flags if "/" in flag or "@" in flag)
+    if any(flag.endswith("=native") for flag in source.flags):
+        features = re.findall(r"^(?:model name|flags|Features).*", Path("/proc/cpuinfo").read_text(), re.M)
+        words += sorted(set(features))
+    return words
+
+
 class _CachedSource:
     def __init__(self, source: Source, compiler: Compiler) -> None:
         path = Path(source.path).absolute()
-        self._source, self._compiler = Source(str(path), source.defines), compiler
+        self._source, self._compiler = replace(source, path=str(path)), compiler
         self._home, self._stem = str(path.parent), path.stem
-        self._recipe = (sorted(source.defines), compiler.identity)
+        self._recipe: tuple[object, ...] = (sorted(source.defines), compiler.identity)
+        self._search_paths, runtime_paths = compiler.search_paths, compiler.runtime_paths
+        if source.options:
+            from muster.builds import toolchains
+
+            linking = toolchains.link_flags(source)
+            self._recipe += (_options(source),)
+            self._search_paths += "\n".join(["", *toolchains.source_flags(source)[1:], *linking])
+            runtime_paths += toolchains.runtime_paths([*source.flags, *linking])
         self._folder = cache_folder() / "build"
-        known = (_VERSION, self._recipe, compiler.search_paths, compiler.runtime_paths, path.name)
+        known = (_VERSION, self._recipe, self._search_paths, runtime_paths, path.name)
         self.records = self._folder / "records" / _hash(known, file_digest(str(path)))
-        if compiler.runtime_paths:
-            self._folder /= _hash(compiler.runtime_paths)
+        if runtime_paths:
+            self._folder /= _hash(runtime_paths)
 
     def find(self, snapshot: Snapshot) -> Path | None:
         for record in self._read():
@@ -83,6 +105,8 @@ class _CachedSource:
         return None
 
     def build(self) -> Path:
+        if self._source.options and not self._compiler.takes_options:
+            raise BuildError(f"{self._source.path}: its compiler takes no `includes`, `flags` or `libraries`")
         with scratch_file(self.records) as output:
             record = self._compile(output)
             path = self._binary(record.key)
@@ -113,7 +137,7 @@ class _CachedSource:
             # A file server whose clock is ahead makes old files look changed. Their times then stay the same.
             is_settled = not changed or (earlier == (changed, key) and None not in changed.values())
             if is_settled and digest == snapshot.digest(source.path):
-                can_move = dependencies.can_move(source, reported, inputs, self._compiler.search_paths)
+                can_move = dependencies.can_move(source, reported, inputs, self._search_paths)
                 relative = inputs.with_paths(lambda path: _without(self._home, path))
                 home = None if can_move else _hash(self._home)
                 return _Record(key, home, json.dumps(to_builtins(relative)).encode(), found)

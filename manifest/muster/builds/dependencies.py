@@ -85,7 +85,8 @@ def guessed(source: Source) -> Dependencies:
 
 def inputs_of(source: Source, reported: Dependencies) -> Inputs:
     texts = _unique([source.path, *reported.headers])
-    searched = (folder.rstrip("/") or "/" for folder in reported.include_folders)
+    flagged = [flag.removeprefix("-I") for flag in source.flags if flag.startswith(("-I/", "/"))]
+    searched = (f.rstrip("/") or "/" for f in (*source.includes, *flagged, *reported.include_folders))
     folders = _unique([*map(_folder, texts), *searched])
     names: set[str] = set()
     tested: set[str] = set()
@@ -101,9 +102,10 @@ def inputs_of(source: Source, reported: Dependencies) -> Inputs:
     if "" in tested:
         tested = tested - {""} | defined
     stems = _unique(Path(path).stem for path in reported.linked if path.endswith((".a", ".so")))
+    own = [flag[2:] for flag in source.flags if flag.startswith("-L")]
     libraries = _unique(
         f"{folder}/{stem}{suffix}"
-        for folder in _unique([*reported.library_folders, *map(_folder, reported.linked)])
+        for folder in _unique([*own, *reported.library_folders, *map(_folder, reported.linked)])
         for stem in stems
         for suffix in (".so", ".a")
     )

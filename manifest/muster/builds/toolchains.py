@@ -46,6 +46,25 @@ def run(source: Source, command: Sequence[str], environment: Mapping[str, str], 
     return os.fsdecode(result.stdout)
 
 
+def source_flags(source: Source) -> list[str]:
+    """A source's include path and its own flags. They go after the source's name, since `-l` must."""
+    return [*(f"-I{folder}" for folder in (Path(source.path).parent, *source.includes)), *source.flags]
+
+
+def link_flags(source: Source) -> list[str]:
+    """The flags that link a source's libraries, and have the loader find them where the linker did."""
+    files = [Path(library) for library in source.libraries if library.startswith("/")]
+    folders = [*(flag[2:] for flag in source.flags if flag.startswith("-L")), *(str(f.parent) for f in files)]
+    search = [word for f in dict.fromkeys(folders) for word in (f"-L{f}", "-Xlinker", f"-rpath={f}")]
+    return search + [f"-l:{Path(name).name}" if "/" in name else f"-l{name}" for name in source.libraries]
+
+
+def refuse_libraries(source: Source) -> None:
+    """For a compiler of device code."""
+    if source.libraries:
+        raise BuildError(f"{source.path} is compiled to device code alone, so it cannot link `libraries`")
+
+
 def without_paths(words: Iterable[str]) -> list[str]:
     """A command for a compiler's identity. Files count by their contents, so their paths are left out."""
     return [word if word.startswith("-D") else _ABSOLUTE_PATH.sub(r"\1/", word) for word in words]

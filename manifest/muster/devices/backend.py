@@ -58,6 +58,8 @@ class Compiler(ABC):
     search_paths: str = ""
     #: Paths that are written into binaries. Binaries that differ in them are kept in different folders.
     runtime_paths: str = ""
+    #: Whether `compile` heeds a source's `includes`, `flags` and `libraries`. If not, it is given none.
+    takes_options: bool = False
 
     @abstractmethod
     def compile(self, source: Source, output: Path) -> Dependencies | None:

@@ -26,6 +26,8 @@ from muster.model.signature import DEFAULT_ALIGN, Signature
 from muster.model.steps import Argument, Binary, CallStep, KernelStep, LibraryStep, Source
 
 _LOCAL_INCLUDE = re.compile(rb'^\s*#\s*include\s*"([^"\n]+)"', re.MULTILINE)
+_ANY_INCLUDE = re.compile(rb'^\s*#\s*include\s*["<]([^">\n\0]+)[">]', re.MULTILINE)
+_PATH_IN_FLAG = re.compile(r"^(-[IL]|@|)/.*", re.DOTALL)
 
 _json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
@@ -117,8 +119,24 @@ def _includes(path: str, version: Version) -> tuple[str, ...]:
     return tuple(os.path.normpath(Path(path).parent / os.fsdecode(name)) for name in names)
 
 
+@lru_cache(maxsize=4096)
+def _header_names(path: str, version: Version | None) -> list[str]:
+    return list(map(os.fsdecode, _ANY_INCLUDE.findall(Path(path).read_bytes()))) if version else []
+
+
+def _options(source: Source, files: list[str]) -> list[list[str]]:
+    """A source's options without their paths. `includes` count by the headers that `files` find there."""
+    names = [name for path in files for name in _header_names(path, file_version(path))]
+    headers = [f"{folder}/{name}" for folder in source.includes for name in names]
+    return [
+        [file_digest(header) for header in headers if file_version(header)],
+        [_PATH_IN_FLAG.sub(r"\1/", flag) for flag in source.flags],
+        [Path(library).name for library in source.libraries],
+    ]
+
+
 def source_digest(source: Source) -> str:
-    """A hash of the macros, the file, and every file that it includes in quotes.
+    """A hash of the macros, the options, the file, and every file that it includes in quotes.
 
     This is a source's part in an id, which needs no compiler and may never change. What a build really
     depends on is told by its compiler.
@@ -127,7 +145,9 @@ def source_digest(source: Source) -> str:
     for path in files:
         if version := file_version(path):
             files += [included for included in _includes(path, version) if included not in files]
-    return hashlib.sha256(repr((sorted(source.defines), [*map(file_digest, files)])).encode()).hexdigest()
+    options = _options(source, files) if source.options else []
+    parts = (sorted(source.defines), [*map(file_digest, files)], *options)
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
 def binary_digest(binary: Binary) -> str:

@@ -19,11 +19,21 @@ class Argument(Struct, frozen=True):
         return f"{self.type} {self.value}"
 
 
-class Source(Struct, frozen=True):
+class Source(Struct, frozen=True, omit_defaults=True):
     """A file that is compiled on first use, with these macros defined."""
 
     path: str
     defines: Definitions = ()
+    #: Absolute paths of folders, which are searched after the source's own.
+    includes: tuple[str, ...] = ()
+    #: Words for the compiler, which follow its usual ones.
+    flags: tuple[str, ...] = ()
+    #: Each is a file's absolute path, or a name as `-l` takes it.
+    libraries: tuple[str, ...] = ()
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        return (*self.includes, *self.flags, *self.libraries)
 
 
 #: A file's absolute path, or the source that it is built from.

@@ -24,7 +24,7 @@ from muster.cache import cache_folder, keep
 from muster.errors import MusterError
 from muster.files import documents
 from muster.model.operations import Operation
-from muster.packs import reader
+from muster.packs import reader, sonames
 from muster.tables import encoding
 from muster.tables.columns import Memo
 from muster.tables.table import PackTable
@@ -44,6 +44,8 @@ class _Header(Struct):
     environment: bytes
     #: The offset, size and checksum of each block of each part.
     blocks: dict[str, list[tuple[int, int, int]]]
+    #: The file that stood for each soname which was not beside the pack.
+    sonames: dict[str, str]
 
 
 def read_table(path: Path, operations: Mapping[str, Operation], plugin: str = "") -> PackTable:
@@ -86,6 +88,8 @@ class _CacheFile:
                 return None
             if (header := msgpack.decode(data, type=_Header)).environment != self._environment:
                 return None
+            if any(sonames.resolve(path) != found for path, found in header.sonames.items()):
+                return None
             if total < _LARGE:
                 body = file.read()
                 self._read = lambda size, offset: body[offset : offset + size]
@@ -109,14 +113,15 @@ class _CacheFile:
         return self._read_again[name][number]
 
     def _parsed(self, content: bytes, digest: bytes) -> dict[str, Any]:
-        parts = reader.parse_pack(self._path, content, self._operations)
+        with sonames.recorded() as lookups:
+            parts = reader.parse_pack(self._path, content, self._operations)
         if len(parts["names"]) >= _MIN_INSTANCES:
             with contextlib.suppress(UnicodeEncodeError):  # Such as a folder whose name is not UTF-8.
-                self._store(digest, _encoded(parts))
+                self._store(digest, _encoded(parts), lookups)
         return parts
 
-    def _store(self, digest: bytes, parts: dict[str, list[bytes]]) -> None:
-        header, offset = _Header(digest, self._environment, {name: [] for name in parts}), 0
+    def _store(self, digest: bytes, parts: dict[str, list[bytes]], lookups: dict[str, str]) -> None:
+        header, offset = _Header(digest, self._environment, {name: [] for name in parts}, lookups), 0
         for name, blocks in parts.items():
             for block in blocks:
                 header.blocks[name].append((offset, len(block), zlib.crc32(block)))

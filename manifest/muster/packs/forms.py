@@ -20,8 +20,8 @@ from muster.model.expressions import Definitions
 from muster.model.instance import Step
 from muster.model.keys import Form, Key, keys_of
 from muster.model.numerics import parse_float_dtype, parse_signed_dtype
-from muster.model.steps import Binary, CallStep, Source
-from muster.packs import values
+from muster.model.steps import CallStep
+from muster.packs import sources, values
 from muster.packs.values import Context
 
 #: Each kind of step by its first key, such as `module`.
@@ -181,10 +181,6 @@ def _write_alignments(pairs: tuple[tuple[str, int], ...]) -> int | dict[str, int
     return alignments["out"] if len(set(alignments.values())) == 1 else alignments
 
 
-def _write_binary(binary: Binary) -> Any:
-    return {"source": binary.path, "defines": dict(binary.defines)} if isinstance(binary, Source) else binary
-
-
 def _alone(read: Callable[[Any], Any]) -> Read:
     return lambda value, context, key: read(value)
 
@@ -205,7 +201,14 @@ _NAMED_EXPRESSIONS = named(either(_EXPRESSION, VARIABLE))
 _DTYPE = such_as(DType)
 _MATRIX = such_as(f"{dtype}:{layout}" for dtype in DType for layout in (Layout.row, Layout.col))
 _ARGUMENTS = list_of(either(such_as(["ptr a", "i32 m", "pad 4"]), VARIABLE))
-_SOURCE = {"source": (TEXT, "A file to compile on first use."), "defines": (_NAMED_EXPRESSIONS, "Macros.")}
+_TEXTS = list_of(either(TEXT, VARIABLE))
+_SOURCE = {
+    "source": (TEXT, "A file to compile on first use."),
+    "defines": (_NAMED_EXPRESSIONS, "Macros."),
+    "includes": (_TEXTS, "Folders for the include path."),
+    "flags": (_TEXTS, "The compiler's flags, which follow Muster's own."),
+    "libraries": (_TEXTS, "Libraries to link: names as for -l, sonames or files."),
+}
 
 _SYNTAX = {
     Form.text: Syntax(_alone(fields.text), TEXT),
@@ -261,7 +264,7 @@ _SYNTAX = {
     Form.binary: Syntax(
         lambda value, context, key: values.read_binary(value, context.folder),
         either(TEXT, mapping(_SOURCE, "source", other=VARIABLE)),
-        _write_binary,
+        sources.write_binary,
     ),
     Form.symbol: Syntax(_alone(values.read_symbol), TEXT),
     Form.kernel_arguments: Syntax(_in_context(values.read_kernel_arguments), _ARGUMENTS, _write_texts),

@@ -1,11 +1,9 @@
 """Readers of the single values in a pack's entry: operands, tiles, expressions, arguments and binaries."""
 
 import math
-import os
 import re
 from collections.abc import Mapping
 from functools import cached_property, lru_cache, partial
-from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +16,8 @@ from muster.model.expressions import Definitions, Scope, scope_of
 from muster.model.numerics import parse_signed_dtype
 from muster.model.operations import BUILT_IN, Operation
 from muster.model.signature import DEFAULT_ALIGN, Signature, variables_of
-from muster.model.steps import Argument, Binary, Source
+from muster.model.steps import Argument, Binary
+from muster.packs import sources
 from muster.tables import lets
 from muster.tables.table import HOLE
 
@@ -227,34 +226,4 @@ def read_symbol(value: Any) -> str:
 
 
 def read_binary(value: Any, folder: Path) -> Binary:
-    def path(value: Any) -> str:
-        return _path(folder, fields.path(value))
-
-    if value is EXTRACTED:
-        return HOLE
-    if not isinstance(value, dict):
-        return path(value)
-    source = Fields(value, ("source", "defines"))
-    return Source(source.need("source", path), source.get("defines", _defines, ()))
-
-
-@lru_cache(maxsize=256)
-def _path(folder: Path, name: str) -> str:
-    return os.path.normpath(folder / name)
-
-
-def _defines(value: Any) -> Definitions:
-    try:
-        return tuple(starmap(_shared_define, fields.mapping(value).items()))
-    except TypeError:  # A list or a mapping cannot be looked up, and is refused here.
-        return tuple(fields.named(_macro)(value).items())
-
-
-@lru_cache(maxsize=4096, typed=True)
-def _shared_define(name: Any, value: Any) -> tuple[str, str]:
-    """One tuple for each distinct macro, since every instance of a large pack may have its own `defines`."""
-    return fields.named(_macro)({name: value}).popitem()
-
-
-def _macro(value: Any) -> str:
-    return str(int(value)) if isinstance(value, bool) else fields.text(value)
+    return HOLE if value is EXTRACTED else sources.read_binary(value, folder)

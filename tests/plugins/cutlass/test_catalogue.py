@@ -35,7 +35,8 @@ def test_every_gemm_of_the_generator_is_listed_once_under_its_own_name(manifest)
     )
     generated = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert len(generated) > 26_000
-    assert sorted(instance.name for instance in manifest.select(name="cutlass*")) == sorted(generated)
+    # In the order of their names, since the generator's own order differs from process to process.
+    assert [instance.name for instance in manifest.select(name="cutlass*")] == sorted(generated)
 
 
 def test_the_profilers_globs_select_its_38_kernels(manifest):
