@@ -1,6 +1,7 @@
 """Reading GPU binaries' metadata, with no GPU and without running them."""
 
 import re
+from collections.abc import Iterable
 from functools import cache, partial
 from pathlib import Path
 
@@ -46,14 +47,18 @@ def read_members(path: Path) -> list[Member]:
         ]
     if data.startswith(fatbin.MAGIC):
         with reading(path):
-            return [
-                Member(e.kind, e.target, cache(partial(_read_entry, e, path)) if e.kind == "cubin" else None)
-                for e in fatbin.entries(data)
-            ]
+            return fatbin_members(fatbin.entries(data), path)
     if found := _PTX_TARGET.search(data):
         return [Member("PTX", f"compute_{found[1].decode()}", None)]
     start = f"it starts with {data[:24]!r}" if data else "it is empty"
     raise Foreign(f"{path} is not a cubin, fatbin, hsaco, offload bundle or PTX file: {start}")
+
+
+def fatbin_members(entries: Iterable[fatbin.Entry], path: Path) -> list[Member]:
+    return [
+        Member(e.kind, e.target, cache(partial(_read_entry, e, path)) if e.kind == "cubin" else None)
+        for e in entries
+    ]
 
 
 def _read_entry(entry: fatbin.Entry, path: Path) -> Metadata:

@@ -1,6 +1,8 @@
 """Clang's offload bundles, which hold a code object for each of several targets."""
 
+import re
 import struct
+from collections.abc import Iterator
 from pathlib import Path
 
 from muster.binaries.compression import MAX_BYTES, expand
@@ -13,6 +15,7 @@ _COMPRESSED = b"CCOB"
 #: What follows the method in each version: the file's size (from version 2), the plain size, and a hash.
 _HEADERS = {1: struct.Struct("<I8x"), 2: struct.Struct("<II8x"), 3: struct.Struct("<QQ8x")}
 _METHODS = {0: "zlib", 1: "zstd"}
+_START = re.compile(re.escape(_PLAIN) + b"|" + _COMPRESSED + b"[\1-\x09]\0[\0\1]\0")
 
 
 def is_bundle(data: bytes) -> bool:
@@ -23,6 +26,35 @@ def read_bundle(path: Path) -> dict[str, bytes] | None:
     """A bundle's AMD code objects by target id, or None if the file is no bundle. Raises MusterError."""
     data = read_bytes(path, MAX_BYTES)
     return parse(data, str(path)) if is_bundle(data) else None
+
+
+def split(section: bytes) -> Iterator[bytes]:
+    """The bundles that a linker has put one after another, each with the padding that follows it."""
+    found = _START.search(section)
+    while found:
+        start = found.start()
+        found = _START.search(section, start + max(_least_size(section, start), 1))
+        yield section[start : found.start() if found else None]
+
+
+def _least_size(data: bytes, start: int) -> int:
+    """What a bundle's header tells of its size. Its members may hold the bytes that start another."""
+    if data.startswith(_COMPRESSED, start):
+        version = data[start + len(_COMPRESSED)]
+        return int(_HEADERS[version].unpack_from(data, start + 8)[0]) if version in (2, 3) else 0
+    (count,) = struct.unpack_from("<Q", data, start + len(_PLAIN))
+    position, end = len(_PLAIN) + 8, 0
+    for _ in range(count):
+        offset, size, name_size = struct.unpack_from("<QQQ", data, start + position)
+        position += 24 + name_size
+        end = max(end, position, offset + size)
+    return min(end, len(data))
+
+
+def plain_size(data: bytes) -> int:
+    """The bytes that a compressed bundle claims to expand to, and otherwise 0."""
+    header = _HEADERS.get(data[len(_COMPRESSED)]) if data.startswith(_COMPRESSED) else None
+    return header.unpack_from(data, 8)[-1] if header else 0
 
 
 def parse(data: bytes, path: str) -> dict[str, bytes]:

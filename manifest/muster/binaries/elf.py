@@ -16,7 +16,7 @@ _LITTLE_ENDIAN_64 = b"\x02\x01"
 _HEADER = struct.Struct("<8xB7xHH12xQQI2xHHHHH")
 _SECTION = struct.Struct("<IIQQQQI20x")
 _SYMBOL = struct.Struct("<IBBHQQ")
-_NOTE, _DYNAMIC = 7, 6
+_NOTE, _DYNAMIC, NO_BITS = 7, 6, 8
 #: Tags of the dynamic section whose values are text.
 NEEDED, SONAME, RPATH, RUNPATH = 1, 14, 15, 29
 _IN_FIRST_SECTION = 0xFFFF

@@ -30,7 +30,18 @@ class Entry(Struct, frozen=True):
         return expand(self.method, payload, self.plain_size) if self.method else payload
 
 
-def entries(data: bytes) -> Iterator[Entry]:
+def split(section: bytes) -> Iterator[memoryview]:
+    """The fatbins that a linker has put one after another. Raises ValueError or struct.error."""
+    start = section.find(MAGIC)
+    while start >= 0:
+        header_size, size = _HEADER.unpack_from(section, start)
+        if header_size < _HEADER.size:
+            raise ValueError("a fatbin's size is impossible")
+        yield memoryview(section)[start : (end := start + header_size + size)]
+        start = section.find(MAGIC, end)
+
+
+def entries(data: bytes | memoryview) -> Iterator[Entry]:
     """Raises ValueError or struct.error."""
     position, size = _HEADER.unpack_from(data)
     if (end := position + size) > len(data):

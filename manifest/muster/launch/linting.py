@@ -1,6 +1,7 @@
 """Holding instances against their binaries, with no GPU and without running any of their code."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
 from functools import cache
@@ -26,6 +27,8 @@ from muster.model.targets import vendor_of
 T = TypeVar("T")
 
 _SYMBOLS_SHOWN = 8
+#: The libraries that launch kernels, but have none of their own.
+_DRIVER = re.compile(r"lib(cuda|cudart|amdhip64|hsa-runtime64)\.so")
 #: Where parameters start in the constant bank. On later targets the start is aligned.
 _SM_90_PARAMETERS = 0x210
 
@@ -51,6 +54,7 @@ class Linter:
         self._devices = devices
         self._members = {name: _cached(backend.read_module) for name, backend in devices.backends.items()}
         self._library = _cached(read_library)
+        self._embedded = _cached(_embedded_members)
         self._loads: dict[tuple[str, str], bool] = {}
 
     def findings(self, instance: Instance, device: Device | None = None) -> Iterator[Finding]:
@@ -94,6 +98,8 @@ class Linter:
             yield Finding(f"{path} does not exist")
         elif isinstance(step, LibraryStep):
             yield from self._exports(path, step.symbol, step.supports, step.workspace_size)
+            if not device:  # A sweep has no use for a doubt, and a vendor's library is large.
+                yield from self._embedded_code(backend, instance, step, path)
         elif backend.loads_shared_objects:
             yield from self._exports(path, step.symbol)
         else:
@@ -108,6 +114,22 @@ class Linter:
                 yield Finding(f"{path} may take {symbol!r} from a library that it needs", Level.unchecked)
             elif not has:
                 yield Finding(f'{path} has no symbol {symbol!r}; a C++ function needs extern "C"')
+
+    def _embedded_code(
+        self, backend: Backend, instance: Instance, step: LibraryStep, path: Path
+    ) -> Iterator[Finding]:
+        """A library with no GPU code of its own may compile some, or leave the work to another."""
+        if not vendor_of(instance.target) or isinstance(library := self._library(path), Exception):
+            return
+        if isinstance(members := self._embedded(path), Exception):
+            yield Finding(str(members), Level.doubt)
+        elif members and not any(self._can_load(m, instance.target, instance, step) for m in members):
+            held = ", ".join(member.target for member in members)
+            message = f"{path} embeds {held} code, which does not load on {instance.target}"
+            if others := [name for name in library.dependencies if not _DRIVER.match(name)]:
+                yield Finding(f"{message}; it may launch that of {', '.join(others)}", Level.unchecked)
+            else:
+                yield Finding(message, Level.doubt)
 
     def _module(
         self, backend: Backend, instance: Instance, step: KernelStep, path: Path, device: Device | None
@@ -137,7 +159,9 @@ class Linter:
                 outcomes, key=lambda found: (sum(f.level is Level.error for f in found), len(found))
             )
 
-    def _can_load(self, member: Member, target: str, instance: Instance, step: KernelStep) -> bool:
+    def _can_load(
+        self, member: Member, target: str, instance: Instance, step: KernelStep | LibraryStep
+    ) -> bool:
         """By the backend's rules. Code for a processor that no backend knows is taken to load."""
         if (member.target, target) not in self._loads:
             processor, *features = member.target.split(":")
@@ -151,6 +175,13 @@ class Linter:
                 else not any(other.owns(code) for other in self._devices.backends.values())
             )
         return self._loads[member.target, target]
+
+
+def _embedded_members(path: Path) -> list[Member]:
+    """One for each target, without its code."""
+    from muster.binaries.embedded import read_embedded
+
+    return [*dict.fromkeys(replace(member, read=None) for member in read_embedded(path))]
 
 
 def _cached(read: Callable[[Path], T]) -> Callable[[Path], T | MusterError | OSError]:

@@ -1,7 +1,6 @@
 import json
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -105,7 +104,6 @@ def test_a_foreign_file_is_refused_with_the_cause(cli, tmp_path):
         tmp_path / "pointer": "it starts with b'version https://git-lfs",
         tmp_path / "absent": "does not exist",
         tmp_path: "is not a file",
-        sys.executable: "it holds code for a CPU",
     }
     for path, cause in causes.items():
         status, _, error = cli("inspect", path)
