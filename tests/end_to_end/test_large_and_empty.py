@@ -9,7 +9,7 @@ from muster_sweep.cases.contract import data_contract
 from muster_sweep.cases.derive import Deriver
 from muster_sweep.checks.allocator import Allocator
 from muster_sweep.checks.lease import host_memory
-from support.commands import Swept, gemm, muster, write_pack
+from support.commands import KERNELS, Swept, gemm, muster, write_pack
 
 SOURCE = str(Path(__file__).with_name("large.cpp"))
 
@@ -58,3 +58,11 @@ def test_a_work_limit_reports_large_derived_cases_as_not_run(tmp_path):
     run = Swept(tmp_path, "--pack", write_pack(tmp_path, gemm()), "--work-limit", 1000)
     assert run.status == 0 and run.results["gemm"]["not_run"] > 100
     assert "cases not run: past the work limit of 1,000 multiply-adds" in run.text
+
+
+def test_what_a_void_function_leaves_in_the_status_register_is_ignored(tmp_path):
+    args = ["ptr a", "ptr b", "ptr out", "i32 m", "i32 n", "i32 k"]
+    step = {"library": {"source": str(KERNELS)}, "symbol": "returns_nothing", "args": args}
+    entries = (gemm(returns, launch=[step | {"returns": returns}]) for returns in ("void", "status"))
+    run = Swept(tmp_path, "--pack", write_pack(tmp_path, *entries), "--level", "quick", "-j1")
+    assert run.verdicts == {"void": "passed", "status": "crashed"}

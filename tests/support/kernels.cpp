@@ -140,6 +140,12 @@ const char *library_supports(float *, float *, float *, float *, int, int, int k
   return k % 12 ? "k must be a multiple of 12" : nullptr;
 }
 size_t library_workspace(float *, float *, float *, float *, int m, int, int k) { return sizeof(float) * m * k; }
+// Its last call leaves 7 where a status would be returned.
+__attribute__((noinline)) int seven() { volatile int value = 7; return value; }
+void returns_nothing(float *a, float *b, float *out, int m, int n, int k) {
+  multiply(a, b, out, m, n, k, 0, k);
+  seven();
+}
 int library_gemm(float *a, float *b, float *out, float *workspace, int m, int n, int k) {
   for (int i = 0; i < m * k; i++) workspace[i] = a[i];
   multiply(workspace, b, out, m, n, k, 0, k);

@@ -124,7 +124,10 @@ class Measurement:
             return True
         if case.probe in _EXACT_PROBES:  # A loose bound on a long sum would not miss a lost product.
             self._witnesses.append(_Witness(replace(case, part=0)))
-        self._witnesses.append(_Witness(case, data, ranges))
+        # The last candidate may have covered the errors of an f16 sum, but not that it overflows.
+        is_heavy_of_candidate = data != self._declared and case.probe.endswith("heavy")
+        if not (is_heavy_of_candidate and self._ask(witnesses.overflows, case, data)):
+            self._witnesses.append(_Witness(case, data, ranges))
         return True
 
     def _keeps_short_sums(self, changes: Declaration) -> bool:

@@ -33,6 +33,7 @@ def test_a_sweep_opens_whole(stored):
     (finding,) = run.instances[1].findings
     assert (run.exit_status, finding.repro.split()[:3]) == (1, ["muster", "repro", "short_loop"])
     assert finding.map.tile
+    assert (str(run.largest), run.instances[1].numerics) == ("m=8 n=8 k=8 batch=1 split_k=1", None)
 
 
 def test_its_pack_suite_and_known_failures_still_give_that_sweep(stored):
@@ -40,6 +41,15 @@ def test_its_pack_suite_and_known_failures_still_give_that_sweep(stored):
     assert again.verdicts == {"right": "passed", "short_loop": "wrong", "empty": "known"}
     changes = json.loads(muster("diff", stored / "sweep", again.folder, "--format", "json").stdout)
     assert [changes[key] for key in ("added", "removed", "changed", "new_failures")] == [[]] * 4
+
+
+def test_keys_that_its_records_lack_are_changes_only_where_they_leave_their_defaults(stored):
+    pack = stored / "pack.yaml"
+    pack.write_text(pack.read_text() + "    numerics: {sum_dtype: f16}\n")
+    changed = json.loads(muster("diff", stored / "sweep", pack, "--format", "json").stdout)["changed"]
+    assert [each["edits"] for each in changed] == [
+        [{"key": "numerics.sum_dtype", "old": None, "new": "f16"}]
+    ] * 3
 
 
 def test_a_bench_run_opens_whole(stored):

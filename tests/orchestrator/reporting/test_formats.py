@@ -10,6 +10,7 @@ import pytest
 from cmarkgfm.cmark import Options
 
 from muster.terminal import command_line, one_line, printable
+from muster_sweep.store.extents import Sizes
 from muster_sweep.reporting.format_names import FORMATS
 from muster_sweep.reporting.page.sweep import MOST_MAPPED
 from muster_sweep.timing.bench_file import open_bench
@@ -90,6 +91,25 @@ def test_json_holds_every_result_and_its_map(mixed, runs):
     assert [r["carried"] for r in report["instances"]] == [False, True, False, False, False]
     assert report["instances"][2]["findings"][0]["map"]["column_edges"] == [0, 71, 72]
     assert json.loads(rendered(runs([]), "json"))["instances"] == []
+
+
+def test_every_format_sets_the_imprecise_apart_and_gives_the_largest_sizes(runs):
+    numerics, line = {"flush": True, "function_error": 2e-5}, "numerics: {flush: true, function_error: 2e-05}"
+    coarse = result("coarse", "wrong", numerics=numerics, largest=Sizes(4096, 2, 3, 1, 1))
+    run = runs([coarse, result("bad", "wrong", largest=Sizes(1, 9, 3, 7, 1))])
+    text = rendered(run, "text")
+    assert text.index("FAILED bad") < text.index("FAILED coarse") < text.index(line)
+    assert text.splitlines()[-1].startswith("FAILED: 2 wrong (1 only imprecise);")
+    assert "Largest sizes reached: m=4,096 n=9 k=3 batch=7 split_k=1" in text.splitlines()
+    report = json.loads(rendered(run, "json"))
+    assert (report["imprecise"], report["verdicts"], report["largest"]["n"]) == (1, {"wrong": 2}, 9)
+    assert [(r["numerics"], r["largest"]["m"]) for r in report["instances"]] == [(numerics, 4096), (None, 1)]
+    rows = csv.DictReader(io.StringIO(rendered(run, "csv")))
+    assert [(row["numerics"], row["largest_batch"]) for row in rows] == [(line, "1"), ("", "7")]
+    failures, imprecise = rendered(run, "markdown").split("less precise than declared")
+    assert ("### 1 failure" in failures, "coarse" in failures, line in imprecise) == (True, False, True)
+    messages = [f.get("message") for f in ElementTree.fromstring(rendered(run, "junit")).iter("failure")]
+    assert messages == [f"wrong (only imprecise): it passes with {line}", "wrong: out[0, 7] is 3"]
 
 
 def test_csv_has_a_row_for_each_instance(mixed):

@@ -6,6 +6,7 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 
 from muster.terminal import one_line, printable
+from muster_sweep.store.extents import Sizes
 from muster_sweep.timing.bench_file import open_bench
 from orchestrator.reporting.made_up import (
     HOSTILE,
@@ -64,6 +65,16 @@ def test_failures_come_first_with_their_commands_and_maps(page, runs):
     assert re.fullmatch(r"\[(19|20), 3[56]\], tile \(1, 1\): right", page.find(".pointed").text)
     page.find("#failures .controls button:nth-of-type(3)").click()
     assert page.each("#failures h3 span:last-child") == ["bad"]
+
+
+def test_the_imprecise_come_last_with_their_declarations_and_can_be_picked_out(page, runs):
+    coarse = result("coarse", "wrong", numerics={"sum_dtype": "f16"}, largest=Sizes(4096, 2, 3, 1, 1))
+    page.open(runs([coarse, result("bad", "wrong")]))
+    assert page.each("#failures h3 span:last-child") == ["bad", "coarse"]
+    assert page.each("#failures .controls > button") == ["all 2", "wrong 1", "only imprecise 1"]
+    page.find("#failures .controls button:nth-of-type(3)").click()
+    assert page.each("#failures .command code")[0] == "numerics: {sum_dtype: f16}"
+    assert "m=4,096 n=2" in page.find("#failures .facts").text and "m=4,096 n=2" in page.find("header").text
 
 
 def test_what_the_failures_share_is_pointed_out(page, runs):
