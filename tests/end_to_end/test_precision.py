@@ -14,7 +14,7 @@ import numpy as np
 import muster
 
 def view(pointer, rows, columns):
-    return np.ctypeslib.as_array((ctypes.c_float * (rows * columns)).from_address(pointer)).reshape(rows, columns)
+    return np.ctypeslib.as_array((ctypes.c_float * columns * rows).from_address(pointer))
 
 def chopped(x):
     return (x.view("u4") & 0xFFFFE000).view("f4")

@@ -207,9 +207,7 @@ def _keeps_poison(run: Rerun) -> Array:
 
 def _cause(runner: Runner, member: int, run: Rerun) -> str:
     testbed = run.testbed
-    if (unread := testbed.contract.computation.unread(testbed.case.beta)) and np.isnan(run.actual).any():
-        return f"At beta = 0, {unread[0]} must have no effect, even if it is NaN."
-    kind, _, factor = testbed.case.probe.partition("_")
+    kind, _, factor = testbed.case.probe.removeprefix("periodic-").partition("_")
     if kind in _NON_FINITE:
         if not _is_exact(runner, member, testbed.case):
             return ""
@@ -217,6 +215,8 @@ def _cause(runner: Runner, member: int, run: Rerun) -> str:
         is_lost = bool(np.isnan(run.expectation.high[run.shown.rejected]).all())
         effect = "It loses them." if is_lost else "They spoil elements whose sums do not hold them."
         return f"The same problem is right until some values of {factor} are {_NON_FINITE[kind]}. {effect}"
+    if (unread := testbed.contract.computation.unread(testbed.case.beta)) and np.isnan(run.actual).any():
+        return f"At beta = 0, {unread[0]} must have no effect, even if it is NaN."
     if kind in _ON_OTHER_VALUES and _is_exact(runner, member, testbed.case):
         return f"The same problem is right on small whole numbers, and wrong on {_ON_OTHER_VALUES[kind]}."
     return ""
@@ -224,7 +224,7 @@ def _cause(runner: Runner, member: int, run: Rerun) -> str:
 
 def _is_exact(runner: Runner, member: int, case: Case) -> bool:
     """Whether the instance passes the exact probe for the same problem."""
-    exact = replace(case, probe="periodic" if case.probe == "periodic" else "exact", part=0, repeats=1)
+    exact = replace(case, probe="periodic" if case.is_periodic else "exact", part=0, repeats=1)
     if case.probe != exact.probe:  # Its scalars may have been chosen to be inexact.
         exact = replace(exact, alpha=1, beta=1)
     inputs = shape_of_inputs(runner.contract, exact)

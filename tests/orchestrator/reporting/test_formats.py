@@ -10,9 +10,9 @@ import pytest
 from cmarkgfm.cmark import Options
 
 from muster.terminal import command_line, one_line, printable
-from muster_sweep.store.extents import Sizes
 from muster_sweep.reporting.format_names import FORMATS
 from muster_sweep.reporting.page.sweep import MOST_MAPPED
+from muster_sweep.store.extents import Sizes
 from muster_sweep.timing.bench_file import open_bench
 from muster_sweep.verdicts import Finding, Verdict
 from orchestrator.reporting.made_up import (
