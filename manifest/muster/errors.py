@@ -62,15 +62,19 @@ def under(*path: Key) -> Iterator[None]:
         raise
 
 
-def unknown(kind: str, word: object, known: Iterable[str]) -> str:
-    """Say that `word` is not a known `kind`, and what was probably meant."""
+def closest(word: str, known: Iterable[str]) -> str | None:
     import difflib
 
+    return next(iter(difflib.get_close_matches(word.lower(), list(known), n=1)), None)
+
+
+def unknown(kind: str, word: object, known: Iterable[str], guess: bool = True) -> str:
+    """Say that `word` is not a known `kind`, and either what was probably meant or what is known."""
     choices = sorted(known)
     if isinstance(word, str) and len(word) > 400:
         word = word[:400] + "…"
-    if close := difflib.get_close_matches(str(word).lower(), choices, n=1):
-        return f"unknown {kind} {word!r}; did you mean {close[0]!r}?"
+    if guess and (close := closest(str(word), choices)):
+        return f"unknown {kind} {word!r}; did you mean {close!r}?"
     shown = ", ".join(choices)
     if len(shown) > _CHOICES_WIDTH:
         shown = shown[:_CHOICES_WIDTH].rpartition(", ")[0] + ", …"

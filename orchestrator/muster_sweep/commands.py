@@ -7,6 +7,7 @@ from typing import Any
 
 from muster import MusterError, Unavailable
 from muster.builds import building
+from muster.catalogue.project import enter_project
 from muster.cli import options, sizes
 from muster.cli.main import EXIT_FAILURE, EXIT_NOTHING_RAN
 from muster.errors import unknown
@@ -60,16 +61,25 @@ def sweep(arguments: argparse.Namespace) -> int:
 
 def _remembered(arguments: argparse.Namespace, store: Store) -> argparse.Namespace:
     """A run keeps its first command's options, and they stand in for those that `--resume` leaves out."""
+    facts = store.facts()
+    if "arguments" not in facts:
+        _take_project_defaults(arguments)
     given = {
         key: _absolute(value) if key in _FILE_OPTIONS else value
         for key, value in vars(arguments).items()
         if value not in (None, []) and key not in ("run", "resume")
     }
-    facts = store.facts()
     chosen = facts.get("arguments", {}) | given
     if "planned" not in facts:
         store.note(arguments=chosen)
     return argparse.Namespace(**(vars(arguments) | chosen)) if "arguments" in facts else arguments
+
+
+def _take_project_defaults(arguments: argparse.Namespace) -> None:
+    if not arguments.suite:
+        options.take_project_sources(arguments)
+    if not arguments.known and (known := enter_project().known):
+        arguments.known = str(known)
 
 
 def _absolute(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """Collecting suites: one item for each tuple and instance that matches it."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,7 +13,9 @@ from muster import Instance, Manifest, MusterError, Unavailable, why_unsupported
 from muster.catalogue import suites
 from muster.catalogue.matching import Matcher
 from muster.catalogue.plugins import Plugins
+from muster.catalogue.project import enter_project
 from muster.catalogue.suites import Suite, TypedTest
+from muster.files.kinds import is_suite
 from muster.terminal import one_line, printable
 from pytest_muster.declaration import Declaration
 from pytest_muster.items import FailingItem, TupleItem
@@ -29,7 +32,7 @@ class _SuiteCollector(pytest.Collector):
 
     def collect(self) -> list[pytest.Item]:
         try:
-            suite = self.read()
+            suite = enter_project(self.path.parent).completed(self.read())
             manifests = self.config.stash.setdefault(_MANIFESTS, {})
             if (key := (suite.packs, suite.plugins)) not in manifests:
                 manifests[key] = Manifest.load(*key)
@@ -44,7 +47,7 @@ class _SuiteCollector(pytest.Collector):
         matches: list[tuple[TypedTest, Sequence[Instance]]] = []
 
         def name_of(test: TypedTest, *more: str) -> str:
-            name = one_line(f"{test.name}[{'-'.join([*test.types, *more])}]")
+            name = one_line(f"{test.name}[{'-'.join([*test.types, *more]) or 'any'}]")
             seen[name] += 1
             return name if seen[name] == 1 else f"{name[:-1]}-{seen[name]}]"
 
@@ -87,6 +90,8 @@ def _runnable(test: TypedTest, instances: Sequence[Instance], manifest: Manifest
 
 class SuiteFile(_SuiteCollector, pytest.File):
     def read(self) -> Suite:
+        if not is_suite(self.path, limit=math.inf):
+            return suites.suite_of_pack(self.path)
         return suites.read_suite(self.path, Plugins().operations)
 
 

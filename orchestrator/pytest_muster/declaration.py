@@ -14,9 +14,9 @@ class Declaration:
 
 def typed_tests(
     *,
-    types: Sequence[Sequence[str] | str],
-    op: str = "gemm",
-    epilogue: str = "identity",
+    types: Sequence[Sequence[str] | str] | None = None,
+    op: str | None = None,
+    epilogue: str | None = None,
     sizes: Sequence[Any] | None = None,
     packs: Iterable[str | os.PathLike[str]] | str | os.PathLike[str] = (),
     plugins: Iterable[str] | str = (),

@@ -1,5 +1,6 @@
 """pytest's hooks. They do nothing in a run that has no Muster suite."""
 
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -25,18 +26,19 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    is_named = file_path.suffix.lower() in (".yaml", ".yml") and parent.session.isinitpath(file_path)
-    if file_path.name.lower().endswith(_SUFFIXES) or (is_named and _starts_as_suite(file_path)):
+    is_named = file_path.suffix.lower() in (".yaml", ".yml", ".json") and parent.session.isinitpath(file_path)
+    if file_path.name.lower().endswith(_SUFFIXES) or (is_named and _has_version(file_path)):
         from pytest_muster.collectors import SuiteFile
 
         return SuiteFile.from_parent(parent, path=file_path)
     return None
 
 
-def _starts_as_suite(path: Path) -> bool:
-    """A file that is named on the command line needs no special suffix, only the version line."""
-    return any(
-        line.lower().startswith(b"muster:") for line in path.read_bytes().lstrip(b"\xef\xbb\xbf").splitlines()
+def _has_version(path: Path) -> bool:
+    """A suite or a pack that is named on the command line needs no special suffix, only the version."""
+    return (
+        re.search(rb'(?im)(^(\xef\xbb\xbf)?muster|"muster")[ \t]*:(?!\s*["{[]\D)', path.read_bytes())
+        is not None
     )
 
 

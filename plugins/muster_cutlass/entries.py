@@ -152,8 +152,8 @@ def gemm(kernel: Kernel, is_swapped: bool = False, **given: Any) -> Entry:
 
 def unchecked(kernel: Kernel) -> Entry:
     """An entry that can be queried, and whose `requires` says why it supports no problem."""
-    described = contract(kernel)
-    return {key: described[key] for key in described.keys() - {"numerics", "align", "scalars"}} | {
+    left_out = ("numerics", "align", "scalars")
+    return {key: value for key, value in contract(kernel).items() if key not in left_out} | {
         "op": "unchecked_gemm",
         "let": {kernel.obstacle: 1},
         "requires": f"not {kernel.obstacle}",

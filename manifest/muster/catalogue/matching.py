@@ -17,22 +17,29 @@ _types = attrgetter("a", "b", "out", "ds", "acc", "operation")
 
 def differences(test: TypedTest, instance: Instance) -> list[str]:
     """The ways in which an instance differs from a tuple. It matches if there are none."""
-    ours, theirs = test.signature, instance.signature
-    found = [f"op is {theirs.operation.name}"] if ours.operation != theirs.operation else []
-    wanted, actual = ours.operands, theirs.operands
-    for name in wanted | actual:
-        if name not in actual or name not in wanted:
-            found.append(f"it has no {name}" if name in wanted else f"it has {name}")
-        elif wanted[name] != actual[name]:
-            found.append(f"{name} is {actual[name]}, not {wanted[name]}")
-    if ours.acc != theirs.acc:
-        found.append(f"acc is {theirs.acc}, not {ours.acc}")
-    if not epilogues.same(ours.epilogue, theirs.epilogue):
-        found.append(f"epilogue is {theirs.epilogue}, not {ours.epilogue}")
+    found = _signature_differences(test, instance.signature)
     if test.split not in (None, instance.split):
         found.append(f"split is {instance.split}, not {test.split}")
     if test.instances and not glob_matcher(test.instances)(instance.name):
         found.append(f"its name is not {' or '.join(test.instances)}")
+    return found
+
+
+def _signature_differences(test: TypedTest, theirs: Signature) -> list[str]:
+    ours = test.signature
+    operation, epilogue = (ours.operation, ours.epilogue) if ours else (test.operation, test.epilogue)
+    found = [f"op is {theirs.operation.name}"] if operation not in (None, theirs.operation) else []
+    if ours:
+        wanted, actual = ours.operands, theirs.operands
+        for name in wanted | actual:
+            if name not in actual or name not in wanted:
+                found.append(f"it has no {name}" if name in wanted else f"it has {name}")
+            elif wanted[name] != actual[name]:
+                found.append(f"{name} is {actual[name]}, not {wanted[name]}")
+        if ours.acc != theirs.acc:
+            found.append(f"acc is {theirs.acc}, not {ours.acc}")
+    if epilogue and not epilogues.same(epilogue, theirs.epilogue):
+        found.append(f"epilogue is {theirs.epilogue}, not {epilogue}")
     return found
 
 
@@ -44,9 +51,11 @@ class Matcher:
 
     def matching(self, test: TypedTest) -> View:
         """Raises MusterError, naming what is nearest, if the tuple matches nothing."""
-        ours, types = test.signature, _types(test.signature)
+        ours, types = test.signature, test.signature and _types(test.signature)
 
         def is_ours(theirs: Signature) -> bool:
+            if not ours:
+                return not _signature_differences(test, theirs)
             return _types(theirs) == types and epilogues.same(ours.epilogue, theirs.epilogue)
 
         found = having(self._instances, "signature", is_ours)

@@ -3,6 +3,7 @@
 import importlib
 import importlib.metadata
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
@@ -48,6 +49,35 @@ def _entry_points() -> Iterator[tuple[importlib.metadata.EntryPoint, str, str]]:
         yield entry, name, version
 
 
+def installed_names() -> list[str]:
+    return [entry.name for entry in importlib.metadata.entry_points(group="muster")]
+
+
+def listed_modules() -> dict[str, str]:
+    """The modules in MUSTER_PLUGINS, each with the folder to import it from if it is written NAME@FOLDER."""
+    modules = {}
+    for item in os.environ.get("MUSTER_PLUGINS", "").split(","):
+        names, _, folder = item.partition("@")
+        modules |= dict.fromkeys(names.split(), folder.replace("%2C", ","))
+    return modules
+
+
+def spelt_modules(modules: dict[str, str]) -> str:
+    """The value of MUSTER_PLUGINS from which `listed_modules` reads these."""
+    return ",".join(name + (folder and "@" + folder.replace(",", "%2C")) for name, folder in modules.items())
+
+
+def add_module(name: str, folder: Path | None) -> None:
+    """Make a module a plugin, from now on, in this process and in those that it starts."""
+    os.environ["MUSTER_PLUGINS"] = spelt_modules(listed_modules() | {name: str(folder or "")})
+
+
+def _import(name: str, folder: str) -> Any:
+    if folder and (folder := str(Path(folder).absolute())) not in sys.path:
+        sys.path.insert(0, folder)
+    return importlib.import_module(name)
+
+
 class Plugins:
     """The installed plugins, and the modules that MUSTER_PLUGINS lists."""
 
@@ -60,8 +90,8 @@ class Plugins:
             _entry_points(), key=lambda found: (found[1] != "kernel-muster", found[0].name)
         ):
             self._load(Plugin(entry.name, f"{entry.value} from {distribution} {version}"), entry.load)
-        for name in os.environ.get("MUSTER_PLUGINS", "").replace(",", " ").split():
-            self._load(Plugin(name, "from MUSTER_PLUGINS"), partial(importlib.import_module, name))
+        for name, folder in listed_modules().items():
+            self._load(Plugin(name, f"from {folder or 'MUSTER_PLUGINS'}"), partial(_import, name, folder))
 
     def _load(self, plugin: Plugin, load: Callable[[], Any]) -> None:
         earlier = next((other for other in self.all if other.name == plugin.name), None)

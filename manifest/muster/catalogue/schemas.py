@@ -48,7 +48,7 @@ _TEST = {
     "epilogue": _INSTANCE["epilogue"],
     "types": (
         list_of(list_of({"type": "string"})),
-        "Tuples: the dtypes of a, b, acc, each d and out, then the layouts.",
+        "Tuples: the dtypes of a, b, acc, each d and out, then the layouts. Default: any.",
     ),
     "sizes": (
         list_of(either(list_of(TEXT), mapping({key: (TEXT, text) for key, text in _AXES.items()}))),

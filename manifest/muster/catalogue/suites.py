@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from muster.catalogue.plugins import Plugins
-from muster.errors import Invalid, MusterError, unknown
+from muster.errors import Invalid, MusterError, storable, unknown
 from muster.files import documents, fields
 from muster.files.fields import Fields
 from muster.model import epilogues, problems
@@ -34,23 +34,31 @@ class TypedTest(Struct, frozen=True):
     """One type tuple, and the problems to run on its instances. With no sizes, the cases are derived."""
 
     name: str
-    signature: Signature
+    #: None for a test without `types`, which takes every instance that the other fields match.
+    signature: Signature | None
     problems: tuple[Problem, ...]
     #: Only instances with this `split` match, if it is given.
     split: str | None = None
     #: Only instances whose names match one of these globs are tested, if any are given.
     instances: tuple[str, ...] = ()
+    #: Without a signature, only instances of this operation and this epilogue match, if they are given.
+    operation: Operation | None = None
+    epilogue: str | None = None
 
     @property
     def types(self) -> list[str]:
         """The tuple, in Composable Kernel's order: the dtypes of a, b, acc, ds and out, then the layouts."""
+        if not self.signature:
+            return []
         operands = list(self.signature.operands.values())
         dtypes = [operand.dtype for operand in operands]
         dtypes.insert(len(self.signature.operation.inputs), self.signature.acc)
         return [*map(str, dtypes), *(str(operand.layout) for operand in operands)]
 
     def __str__(self) -> str:
-        return f"{self.name} ({', '.join(self.types)})"
+        filters = (self.operation and self.operation.name, self.epilogue, self.split, *self.instances)
+        words = self.types or ["any types", *filter(None, filters)]
+        return f"{self.name} ({', '.join(map(str, words))})"
 
 
 class Suite(Struct, frozen=True):
@@ -67,6 +75,12 @@ def find_suite(name: str | os.PathLike[str], plugins: Plugins) -> Suite:
     if not path.suffix and not path.exists():
         raise MusterError(unknown("suite", os.fspath(name), plugins.suites))
     return read_suite(path, plugins.operations)
+
+
+def suite_of_pack(path: Path) -> Suite:
+    """The suite that runs the derived cases on each of a pack's instances."""
+    name = storable(path.name.partition(".")[0])
+    return Suite(name, (TypedTest(name, None, (Problem(),)),), (path,))
 
 
 def read_suite(path: Path, operations: Mapping[str, Operation]) -> Suite:
@@ -124,11 +138,14 @@ class _TestReader:
         cases = self._problems(entry, operation)
         split = entry.get("split", fields.one_of("split", SPLITS), None)
         globs = entry.get("instances", fields.each(fields.text), ())
-        signatures = entry.need("types", lambda value: _signatures(value, operation, epilogue))
-        self._tuple_count += len(signatures)
+        signatures = entry.get("types", lambda value: _signatures(value, operation, epilogue), ())
+        self._tuple_count += len(signatures) or 1
         if self._tuple_count > MAX_TUPLES:
             raise Invalid(f"the suite is past the limit of {MAX_TUPLES:,} tuples")
         name = entry.need("name", fields.text)
+        if not signatures:
+            given = operation if "op" in entry else None, epilogue if "epilogue" in entry else None
+            return [TypedTest(name, None, cases, split, globs, *given)]
         return [TypedTest(name, signature, cases, split, globs) for signature in dict.fromkeys(signatures)]
 
     def _problems(self, entry: Fields, operation: Operation) -> tuple[Problem, ...]:
@@ -201,7 +218,7 @@ def _signatures(value: Any, operation: Operation, epilogue: str) -> tuple[Signat
         return _signature(list(map(fields.text, words)), operation, epilogue)
 
     if not (signatures := fields.each(one)(_rows(value))):
-        raise Invalid("a test needs at least one tuple")
+        raise Invalid("a test needs at least one tuple; leave `types` out to take every instance")
     return signatures
 
 

@@ -88,14 +88,14 @@ class View(Sequence[Instance]):
     def get(self, name: str) -> Instance:
         """The one instance of a name. Raises MusterError if there is none, or if there are several."""
         if not (found := self.with_name(name)):
-            raise MusterError(unknown("instance", name, self._near(name)))
+            raise MusterError(unknown("instance", name, self.near(name)))
         if len(found) > 1:
             raise MusterError(
                 f"{name!r} is ambiguous; write " + " or ".join(f"{i.pack}/{i.name}" for i in found)
             )
         return found[0]
 
-    def _near(self, name: str) -> set[str]:
+    def near(self, name: str) -> set[str]:
         """A few names to suggest from: the first, and those that sort beside this one."""
         near = set(self[:300].names())
         for table, rows in self.tables:

@@ -9,7 +9,6 @@ from muster.terminal import counted, one_line
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("packs", nargs="*", metavar="PACK", help="a pack in YAML or JSON, as for --pack")
     parser.add_argument("--format", choices=("text", "json"), default="text")
     options.add_filters(parser)
 
@@ -17,7 +16,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from muster.launch.linting import Level, Linter
 
-    arguments.pack = [*arguments.packs, *arguments.pack]
     manifest = options.load_manifest(arguments)
     instances = options.selected(manifest, options.query_of(arguments))
     linter = Linter(manifest.devices)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from muster.catalogue.plugins import Plugins
+from muster.catalogue.project import enter_project
 from muster.cli.completion import complete
 from muster.cli.parser import make_parser
 from muster.errors import MusterError, unknown
@@ -30,9 +31,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     argv = sys.argv[1:] if argv is None else argv
-    plugins = Plugins()
     if "_ARGCOMPLETE" in os.environ:
-        complete(plugins)
+        complete(Plugins())
+    try:
+        enter_project()
+    except MusterError as error:
+        warn(error)
+        return EXIT_USAGE
+    plugins = Plugins()
     parser = make_parser(plugins, argv)
     try:
         if argv and not argv[0].startswith("-") and argv[0] not in plugins.commands:

@@ -1,11 +1,13 @@
 """The options that every command shares: sources and filters."""
 
 import argparse
+import re
 
 from muster.catalogue.manifest import Manifest
+from muster.catalogue.project import enter_project
 from muster.catalogue.query import Query, named
 from muster.catalogue.view import View
-from muster.errors import MusterError, unknown
+from muster.errors import MusterError, closest, unknown
 from muster.files.fields import several
 from muster.terminal import warn
 
@@ -23,7 +25,10 @@ _FILTERS = {
 
 
 def add_sources(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("sources (repeatable; given either, nothing else is selected)")
+    group = parser.add_argument_group(
+        "sources (repeatable; default: those of [tool.muster] in pyproject.toml, or else what is installed)"
+    )
+    group.add_argument("pack_files", nargs="*", default=[], metavar="PACK", help="as --pack")
     group.add_argument("--pack", action="append", default=[], metavar="FILE", help="a pack in YAML or JSON")
     group.add_argument("--plugin", action="append", default=[], metavar="NAME", help="an installed plugin")
 
@@ -35,7 +40,15 @@ def add_filters(parser: argparse.ArgumentParser) -> None:
         group.add_argument(f"--{name}", action="append", default=[], metavar=metavar, help=text)
 
 
+def take_project_sources(arguments: argparse.Namespace) -> None:
+    """Select the project's packs and plugins, unless the command line names its own."""
+    if not (arguments.pack or arguments.plugin):
+        project = enter_project()
+        arguments.pack, arguments.plugin = list(map(str, project.packs)), list(project.plugins)
+
+
 def load_manifest(arguments: argparse.Namespace) -> Manifest:
+    take_project_sources(arguments)
     manifest = Manifest.load(arguments.pack, arguments.plugin)
     for error in manifest.errors:
         warn(error)
@@ -54,7 +67,21 @@ def selected(manifest: Manifest, query: Query) -> View:
     for op in query.ops():
         if op not in operations:
             raise MusterError(unknown("op", op, operations))
-    return query.select(manifest)
+    if not (found := query.select(manifest)):
+        everything = View.of(manifest)
+        for name in several(query.name):
+            if not named(everything, [name]) and (advice := _advice(everything, name)):
+                warn(f"--name {name} matches no instance{advice}")
+    return found
+
+
+def _advice(instances: View, name: str) -> str:
+    """A wider glob that does match, or else a name that is spelt nearly alike."""
+    for glob in (f"*{name.strip('*')}*", f"*{name.strip('*').lower()}*"):
+        if count := len(named(instances, [glob])):
+            return f"; did you mean {glob!r}, which matches {count:,}?"
+    close = None if re.search(r"[*?\[]", name) else closest(name, instances.near(name))
+    return f"; did you mean {close!r}?" if close else ""
 
 
 def unmet(manifest: Manifest, query: Query) -> list[str]:
@@ -62,7 +89,9 @@ def unmet(manifest: Manifest, query: Query) -> list[str]:
     errors = [str(plugin) for plugin in manifest.named_plugins if plugin.state == "unavailable"]
     everything = View.of(manifest)
     return errors + [
-        f"--name {name} matches no instance" for name in several(query.name) if not named(everything, [name])
+        f"--name {name} matches no instance{_advice(everything, name)}"
+        for name in several(query.name)
+        if not named(everything, [name])
     ]
 
 

@@ -15,11 +15,11 @@ Reader = Callable[[Any], T]
 #: What no path, symbol or UTF-8 file can hold.
 _UNUSABLE = re.compile(r"[\0\ud800-\udfff]")
 _BYTE_OF_A_NAME = re.compile(r"[\udc80-\udcff]")
-#: The top-level keys that show which kind of file a document is. A suite may have `instances` too.
+#: The top-level keys that show which kind of file a document is.
 _KEYS_OF_KINDS = {
-    "suite": {"types", "tests", "sizes", "problems"},
+    "suite": {"types", "tests", "sizes", "problems", "packs", "plugins"},
     "known-failure file": {"failures"},
-    "pack": {"instances"},
+    "pack": {"instances", "defaults"},
 }
 
 
@@ -168,10 +168,16 @@ def check_version(document: Any, kind: str, newest: int) -> None:
         raise Invalid(
             f"this Muster reads {kind}s of version {newest}, not {described(versions[0])}", "muster"
         )
-    keys = set(map(normal_key, top))
-    kinds = [other for other, own_keys in _KEYS_OF_KINDS.items() if own_keys & keys]
-    if kinds and kind not in kinds:
+    if (kinds := kinds_of(top)) and kind not in kinds:
         raise Invalid(f"this is a {kinds[0]}, not a {kind}")
+
+
+def kinds_of(document: Mapping[Any, Any]) -> list[str]:
+    """The kinds of file whose keys a document has. A suite may have `instances` too, but they are globs."""
+    top = {normal_key(key): value for key, value in document.items()}
+    kinds = [kind for kind, own_keys in _KEYS_OF_KINDS.items() if own_keys & top.keys()]
+    first = listed[0] if isinstance(listed := top.get("instances"), list) and listed else listed
+    return ["suite", *kinds] if isinstance(first, str) else kinds
 
 
 def parse_target(value: Any) -> str:

@@ -194,7 +194,8 @@ def parse_dtype(word: object) -> DType:
     if plain in ("fp8", "f8", "bf8"):
         raise Invalid(f"dtype {word!r} is ambiguous; write e4m3, e5m2, e4m3fnuz or e5m2fnuz")
     if plain not in _DTYPES:
-        raise Invalid(unknown("dtype", word, map(str, DType)))
+        # The name that is spelt most nearly alike, as f64 is for f4, is seldom the dtype that was meant.
+        raise Invalid(unknown("dtype", word, map(str, DType), guess=False))
     return _DTYPES[plain]
 
 

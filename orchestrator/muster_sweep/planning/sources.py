@@ -5,21 +5,25 @@ import argparse
 from muster import Manifest
 from muster.catalogue.manifest import load
 from muster.catalogue.plugins import Plugins
+from muster.catalogue.project import enter_project
 from muster.catalogue.suites import Suite, find_suite
+from muster.cli import options
 
 
 def load_sources(arguments: argparse.Namespace) -> tuple[Manifest, list[Suite]]:
     """Without --pack or --plugin, load the packs and plugins that the suites name.
 
-    If one of the suites names neither, every installed plugin is loaded too.
+    A suite that names neither takes the project's or, if that has none, every installed plugin.
     """
-    packs, names = arguments.pack, arguments.plugin
     if not arguments.suite:
-        return Manifest.load(packs, names), []
+        options.take_project_sources(arguments)
+        return Manifest.load(arguments.pack, arguments.plugin), []
+    packs, names = arguments.pack, arguments.plugin
     plugins = Plugins()
     suites = [find_suite(name, plugins) for name in arguments.suite]
     if packs or names:
         return Manifest.load(packs, names), suites
+    suites = [enter_project().completed(suite) for suite in suites]
     packs = [pack for suite in suites for pack in suite.packs]
     names = [name for suite in suites for name in suite.plugins]
     return load(packs, names, installed=not all(suite.packs or suite.plugins for suite in suites)), suites

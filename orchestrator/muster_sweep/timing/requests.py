@@ -29,11 +29,15 @@ def requests_for(coverage: Coverage, problems: Sequence[Problem]) -> tuple[list[
     for number, instances in sorted(by_problem_set.items()):
         problem_set = coverage.problem_sets[number]
         _require_all_sizes(problems, instances)
-        sizes = instances[0].computation.operation.sizes  # A tuple matches instances of one operation.
-        own = [p for p in problem_set.problems if _has_sizes(p, sizes) and not _is_empty(p)]
-        if timed := problems or own:
-            requests += [BenchRequest(instance, timed, not problems) for instance in instances]
-        else:
+        needs = [instance.computation.operation.sizes for instance in instances]
+        timed = {
+            sizes: problems or [p for p in problem_set.problems if _has_sizes(p, sizes) and not _is_empty(p)]
+            for sizes in set(needs)
+        }
+        requests += [
+            BenchRequest(i, timed[s], not problems) for i, s in zip(instances, needs, strict=True) if timed[s]
+        ]
+        if not all(timed.values()):
             notes.append(f"{problem_set.name} has no sizes to time")
     return requests, notes
 

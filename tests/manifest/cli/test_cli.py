@@ -226,7 +226,7 @@ def test_a_killed_build_leaves_nothing_that_a_later_one_takes_for_finished(tmp_p
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["sweep", "pack.yaml"], "write --pack before each pack"),
+        (["sweep", "sgemm"], "to select by name, write --name '*sgemm*'"),
         (["sweep", "--levl=quick"], "unknown option '--levl'; did you mean '--level'?"),
         (["report", "run", "page.html"], "unexpected argument 'page.html'\n"),
     ],
