@@ -11,6 +11,7 @@ _CONTROLS = re.compile(
 )
 #: A longer cell sticks out of its column, rather than pad every other row.
 _WIDEST = 200
+_BAR = 16
 
 
 def printable(text: str) -> str:
@@ -55,24 +56,48 @@ def warn(message: object) -> None:
     print(f"muster: {printable(str(message))}", file=sys.stderr)
 
 
+def _duration(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 100 else f"{seconds / 60:.0f} min"
+
+
 class Status:
     """A line of progress on stderr: redrawn on a terminal, and added to a log now and then."""
 
     def __init__(self) -> None:
         self._redraws = sys.stderr.isatty()
         self._interval = 0.1 if self._redraws else 5.0
-        self._due = time.monotonic() + (0.5 if self._redraws else 2.0)
-        self._drawn = False
+        self._started = time.monotonic()
+        self._due = self._started + (0.5 if self._redraws else 2.0)
+        self._line = ""
 
-    def show(self, text: str) -> None:
-        if (now := time.monotonic()) >= self._due:
-            self._due = now + self._interval
-            self._drawn = self._redraws
-            sys.stderr.write(f"\r{one_line(text)}\x1b[K" if self._redraws else one_line(text) + "\n")
-            sys.stderr.flush()
+    def show(self, text: str, fraction: float | None = None) -> None:
+        """Given the fraction of the work that is done, a terminal also gets a bar and an estimate."""
+        if (now := time.monotonic()) < self._due:
+            return
+        self._due = now + self._interval
+        if not self._redraws:
+            self.print(one_line(text))
+            return
+        if fraction is not None:
+            left = f", about {_duration((now - self._started) * (1 / fraction - 1))} left" if fraction else ""
+            text = f"[{'#' * int(fraction * _BAR):-<{_BAR}}] {fraction:.0%}{left}: {text}"
+        self._line = one_line(text)
+        self._draw()
+
+    def print(self, line: str) -> None:
+        """Add a line that stays, above the line of progress."""
+        print("\r\x1b[K" * bool(self._line) + line, file=sys.stderr, flush=True)
+        if self._line:
+            self._draw()
+
+    def _draw(self) -> None:
+        width = (
+            os.get_terminal_size(sys.stderr.fileno()).columns or 80
+        )  # A line that wraps cannot be redrawn.
+        print(f"\r{self._line[: width - 1]}\x1b[K", end="", file=sys.stderr, flush=True)
 
     def clear(self) -> None:
-        if self._drawn:
+        if self._line:
             sys.stderr.write("\r\x1b[K")
             sys.stderr.flush()
-            self._drawn = False
+            self._line = ""

@@ -37,6 +37,14 @@ def _configure_sweep(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="the most multiply-adds of a derived case, or of a suite's problem on the host",
     )
+    add("-x", "--exitfirst", action="store_true", help="stop at the first failure that is not a known one")
+    add(
+        "--lf",
+        "--last-failed",
+        dest="last_failed",
+        action="store_true",
+        help="run the instances that failed in the latest sweep, with its options",
+    )
     add = parser.add_argument_group("large sweeps and CI").add_argument
     add("--resume", action="store_true", help="finish the run in --run DIR, or start it if there is none")
     add("--since", metavar="DIR", help="carry over that run's passes, where nothing has changed")

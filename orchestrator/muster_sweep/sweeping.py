@@ -19,11 +19,12 @@ from muster_sweep.planning.coverage import Coverage
 from muster_sweep.planning.hosts import find_hosts
 from muster_sweep.planning.plan import Plan
 from muster_sweep.planning.settings import Settings
-from muster_sweep.store import schema
+from muster_sweep.store import history, schema
 from muster_sweep.store.folders import new_folder
 from muster_sweep.store.results import Run, open_run
 from muster_sweep.store.writing import Store, claimed
 from muster_sweep.workers.dispatch import Dispatch
+from muster_sweep.workers.progress import Progress
 from muster_sweep.workers.template import Template
 
 PathLike = str | os.PathLike[str]
@@ -122,26 +123,32 @@ def run_sweep(
         notes=list(dict.fromkeys(plan.notes)),
         seconds=None,
     )
-    seconds = None
+    if "arguments" in stored:
+        history.remember(store.folder)
+    seconds, progress = None, Progress(store, plan.jobs, known)
     try:
-        errors += _execute(plan, store, template)
-        errors += [] if settings.shard else store.idle_tuples()
-        seconds = round((stored.get("seconds") or 0) + time.monotonic() - started, 3)
+        if "planned" not in stored:
+            progress.add_planned()
+        dispatch = Dispatch(plan, store, progress, settings.stops_at_failure)
+        errors += _execute(dispatch, template)
+        if not dispatch.is_stopped:
+            errors += [] if settings.shard else store.idle_tuples()
+            seconds = round((stored.get("seconds") or 0) + time.monotonic() - started, 3)
     finally:
+        progress.close()
         store.record_changed_files(plan.changed_files())
         errors += store.facts().get("lasting errors", ())
         store.note(errors=list(dict.fromkeys(errors)), notes=list(dict.fromkeys(plan.notes)), seconds=seconds)
 
 
-def _execute(plan: Plan, store: Store, template: Template) -> list[str]:
-    dispatch = Dispatch(plan, store)
-    if plan.items:
+def _execute(dispatch: Dispatch, template: Template) -> list[str]:
+    plan = dispatch.plan
+    if plan.items and not dispatch.is_stopped:
         from muster_sweep.workers.controller import fan_out
 
-        try:
-            fan_out(dispatch, template)
-        finally:
-            dispatch.status.clear()
+        fan_out(dispatch, template)
+    if dispatch.is_stopped:
+        dispatch.errors.append("-x stopped the sweep at its first failure; to finish it, add --resume")
     if stranded := [item for item in dispatch.waiting if not dispatch.can_run(item)]:
         batches = counted(sum(len(plan.items[item].batches) for item in stranded), "batch")
         dispatch.errors.append(f"no device is left for {batches}; mend or replace it, and add --resume")

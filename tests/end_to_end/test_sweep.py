@@ -1,5 +1,4 @@
 import os
-import shlex
 import signal
 import sqlite3
 import subprocess
@@ -10,7 +9,17 @@ import pytest
 
 import muster as api
 import muster_sweep
-from support.commands import KERNELS, SMALL_CASES, Swept, build_acme, gemm, kernel, muster, write_pack
+from support.commands import (
+    KERNELS,
+    SMALL_CASES,
+    Swept,
+    build_acme,
+    gemm,
+    kernel,
+    muster,
+    repro_arguments,
+    write_pack,
+)
 from support.processes import is_alive, wait_for
 
 THREE_SIZES = ("--m", "8,72,136", "--n", "8", "--k", "16", "--level", "quick")
@@ -216,7 +225,7 @@ def test_a_failure_is_shrunk_and_its_repro_command_reruns_it(tmp_path):
     assert finding["case"].startswith("m=1,n=1,k=9")
     assert finding["repro"] in run.text
 
-    _, command, *arguments = shlex.split(finding["repro"])
+    command, *arguments = repro_arguments(finding["repro"])
     repro = muster(command, "--save", tmp_path / "case.npz", *arguments)
     assert repro.returncode == 1
     assert finding["message"].splitlines()[0] in repro.stdout

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -29,6 +30,12 @@ def muster(*arguments, env=None, cwd=None):
     )
     assert "Traceback" not in result.stderr, result.stderr
     return result
+
+
+def repro_arguments(command):
+    """The words of a printed repro command that follow the program."""
+    words = shlex.split(command)
+    return words[words.index("repro") :]
 
 
 def report_of(folder):

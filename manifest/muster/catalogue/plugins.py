@@ -55,7 +55,7 @@ def installed_names() -> list[str]:
 
 def listed_modules() -> dict[str, str]:
     """The modules in MUSTER_PLUGINS, each with the folder to import it from if it is written NAME@FOLDER."""
-    modules = {}
+    modules: dict[str, str] = {}
     for item in os.environ.get("MUSTER_PLUGINS", "").split(","):
         names, _, folder = item.partition("@")
         modules |= dict.fromkeys(names.split(), folder.replace("%2C", ","))

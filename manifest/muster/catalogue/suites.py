@@ -56,9 +56,14 @@ class TypedTest(Struct, frozen=True):
         return [*map(str, dtypes), *(str(operand.layout) for operand in operands)]
 
     def __str__(self) -> str:
-        filters = (self.operation and self.operation.name, self.epilogue, self.split, *self.instances)
+        filters = (
+            self.operation.name if self.operation else None,
+            self.epilogue,
+            self.split,
+            *self.instances,
+        )
         words = self.types or ["any types", *filter(None, filters)]
-        return f"{self.name} ({', '.join(map(str, words))})"
+        return f"{self.name} ({', '.join(words)})"
 
 
 class Suite(Struct, frozen=True):

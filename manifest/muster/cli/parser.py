@@ -26,7 +26,12 @@ class _CommandParser(argparse.ArgumentParser):
             self.error(unknown("option", stray.partition("=")[0], options))
         if "pack_files" in arguments:
             self._take_files(arguments, [*vars(arguments).pop("pack_files"), *strays])
-        elif strays:
+            return arguments, []
+        # Python 3.11 leaves an optional positional empty if an option parts it from the one before.
+        for action in self._get_positional_actions():
+            if strays and action.nargs == "?" and action.type is Path and not getattr(arguments, action.dest):
+                setattr(arguments, action.dest, Path(strays.pop(0)))
+        if strays:
             self.error(f"unexpected argument {strays[0]!r}")
         return arguments, []
 

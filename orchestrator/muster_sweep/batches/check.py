@@ -130,7 +130,9 @@ class _SharedCheck:
                 self._evict(member)
                 return False
             verdict = found.verdict
-            repro = repro_command(self._batch.instances[member], self._client.device, found.case)
+            repro = repro_command(
+                self._batch.program, self._batch.instances[member], self._client.device, found.case
+            )
             self._results.add_finding(
                 member, Finding(verdict, found.message, str(found.case), repro, found.map)
             )
@@ -169,7 +171,7 @@ class _SharedCheck:
 
     def _blame(self, author: Author) -> None:
         member, instance = author.member, author.client.instances[author.member]
-        repro = repro_command(instance, self._client.device, author.case)
+        repro = repro_command(self._batch.program, instance, self._client.device, author.case)
         finding = Finding(Verdict.crashed, author.message, str(author.case), repro)
         self._client.supervisor.replace_executor()
         if author.client is not self._client:

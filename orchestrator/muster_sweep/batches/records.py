@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from muster import Instance, Problem
 from muster_sweep.cases.case import Case
+from muster_sweep.diagnosis.repro import this_program
 from muster_sweep.verdicts import Declaration, Finding, Verdict
 
 
@@ -47,6 +48,8 @@ class Batch(Struct, frozen=True):
     checkpoints: Mapping[int, Checkpoint] = field(default_factory=dict)
     #: By job, the problems of each of its instance's jobs. A measured precision must hold for them all.
     problem_sets: Mapping[int, tuple[tuple[Problem, ...], ...]] = field(default_factory=dict)
+    #: What starts a repro command. It is the controller's, as the paths of the instances' packs are.
+    program: tuple[str, ...] = field(default_factory=this_program)
 
 
 class Update(Struct, array_like=True):

@@ -44,6 +44,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     shard: tuple[int, int] | None = None
     since: Path | None = None
     known: Path | None = None
+    stops_at_failure: bool = False
 
     def __post_init__(self) -> None:
         if self.level not in LEVELS:

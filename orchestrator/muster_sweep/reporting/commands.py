@@ -7,12 +7,13 @@ from pathlib import Path
 
 from muster import MusterError
 from muster.cli.main import EXIT_FAILURE
+from muster.terminal import warn
 from muster_sweep.reporting import bench, data, junit, markdown, text
 from muster_sweep.reporting.diff import benches, changes, formats, sides
 from muster_sweep.reporting.format_names import DIFF_FORMATS, FORMATS
 from muster_sweep.reporting.page.bench import bench_page
 from muster_sweep.reporting.page.sweep import sweep_page
-from muster_sweep.store import folders
+from muster_sweep.store import folders, history
 from muster_sweep.store.results import Run, open_run
 from muster_sweep.timing import comparing
 from muster_sweep.timing.bench_file import open_bench
@@ -63,8 +64,28 @@ def _write(lines: Iterable[str], output: Path | None) -> None:
         sys.stdout.writelines(ended)
 
 
+def _latest(other: Path | None = None) -> Path:
+    """The latest run or, given one side of a diff, the latest other run that compares with it."""
+    if not other:
+        return history.latest(folders.SWEEP_FILE, folders.BENCH_FILE)
+    return history.latest(
+        folders.BENCH_FILE if folders.is_bench(other) else folders.SWEEP_FILE, besides=other
+    )
+
+
+def _sides(old: Path | None, new: Path | None) -> tuple[Path, Path]:
+    if old and new:
+        return old, new
+    new = _latest(old)
+    old = old or _latest(new)
+    warn(f"comparing {old} with {new}")
+    return old, new
+
+
 def report(arguments: argparse.Namespace) -> int:
-    name, folder = _format(arguments, FORMATS), arguments.run
+    name, folder = _format(arguments, FORMATS), arguments.run or _latest()
+    if not arguments.run:
+        warn(f"the latest run is {folder}")
     _refuse_to_overwrite(arguments.output, folder)
     if folders.is_bench(folder):
         _write(BENCH_WRITERS[name](open_bench(folder)), arguments.output)
@@ -74,7 +95,7 @@ def report(arguments: argparse.Namespace) -> int:
 
 
 def diff(arguments: argparse.Namespace) -> int:
-    name, paths = _format(arguments, DIFF_FORMATS), (arguments.old, arguments.new)
+    name, paths = _format(arguments, DIFF_FORMATS), _sides(arguments.old, arguments.new)
     _refuse_to_overwrite(arguments.output, *paths)
     for path in paths:
         if not path.exists():

@@ -15,7 +15,9 @@ def _add_output(parser: argparse.ArgumentParser, formats: tuple[str, ...]) -> No
 
 
 def _configure_report(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", type=Path, metavar="DIR", help="the folder of a sweep or of a bench run")
+    parser.add_argument(
+        "run", type=Path, nargs="?", metavar="DIR", help="a sweep or a bench run (default: the latest)"
+    )
     _add_output(parser, tuple(FORMATS))
 
 
@@ -30,8 +32,14 @@ def _percentage(text: str) -> float:
 
 def _configure_diff(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("old", type=Path, metavar="OLD", help="a run's folder, a pack, or saved `muster list --format json`")
-    add("new", type=Path, metavar="NEW", help="as OLD")
+    add(
+        "old",
+        type=Path,
+        nargs="?",
+        metavar="OLD",
+        help="a run's folder, a pack, or saved `muster list --format json` (default: the last run but one)",
+    )
+    add("new", type=Path, nargs="?", metavar="NEW", help="as OLD (default: the latest run)")
     _add_output(parser, DIFF_FORMATS)
     add(
         "--check",

@@ -123,7 +123,7 @@ def _first(lines: Sequence[str]) -> Iterator[str]:
 
 def _summary(run: Run, most_failures: int | None) -> Iterator[str]:
     """Failures come first and the verdict last, where a terminal leaves it in view."""
-    failed = failures(run)
+    failed = [result for result in failures(run) if most_failures is None or not result.is_cut_short]
     for result in failed[:most_failures]:
         yield failure_text(result) + "\n"
     if most_failures is not None and (more := len(failed) - most_failures) > 0:

@@ -61,6 +61,11 @@ class Result(Struct, frozen=True, kw_only=True, gc=False):
     def is_imprecise(self) -> bool:
         return self.verdict is Verdict.wrong and self.numerics is not None
 
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether its only fault is that the sweep ended first."""
+        return self.verdict is Verdict.untested and self.reason == _UNFINISHED and not self.findings
+
 
 class Run(Struct, frozen=True, kw_only=True):
     """A stored sweep."""

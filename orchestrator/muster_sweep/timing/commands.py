@@ -12,6 +12,7 @@ from muster.errors import unknown
 from muster.terminal import counted, one_line, table, warn
 from muster_sweep.planning.settings import Settings
 from muster_sweep.planning.sources import load_sources
+from muster_sweep.store import history
 from muster_sweep.sweeping import coverage_of
 from muster_sweep.timing import selecting, text
 from muster_sweep.timing.bench_file import open_bench
@@ -48,6 +49,7 @@ def bench(arguments: argparse.Namespace) -> int:
         benchmark.notes.append("no instance matches")
         benchmark.notes += [str(plugin) for plugin in named if plugin.state == "unavailable"]
     run = benchmark.run(requests, query.targets(), arguments.run)
+    history.remember(run.folder)
     print(text.as_text(run, _SHOWN))
     return run.exit_status
 

@@ -33,6 +33,10 @@ class _WorkersDoNotStart(Exception):
     """A host's workers die as they start, so xdist must stop replacing them."""
 
 
+class _Stopped(Exception):
+    """A failure ends the sweep. xdist's own way to stop would wait for every worker's item."""
+
+
 class _Controller:
     def __init__(self, dispatch: Dispatch, workers: list[int], template: Template) -> None:
         self._dispatch, self._workers, self._template = dispatch, workers, template
@@ -93,6 +97,8 @@ class _Controller:
     def pytest_runtest_logreport(self, report: Any) -> None:
         if update := getattr(report, "muster_update", None):
             self._dispatch.receive(worker_of(report.node), self._decoder.decode(update))
+            if self._dispatch.is_stopped:
+                raise _Stopped
         elif cause := getattr(report, "muster_unhealthy", None):
             self._dispatch.retire(worker_of(report.node), cause)
         elif report.failed:
@@ -149,7 +155,7 @@ def fan_out(dispatch: Dispatch, template: Template) -> None:
     restarts = 0
     template.refresh()
     while dispatch.has_work and (raised := _run_pytest(dispatch, template)):
-        if isinstance(raised, _WorkersDoNotStart):
+        if isinstance(raised, _WorkersDoNotStart | _Stopped):
             continue
         if not isinstance(raised, execnet.HostNotFound | EOFError | OSError):
             raise raised

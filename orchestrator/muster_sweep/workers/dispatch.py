@@ -1,26 +1,25 @@
 """Handing out a plan's items, storing what comes back, and going on without the devices that are lost."""
 
 import pickle
-import time
 from collections import Counter
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from muster.terminal import Status, counted
 from muster_sweep.batches.records import Update
 from muster_sweep.planning.hosts import LOCAL, Host
 from muster_sweep.planning.plan import Plan
 from muster_sweep.planning.pool import PoolDevice
 from muster_sweep.store.writing import Store
 from muster_sweep.workers import shipping
+from muster_sweep.workers.progress import Progress
 
 #: How often an item is handed out again after its worker was killed.
 _RETRIES = 8
 
 
 class Dispatch:
-    def __init__(self, plan: Plan, store: Store) -> None:
+    def __init__(self, plan: Plan, store: Store, progress: Progress, stops_at_failure: bool) -> None:
         self.plan, self.items, self.sender = plan, plan.items, shipping.Sender()
         #: The unfinished items, in order.
         self.waiting = dict.fromkeys(range(len(plan.items)))
@@ -34,7 +33,7 @@ class Dispatch:
         #: The workers whose device was retired in the middle of their item.
         self._cut_short: set[int] = set()
         self._crashes: Counter[int] = Counter()
-        self.status, self._started, self._tally = Status(), time.monotonic(), Counter[str]()
+        self._progress, self._stops_at_failure = progress, stops_at_failure
 
     def usable(self, devices: Iterable[PoolDevice]) -> list[PoolDevice]:
         return [device for device in devices if device not in self._lost]
@@ -44,7 +43,12 @@ class Dispatch:
 
     @property
     def has_work(self) -> bool:
-        return any(map(self.can_run, self.waiting))
+        return not self.is_stopped and any(map(self.can_run, self.waiting))
+
+    @property
+    def is_stopped(self) -> bool:
+        """Whether a failure ends the sweep, with work left."""
+        return self._stops_at_failure and bool(self._progress.failed) and bool(self.waiting)
 
     def take(self, worker: int, pending: list[int]) -> tuple[int, bytes] | None:
         """The first pending item that a worker can run, and a message that holds its unfinished jobs."""
@@ -68,20 +72,12 @@ class Dispatch:
         return item, pickle.dumps((self.plan.specs[device], batches, digests))
 
     def receive(self, worker: int, update: Update) -> None:
-        device, tally = self._working_on[worker], self._tally
+        device = self._working_on[worker]
         # Changed files are noted first. Otherwise a kill could leave passes for a binary that never ran.
         files = {path for job in update.jobs for path in self._files[worker][job]}
         self._store.record_changed_files(self.plan.fingerprints.changed(sorted(files)))
         self._store.add(update, str(device), device.model)
-        tally.update(
-            cases=update.cases,
-            done=len(update.finished),
-            failed=sum(verdict.failed for _, verdict, _ in update.finished),
-        )
-        self.status.show(
-            f"{tally['done']:,} of {self.plan.jobs:,} done, {tally['failed']:,} failed; "
-            f"{counted(tally['cases'], 'case')} in {time.monotonic() - self._started:.0f} s"
-        )
+        self._progress.add(update)
 
     def retire(self, worker: int, cause: str) -> None:
         """The worker's device has failed its health check."""

@@ -1,14 +1,13 @@
 """The CUDA backend on an sm_90 GPU, with nvcc and Triton installed."""
 
 import json
-import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from support.commands import ACME, Swept, build_acme, gemm, muster, write_pack
+from support.commands import ACME, Swept, build_acme, gemm, muster, repro_arguments, write_pack
 from support.programs import need
 
 pytestmark = pytest.mark.gpu
@@ -99,7 +98,7 @@ def test_an_illegal_address_and_a_spin_are_blamed_and_the_others_pass(tmp_path, 
     assert [result["cases"] for result in run.results.values()] == [3, 3, 3, 2, 3]
     assert "CUDA_ERROR_ILLEGAL_ADDRESS" in run.text
 
-    repro = shlex.split(run.results["illegal_address1"]["findings"][0]["repro"])[1:]
+    repro = repro_arguments(run.results["illegal_address1"]["findings"][0]["repro"])
     command = [*need("compute-sanitizer"), sys.executable, "-m", "muster", *repro]
     watched = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert "Invalid __global__ write" in watched.stdout, watched.stdout + watched.stderr
@@ -145,7 +144,7 @@ def test_triton_cubins_pass_and_a_wrong_argument_is_explained(tmp_path):
     assert "argument 8 (i64 ld_b) does not fit parameter 8 of 4 bytes" in bad.text
     finding = bad.results["wrong_value"]["findings"][0]
     assert finding["case"].startswith("m=1,n=1,k=2")
-    assert muster(*shlex.split(finding["repro"])[1:]).returncode == 1
+    assert muster(*repro_arguments(finding["repro"])).returncode == 1
 
 
 def test_typed_tuples_run_under_plain_pytest(pytester):

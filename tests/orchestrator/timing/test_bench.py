@@ -3,7 +3,6 @@
 import fcntl
 import itertools
 import os
-import shlex
 import subprocess
 import sys
 
@@ -15,7 +14,7 @@ from muster.calling.selection_file import read_selection
 from muster_sweep.checks import values
 from muster_sweep.timing.contenders import Contender
 from muster_sweep.timing.operands import normal_numbers, operand_bytes
-from support.commands import gemm, kernel, muster, write_pack, write_plugin
+from support.commands import gemm, kernel, muster, repro_arguments, write_pack, write_plugin
 
 SIZES = ("--m", 32, "--n", 32, "--k", 64)
 UNAVAILABLE_PLUGIN = """
@@ -72,7 +71,7 @@ def test_a_wrong_instance_is_listed_but_never_timed_and_fails_the_run(mixed):
     wrong = mixed.entries(1)["bad_at_16"]
     assert (mixed.status, wrong.verdict, wrong.samples) == (1, "wrong", ())
     assert "wrong: bad_at_16 was not timed" in mixed.text
-    assert muster(*shlex.split(wrong.repro)[1:], env=mixed.env).returncode == 1
+    assert muster(*repro_arguments(wrong.repro), env=mixed.env).returncode == 1
     timed = {event[1] for event in mixed.events() if event[0] == "launch"}
     assert timed.isdisjoint({"off_stream", "no_alpha", "picky"})
 
