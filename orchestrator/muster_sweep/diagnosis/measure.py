@@ -74,6 +74,8 @@ class Measurement:
 
     def declaration(self, sweep: Sweep) -> Declaration | None:
         """The whole mapping, once `sweep` has found nothing wrong under it. Raises Inconclusive or Death."""
+        if self._rounds_scalars():
+            self._rule_out("acc_bits", "partial", "operand_dtype", "sum_dtype")
         changes: Declaration | None = {}
         for _ in range(_MOST_ROUNDS):
             if changes is None:
@@ -138,10 +140,17 @@ class Measurement:
 
     def _keeps_epilogue(self, changes: Declaration) -> bool:
         """A narrow epilogue must show on real values, or its bound would only be room for a sum's errors."""
-        if self._declared.computation.acc.number.is_integer:
+        if self._declared.computation.acc.number.is_integer or self._rounds_scalars():
             return False
         rounded = _without(changes, "epilogue_dtype") | {"sum_dtype": changes["epilogue_dtype"]}
         return not self._unexplained(rounded, (c for c in self._failed if c.probe not in _EXACT_PROBES))
+
+    def _rounds_scalars(self) -> bool:
+        """Whether it fails only where alpha or beta needs many bits. Its sums are then not to blame."""
+        scalars = ((case.alpha.real, case.beta.real) for case in self._failed)
+        if not all(any(DType.bf16.number.nearest(x) != x for x in pair) for pair in scalars):
+            return False
+        return all(self._meets_own(replace(c, alpha=1, beta=1), self._declared) for c in self._failed)
 
     def _rule_out(self, *keys: str) -> None:
         for ladder in (ladder for family in self._families for ladder in family.values()):

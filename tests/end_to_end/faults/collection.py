@@ -179,7 +179,7 @@ IMPRECISE = [
     imprecise("bf16_workspace", "partial: bf16", "bf16", split="workspace"),
     imprecise("undeclared_13_bit_sums", "acc_bits: 13", "e4m3"),
     imprecise("epilogue_in_f16", "epilogue_dtype: f16", "f16", "f16"),
-    imprecise("alpha_in_f16", "sum_dtype: f16"),
+    imprecise("alpha_in_f16", "epilogue_dtype: f16"),
     imprecise("tf32_for_f32", "operand_dtype: tf32"),
     imprecise("f16_for_f32", "operand_dtype: f16"),
     imprecise("weights_scaled_in_f16", "operand_dtype: f16", "f16", epilogue="scale"),
