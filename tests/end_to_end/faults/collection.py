@@ -32,8 +32,8 @@ class Specimen:
     numerics: str = ""
     #: The only target on which it is faulty.
     only: str = ""
-    #: Whether only a large problem shows its fault.
-    is_large: bool = False
+    #: Large cases are slow on the host, so the tests leave out those that it does not need.
+    work_limit: int | None = 600_000
     keys: dict = field(default_factory=dict)
 
     def accepts(self, verdict):
@@ -41,11 +41,50 @@ class Specimen:
 
 
 S = Specimen
+MENDED = "_as_declared"
 
 
 def imprecise(name, numerics, inputs="f32", out="f32", **fields):
+    fields.setdefault("work_limit", 20_000)
     return S(name, "wrong", inputs, out, numerics=f"numerics: {{{numerics}}}", **fields)
 
+
+def mended(specimen):
+    """An imprecise specimen, with its declaration pasted in."""
+    keys = specimen.keys | yaml.safe_load(specimen.numerics)
+    return replace(specimen, name=specimen.name + MENDED, verdicts="passed", numerics="", keys=keys)
+
+
+IMPRECISE = [
+    imprecise("sum_rounded_first", "sum_dtype: f16", "f16", "f16"),
+    imprecise("f16_accumulator", "partial: f16", "f16", "f16", work_limit=750_000),
+    imprecise("f16_between_k_tiles", "partial: f16", "f16", "f16", work_limit=750_000),
+    imprecise("bf16_workspace", "partial: bf16", "bf16", split="workspace"),
+    imprecise("undeclared_13_bit_sums", "acc_bits: 13", "e4m3", work_limit=750_000),
+    imprecise("epilogue_in_f16", "epilogue_dtype: f16", "f16", "f16"),
+    imprecise("alpha_in_f16", "epilogue_dtype: f16"),
+    imprecise("tf32_for_f32", "operand_dtype: tf32"),
+    imprecise("f16_for_f32", "operand_dtype: f16"),
+    imprecise("weights_scaled_in_f16", "operand_dtype: f16", "f16", epilogue="scale"),
+    imprecise("coarse_tanh", "function_error: 0.0002", epilogue="gelu_tanh"),
+    imprecise("output_truncated", "rounding: toward_zero", "bf16", "bf16"),
+    imprecise("undeclared_saturation", "overflow: saturate", "i8", "i8", keys={"acc": "i32"}),
+    imprecise("undeclared_flush", "flush: true", "f16", level="deep", work_limit=3000),
+    imprecise("tf32_and_coarse_tanh", "function_error: 0.0002, operand_dtype: tf32", epilogue="gelu_tanh"),
+    imprecise(
+        "sum_rounded_and_output_truncated",
+        "rounding: toward_zero, flush: true, sum_dtype: bf16",
+        "bf16",
+        "bf16",
+        keys={"numerics": {"flush": True}},
+    ),
+    # These compute as PyTorch's operations of the same names appear to on an H100.
+    imprecise("addmm_f16", "sum_dtype: f16", "f16", "f16"),
+    imprecise("addmm_bf16", "sum_dtype: bf16", "bf16", "bf16"),
+    imprecise("addmm_splits_long_k", "partial: f16", "f16", "f16", work_limit=750_000),
+    imprecise("linear_relu", "sum_dtype: bf16", "bf16", "bf16", epilogue="relu"),
+    imprecise("linear_gelu", "function_error: 7e-06", "f16", "f16", epilogue="gelu_tanh"),
+]
 
 FAULTY = {
     "Edge": [
@@ -69,21 +108,21 @@ FAULTY = {
         S("third_batch_rereads_first", "wrong"),
     ],
     "Dispatch by size": [
-        S("aligned_path", "wrong", is_large=True),
+        S("aligned_path", "wrong", work_limit=None),
         S("square_path", "wrong", "f16", "f16", keys={"tile": None}),
-        S("vector_path", "wrong", is_large=True),
-        S("decoding_path", "wrong", "bf16", "bf16", is_large=True),
-        S("prefill_path", "wrong", is_large=True),
-        S("large_ragged_path", "wrong", is_large=True),
+        S("vector_path", "wrong", work_limit=None),
+        S("decoding_path", "wrong", "bf16", "bf16", work_limit=None),
+        S("prefill_path", "wrong", work_limit=None),
+        S("large_ragged_path", "wrong", work_limit=None),
         S("many_slices_path", "wrong", split="workspace"),
     ],
     "Extremes": [
-        S("long_k_on_whole_tiles", "wrong", "bf16", "bf16", is_large=True),
-        S("long_k_in_many_batches", "wrong", is_large=True),
+        S("long_k_on_whole_tiles", "wrong", "bf16", "bf16", work_limit=None),
+        S("long_k_in_many_batches", "wrong", work_limit=None),
         S("wrong_at_its_own_limit", "wrong", keys={"requires": ["k <= 6000"]}),
         S("tile_number_in_8_bits", "unwritten"),
-        S("grid_capped_at_65535", "unwritten", is_large=True),
-        S("rows_capped_at_2_21", "unwritten", is_large=True, says="out[2097152, 0] was never written"),
+        S("grid_capped_at_65535", "unwritten", work_limit=None),
+        S("rows_capped_at_2_21", "unwritten", work_limit=None, says="out[2097152, 0] was never written"),
     ],
     "Empty": [
         S("empty_sum_skipped", "unwritten", keys={"empty": ["k"]}),
@@ -129,6 +168,7 @@ FAULTY = {
         S("scratch_shared_by_threads", "nondeterministic", level="deep", says="another thread", only="host"),
         S("weights_cached_by_address", "nondeterministic", says="other values at the same addresses"),
     ],
+    "Precision": IMPRECISE,
     "Values": [
         S("unsigned_bytes", "wrong", "i8"),
         S("signed_bytes", "wrong", "u8"),
@@ -140,7 +180,7 @@ FAULTY = {
         S("sum_saturates", "wrong"),
         S("tf32_that_saturates", "wrong"),
         S("tiny_values_dropped", "wrong"),
-        S("subnormals_read_as_normal", "wrong", "f16", level="deep", says="subnormal"),
+        S("subnormals_read_as_normal", "wrong", "f16", level="deep", says="subnormal", work_limit=3000),
     ],
     "Race": [
         S("wrong_once_in_50", "nondeterministic"),
@@ -163,7 +203,7 @@ FAULTY = {
         S("batch_offset_in_32_bits", "wrong crashed"),
         S("carry_lost_at_4_gib", "wrong crashed out_of_bounds"),
         S("split_in_8_bits", "wrong", split="workspace"),
-        S("batch_in_16_bits", "unwritten"),
+        S("batch_in_16_bits", "unwritten", work_limit=800_000),
     ],
     "Never run": [
         S("impossible_k", "untested", keys={"requires": ["k % 2 == 2"]}),
@@ -171,37 +211,6 @@ FAULTY = {
         S("impossible_alpha", "untested", keys={"requires": ["alpha != alpha"]}),
     ],
 }
-
-IMPRECISE = [
-    imprecise("sum_rounded_first", "sum_dtype: f16", "f16", "f16"),
-    imprecise("f16_accumulator", "partial: f16", "f16", "f16"),
-    imprecise("f16_between_k_tiles", "partial: f16", "f16", "f16"),
-    imprecise("bf16_workspace", "partial: bf16", "bf16", split="workspace"),
-    imprecise("undeclared_13_bit_sums", "acc_bits: 13", "e4m3"),
-    imprecise("epilogue_in_f16", "epilogue_dtype: f16", "f16", "f16"),
-    imprecise("alpha_in_f16", "epilogue_dtype: f16"),
-    imprecise("tf32_for_f32", "operand_dtype: tf32"),
-    imprecise("f16_for_f32", "operand_dtype: f16"),
-    imprecise("weights_scaled_in_f16", "operand_dtype: f16", "f16", epilogue="scale"),
-    imprecise("coarse_tanh", "function_error: 0.0002", epilogue="gelu_tanh"),
-    imprecise("output_truncated", "rounding: toward_zero", "bf16", "bf16"),
-    imprecise("undeclared_saturation", "overflow: saturate", "i8", "i8", keys={"acc": "i32"}),
-    imprecise("undeclared_flush", "flush: true", "f16", level="deep"),
-    imprecise("tf32_and_coarse_tanh", "function_error: 0.0002, operand_dtype: tf32", epilogue="gelu_tanh"),
-    imprecise(
-        "sum_rounded_and_output_truncated",
-        "rounding: toward_zero, flush: true, sum_dtype: bf16",
-        "bf16",
-        "bf16",
-        keys={"numerics": {"flush": True}},
-    ),
-    # These compute as PyTorch's operations of the same names appear to on an H100.
-    imprecise("addmm_f16", "sum_dtype: f16", "f16", "f16"),
-    imprecise("addmm_bf16", "sum_dtype: bf16", "bf16", "bf16"),
-    imprecise("addmm_splits_long_k", "partial: f16", "f16", "f16"),
-    imprecise("linear_relu", "sum_dtype: bf16", "bf16", "bf16", epilogue="relu"),
-    imprecise("linear_gelu", "function_error: 7e-06", "f16", "f16", epilogue="gelu_tanh"),
-]
 
 CORRECT = [
     S("plain"),
@@ -233,6 +242,7 @@ CORRECT = [
     S("in_place", keys={"alias": {"out": "d0"}}),
     S("narrow_contract", keys={"requires": ["k % 24 == 0", "m >= 40", "n % 8 == 0"]}),
     S("no_tile", inputs="f16", keys={"tile": None, "stages": None}),
+    *map(mended, IMPRECISE),
 ]
 
 
@@ -240,16 +250,10 @@ def faulty(target):
     return [s for group in FAULTY.values() for s in group if s.only in ("", target)]
 
 
-def mended(specimen):
-    """An imprecise specimen, with its declaration pasted in."""
-    return replace(
-        specimen, verdicts="passed", numerics="", keys=specimen.keys | yaml.safe_load(specimen.numerics)
-    )
-
-
 def entry(specimen, target):
     s = specimen
-    defines = {"SPECIMEN": s.name, "IN": s.inputs, "OUT": s.out, "SPLIT": s.split, "EPILOGUE": s.epilogue}
+    kernel = s.name.removesuffix(MENDED)
+    defines = {"SPECIMEN": kernel, "IN": s.inputs, "OUT": s.out, "SPLIT": s.split, "EPILOGUE": s.epilogue}
     pointers = ["ptr a", "ptr b", "ptr d0", "ptr out", "ptr workspace"]
     strides = [f"i64 {kind}_{name}" for kind in ("ld", "stride") for name in ("a", "b", "d0", "out")]
     sizes = ["i32 m", "i32 n", "i32 k", "i32 batch", "i32 1" if s.split == "none" else "i32 split_k"]
