@@ -75,7 +75,10 @@ def add_module(name: str, folder: Path | None) -> None:
 def _import(name: str, folder: str) -> Any:
     if folder and (folder := str(Path(folder).absolute())) not in sys.path:
         sys.path.insert(0, folder)
-    return importlib.import_module(name)
+    module = importlib.import_module(name)
+    if folder and not Path(file := module.__file__ or "").is_relative_to(folder):
+        raise MusterError(f"its name is taken by {file or 'another module'}")
+    return module
 
 
 class Plugins:

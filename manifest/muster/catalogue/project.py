@@ -22,13 +22,12 @@ if TYPE_CHECKING:
 _KEYS = ("packs", "plugins", "known")
 _MAX_BYTES = 1 << 20
 #: A file without this cannot have the table, and is not parsed.
-_MENTION = re.compile(rb"muster[\"']?[ \t]*[].=]", re.IGNORECASE)
+_MENTION = rb"(?im)tool\W{1,9}muster|^\W*tool\W*[]=]"
 
 
 class Project(Struct, frozen=True):
     """`Project()` stands for no project."""
 
-    folder: Path | None = None
     packs: tuple[Path, ...] = ()
     plugins: tuple[str, ...] = ()
     known: Path | None = None
@@ -45,18 +44,29 @@ def enter_project(start: Path | None = None) -> Project:
 
     Its own modules become plugins, for this process and for those that it starts.
     """
+    if not (found := _nearest(start)):
+        return Project()
+    file, table = found
+    try:
+        return _read(Fields(table, _KEYS), file.parent)
+    except Invalid as error:
+        key = "".join(f"{key}: " for key in error.path[:1] if key in _KEYS)
+        raise MusterError(f"{file}: [tool.muster]: {key}{error}") from None
+
+
+def project_folder() -> Path | None:
+    return found[0].parent if (found := _nearest(None)) else None
+
+
+def _nearest(start: Path | None) -> tuple[Path, Any] | None:
     try:
         start = (start or Path()).absolute()
     except FileNotFoundError:  # The working folder has been deleted.
-        return Project()
+        return None
     for folder in (start, *start.parents):
         if _is_readable(file := folder / "pyproject.toml") and (table := _table(file)) is not None:
-            try:
-                return _read(Fields(table, _KEYS), folder)
-            except Invalid as error:
-                key = "".join(f"{key}: " for key in error.path[:1] if key in _KEYS)
-                raise MusterError(f"{file}: [tool.muster]: {key}{error}") from None
-    return Project()
+            return file, table
+    return None
 
 
 def _is_readable(file: Path) -> bool:
@@ -67,7 +77,7 @@ def _is_readable(file: Path) -> bool:
 
 
 def _table(file: Path) -> Any:
-    if not _MENTION.search(documents.read_bytes(file, _MAX_BYTES)):
+    if not re.search(_MENTION, documents.read_bytes(file, _MAX_BYTES)):
         return None
     import tomllib
 
@@ -84,7 +94,6 @@ def _table(file: Path) -> Any:
 def _read(table: Fields, folder: Path) -> Project:
     packs = table.get("packs", fields.each(partial(_files, folder)), ())
     return Project(
-        folder,
         tuple(dict.fromkeys(file for files in packs for file in files)),
         table.get("plugins", fields.each(partial(_plugin, folder)), ()),
         table.get("known", partial(_one_file, folder), None),

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from functools import lru_cache, partial
 from itertools import chain, starmap
 from pathlib import Path
@@ -39,6 +38,8 @@ def read_binary(value: Any, folder: Path) -> Binary:
 def write_binary(binary: Binary) -> Any:
     if not isinstance(binary, Source):
         return binary
+    import shlex
+
     lists = {
         "includes": list(binary.includes),
         "flags": list(map(shlex.quote, binary.flags)),
@@ -82,6 +83,8 @@ def _flags(folder: Path, value: Any) -> tuple[str, ...]:
 
 
 def _words(value: Any) -> list[str]:
+    import shlex
+
     try:
         return shlex.split(fields.path(value))
     except ValueError as error:

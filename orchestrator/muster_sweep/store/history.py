@@ -8,14 +8,14 @@ from pathlib import Path
 
 from muster import MusterError
 from muster.cache import cache_folder
-from muster.catalogue.project import enter_project
+from muster.catalogue.project import project_folder
 
 _KEPT = 100
 
 
 def _history() -> Path:
     """A folder of links to runs, whose names sort by time."""
-    project = os.fsencode(enter_project().folder or "")
+    project = os.fsencode(project_folder() or "")
     return cache_folder() / "history" / hashlib.sha256(project).hexdigest()[:16]
 
 
@@ -33,7 +33,7 @@ def latest(*files: str, besides: Path | None = None) -> Path:
         run = link.resolve()
         if any((run / file).is_file() for file in files) and not (besides and run == besides.resolve()):
             return run
-    project = enter_project().folder
+    project = project_folder()
     raise MusterError(
         f"there is no {'other' if besides else 'earlier'} run "
         + (f"of the project in {project}" if project else "outside a project")

@@ -78,6 +78,12 @@ def test_a_mistake_in_a_project_is_named(cli, tmp_path, line, cause):
     assert status == 2 and f"{tmp_path}/pyproject.toml: " in err and cause in err
 
 
+def test_a_plugin_is_not_mistaken_for_another_module_of_its_name(cli, tmp_path):
+    (tmp_path / "json.py").write_text(PLUGIN)
+    (tmp_path / "pyproject.toml").write_text('[tool]\nmuster = {plugins = "json.py"}\n')
+    assert f"is broken: its name is taken by {json.__file__}" in cli("list")[2]
+
+
 def test_another_users_project_in_a_shared_folder_is_ignored(cli, tmp_path, monkeypatch):
     (tmp_path / "pyproject.toml").write_text('[tool.muster]\nplugins = ["a.py"]\n')
     tmp_path.chmod(0o1777)
