@@ -68,7 +68,7 @@ def _options(source: Source) -> list[str]:
     """What a source's own options add to a binary's name. The files that they lead to count as inputs."""
     from muster.builds import toolchains
 
-    words = toolchains.without_paths([*source.flags, *toolchains.link_flags(source)])
+    words = [*toolchains.without_paths(source.flags), *(Path(library).name for library in source.libraries)]
     words += toolchains.script_digests(flag for flag in source.flags if "/" in flag or "@" in flag)
     if any(flag.endswith("=native") for flag in source.flags):
         features = re.findall(r"^(?:model name|flags|Features).*", Path("/proc/cpuinfo").read_text(), re.M)
@@ -88,7 +88,7 @@ class _CachedSource:
 
             linking = toolchains.link_flags(source)
             self._recipe += (_options(source),)
-            self._search_paths += "\n".join(["", *toolchains.source_flags(source)[1:], *linking])
+            self._search_paths += "\n".join(["", *source.options])
             runtime_paths += toolchains.runtime_paths([*source.flags, *linking])
         self._folder = cache_folder() / "build"
         known = (_VERSION, self._recipe, self._search_paths, runtime_paths, path.name)

@@ -53,10 +53,17 @@ def source_flags(source: Source) -> list[str]:
 
 def link_flags(source: Source) -> list[str]:
     """The flags that link a source's libraries, and have the loader find them where the linker did."""
-    files = [Path(library) for library in source.libraries if library.startswith("/")]
-    folders = [*(flag[2:] for flag in source.flags if flag.startswith("-L")), *(str(f.parent) for f in files)]
-    search = [word for f in dict.fromkeys(folders) for word in (f"-L{f}", "-Xlinker", f"-rpath={f}")]
-    return search + [f"-l:{Path(name).name}" if "/" in name else f"-l{name}" for name in source.libraries]
+    folders, names = [], []
+    for library in source.libraries:
+        if not library.startswith("/"):
+            names.append(f"-l{library}")
+        elif library.endswith((".a", ".o")):  # nvcc would compile a bare path, as it does the source.
+            names += ["-L/", f"-l:{library[1:]}"]
+        else:
+            folders.append(str(Path(library).parent))
+            names.append(f"-l:{Path(library).name}")
+    folders += [flag[2:] for flag in source.flags if flag.startswith("-L")]
+    return [word for f in dict.fromkeys(folders) for word in (f"-L{f}", "-Xlinker", f"-rpath={f}")] + names
 
 
 def refuse_libraries(source: Source) -> None:

@@ -34,7 +34,7 @@ class Progress:
                 self._add_result(job, Verdict(verdict), reason)
 
     def add(self, update: Update) -> None:
-        for job, *_, finding in (*update.findings, *update.overturned):
+        for job, finding in (*update.findings, *((job, found) for job, _, found in update.overturned)):
             self._add_result(job, finding.verdict, finding.message, finding.repro)
         for job, verdict, reason in update.finished:
             self._add_result(job, verdict, reason)
