@@ -78,6 +78,14 @@ class CudaContext(GpuContext):
     def clear(self, address: int, size: int, stream: int) -> None:
         check(cu.cuMemsetD8Async(address, 0, size, stream), muster.LaunchError)
 
+    def fill(self, address: int, size: int, pattern: bytes) -> None:
+        if pattern != pattern[:4] * (len(pattern) // 4):
+            super().fill(address, size, pattern)
+            return
+        self.synchronize()
+        check(cu.cuMemsetD32(address, int.from_bytes(pattern[:4], "little"), size // 4))
+        self.synchronize()
+
     def create_event(self) -> Any:
         return check(cu.cuEventCreate(0))
 

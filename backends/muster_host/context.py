@@ -14,6 +14,7 @@ _PROT_NONE = 0
 _MAP_NORESERVE = 0x4000
 _MADV_HUGEPAGE = 14
 _HUGE_PAGES_FROM = 16 << 20
+_FILLED_AT_ONCE = 1 << 16
 _MAP_FAILED = 2**64 - 1
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -90,6 +91,13 @@ class HostContext(muster.Context):
 
     def clear(self, address: int, size: int, stream: int) -> None:
         ctypes.memset(address, 0, size)
+
+    def fill(self, address: int, size: int, pattern: bytes) -> None:
+        done = min(size, _FILLED_AT_ONCE)
+        ctypes.memmove(address, pattern * (done // len(pattern)), done)
+        while done < size:
+            ctypes.memmove(address + done, address, min(done, size - done))
+            done *= 2
 
     def load(self, path: str, symbol: str) -> muster.Kernel:
         address = self._modules.load(path, symbol)

@@ -7,13 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from muster_sweep.checking import check
     from muster_sweep.store.results import Result, Run, open_run
     from muster_sweep.sweeping import sweep
     from muster_sweep.verdicts import Finding, Verdict
 
-__all__ = ["Finding", "Result", "Run", "Verdict", "open_run", "sweep"]
+__all__ = ["Finding", "Result", "Run", "Verdict", "check", "open_run", "sweep"]
 
-_HOMES = {"sweep": "sweeping", "Finding": "verdicts", "Verdict": "verdicts"}
+_HOMES = {"check": "checking", "sweep": "sweeping", "Finding": "verdicts", "Verdict": "verdicts"}
 
 
 def __getattr__(name: str) -> Any:

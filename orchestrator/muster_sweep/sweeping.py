@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from muster import Instance, Manifest, Problem
 from muster.catalogue.matching import Matcher
@@ -24,6 +25,7 @@ from muster_sweep.store.folders import new_folder
 from muster_sweep.store.results import Run, open_run
 from muster_sweep.store.writing import Store, claimed
 from muster_sweep.workers.dispatch import Dispatch
+from muster_sweep.workers.in_process import WarmWorker
 from muster_sweep.workers.progress import Progress
 from muster_sweep.workers.template import Template
 
@@ -50,22 +52,48 @@ def sweep(
     known: PathLike | None = None,
 ) -> Run:
     """Check a manifest's instances, or some of them, as `muster sweep` does, and return the stored run."""
+    with closing(Template()) as template:
+        return sweep_with(
+            template,
+            manifest,
+            instances,
+            problems=problems,
+            suites=suites,
+            run=run,
+            level=level,
+            seed=seed,
+            timeout=timeout,
+            workers=workers,
+            checker=checker,
+            work_limit=work_limit,
+            hosts=tuple(several(hosts)),
+            shard=shard,
+            resume=resume,
+            since=since,
+            known=known,
+        )
+
+
+def sweep_with(
+    template: Template | WarmWorker,
+    manifest: Manifest,
+    instances: Iterable[Instance] | Instance | None = None,
+    *,
+    problems: Iterable[Problem] | Problem = (),
+    suites: Iterable[PathLike] | PathLike = (),
+    run: PathLike | None = None,
+    resume: bool = False,
+    since: PathLike | None = None,
+    known: PathLike | None = None,
+    **options: Any,
+) -> Run:
+    """As `sweep`, with the workers that a template forks or with one in this process."""
     settings = Settings(
-        level=level,
-        seed=seed,
-        timeout=timeout,
-        workers=workers,
-        checker=checker,
-        work_limit=work_limit,
-        hosts=tuple(several(hosts)),
-        shard=shard,
-        since=None if since is None else Path(since),
-        known=None if known is None else Path(known),
+        since=None if since is None else Path(since), known=None if known is None else Path(known), **options
     )
     found = [find_suite(name, manifest.plugins) for name in several(suites)]
     selected = manifest.select() if instances is None else several(instances)
-    folder = new_folder() if run is None else Path(run)
-    with closing(Template()) as template, claimed(folder, resume) as store:
+    with claimed(new_folder() if run is None else Path(run), resume) as store:
         coverage = coverage_of(manifest, selected, several(problems), found)
         run_sweep(manifest, coverage, [], settings, store, template)
     return open_run(store.folder)
@@ -86,7 +114,7 @@ def run_sweep(
     targets: list[str],
     settings: Settings,
     store: Store,
-    template: Template,
+    template: Template | WarmWorker,
 ) -> None:
     """Fill a new store, or finish the run that it holds."""
     started, stored = time.monotonic(), store.facts()
@@ -141,9 +169,11 @@ def run_sweep(
         store.note(errors=list(dict.fromkeys(errors)), notes=list(dict.fromkeys(plan.notes)), seconds=seconds)
 
 
-def _execute(dispatch: Dispatch, template: Template) -> list[str]:
+def _execute(dispatch: Dispatch, template: Template | WarmWorker) -> list[str]:
     plan = dispatch.plan
-    if plan.items and not dispatch.is_stopped:
+    if isinstance(template, WarmWorker):
+        template.run(dispatch)
+    elif plan.items and not dispatch.is_stopped:
         from muster_sweep.workers.controller import fan_out
 
         fan_out(dispatch, template)

@@ -10,7 +10,7 @@ from muster.launch.launching import Launcher, with_addresses
 from muster.model import expressions, tensor_maps
 from muster.model.expressions import Scope, Values
 from muster.model.instance import Instance, InstanceStep
-from muster.model.steps import CallStep, KernelStep
+from muster.model.steps import CallStep, FunctionStep, KernelStep
 
 #: Queues an instance's steps, given the values of `pointer_names`.
 Queue = Callable[[Sequence[int]], None]
@@ -30,7 +30,7 @@ def can_patch(instance: Instance, pointers: frozenset[str]) -> bool:
     passed: list[str] = []
     for step in instance.launch:
         fixed += [step.when] if step.when else []
-        if isinstance(step, InstanceStep | CallStep):
+        if isinstance(step, InstanceStep | CallStep | FunctionStep):
             passed += step.expressions()
         else:
             for argument in step.args:

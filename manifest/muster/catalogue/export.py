@@ -12,7 +12,7 @@ from muster.devices.inventory import Devices
 from muster.errors import MusterError
 from muster.files.fields import several
 from muster.model.instance import Instance, InstanceStep
-from muster.model.steps import Binary, CallStep, KernelStep, LibraryStep
+from muster.model.steps import Binary, CallStep, FunctionStep, KernelStep, LibraryStep
 from muster.packs import reader
 from muster.packs.records import pack_entry
 
@@ -23,8 +23,8 @@ def write_pack(instances: Iterable[Instance], folder: Path) -> Path:
     for instance in instances:
         callees = [s.callee for s in instance.all_steps() if isinstance(s, InstanceStep) and s.callee]
         for member in (instance, *callees):
-            if any(isinstance(step, CallStep) for step in member.launch):
-                raise MusterError(f"{member.name} has a Python step, which a pack cannot hold")
+            if any(isinstance(step, CallStep | FunctionStep) for step in member.launch):
+                raise MusterError(f"{member.name} has a Python step, which a built pack cannot hold")
             if (earlier := members.setdefault(member.name, member)).pack != member.pack:
                 raise MusterError(
                     f"{earlier.origin} and {member.origin} both have {member.name!r}; build them apart"

@@ -109,6 +109,10 @@ class Context(ABC):
         """Zero memory, in a stream's order. A backend that captures graphs must queue this."""
         self.write(address, bytes(size))
 
+    def fill(self, address: int, size: int, pattern: bytes) -> None:
+        """Repeat 4 or 8 bytes over whole words, after all queued work and before any later work."""
+        self.write(address, pattern * (size // len(pattern)))
+
     def time(self, stream: int, launches: Sequence[Callable[[], None]]) -> list[float]:
         """Call functions that queue work on a stream, wait, and return the device's seconds for each."""
         seconds = []

@@ -16,7 +16,7 @@ from muster.model.instance import Instance, InstanceStep, Step
 from muster.model.parameters import passed_on, runtime_parameters
 from muster.model.problems import NOMINAL_POINTER, Problem, least_count, nominal_values
 from muster.model.signature import COUNTS, SCALARS
-from muster.model.steps import Argument, CallStep, KernelStep, LibraryStep
+from muster.model.steps import Argument, CallStep, FunctionStep, KernelStep, LibraryStep
 from muster.model.targets import grid_limits
 
 #: Gives the address of a copy of a scalar's bytes, for `ptr alpha`.
@@ -30,7 +30,7 @@ _ALWAYS_LAUNCHED = 65_535
 class BoundStep(Struct):
     """A step that is ready to run. `values` are what `struct` or the callable takes, or tensor maps."""
 
-    step: KernelStep | LibraryStep | CallStep
+    step: KernelStep | LibraryStep | CallStep | FunctionStep
     values: tuple[Any, ...]
     launch: Launch | None = None
 
@@ -90,6 +90,8 @@ def _step_binder(
 ) -> Callable[[Values], list[BoundStep]]:
     if isinstance(step, InstanceStep):
         return _callee_binder(instance, let, step, address)
+    if isinstance(step, FunctionStep):
+        return lambda values: [BoundStep(step, (id(instance), values))]
     if isinstance(step, CallStep):
         uses = _compiled(let, *step.uses)
         return lambda values: [BoundStep(step, uses(values))]

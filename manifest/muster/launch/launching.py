@@ -15,14 +15,16 @@ from muster.launch.shared_objects import SharedObject, VendorLibrary
 from muster.model import arguments
 from muster.model.arguments import Parameter
 from muster.model.expressions import Scope, Values, scope_of, used
-from muster.model.instance import Instance
-from muster.model.steps import Argument, CallStep, KernelStep, LibraryStep
+from muster.model.instance import Instance, InstanceStep
+from muster.model.steps import Argument, CallStep, FunctionStep, KernelStep, LibraryStep
 from muster.model.tensor_maps import TensorMap
 
 #: Queues an instance's steps, with the values and on the stream that they were prepared for.
 Enqueue = Callable[[], None]
 #: Queues a step, given its values and a stream. A tensor map's value is its address.
 Start = Callable[[Sequence[Any], int], None]
+#: Imports an instance's function, and returns what calls it with the instance's variables.
+LoadFunction = Callable[[Instance, FunctionStep], Callable[[Values], None]]
 
 
 _C_TYPES: dict[str, Any] = {
@@ -111,14 +113,22 @@ class _Library:
 class Launcher:
     """An instance whose binaries are loaded. Its sources must have been built."""
 
-    def __init__(self, instance: Instance, context: Context, scalar_address: ScalarAddress) -> None:
+    def __init__(
+        self,
+        instance: Instance,
+        context: Context,
+        scalar_address: ScalarAddress,
+        load_function: LoadFunction | None = None,
+    ) -> None:
         self._context = context
         self._binder = Binder(instance, scalar_address)
         self.bind = self._binder.bind
         self._kernels: dict[int, tuple[Kernel, Callable[..., bytes]]] = {}
         self._libraries: dict[int, _Library] = {}
+        self._functions = _load_functions(instance, load_function)
+        self.has_functions = bool(self._functions)
         #: Whether all work goes to the stream that is given, so that it can be overlapped or captured.
-        self.keeps_to_stream = True
+        self.keeps_to_stream = not self.has_functions
         self._has_workspace = instance.workspace != "0"
         self._unloads: list[Callable[[], None]] = []
         shared_objects = _HOST_LIBRARIES if instance.target == "host" else _VENDOR_LIBRARIES
@@ -151,7 +161,7 @@ class Launcher:
 
     def close(self) -> None:
         """Unload the files that no other launcher uses. Nothing that it prepared may run afterwards."""
-        self._kernels, self._libraries = {}, {}
+        self._kernels, self._libraries, self._functions = {}, {}, {}
         while self._unloads:
             self._unloads.pop()()
 
@@ -187,7 +197,7 @@ class Launcher:
         """What `prepare` would queue on the host. Raises Unsupported."""
         calls = []
         for bound in self._binder.bind(values):
-            if isinstance(bound.step, CallStep):
+            if isinstance(bound.step, CallStep | FunctionStep):
                 raise Unsupported("native threads cannot call a Python step")
             if bound.launch:
                 kernel, pack = self._kernels[id(bound.step)]
@@ -217,6 +227,9 @@ class Launcher:
     def _starter(self, bound: BoundStep) -> Start:
         if isinstance(bound.step, CallStep):
             return partial(_call, bound.step)
+        if isinstance(bound.step, FunctionStep):
+            call = self._functions[bound.step, bound.values[0]]
+            return lambda members, stream: call(members[1])
         if not (geometry := bound.launch):
             return self._libraries[id(bound.step)].run
         kernel, pack = self._kernels[id(bound.step)]
@@ -231,6 +244,21 @@ class Launcher:
             launch(geometry, pack(*members), stream)
 
         return start
+
+
+def _load_functions(
+    instance: Instance, load: LoadFunction | None
+) -> dict[tuple[FunctionStep, int], Callable[[Values], None]]:
+    """By step and owner, since instances of different types may share a step."""
+    functions = {}
+    callees = [step.callee for step in instance.all_steps() if isinstance(step, InstanceStep) and step.callee]
+    for owner in (instance, *callees):
+        for step in owner.launch:
+            if isinstance(step, FunctionStep):
+                if not load:
+                    raise LoadError("a `function` step can be checked, but neither timed nor called")
+                functions[step, id(owner)] = load(owner, step)
+    return functions
 
 
 def with_addresses(bound: BoundStep) -> list[Any]:

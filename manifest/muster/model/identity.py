@@ -23,7 +23,7 @@ from muster.model.expressions import Definitions
 from muster.model.keys import Form, Key, keys_of
 from muster.model.numerics import default_function_error, default_scalars
 from muster.model.signature import DEFAULT_ALIGN, Signature
-from muster.model.steps import Argument, Binary, CallStep, KernelStep, LibraryStep, Source
+from muster.model.steps import Argument, Binary, CallStep, FunctionStep, KernelStep, LibraryStep, Source
 
 _LOCAL_INCLUDE = re.compile(rb'^\s*#\s*include\s*"([^"\n]+)"', re.MULTILINE)
 _ANY_INCLUDE = re.compile(rb'^\s*#\s*include\s*["<]([^">\n\0]+)[">]', re.MULTILINE)
@@ -40,10 +40,14 @@ def signature_line(signature: Signature) -> str:
     return _json({"op": signature.operation.formula, **operands, **_changed(Signature, values, signature)})
 
 
-def step_lines(step: KernelStep | LibraryStep | CallStep, digests: dict[Binary, str]) -> list[str]:
+def step_lines(
+    step: KernelStep | LibraryStep | CallStep | FunctionStep, digests: dict[Binary, str]
+) -> list[str]:
     def digest(binary: Binary) -> str:
         return digests.get(binary) or digests.setdefault(binary, binary_digest(binary))
 
+    if isinstance(step, FunctionStep):
+        return [f"function {digest(str(step.file))}", line(step, _fields_but(FunctionStep))]
     if isinstance(step, CallStep):
         function = getattr(step.function, "func", step.function)
         file = getattr(sys.modules.get(getattr(function, "__module__", "")), "__file__", None)

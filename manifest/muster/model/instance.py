@@ -14,7 +14,7 @@ from muster.model.expressions import Definitions, Scope, scope_of
 from muster.model.keys import Form, Group, Key, defaults_of, expressions_in, keys_of
 from muster.model.numerics import Numerics, default_scalars
 from muster.model.signature import Signature, default_alignments
-from muster.model.steps import Binary, CallStep, KernelStep, LibraryStep, When
+from muster.model.steps import Binary, CallStep, FunctionStep, KernelStep, LibraryStep, When
 from muster.model.tensors import Tensor
 
 MAX_STAGES = 64
@@ -38,7 +38,7 @@ class InstanceStep(Struct, frozen=True, kw_only=True):
         return tuple(expression for _, expression in self.bindings)
 
 
-Step = KernelStep | LibraryStep | InstanceStep | CallStep
+Step = KernelStep | LibraryStep | InstanceStep | CallStep | FunctionStep
 
 
 class Instance(Struct, frozen=True, kw_only=True, dict=True):
@@ -160,6 +160,10 @@ class Instance(Struct, frozen=True, kw_only=True, dict=True):
             yield step
             if isinstance(step, InstanceStep) and step.callee:
                 yield from step.callee.all_steps()
+
+    @property
+    def functions(self) -> list[FunctionStep]:
+        return [step for step in self.all_steps() if isinstance(step, FunctionStep)]
 
     def binaries(self) -> list[Binary]:
         steps = self.all_steps()

@@ -70,6 +70,10 @@ class Form(Enum):
     kernel_arguments = auto()
     library_arguments = auto()
     function = auto()
+    #: `module:name`, or the path of a pickled function.
+    import_name = auto()
+    #: A list of built-in exceptions' names, or of `module:name`.
+    exception_names = auto()
 
 
 #: A table stores the values of a group's keys together, and an id hashes them as one line.

@@ -4,11 +4,12 @@ from muster.model import epilogues
 from muster.model.instance import Instance, InstanceStep, Step
 from muster.model.keys import expressions_in
 from muster.model.signature import SCALARS
+from muster.model.steps import FunctionStep
 
 
 def runtime_parameters(instance: Instance) -> frozenset[str]:
     """The variables that an instance's steps mention, directly, through `let` or through another instance."""
-    direct = [instance.scope.mentions(*expressions_in(step)) for step in instance.launch]
+    direct = [_mentioned(instance, step) for step in instance.launch]
     taken = [own | _inherited(instance, step) for own, step in zip(direct, instance.launch, strict=True)]
     result = set[str]().union(*direct)
     for name in set[str]().union(*taken) - result:
@@ -27,6 +28,20 @@ def runtime_parameters(instance: Instance) -> frozenset[str]:
             if pair & result:
                 result |= pair
     return frozenset(result)
+
+
+def _mentioned(instance: Instance, step: Step) -> frozenset[str]:
+    """A function's arrays carry their pointers and strides, and it takes the scalars of its epilogue."""
+    named = instance.scope.mentions(*expressions_in(step))
+    if not isinstance(step, FunctionStep):
+        return frozenset(named)
+    tensors, is_batched = instance.tensors, step.batched or "batch" in named
+    taken = {*named, *instance.computation.by_name, *["batch"] * is_batched}
+    taken.update(name for name in SCALARS if name in epilogues.variables(instance.signature.epilogue))
+    if not step.contiguous and step.arrays != "jax":  # JAX's arrays have no strides.
+        taken.update(tensor.geometry.ld for tensor in tensors)
+        taken.update(tensor.geometry.stride for tensor in tensors if is_batched or len(tensor.axes) > 2)
+    return frozenset(taken)
 
 
 def passed_on(caller: Instance, step: InstanceStep) -> dict[str, str]:

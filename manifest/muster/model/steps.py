@@ -1,6 +1,7 @@
 """The launch steps that run code of their own. A step's first key says which kind of step it is."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Struct
@@ -101,3 +102,39 @@ class CallStep(Struct, frozen=True, kw_only=True):
 
     def expressions(self) -> tuple[str, ...]:
         return self.uses
+
+
+ARRAY_LIBRARIES = ("torch", "numpy", "cupy", "jax")
+#: The suffix of a file that holds a function itself, as `muster_sweep.check` writes it.
+PICKLE = ".pickle"
+
+
+class FunctionStep(Struct, frozen=True, kw_only=True):
+    """A Python function on a library's arrays. Only an executor imports it."""
+
+    name: Annotated[str, Key(Form.import_name, "A Python function, as module:name.", name="function")]
+    arrays: Annotated[str, Key(Form.choice, "The library whose arrays it takes.", choices=ARRAY_LIBRARIES)]
+    contiguous: Annotated[bool, Key(Form.boolean, "Whether its arrays must have no padding.")] = False
+    batched: Annotated[bool, Key(Form.boolean, "Whether its arrays have a leading batch axis.")] = False
+    refusals: Annotated[
+        tuple[str, ...], Key(Form.exception_names, "The exceptions with which it refuses a problem.")
+    ] = ()
+    uses: Annotated[
+        tuple[str, ...], Key(Form.variables, "Which of batch and split_k its parameters take.")
+    ] = ()
+    when: When = None
+    #: Where its module is looked for first.
+    folder: str = ""
+
+    def expressions(self) -> tuple[str, ...]:
+        return self.uses
+
+    @property
+    def is_pickled(self) -> bool:
+        return self.name.endswith(PICKLE)
+
+    @property
+    def file(self) -> Path:
+        """The file that holds the function, if that lies in `folder`."""
+        module = self.name.partition(":")[0].replace(".", "/")
+        return Path(self.folder, self.name if self.is_pickled else f"{module}.py")

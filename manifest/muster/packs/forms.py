@@ -20,7 +20,7 @@ from muster.model.expressions import Definitions
 from muster.model.instance import Step
 from muster.model.keys import Form, Key, keys_of
 from muster.model.numerics import parse_float_dtype, parse_signed_dtype
-from muster.model.steps import CallStep
+from muster.model.steps import CallStep, FunctionStep
 from muster.packs import sources, values
 from muster.packs.values import Context
 
@@ -139,7 +139,8 @@ def _read_step(context: Context, value: Any) -> Step:
     entry = Fields(value, keys)
     if kind is CallStep:
         return _read_call(entry, context)
-    step: Step = kind(**read_fields(keys.values(), entry, context))
+    place = {"folder": str(context.folder)} if kind is FunctionStep else {}
+    step: Step = kind(**read_fields(keys.values(), entry, context), **place)
     return step
 
 
@@ -270,4 +271,8 @@ _SYNTAX = {
     Form.kernel_arguments: Syntax(_in_context(values.read_kernel_arguments), _ARGUMENTS, _write_texts),
     Form.library_arguments: Syntax(_in_context(values.read_library_arguments), _ARGUMENTS, _write_texts),
     Form.function: Syntax(_alone(values.read_function), {"not": {}}),
+    Form.import_name: Syntax(_alone(values.read_import_name), TEXT),
+    Form.exception_names: Syntax(
+        _alone(fields.each(values.read_exception_name)), list_of(either(TEXT, VARIABLE)), list
+    ),
 }

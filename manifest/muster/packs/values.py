@@ -16,7 +16,7 @@ from muster.model.expressions import Definitions, Scope, scope_of
 from muster.model.numerics import parse_signed_dtype
 from muster.model.operations import BUILT_IN, Operation
 from muster.model.signature import DEFAULT_ALIGN, Signature, variables_of
-from muster.model.steps import Argument, Binary
+from muster.model.steps import PICKLE, Argument, Binary
 from muster.packs import sources
 from muster.tables import lets
 from muster.tables.table import HOLE
@@ -27,6 +27,7 @@ MAX_TILE = 65536
 #: Replaces a binary or a symbol that was extracted from a step, and is read as HOLE. It is of type bytes,
 #: so no value in a user's file can be mistaken for it.
 EXTRACTED = b"extracted"
+_DOTTED = r"[^\W\d]\w*(\.[^\W\d]\w*)*"
 
 
 class Context:
@@ -184,6 +185,22 @@ def read_function(value: Any) -> Any:
     if not callable(value):
         raise Invalid("expected a Python function, which only a plugin can register")
     return value
+
+
+def read_import_name(value: Any) -> str:
+    if callable(value):
+        raise Invalid("expected module:name; to check a function itself, give it to `muster_sweep.check`")
+    if not (name := fields.text(value)).endswith(PICKLE):
+        name = re.sub(r"(\.py)?\s*::?\s*", ":", name)
+        if not re.fullmatch(f"{_DOTTED}:{_DOTTED}", name):
+            raise Invalid(f"expected module:name, such as my_ops.gemm:matmul, not {name!r}")
+    return name
+
+
+def read_exception_name(value: Any) -> str:
+    if not re.fullmatch(f"{_DOTTED}(:{_DOTTED})?", name := fields.text(value)):
+        raise Invalid(f"expected an exception's name, such as ValueError or my_ops:Refused, not {name!r}")
+    return name
 
 
 def read_kernel_arguments(value: Any, context: Context) -> tuple[Argument, ...]:

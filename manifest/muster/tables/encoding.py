@@ -12,7 +12,7 @@ from muster.model.expressions import Definitions
 from muster.model.instance import InstanceStep, Step
 from muster.model.keys import keys_of
 from muster.model.signature import Signature
-from muster.model.steps import Binary, KernelStep, LibraryStep
+from muster.model.steps import Binary, FunctionStep, KernelStep, LibraryStep
 from muster.tables.columns import Column, Memo, Rows
 from muster.tables.groups import GROUPS
 from muster.tables.lets import Lets
@@ -30,17 +30,20 @@ class _Step(Struct, omit_defaults=True):
     kernel: KernelStep | None = None
     library: LibraryStep | None = None
     instance: _Unlinked | None = None
+    function: FunctionStep | None = None
 
     @classmethod
     def of(cls, step: Step) -> "_Step":
         if isinstance(step, InstanceStep):
             return cls(instance=_Unlinked(*[getattr(step, key.field) for key in keys_of(InstanceStep)]))
+        if isinstance(step, FunctionStep):
+            return cls(function=step)
         return cls(kernel=step) if isinstance(step, KernelStep) else cls(library=cast(LibraryStep, step))
 
     def step(self) -> Step | None:
         if self.instance:
             return InstanceStep(**asdict(self.instance))
-        return self.kernel or self.library
+        return self.kernel or self.library or self.function
 
 
 _TYPES: dict[str, Any] = {

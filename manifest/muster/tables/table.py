@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from muster.model.instance import Instance, InstanceStep, Step
 from muster.model.keys import Form, keys_of
-from muster.model.steps import Argument, Binary, KernelStep, LibraryStep
+from muster.model.steps import Argument, Binary, CallStep, KernelStep, LibraryStep
 from muster.tables.columns import Column, Memo, Rows, factorize
 from muster.tables.groups import GROUPS, group_of
 from muster.tables.lets import Lets
@@ -131,7 +131,9 @@ class PackTable(Table):
 def _shared_step(step: Step) -> object:
     if isinstance(step, KernelStep | LibraryStep):
         return replace(step, binary=HOLE, symbol=HOLE, args=())
-    return replace(step, callee=None) if isinstance(step, InstanceStep) else replace(step, function=None)
+    if isinstance(step, CallStep):
+        return replace(step, function=None)
+    return replace(step, callee=None) if isinstance(step, InstanceStep) else step
 
 
 _VALUES: dict[str, Callable[[Instance], object]] = {

@@ -3,6 +3,7 @@
 from muster import Problem
 from muster_sweep.batches.records import Batch, Checkpoint, JobState, Update
 from muster_sweep.cases.case import Case
+from muster_sweep.functions.loading import unguarded
 from muster_sweep.verdicts import Declaration, Finding, Verdict, gravest
 
 
@@ -86,4 +87,6 @@ class Results:
         reason = state.reason if state.is_stopped or verdict is Verdict.unsupported else ""
         if verdict is Verdict.unsupported and self.is_derived:
             verdict, reason = Verdict.untested, f"no derived case could run: {state.reason}"
+        if verdict is Verdict.passed:
+            reason = unguarded(self._batch.instances[member])
         self._update.finished.append((self._batch.jobs[member], verdict, reason))

@@ -13,6 +13,8 @@ from muster_sweep.execution.supervisor import START_UP_SECONDS, Death, ExecutorE
 
 #: Without --timeout a launch gets this long, and more for its multiply-adds at a very slow kernel's rate.
 DEFAULT_SECONDS = 10.0
+#: A function may compile and tune a kernel for any new problem.
+_FUNCTION_SECONDS = 300.0
 _SLOWEST_RATE = {"host": 2e7, "device": 1e10}
 #: A thin problem may cost as much as the whole tiles that cover it, though at a better rate.
 _SLOWEST_TILE_RATE = {"host": 5e8, "device": 1e11}
@@ -32,7 +34,7 @@ def timeout_for(case: Case, instance: Instance, device: Device, timeout: float |
     }
     seconds = case.work(computation) / _SLOWEST_RATE[kind]
     seconds += replace(case, **whole_tiles).work(computation) / _SLOWEST_TILE_RATE[kind]
-    return timeout or round(DEFAULT_SECONDS + seconds)
+    return timeout or round((_FUNCTION_SECONDS if instance.functions else DEFAULT_SECONDS) + seconds)
 
 
 class Client:

@@ -50,6 +50,8 @@ def claims_of(instance: Instance) -> Claims:
         openers.add(claims.pop(_OPENERS))
     if instance.target == "host":  # On a GPU, every library with a static runtime opens the driver.
         claims[_OPENERS] = openers - {frozenset()}
+    if folders := {step.folder for step in instance.functions}:  # Two folders' modules may have one name.
+        claims["folders of functions"] = folders
     return claims
 
 

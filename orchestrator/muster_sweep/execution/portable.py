@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from muster import Instance, Manifest, MusterError
 from muster.model.instance import InstanceStep, Step
 from muster.model.rewriting import rewrite_steps
-from muster.model.steps import CallStep, KernelStep, LibraryStep
+from muster.model.steps import CallStep, FunctionStep, KernelStep, LibraryStep
 
 
 def portable(instance: Instance) -> Instance:
@@ -24,12 +24,14 @@ def portable(instance: Instance) -> Instance:
 
 
 def python_plugins(instances: Iterable[Instance]) -> set[str]:
-    """The plugins that these instances' Python steps come from."""
+    """The plugins that these instances' Python steps come from, and the folders of their functions."""
     plugins = set()
     for instance in instances:
         for step in instance.launch:
             if isinstance(step, CallStep):
                 plugins.add(instance.plugin)
+            elif isinstance(step, FunctionStep):
+                plugins.add(step.folder)
             elif isinstance(step, InstanceStep) and step.callee:
                 plugins |= python_plugins([step.callee])
     return plugins

@@ -21,10 +21,13 @@ from muster_sweep.execution import progress
 from muster_sweep.execution.outcomes import Outcome, Trial, outcome_of
 from muster_sweep.execution.progress import Phase, ProgressPage
 from muster_sweep.execution.threads import LateWrite, Threads
+from muster_sweep.functions.loading import Functions
+from muster_sweep.functions.pool import StrayWrite
 from muster_sweep.verdicts import Verdict
 
 _VERDICTS = {
     LateWrite: Verdict.nondeterministic,
+    StrayWrite: Verdict.out_of_bounds,
     Unsupported: Verdict.unsupported,
     OutOfMemory: Verdict.unsupported,
     LoadError: Verdict.load_error,
@@ -82,6 +85,7 @@ class Runner:
         self._last_launchers: dict[int, Launcher | LoadError] = {}
         self._warm: set[int] = set()
         self._threads = Threads(self.context) if spec.device.target == "host" else None
+        self.functions = Functions(self.context, spec.device, spec.memory)
         #: Those of the batch that have left a thread running. The executor then takes no other batch.
         self.threaded: set[int] = set()
         self.instances: Sequence[Instance] = ()
@@ -189,7 +193,7 @@ class Runner:
             try:
                 run()
                 if self._threads and self._threads.have_grown():
-                    self.threaded.add(member)
+                    self._note_thread(member)
                     page.enter(Phase.warming)  # The wait is not the kernel's time.
                     self._threads.watch(testbed)
                 if launcher.has_libraries and (error := launcher.take_error()):
@@ -229,6 +233,11 @@ class Runner:
         if isinstance(launcher := self._launchers.get(member), Launcher):
             launcher.take_error()
         if self._threads and self._threads.have_grown():
+            self._note_thread(member)
+
+    def _note_thread(self, member: int) -> None:
+        """An array library's pool of threads serves all of its functions, so they may stay together."""
+        if not self.instances[member].functions:
             self.threaded.add(member)
 
     def _launcher(self, member: int) -> Launcher:
@@ -239,6 +248,7 @@ class Runner:
                     self.instances[member],
                     self.context,
                     lambda data: self._shared + self.page.scalar_offset(data),
+                    self.functions.load,
                 )
             except LoadError as error:
                 self._launchers[member] = error
@@ -251,6 +261,7 @@ class Runner:
         if self._threads:
             self._threads.mark()
         launcher = self._launcher(member)
+        self.functions.begin(testbed)
         if not (size := self._workspace_size(launcher, testbed, member)):
             return launcher.prepare(testbed.values), None
         workspace = lane.allocator.workspace(testbed, size)
@@ -292,6 +303,8 @@ class Runner:
         ran: dict[int, tuple[Testbed, Workspace | None]],
     ) -> Outcome | None:
         """Run a case beside a twin with other data. Return the twin's failure; its own goes to its slot."""
+        if self._launcher(member).has_functions:
+            raise Unsupported("a function is not called twice at once")
         if not self._launcher(member).keeps_to_stream and self.spec.device.target != "host":
             raise Unsupported("it takes no stream as an argument")
         other = self.lane(number=1)

@@ -13,6 +13,7 @@ from muster import Instance, MusterError
 from muster_sweep.execution import isolation, progress
 from muster_sweep.execution.parent import Parent, log_file
 from muster_sweep.execution.portable import python_plugins
+from muster_sweep.execution.prints import Prints
 from muster_sweep.execution.progress import Phase, ProgressPage
 from muster_sweep.execution.runner import ExecutorSpec
 from muster_sweep.verdicts import Verdict
@@ -51,6 +52,7 @@ class Supervisor:
         self._page_file = progress.create_file()
         self._page = ProgressPage(self._page_file)
         self._output = log_file()
+        self._prints = Prints(self._output.fileno())
         self._parent: Parent | None = None
         self._connection: Connection | None = None
         self._instances: Sequence[Instance] = ()
@@ -179,7 +181,9 @@ class Supervisor:
         self.slow_starts = set()
         with contextlib.suppress(OSError):
             self._connection.send((name, arguments))
-        return self._answer(seconds)
+        answer = self._answer(seconds)
+        self._prints.pass_on(self._instances)
+        return answer
 
     def _answer(self, seconds: Callable[[int], float]) -> Any:
         connection, parent = self._connection, self._parent

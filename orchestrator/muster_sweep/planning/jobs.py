@@ -83,7 +83,7 @@ def _can_be_carried(ready: Ready, plan: Plan) -> bool:
 
     That is a Python step, a library that a host kernel opens as it runs, or another host's libraries.
     """
-    if CallStep in map(type, ready.instance.all_steps()):
+    if ready.instance.functions or CallStep in map(type, ready.instance.all_steps()):
         return False
     if ready.instance.target == "host" and plan.fingerprints.may_load_more(ready.instance):
         return False

@@ -1,0 +1,160 @@
+"""`check`: a sweep of one Python function, as an assertion."""
+
+import atexit
+import hashlib
+import inspect
+import json
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any
+
+from msgspec.structs import replace
+
+from muster import DType, Instance, LoadError, Manifest, MusterError, Operation
+from muster.cache import cache_folder, keep
+from muster.errors import unknown
+from muster.files.fields import described, several
+from muster.model.steps import ARRAY_LIBRARIES, PICKLE
+from muster.packs import reader
+from muster.packs.instances import KEYS
+from muster.packs.records import pack_entry
+from muster.packs.values import read_operand
+from muster_sweep.functions.libraries import library_class
+from muster_sweep.functions.loading import Functions
+from muster_sweep.functions.parameters import arguments_of
+from muster_sweep.functions.pickling import Refusals, pickled
+from muster_sweep.reporting import text
+from muster_sweep.store.results import Result
+from muster_sweep.sweeping import sweep, sweep_with
+from muster_sweep.workers.in_process import WarmWorker
+
+_REASONS_SHOWN = 5
+_SWEEP_KEYS = [p.name for p in inspect.signature(sweep).parameters.values() if p.kind is p.KEYWORD_ONLY]
+#: A check is of one instance, whose one step is the function, on this host.
+_KEYS = [
+    key
+    for key in (*KEYS, *_SWEEP_KEYS)
+    if key not in ("launch", "matrix", "exclude", "hosts", "shard", "workers")
+]
+
+
+def check(
+    function: Callable[..., Any],
+    /,
+    *,
+    arrays: str,
+    contiguous: bool = False,
+    batched: bool = False,
+    refusals: Iterable[type[BaseException]] | type[BaseException] = (),
+    **keys: Any,
+) -> Result:
+    """Check a function on a library's arrays against a contract. `keys` are a pack's keys, or `sweep`'s.
+
+    Raises AssertionError if it fails or nothing was checked, and MusterError if the arguments are wrong.
+    """
+    __tracebackhide__ = True
+    if Functions.have_begun:
+        raise MusterError(
+            "`check` was called while an executor imported the function's module; "
+            'put the call in a test, or under `if __name__ == "__main__":`'
+        )
+    if not callable(function):
+        raise MusterError(f"`check` takes a function, not {described(function)}")
+    if arrays not in ARRAY_LIBRARIES:
+        raise MusterError(unknown("array library", arrays, ARRAY_LIBRARIES))
+    for key in keys.keys() - set(_KEYS):
+        raise MusterError(unknown("keyword", key, [*_KEYS, "contiguous", "batched", "refusals"]))
+    options = {key: keys.pop(key) for key in _SWEEP_KEYS if key in keys}
+    manifest = Manifest()
+    if "target" not in keys:
+        keys["target"] = _target(manifest, arrays)
+    step = {"arrays": arrays, "contiguous": contiguous, "batched": batched}
+    manifest.add(_instance(manifest, function, _exceptions(refusals), step, keys))
+    run = sweep_with(_worker(os.getpid()), manifest, workers=1, **options)
+    if run.exit_status:
+        raise AssertionError(text.as_text(run))
+    for line in (*text.cases_not_run(run)[:_REASONS_SHOWN], *run.notes):
+        print(f"{run.instances[0].name}: {line}", file=sys.stderr)
+    return run.instances[0]
+
+
+@cache
+def _worker(process: int) -> WarmWorker:
+    """A forked child cannot share its parent's executors."""
+    worker = WarmWorker()
+    atexit.register(lambda: worker.close() if os.getpid() == process else None)
+    return worker
+
+
+def _exceptions(given: Any) -> Refusals:
+    refusals = (given,) if isinstance(given, type) else tuple(several(given))
+    for refusal in refusals:
+        if not (isinstance(refusal, type) and issubclass(refusal, BaseException)):
+            raise MusterError(f"`refusals` takes exception types, such as ValueError, not {refusal!r}")
+    return refusals
+
+
+def _target(manifest: Manifest, arrays: str) -> str:
+    """That of the first device that the library uses."""
+    if not library_class(arrays).uses_gpu():
+        return "host"
+    devices = manifest.devices
+    for backend in filter(None, map(devices.backends.get, ("cuda", "hip"))):
+        for device in devices.of(backend):
+            return device.target
+    reasons = "; ".join(devices.unavailable.values())
+    raise MusterError(f"{arrays} uses a GPU here, but Muster finds none: {reasons}")
+
+
+def _accumulator(keys: dict[str, Any]) -> DType:
+    try:
+        dtypes = [read_operand(keys[name]).dtype for name in "ab" if keys.get(name)]
+    except MusterError:
+        return DType.f32  # Reading the instance names the key.
+    if dtypes and all(dtype.number.is_integer for dtype in dtypes):
+        return DType.i32
+    return max([DType.f32, *dtypes], key=lambda dtype: (dtype.parts, dtype.bits))
+
+
+def _instance(
+    manifest: Manifest,
+    function: Callable[..., Any],
+    refusals: Refusals,
+    step: dict[str, Any],
+    keys: dict[str, Any],
+) -> Instance:
+    """The instance, which is also stored as a pack beside its function, for `muster repro`."""
+    name = re.sub(r"[^\w.]", "", getattr(getattr(function, "func", function), "__name__", "")) or "function"
+    keys = {"name": name, "op": "gemm", "acc": str(_accumulator(keys))} | keys
+    operations: dict[str, Operation] = manifest.plugins.operations
+
+    def read(step: dict[str, Any]) -> Instance:
+        return reader.read_keys(keys | {"launch": [step]}, operations)[0]
+
+    step = {"function": f"function{PICKLE}", **step}
+    try:
+        step["uses"] = arguments_of(function, read(step)).variables
+    except LoadError as error:
+        raise MusterError(error) from None
+    step["uses"] = [name for name in step["uses"] if not name.startswith(("ld_", "stride_"))]
+    try:
+        data = pickled(function, refusals)
+    except Exception as error:
+        raise MusterError(
+            f"{name} cannot be sent to an executor: {error}. Define it, or the object that it uses, "
+            "at the top level of a module that can be imported."
+        ) from error
+    instance = read(step)
+    document = {"muster": reader.VERSION, "name": "check", "instances": [pack_entry(instance)]}
+    pack = json.dumps(document, indent=1).encode()
+    digest = hashlib.sha256(pack + data).hexdigest()[:12]
+    file = cache_folder() / "checks" / digest / "pack.json"
+    keep(file.with_name(step["function"]), [data])
+    keep(file, [pack])
+    step["function"] = str(file.with_name(step["function"]))
+    (launch,) = read(step).launch
+    # An executor tells instances apart by their packs and names.
+    return replace(instance, launch=(replace(launch, folder=""),), pack=f"check-{digest[:6]}", file=str(file))

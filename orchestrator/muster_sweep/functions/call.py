@@ -1,0 +1,155 @@
+"""One call of a function: its arguments as arrays, what it returns, and what it raises."""
+
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from muster import DeviceFault, DType, Instance, LaunchError, LoadError, Unsupported
+from muster.model import epilogues
+from muster.model.expressions import Values
+from muster.model.parameters import runtime_parameters
+from muster.model.signature import SCALARS
+from muster.model.steps import FunctionStep
+from muster.model.tensors import Role, Tensor
+from muster_sweep.functions.libraries import Library, View
+from muster_sweep.functions.parameters import arguments_of
+from muster_sweep.functions.pool import Pool
+
+#: The most frames of a traceback that are shown, from the innermost.
+_FRAMES = 12
+_OWN_FILES = (str(Path(__file__).parent), "<frozen importlib")
+
+
+def traceback_of(error: BaseException) -> str:
+    """As Python prints it, without Muster's own frames."""
+    described = traceback.TracebackException.from_exception(error)
+    described.stack[:] = [frame for frame in described.stack if not frame.filename.startswith(_OWN_FILES)][
+        -_FRAMES:
+    ]
+    return "".join(described.format()).rstrip()
+
+
+class Call:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        refusals: tuple[type[BaseException], ...],
+        instance: Instance,
+        step: FunctionStep,
+        library: Library,
+        pool: Pool,
+    ) -> None:
+        """Raises LoadError if the function does not fit the instance."""
+        self._function, self._refusals, self._library, self._pool = function, refusals, library, pool
+        self._computation, self._is_in_place = instance.computation, bool(instance.alias)
+        self._arguments = arguments_of(function, instance)
+        self._names = list(dict.fromkeys(self._arguments.variables))
+        self._evaluate = instance.scope.compile(*self._names, instance.workspace)
+        self._outputs = [tensor for tensor in instance.tensors if tensor.role is Role.output]
+        self._returns = self._computation.output.name not in self._names
+        self._is_batched = step.batched or "batch" in instance.scope.mentions(*step.uses)
+        self._check(instance)
+
+    def _check(self, instance: Instance) -> None:
+        taken = instance.scope.mentions(*self._names)
+        for name in sorted(taken & {"batch", "split_k"} - runtime_parameters(instance)):
+            raise LoadError(f"the function takes {name}, so its step needs `uses: [{name}]`")
+        for name in SCALARS if len(instance.launch) == 1 else ():
+            if name in epilogues.variables(instance.signature.epilogue) and name not in taken:
+                raise LoadError(f"the epilogue reads {name}, but the function has no parameter of that name")
+        if not self._returns and not self._library.is_mutable:
+            raise LoadError("its arrays cannot be written to, so the function must return its output")
+        for tensor in instance.tensors:
+            self._library.dtype(tensor.dtype)
+
+    def __call__(self, values: Values) -> None:
+        """Raises one of the errors of a case, or DeviceFault."""
+        try:
+            with self._library.working_on(values["stream"], [t.dtype for t in self._computation.tensors]):
+                self._call(values)
+        except (Unsupported, LaunchError) as error:
+            # Its traceback holds the function's arrays, which must be freed before they are examined.
+            failure: Exception | None = type(error)(str(error))
+        except Exception:  # On a device that has faulted, the library's own calls fail too.
+            self._pool.settle()
+            raise
+        else:
+            failure = None
+        sys.stdout.flush()
+        self._pool.settle()  # A device's fault, or a lack of memory, is the cause of any exception.
+        if failure:
+            raise failure
+
+    def _call(self, values: Values) -> None:
+        *numbers, workspace = self._evaluate(values)
+        given = {
+            name: self._argument(name, number, values, workspace)
+            for name, number in zip(self._names, numbers, strict=True)
+        }
+        positional = [given[name] for name in self._arguments.positional]
+        keywords = {parameter: given[name] for parameter, name in self._arguments.keywords.items()}
+        try:
+            with self._library.guarding():
+                result = self._function(*positional, **keywords)
+            if self._returns and not (result is None and self._is_in_place):
+                self._store(result, values)
+        except (DeviceFault, Unsupported, LaunchError):
+            raise
+        except self._refusals as error:
+            raise Unsupported(f"{type(error).__name__}: {error}".partition("\n")[0].rstrip(": ")) from None
+        except (Exception, SystemExit) as error:
+            raise LaunchError(traceback_of(error)) from None
+
+    def _argument(self, name: str, number: Any, values: Values, workspace: int) -> Any:
+        if tensor := self._computation.by_name.get(name):
+            return self._library.array(self._view(tensor, values))
+        if name == "workspace":
+            return self._library.array(View(number, DType.u8, (int(workspace),), (1,)))
+        return number
+
+    def _view(self, tensor: Tensor, values: Values) -> View:
+        """A broadcast gets the shortest shape that broadcasts against the output."""
+        geometry = tensor.geometry_at(values)
+        ld = max(geometry.ld, 1)
+        axes = [(geometry.rows, ld), (geometry.columns, 1)]
+        if not geometry.row_major:
+            axes = [(geometry.rows, 1), (geometry.columns, ld)]
+        if len(self._computation.indices(tensor)) == 1:
+            axes.pop()
+        depth = values[tensor.axes[0]] if len(tensor.axes) > 2 else 1
+        if len(tensor.axes) > 2:
+            axes.insert(0, (depth, geometry.stride))
+        if self._is_batched:
+            axes.insert(0, (values["batch"], depth * geometry.stride))
+        else:
+            for size in tensor.axes:
+                if size != "1" or not axes:
+                    break
+                del axes[0]
+        shape, strides = tuple(size for size, _ in axes), tuple(stride for _, stride in axes)
+        return View(values[tensor.name], tensor.dtype, shape, strides)
+
+    def _store(self, result: Any, values: Values) -> None:
+        results = result if isinstance(result, tuple | list) else [result]
+        if len(results) != len(self._outputs):
+            names = ", ".join(tensor.name for tensor in self._outputs)
+            raise LaunchError(f"it returned {len(results)} values, but its outputs are: {names}")
+        for tensor, array in zip(self._outputs, results, strict=True):
+            view, library = self._view(tensor, values), self._library
+            if not library.is_array(array):
+                kind = "None" if array is None else f"a {type(array).__module__}.{type(array).__qualname__}"
+                raise LaunchError(
+                    f"it returned {kind}; it must return a {library.name} array, or take `{tensor.name}`"
+                )
+            for what, found, expected in (
+                ("shape", tuple(array.shape), view.shape),
+                ("dtype", array.dtype, library.dtype(view.dtype)),
+                ("device", library.device_of(array), library.device),
+            ):
+                if found != expected:
+                    raise LaunchError(
+                        f"it returned an array whose {what} is {found}, but {tensor.name}'s is {expected}"
+                    )
+            library.store(array, view)

@@ -1,0 +1,112 @@
+"""PyTorch's tensors, on the CPU and on GPUs."""
+
+import ctypes
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from muster import Context, Device, DType, LoadError
+from muster_sweep.functions import native
+from muster_sweep.functions.libraries import Library, View
+from muster_sweep.functions.libraries.for_numpy import host_bytes
+from muster_sweep.functions.pool import Pool
+
+#: Past its limit of 8, torch.compile runs a function eagerly, and the compiled code would go unchecked.
+_RECOMPILATIONS = 1 << 16
+_PRECISIONS = (
+    "fp32_precision",
+    "allow_fp16_accumulation",
+    "allow_fp16_reduced_precision_reduction",
+    "allow_bf16_reduced_precision_reduction",
+)
+
+
+class _DeviceBytes:
+    def __init__(self, view: View) -> None:
+        self.__cuda_array_interface__ = {
+            "version": 3,
+            "data": (view.pointer, False),
+            "shape": (view.size,),
+            "typestr": "|u1",
+        }
+
+
+class Arrays(Library):
+    name = "torch"
+
+    def __init__(self, context: Context, device: Device, pool: Pool) -> None:
+        self._on_host: ctypes.CDLL | None = None
+        if device.target == "host":
+            self.device, home = torch.device("cpu"), Path(torch.__file__).parent
+            abi = f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"
+            flags = ["-std=c++20", abi, f"-I{home / 'include'}", f"-L{home / 'lib'}", "-lc10"]
+            self._on_host = native.connect(
+                pool, "MUSTER_TORCH_CPU", flags, f"{torch.__version__} {torch.version.git_version}"
+            )
+            return
+        if not self.uses_gpu():
+            raise LoadError(f"PyTorch {torch.__version__} cannot use {device}")
+        allocator = native.connect(pool, "MUSTER_TORCH_GPU")
+        functions = map(native.address_of, (allocator.muster_allocate, allocator.muster_free))
+        torch._C._cuda_changeCurrentAllocator(torch._C._cuda_customAllocator(*functions))
+        self.device = torch.device("cuda", device.index)
+        torch.cuda.set_device(self.device)
+
+    @staticmethod
+    def uses_gpu() -> bool:
+        return bool(torch.cuda.is_available())
+
+    def find_dtype(self, name: str) -> Any:
+        return getattr(torch, name, None)
+
+    def array(self, view: View) -> Any:
+        dtype = self.dtype(view.dtype)
+        if not view.size:
+            return torch.empty(view.shape, dtype=dtype, device=self.device)
+        if self._on_host:
+            memory = torch.from_numpy(host_bytes(view))
+        else:
+            memory = torch.as_tensor(_DeviceBytes(view), device=self.device)
+        # Detached, it has no base for torch.compile to trace, and is to all eyes a tensor of its own.
+        return memory.view(dtype).as_strided(view.shape, view.strides).detach()
+
+    def is_array(self, value: object) -> bool:
+        return isinstance(value, torch.Tensor)
+
+    def store(self, array: Any, view: View) -> None:
+        target = self.array(view)
+        if (array.data_ptr(), array.stride()) != (target.data_ptr(), target.stride()):
+            target.copy_(array.detach())
+
+    def settings(self) -> object:
+        backends = torch.backends
+        on_gpu, on_cpu = backends.cuda.matmul, getattr(backends.mkldnn, "matmul", None)
+        return (
+            *(torch.get_default_dtype(), torch.get_default_device(), torch.is_grad_enabled()),
+            *(torch.are_deterministic_algorithms_enabled(), backends.mkldnn.enabled),
+            *(getattr(owner, name, None) for owner in (on_gpu, on_cpu) for name in _PRECISIONS),
+        )
+
+    def working_on(self, stream: int, dtypes: list[DType]) -> AbstractContextManager[object]:
+        if self._on_host:
+            return nullcontext()
+        current: AbstractContextManager[object] = torch.cuda.stream(
+            torch.cuda.ExternalStream(stream, self.device)
+        )
+        return current
+
+    @contextmanager
+    def guarding(self) -> Iterator[None]:
+        if (dynamo := sys.modules.get("torch._dynamo")) and dynamo.config.cache_size_limit < _RECOMPILATIONS:
+            dynamo.config.cache_size_limit = dynamo.config.accumulated_cache_size_limit = _RECOMPILATIONS
+        if self._on_host:
+            self._on_host.muster_guard(True)
+        try:
+            yield
+        finally:
+            if self._on_host:
+                self._on_host.muster_guard(False)

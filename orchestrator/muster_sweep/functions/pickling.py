@@ -1,0 +1,182 @@
+"""Sending a function to an executor, with what it needs of its caller's process.
+
+What an executor can import goes by name. Lambdas, closures and all that a script or a notebook defines go by
+value, as cloudpickle sends them.
+"""
+
+import inspect
+import io
+import linecache
+import marshal
+import pickle
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import cache
+from importlib import import_module
+from importlib.machinery import ExtensionFileLoader, PathFinder
+from importlib.util import module_from_spec, spec_from_file_location
+from operator import attrgetter
+from pathlib import Path
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+Refusals = tuple[type[BaseException], ...]
+
+
+def pickled(function: Callable[..., Any], refusals: Refusals) -> bytes:
+    """Raises whatever pickling does."""
+    homeless: dict[str, ModuleType] = {}
+    while True:  # Which modules must go by value shows only as they are met.
+        with ExitStack() as stack:
+            for name in homeless.keys() - cloudpickle.list_registry_pickle_by_value():
+                cloudpickle.register_pickle_by_value(homeless[name])
+                stack.callback(cloudpickle.unregister_pickle_by_value, homeless[name])
+            pickler = _Pickler(stream := io.BytesIO())
+            pickler.dump((function, refusals))
+        if pickler.homeless.keys() <= homeless.keys():
+            break
+        homeless |= pickler.homeless
+    torch = sys.modules.get("torch")
+    libraries = sorted(torch.ops.loaded_libraries) if torch else []
+    path = [str(Path(folder).absolute()) for folder in sys.path]
+    return pickle.dumps((path, pickler.sources, list(pickler.imports), libraries, stream.getvalue()))
+
+
+def unpickled(data: bytes) -> tuple[Callable[..., Any], Refusals]:
+    path, sources, imports, libraries, payload = pickle.loads(data)
+    sys.path += [folder for folder in path if folder not in sys.path]
+    linecache.cache.update(sources)
+    for name in imports:
+        import_module(name)
+    for library in libraries:
+        import_module("torch").ops.load_library(library)
+    loaded: tuple[Callable[..., Any], Refusals] = pickle.loads(payload)
+    return loaded
+
+
+def _is_importable(name: str) -> bool:
+    """False for a script, and for a module that was loaded from a file off the path, as pytest may do."""
+    if name == "__main__" or name not in sys.modules:
+        return False
+    top = name.partition(".")[0]
+    file = getattr(sys.modules.get(top), "__file__", None) or getattr(sys.modules[name], "__file__", None)
+    for finder in sys.meta_path:
+        # pytest's finder, for one, finds no more than the path does.
+        with suppress(Exception):
+            if found := (PathFinder if "pytest" in type(finder).__module__ else finder).find_spec(top, None):
+                places = (found.origin, *(f"{folder}/" for folder in found.submodule_search_locations or ()))
+                return (
+                    not file
+                    or (not found.has_location and bool(found.origin))
+                    or file.startswith(tuple(filter(None, places)))
+                )
+    return False
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        #: The modules that were met, and that an executor could not import.
+        self.homeless: dict[str, ModuleType] = {}
+        #: Modules to import first, since an import may register an operation that is called by its name.
+        self.imports: dict[str, None] = {}
+        #: The text of a notebook's cells, for tracebacks and for Triton.
+        self.sources: dict[str, Any] = {}
+        self._importable: dict[str, bool] = {}
+
+    def _can_import(self, name: str) -> bool:
+        if name not in self._importable:
+            self._importable[name] = _is_importable(name)
+            if not self._importable[name] and name != "__main__" and name in sys.modules:
+                self.homeless[name] = sys.modules[name]
+        return self._importable[name]
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):
+            entry = linecache.cache.get(value.co_filename, ())
+            if len(entry) == 4 and entry[1] is None:
+                self.sources[value.co_filename] = entry
+            return marshal.loads, (marshal.dumps(value),)  # cloudpickle would drop the name of its file.
+        if isinstance(value, ModuleType):
+            if not self._can_import(value.__name__) and _is_extension(value):
+                return _extension, (value.__name__, value.__file__)
+        elif callable(value):
+            if place := self._place_of(value):
+                is_plain = isinstance(value, FunctionType | BuiltinFunctionType | type)
+                if not is_plain or not self._can_import(place[0].__name__):
+                    return getattr, place
+                return NotImplemented
+            if reduced := _rebuilt(value):
+                return reduced
+            if isinstance(value, FunctionType):
+                self._note_imports(value.__globals__)
+        return super().reducer_override(value)
+
+    def _place_of(self, value: Any) -> tuple[ModuleType, str] | None:
+        """Where an executor finds it. A decorator's result has the name of the function that it wraps."""
+        inner = value
+        while type(inner).__module__.startswith("triton.") and hasattr(inner, "fn"):
+            inner = inner.fn
+        if type(inner).__name__ == "CustomOpDef":
+            inner = inner._init_fn
+        module, name = getattr(inner, "__module__", None), getattr(inner, "__name__", None)
+        if not (isinstance(module, str) and isinstance(name, str) and (home := sys.modules.get(module))):
+            return None
+        is_found = (self._can_import(module) or _is_extension(home)) and vars(home).get(name) is value
+        return (home, name) if is_found else None
+
+    def _note_imports(self, namespace: dict[str, Any]) -> None:
+        if self._can_import(home := namespace.get("__name__", "__main__")):
+            self.imports[home] = None
+            return
+        for value in list(namespace.values()):
+            if isinstance(value, ModuleType) and _is_importable(value.__name__):
+                self.imports[value.__name__] = None
+
+
+def _rebuilt(value: Any) -> Any:
+    """Compiled functions hold locks and caches, so the executor compiles them again from their parts."""
+    kind = type(value)
+    if kind.__module__.startswith("triton.") and kind.__name__ == "JITFunction":
+        options = ("version", "do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
+        parts = (getattr(value, name) for name in options)
+        return kind, (value.fn, *parts, value._repr, value.launch_metadata)
+    if isinstance(value, FunctionType) and value.__code__.co_name == "compile_wrapper":
+        context = inspect.getclosurevars(value).nonlocals["self"]
+        backend = context.callback
+        while hasattr(backend, "_torchdynamo_orig_backend"):
+            backend = backend._torchdynamo_orig_backend
+        return _compile, (
+            vars(value)["_torchdynamo_orig_callable"],
+            backend,
+            context.fullgraph,
+            context._dynamic,
+        )
+    if kind.__module__ == "torch._ops":
+        name = getattr(value, "_qualified_op_name", None) or str(value)
+        return _operator, (name.replace("::", "."),)
+    return None
+
+
+def _compile(function: Callable[..., Any], backend: Any, fullgraph: bool, dynamic: bool | None) -> Any:
+    return import_module("torch._dynamo").optimize(backend, nopython=fullgraph, dynamic=dynamic)(function)
+
+
+def _is_extension(module: object) -> bool:
+    return isinstance(getattr(module, "__spec__", None) and module.__spec__.loader, ExtensionFileLoader)  # type: ignore[attr-defined]
+
+
+@cache
+def _extension(name: str, file: str) -> ModuleType:
+    """A native module that lies off the path, as those of torch.utils.cpp_extension do."""
+    spec = spec_from_file_location(name, file)
+    assert spec and spec.loader
+    spec.loader.exec_module(module := module_from_spec(spec))
+    return module
+
+
+def _operator(name: str) -> Any:
+    return attrgetter(name)(import_module("torch").ops)

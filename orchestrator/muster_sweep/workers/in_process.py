@@ -1,0 +1,93 @@
+"""Doing a worker's job in the caller's own process, with executors that stay warm from sweep to sweep."""
+
+import os
+import pickle
+import re
+import sys
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+
+from muster.digests import Version, file_version
+from muster_sweep.batches.executors import Executors
+from muster_sweep.batches.records import Batch
+from muster_sweep.execution.health import Unhealthy
+from muster_sweep.execution.runner import ExecutorSpec, Runner
+from muster_sweep.execution.supervisor import START_UP_SECONDS, Death, ExecutorError
+from muster_sweep.verdicts import Verdict
+from muster_sweep.workers.dispatch import Dispatch
+
+#: After these, the executor's memory is not to be trusted.
+_HARMFUL = (Verdict.nondeterministic, Verdict.out_of_bounds, Verdict.hung, Verdict.load_error)
+
+
+class WarmWorker:
+    """It keeps its executors only while new ones would run the same code in the same surroundings."""
+
+    def __init__(self) -> None:
+        self._executors, self._lock = Executors(), threading.Lock()
+        self._surroundings: object = None
+        #: The files of the code that the executors may hold.
+        self._versions: dict[str, Version | None] = {}
+
+    def run(self, dispatch: Dispatch) -> None:
+        with self._lock:
+            if self._surroundings != _surroundings() or self._versions != _versions(self._versions):
+                self.close()
+            self._surroundings = _surroundings()
+            self._versions |= _versions(_module_files() - self._versions.keys())
+            for worker in range(len(dispatch.plan.workers)):
+                while taken := dispatch.take(worker, list(dispatch.waiting)):
+                    spec, batches, _ = pickle.loads(taken[1])
+                    try:
+                        self._check(dispatch, worker, spec, batches)
+                    except Unhealthy as cause:
+                        dispatch.retire(worker, str(cause))
+                    dispatch.finish(worker, taken[0])
+
+    def _check(self, dispatch: Dispatch, worker: int, spec: ExecutorSpec, batches: list[Batch]) -> None:
+        is_harmed = False
+        for batch in batches:
+            for update in self._executors.check(batch, spec):
+                while update.overturned:  # Its job is in an earlier run.
+                    _, name, finding = update.overturned.pop()
+                    dispatch.plan.notes.append(f"{name}, which was checked before this: {finding.message}")
+                is_harmed |= any(finding.verdict in _HARMFUL for _, finding in update.findings)
+                dispatch.receive(worker, update)
+        supervisor = self._executors.supervisor(spec)
+        try:
+            files = supervisor.request("call", _loaded_files, seconds=lambda _: START_UP_SECONDS)
+        except (Death, ExecutorError):
+            files = None
+        if files is None:
+            self.close()
+            return
+        self._versions |= _versions(files - self._versions.keys())
+        if is_harmed:
+            supervisor.replace_executor()
+
+    def close(self) -> None:
+        self._executors.close()
+        self._versions = {}
+
+
+def _surroundings() -> object:
+    variables = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
+    return variables, list(sys.path), os.path.realpath("/proc/self/cwd")
+
+
+def _versions(files: Iterable[str]) -> dict[str, Version | None]:
+    return {file: file_version(file) for file in files}
+
+
+def _module_files() -> set[str]:
+    files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
+    return {file for file in files if isinstance(file, str)}
+
+
+def _loaded_files(runner: Runner) -> set[str] | None:
+    """This runs in an executor. None if a function has changed a setting that the next would inherit."""
+    if runner.functions.have_changed_settings():
+        return None
+    maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
+    return _module_files() | set(re.findall(r" r-xp [^/\n]*(/.*)", maps))

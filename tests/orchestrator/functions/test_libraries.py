@@ -1,0 +1,122 @@
+"""`check` on PyTorch and JAX functions, on the CPU."""
+
+import ctypes
+
+import pytest
+
+import muster
+from muster_sweep import check
+
+pytestmark = pytest.mark.slow
+F32 = {"a": "f32:row", "b": "f32:col", "out": "f32:row", "level": "quick", "target": "host"}
+TORCH = F32 | {"arrays": "torch"}
+
+
+@pytest.fixture(scope="module")
+def torch():
+    return pytest.importorskip("torch", reason="needs PyTorch, which ci/run installs")
+
+
+def failure(function, **keys):
+    with pytest.raises(AssertionError) as raised:
+        check(function, **TORCH | keys)
+    return str(raised.value)
+
+
+def test_torch_passes_the_default_level_with_every_case_run(torch):
+    result = check(torch.matmul, **TORCH | {"level": "default"})
+    assert (result.verdict, result.not_run) == ("passed", 0)
+
+
+def test_torch_takes_out_and_operators_and_narrow_dtypes(torch):
+    bf16 = {"a": "bf16:row", "b": "bf16:col", "out": "bf16:row"}
+    assert check(lambda a, b, out: torch.mm(a, b, out=out), **TORCH | bf16).verdict == "passed"
+    assert check(torch.ops.aten.mm.default, **TORCH).verdict == "passed"
+    assert check(lambda a, b: a.float() @ b.float(), **TORCH | {"a": "e4m3:row"}).verdict == "passed"
+
+
+def test_a_second_check_does_not_import_torch_again(torch, capsys):
+    def function(a, b):
+        if not hasattr(torch, "has_been_seen"):
+            torch.has_been_seen = print("new torch")
+        return a @ b
+
+    check(function, **TORCH)
+    check(function, **TORCH, seed=1)
+    assert capsys.readouterr().err.count("new torch") == 1
+
+
+def test_an_ignored_stride_and_a_modified_input_fail(torch):
+    assert "wrong" in failure(lambda a, b: a.as_strided(a.shape, (a.shape[1], 1)) @ b)
+    assert "modifies its input a[" in failure(lambda a, b: a.mul_(2) @ b / 2)
+
+
+def test_an_empty_tensor_is_poisoned(torch):
+    def function(a, b):
+        return torch.empty(len(a), b.shape[1]).add_(a @ b)
+
+    assert "FAILED function" in failure(function)
+
+
+def test_an_exception_survives_the_freeing_of_tensors(torch):
+    assert "ZeroDivisionError" in failure(lambda a, b: (a @ b) + 1 / 0)
+
+
+def test_a_tensor_on_another_device_fails(torch):
+    assert "whose device is meta" in failure(lambda a, b: (a @ b).to("meta"))
+
+
+@pytest.mark.parametrize(
+    ("n", "sign"), [(3, "12 byte(s) past the end of"), (64, "faults on an unmapped page")]
+)
+def test_an_unmasked_store_into_a_returned_tensor_is_out_of_bounds(torch, n, sign):
+    def function(a, b):
+        out = a @ b
+        ctypes.memset(out.data_ptr() + out.nbytes, 0, out.shape[1] * 4)
+        return out
+
+    text = failure(function, problems=muster.Problem(1, n, 1))
+    assert "out_of_bounds at m=1" in text
+    assert sign in text
+
+
+def test_a_compiled_function_is_compiled_again_in_the_executor(torch):
+    def backend(graph, inputs):
+        return lambda *arrays: [result * 2 for result in graph(*arrays)]
+
+    text = failure(torch.compile(lambda a, b: a @ b, backend=backend), problems=muster.Problem(1, 1, 1))
+    assert "wrong at m=1" in text
+
+
+def test_a_changed_setting_does_not_reach_the_next_check(torch):
+    check(lambda a, b: torch.set_default_dtype(torch.float64) or a @ b, **TORCH)
+    assert check(lambda a, b: a @ b + torch.zeros(1), **TORCH).verdict == "passed"
+
+
+def test_a_triton_kernel_is_sent_with_its_source():
+    import triton
+    import triton.language as tl
+
+    @triton.autotune([triton.Config({"BLOCK": 8})], key=[])
+    @triton.jit(do_not_specialize=["out"])
+    def kernel(out, BLOCK: tl.constexpr):
+        tl.store(out, BLOCK)
+
+    def function(a, b):
+        assert "tl.store(out, BLOCK)" in kernel.fn.src
+        assert kernel.fn.params[0].do_not_specialize
+        return a @ b
+
+    assert check(function, **F32, arrays="numpy").verdict == "passed"
+
+
+def test_jax_is_checked_and_the_result_says_that_it_is_not_fenced():
+    jax = pytest.importorskip("jax", reason="needs JAX, which ci/run installs")
+    keys = F32 | {"arrays": "jax"}
+    result = check(jax.jit(lambda a, b: a @ b), **keys)
+    assert result.verdict == "passed"
+    assert "not fenced" in result.reason
+    f64 = {"a": "f64:col", "b": "f64:row", "out": "f64:col"}
+    assert check(jax.numpy.matmul, **keys | f64).verdict == "passed"
+    assert "wrong" in failure(lambda a, b: a @ b + 1, arrays="jax")
+    assert "must return its output" in failure(lambda a, b, out: None, arrays="jax")

@@ -1,0 +1,128 @@
+"""`check` on a GPU, from a process that has already used CUDA."""
+
+import os
+import re
+
+import pytest
+import triton
+import triton.language as tl
+
+import muster
+from muster_sweep import check
+
+pytestmark = pytest.mark.gpu
+F16 = {"a": "f16:row", "b": "f16:col", "out": "f16:row", "level": "quick"}
+F32 = {"a": "f32:row", "b": "f32:col", "out": "f32:row", "level": "quick"}
+
+
+def failure(function, **keys):
+    with pytest.raises(AssertionError) as raised:
+        check(function, **keys)
+    return str(raised.value)
+
+
+@pytest.fixture
+def torch():
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
+    assert torch.ones(1, device="cuda").item() == 1
+    return torch
+
+
+@triton.jit
+def gemm(a, b, out, m, n, k, ld_a, ld_b, IS_MASKED: tl.constexpr):
+    block, across = tl.program_id(0).to(tl.int64), tl.cdiv(n, 32)
+    rows = (block // across * 32 + tl.arange(0, 32))[:, None]
+    columns = (block % across * 32 + tl.arange(0, 32))[None, :]
+    total = tl.zeros((32, 32), tl.float32)
+    for start in range(0, k, 32):
+        inner = start + tl.arange(0, 32)
+        left = tl.load(a + rows * ld_a + inner[None, :], (rows < m) & (inner[None, :] < k), 0.0)
+        right = tl.load(b + columns * ld_b + inner[:, None], (columns < n) & (inner[:, None] < k), 0.0)
+        total = tl.dot(left, right, total)
+    mask = columns < n
+    if IS_MASKED:
+        mask = mask & (rows < m)
+    tl.store(out + rows * n + columns, total.to(tl.float16), mask)
+
+
+def wrapper(is_masked=True, takes_strides=True):
+    def matmul(a, b):
+        (m, k), n = a.shape, b.shape[1]
+        out = a.new_empty(m, n)
+        strides = (a.stride(0), b.stride(1)) if takes_strides else (k, k)
+        gemm[(triton.cdiv(m, 32) * triton.cdiv(n, 32),)](a, b, out, m, n, k, *strides, is_masked)
+        return out
+
+    return matmul
+
+
+def test_a_triton_wrapper_passes_the_default_level(torch):
+    result = check(wrapper(), arrays="torch", **F16 | {"level": "default"})
+    assert (result.verdict, result.target) == ("passed", "sm_90")
+
+
+def test_a_triton_wrappers_faults_are_caught(torch):
+    assert "out_of_bounds" in failure(wrapper(is_masked=False), arrays="torch", **F16)
+    assert "wrong" in failure(wrapper(takes_strides=False), arrays="torch", **F16)
+    right = wrapper()
+    assert "modifies its input" in failure(lambda a, b: right(a.neg_(), -b), arrays="torch", **F16)
+
+
+def test_a_second_check_has_the_same_executor(torch, capsys):
+    right = wrapper()
+    for seed in (0, 1):
+        check(lambda a, b: print("process", os.getpid()) or right(a, b), arrays="torch", seed=seed, **F16)
+    assert len(set(re.findall(r"process (\d+)", capsys.readouterr().err))) == 1
+
+
+def test_a_torch_function_gets_the_current_stream_and_poisoned_memory(torch):
+    def function(a, b, stream):
+        assert torch.cuda.current_stream().cuda_stream == stream != 0
+        return a @ b
+
+    assert check(function, arrays="torch", **F32).verdict == "passed"
+    assert "never written" in failure(lambda a, m, n, b: a.new_empty(m, n), arrays="torch", **F32)
+    assert "whose device is cpu" in failure(lambda a, b: (a @ b).cpu(), arrays="torch", **F32)
+    assert "ZeroDivisionError" in failure(lambda a, b: (a @ b) + 1 / 0, arrays="torch", **F32)
+
+
+def test_a_compiled_function(torch):
+    keys = F32 | {"arrays": "torch", "epilogue": "relu(acc)", "problems": muster.Problem(33, 35, 37)}
+    assert check(torch.compile(lambda a, b: (a @ b).relu()), **keys).verdict == "passed"
+    assert "wrong" in failure(torch.compile(lambda a, b: (a @ b).abs()), **keys)
+
+
+def test_a_cupy_function():
+    cupy = pytest.importorskip("cupy", reason="needs CuPy")
+    assert cupy.ones(1).item() == 1
+    strided = cupy.lib.stride_tricks.as_strided
+
+    def right(a, b, stream):
+        assert cupy.cuda.get_current_stream().ptr == stream
+        return a @ b
+
+    def unmasked(a, b):
+        out = a @ b
+        cupy.cuda.runtime.memset(out.data.ptr + out.nbytes, 0, 4)
+        return out
+
+    def modifies(a, b):
+        a *= 2
+        return a @ b / 2
+
+    keys = F32 | {"arrays": "cupy"}
+    assert check(right, **keys).verdict == "passed"
+    assert "that it allocated" in failure(unmasked, **keys, problems=muster.Problem(3, 3, 3))
+    assert "wrong" in failure(lambda a, b: strided(a, a.shape, (a.shape[1] * 4, 4)).copy() @ b, **keys)
+    assert "modifies its input" in failure(modifies, **keys)
+
+
+def test_a_jax_function(monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jax = pytest.importorskip("jax", reason="needs JAX")
+    assert jax.numpy.ones(1).device.platform == "gpu"
+    right = jax.jit(lambda a, b: jax.numpy.matmul(a, b, precision="highest"))
+    result = check(right, arrays="jax", **F32)
+    assert (result.verdict, result.target) == ("passed", "sm_90")
+    assert "not fenced" in result.reason
+    assert "wrong" in failure(lambda a, b: right(a, b) + 1, arrays="jax", **F32)
