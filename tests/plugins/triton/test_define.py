@@ -57,7 +57,7 @@ def test_a_pack_is_swept_where_triton_cannot_be_imported(tmp_path, target):
     environment = amd_rig.environment(target)
     paths = [str(tmp_path), environment.get("PYTHONPATH", ""), os.environ.get("PYTHONPATH", "")]
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-    options = ("--level", "quick", "--timeout", 120, "-j", 1)
+    options = ("--work-limit", 1000, "--timeout", 120, "-j", 1)
     run = commands.Swept(tmp_path, "--pack", tmp_path / "moved" / "pack.json", *options, env=environment)
     assert list(run.verdicts.values()) == ["passed", "wrong"], run.text
 
