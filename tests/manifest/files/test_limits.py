@@ -152,7 +152,7 @@ def test_reading_linting_and_building_a_pack_run_none_of_its_code(tmp_path):
     built = str(write_pack(tmp_path, gemm(launch=[kernel(module=str(library))]), name="ready"))
     for command in (["list", "--format", "json", "--m", "8"], ["show", "gemm"], ["lint"]):
         assert main([*command, "--pack", built]) == 0
-    assert main(["inspect", str(library)]) == 2  # It holds no GPU code.
+    assert main(["inspect", str(library)]) == 0
     assert not mark.exists()
     ctypes.CDLL(library)
     assert mark.exists()

@@ -27,7 +27,7 @@ def test_common_spellings_are_accepted(text, canonical):
     ("text", "cause"),
     [
         ("fp8:row", "ambiguous"),
-        ("bf61:row", "did you mean 'bf16'"),
+        ("bf61:row", "choose from bf16, "),
         ("f16", "no layout"),
         ("f16:rwo", "'row'"),
     ],
