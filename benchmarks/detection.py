@@ -26,6 +26,8 @@ from end_to_end.faults import collection  # noqa: E402
 
 RECIPES = {"allclose": "allclose at 1e-2", "profiler": "cutlass_profiler's rule"}
 HANG_SECONDS = "2"
+#: No deep specimen needs a really large case.
+DEEP_WORK = str(2**24)
 
 
 def sweep(pack: Path, specimens: list[collection.Specimen], seed: int, options: list[str]) -> set[str]:
@@ -81,7 +83,7 @@ def main() -> int:
     hanging = [specimen for specimen in faulty if specimen.verdicts == "hung"]
     groups = [
         ([s for s in [*correct, *faulty] if s.level == "default" and s not in hanging], []),
-        ([s for s in faulty if s.level == "deep"], ["--level", "deep"]),
+        ([s for s in faulty if s.level == "deep"], ["--level", "deep", "--work-limit", DEEP_WORK]),
         (hanging, ["--timeout", HANG_SECONDS]),  # Last, since a kernel that spins slows its device's others.
     ]
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(arguments.j) as pool:

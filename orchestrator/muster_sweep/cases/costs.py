@@ -7,6 +7,7 @@ from functools import cache
 from msgspec import Struct
 
 from muster.model.computation import Computation
+from muster.model.targets import vendor_of
 from muster_sweep.cases.periods import periods_of
 
 Sizes = Mapping[str, int]
@@ -39,7 +40,8 @@ _DEEP_FACTOR = 16
 
 @cache
 def budget_of(target: str, level: str) -> Budget:
-    budget = _DEFAULT["host" if target == "host" else "device"]
+    """A target that is not NVIDIA's or AMD's may be a simulator, and gets no more than the host."""
+    budget = _DEFAULT["device" if vendor_of(target) else "host"]
     factor = _DEEP_FACTOR if level == "deep" else 1
     return Budget(budget.negligible, budget.covering * factor, budget.workload * factor, budget.most * factor)
 

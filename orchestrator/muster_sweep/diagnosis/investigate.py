@@ -56,6 +56,14 @@ class Investigation:
 
     def conclude(self, case: Case, outcome: Outcome, first_case: Case) -> Conclusion | None:
         """None means that the instance is cleared. `first_case` is the first that it ran in that executor."""
+        found = self._conclude(case, outcome, first_case)
+        if found and (width := _width_at_fault(found.case)):
+            plain = replace(found.case, padding="odd" if self._contract.has_strides else "none", place="end")
+            if not self._try(plain).verdict.failed:
+                return replace(found, message=f"{found.message}\n{width}")
+        return found
+
+    def _conclude(self, case: Case, outcome: Outcome, first_case: Case) -> Conclusion | None:
         if outcome.flags:
             return self._bad_result(case, outcome)
         if outcome.verdict is Verdict.hung:
@@ -200,6 +208,18 @@ def _explain(*arguments: Any) -> Explanation | None:
     from muster_sweep.diagnosis.explain import explain
 
     return explain(*arguments)
+
+
+def _width_at_fault(case: Case) -> str:
+    """What it means if a case fails, and passes in ordinary memory."""
+    if case.padding.startswith("huge"):
+        limit = "m * ld_a" if case.padding == "huge_ld" else "batch * stride_a"
+        return (
+            "It fails only with strides that reach 2^32 elements, so an offset seems to have 32 bits. "
+            f"Widen it, or state each operand's limit in `requires`, as in `{limit} < 2 ** 31`."
+        )
+    is_straddling = case.place == "straddle"
+    return "It fails only where a buffer crosses a multiple of 4 GiB, so a carry seems lost." * is_straddling
 
 
 def _is_alike(one: Outcome, other: Outcome) -> bool:

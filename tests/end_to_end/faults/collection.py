@@ -199,9 +199,9 @@ FAULTY = {
         S("waits_on_three_batches", "hung"),
     ],
     "Index width": [
-        S("row_offset_in_32_bits", "wrong crashed"),
-        S("batch_offset_in_32_bits", "wrong crashed"),
-        S("carry_lost_at_4_gib", "wrong crashed out_of_bounds"),
+        S("row_offset_in_32_bits", "wrong crashed", says="`m * ld_a < 2 ** 31`"),
+        S("batch_offset_in_32_bits", "wrong crashed", says="`batch * stride_a < 2 ** 31`"),
+        S("carry_lost_at_4_gib", "wrong crashed out_of_bounds", says="multiple of 4 GiB"),
         S("split_in_8_bits", "wrong", split="workspace"),
         S("batch_in_16_bits", "unwritten", work_limit=800_000),
     ],
