@@ -4,6 +4,7 @@ import os
 import pkgutil
 import sys
 from collections.abc import Callable
+from importlib.machinery import PathFinder
 from typing import Any
 
 from muster import Context, Device, Instance, LoadError
@@ -75,7 +76,8 @@ def _imported(step: FunctionStep) -> tuple[Callable[..., Any], tuple[type[BaseEx
         from muster_sweep.functions.pickling import unpickled
 
         return unpickled(step.file.read_bytes())
-    if sys.path[:1] != [step.folder]:
+    package = step.name.partition(":")[0].partition(".")[0]
+    if sys.path[:1] != [step.folder] and PathFinder.find_spec(package, [step.folder]):
         sys.path.insert(0, step.folder)
     function = pkgutil.resolve_name(step.name)
     refusals = [

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cache
 from importlib import import_module
-from importlib.machinery import ExtensionFileLoader, PathFinder
+from importlib.machinery import ExtensionFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from operator import attrgetter
 from pathlib import Path
@@ -47,10 +47,11 @@ def pickled(function: Callable[..., Any], refusals: Refusals) -> bytes:
 
 def unpickled(data: bytes) -> tuple[Callable[..., Any], Refusals]:
     path, sources, imports, libraries, payload = pickle.loads(data)
-    sys.path += [folder for folder in path if folder not in sys.path]
+    sys.path[:0] = [folder for folder in path if folder not in sys.path]
     linecache.cache.update(sources)
     for name in imports:
-        import_module(name)
+        with suppress(Exception):  # If the function needs the module, loading or calling it will say so.
+            import_module(name)
     for library in libraries:
         import_module("torch").ops.load_library(library)
     loaded: tuple[Callable[..., Any], Refusals] = pickle.loads(payload)
@@ -63,16 +64,12 @@ def _is_importable(name: str) -> bool:
         return False
     top = name.partition(".")[0]
     file = getattr(sys.modules.get(top), "__file__", None) or getattr(sys.modules[name], "__file__", None)
-    for finder in sys.meta_path:
-        # pytest's finder, for one, finds no more than the path does.
-        with suppress(Exception):
-            if found := (PathFinder if "pytest" in type(finder).__module__ else finder).find_spec(top, None):
-                places = (found.origin, *(f"{folder}/" for folder in found.submodule_search_locations or ()))
-                return (
-                    not file
-                    or (not found.has_location and bool(found.origin))
-                    or file.startswith(tuple(filter(None, places)))
-                )
+    # An executor lacks pytest's finder. Those of editable installs are there too.
+    for finder in (finder for finder in sys.meta_path if "pytest" not in type(finder).__module__):
+        if found := finder.find_spec(top, None):
+            if not file or found.origin in ("built-in", "frozen", file):
+                return True
+            return any(file.startswith(f"{folder}/") for folder in found.submodule_search_locations or ())
     return False
 
 

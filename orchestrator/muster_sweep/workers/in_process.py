@@ -36,14 +36,22 @@ class WarmWorker:
                 self.close()
             self._surroundings = _surroundings()
             self._versions |= _versions(_module_files() - self._versions.keys())
-            for worker in range(len(dispatch.plan.workers)):
-                while taken := dispatch.take(worker, list(dispatch.waiting)):
-                    spec, batches, _ = pickle.loads(taken[1])
-                    try:
-                        self._check(dispatch, worker, spec, batches)
-                    except Unhealthy as cause:
-                        dispatch.retire(worker, str(cause))
-                    dispatch.finish(worker, taken[0])
+            try:
+                for worker in range(len(dispatch.plan.workers)):
+                    self._work(dispatch, worker)
+            except BaseException:  # After Ctrl-C, an executor may be in the middle of a request.
+                self.close()
+                raise
+
+    def _work(self, dispatch: Dispatch, worker: int) -> None:
+        while taken := dispatch.take(worker, list(dispatch.waiting)):
+            item, message = taken
+            spec, batches, _ = pickle.loads(message)
+            try:
+                self._check(dispatch, worker, spec, batches)
+            except Unhealthy as cause:
+                dispatch.retire(worker, str(cause))
+            dispatch.finish(worker, item)
 
     def _check(self, dispatch: Dispatch, worker: int, spec: ExecutorSpec, batches: list[Batch]) -> None:
         is_harmed = False

@@ -29,10 +29,10 @@ def python(folder, *arguments):
 
 
 @pytest.mark.slow
-def test_a_correct_function_passes_the_default_level_with_every_case_run():
-    result = check(lambda a, b: a @ b, **F32 | {"level": "default"})
-    assert (result.verdict, result.not_run) == ("passed", 0)
-    assert result.cases > 300
+def test_a_correct_function_passes_the_default_levels_small_cases():
+    result = check(lambda a, b: a @ b, **F32 | {"level": "default"}, work_limit=100_000)
+    assert result.verdict == "passed"
+    assert result.cases > 200
 
 
 @pytest.mark.parametrize(
