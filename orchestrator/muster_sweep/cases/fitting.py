@@ -141,9 +141,16 @@ class Fitter:
         return None
 
     def _scale(self, sizes: Sizes, broken: _Rule) -> bool:
-        """Move all of a rule's sizes at once, for when no single one can meet it."""
-        for value in itertools.chain((2**power for power in range(13)), self._constants):
-            trial = sizes | {name: value for name in broken.sizes if len(name) == 1}
+        """Move all of a rule's sizes at once, and as little as will do, where no single one can meet it."""
+        values = sorted({*(2**power for power in range(13)), *self._constants})
+        own = {name: sizes[name] for name in broken.sizes if len(name) == 1}
+        moves = itertools.chain(
+            ({name: min(size, value) for name, size in own.items()} for value in reversed(values)),
+            ({name: max(size, value) for name, size in own.items()} for value in values),
+            (dict.fromkeys(own, value) for value in values),
+        )
+        for move in moves:
+            trial = sizes | move
             trial |= {name: self._fit_alone(name, trial) or 1 for name in broken.sizes}
             if broken.holds(trial):
                 sizes.update(trial)

@@ -201,7 +201,7 @@ FAULTY = {
     "Index width": [
         S("row_offset_in_32_bits", "wrong crashed", says="`m * ld_a < 2 ** 31`"),
         S("batch_offset_in_32_bits", "wrong crashed", says="`batch * stride_a < 2 ** 31`"),
-        S("carry_lost_at_4_gib", "wrong crashed out_of_bounds", says="multiple of 4 GiB"),
+        S("carry_lost_at_4_gib", "wrong crashed out_of_bounds", says="seems to have 32 bits"),
         S("split_in_8_bits", "wrong", split="workspace"),
         S("batch_in_16_bits", "unwritten", work_limit=800_000),
     ],

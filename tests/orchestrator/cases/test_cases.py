@@ -84,6 +84,14 @@ def test_awkward_contracts_still_get_both_probes_and_200_launches(requires):
     assert sum(values["case"].repeats for values in cases) >= 200
 
 
+@pytest.mark.parametrize("level", ["quick", "default"])
+@pytest.mark.parametrize("requires", ["max(m, n, k) <= 16", "m + n + k <= 48", "min(m, n, k) >= 16"])
+def test_a_limit_on_several_sizes_does_not_shrink_them_all_to_1(requires, level):
+    cases = derive(level=level, requires=requires)
+    assert any(values["k"] >= 16 for values in cases)
+    assert any(min(values["m"], values["n"], values["k"]) > 8 for values in cases)
+
+
 def test_a_size_that_the_user_gives_is_kept_and_the_rest_are_derived():
     cases = derive(pinned={"m": 5})
     assert (seen(cases, "m"), len(seen(cases, "n")) > 10) == ({5}, True)
