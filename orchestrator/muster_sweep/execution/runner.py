@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import groupby
 from operator import itemgetter
 
@@ -19,6 +18,7 @@ from muster_sweep.checks.buffers import Testbed, Workspace
 from muster_sweep.checks.checker import Checker, Repeat
 from muster_sweep.execution import progress
 from muster_sweep.execution.outcomes import Outcome, Trial, outcome_of
+from muster_sweep.execution.overlapping import Side, in_two_streams, in_two_threads
 from muster_sweep.execution.progress import Phase, ProgressPage
 from muster_sweep.execution.threads import LateWrite, Threads
 from muster_sweep.functions.loading import Functions
@@ -37,8 +37,6 @@ _VERDICTS = {
 CONCURRENT_MODES = ("streams", "threads")
 #: Multiply-adds.
 _SLOW_REFERENCE = 1e9
-#: The launches that two native threads make in one go, which together must meet the timeout.
-_LOOP_LENGTH = 500
 #: The errors after which other cases can go on in the same process.
 CASE_ERRORS = tuple(_VERDICTS)
 
@@ -303,57 +301,32 @@ class Runner:
         ran: dict[int, tuple[Testbed, Workspace | None]],
     ) -> Outcome | None:
         """Run a case beside a twin with other data. Return the twin's failure; its own goes to its slot."""
-        if self._launcher(member).has_functions:
+        launcher, is_host = self._launcher(member), self.spec.device.target == "host"
+        if launcher.has_functions:
             raise Unsupported("a function is not called twice at once")
-        if not self._launcher(member).keeps_to_stream and self.spec.device.target != "host":
+        if testbed.case.mode == "threads" and not is_host:
+            raise Unsupported("native threads call only the host's kernels")
+        if not launcher.keeps_to_stream and not is_host:
             raise Unsupported("it takes no stream as an argument")
         other = self.lane(number=1)
         twin = other.prepare(self.contract, replace(testbed.case, seed=testbed.case.seed + 1))
-        first, workspace = self._prepare(lane, testbed, member)
-        second, twin_workspace = self._prepare(other, twin, member)
-        repeats = testbed.case.repeats
-
-        def in_two_streams() -> None:
-            for _ in range(repeats):
-                if workspace and twin_workspace:
-                    lane.checker.poison_workspace(workspace)
-                    other.checker.poison_workspace(twin_workspace)
-                serial = self.page.begin_launch(Phase.launching)
-                self.context.overlap(first, second)
-                self.page.enter(Phase.own)
-                lane.checker.check(slot, serial, Repeat.ignore, workspace)
-                other.checker.check(0, serial, Repeat.ignore, twin_workspace)
-
-        def in_two_threads() -> None:
-            own_loop = self._looping(lane, testbed, member, workspace)
-            twin_loop = self._looping(other, twin, member, twin_workspace)
-            for done in range(0, repeats, _LOOP_LENGTH):
-                count, serial = min(repeats - done, _LOOP_LENGTH), self.page.begin_launch(Phase.launching)
-                self.context.overlap(own_loop(count, slot, serial), twin_loop(count, 0, serial))
-                self.page.enter(Phase.own)
-
+        own_side = Side(lane.checker, slot, testbed, *self._prepare(lane, testbed, member))
+        twin_side = Side(other.checker, 0, twin, *self._prepare(other, twin, member))
         try:
-            (in_two_threads if testbed.case.mode == "threads" else in_two_streams)()
+            if testbed.case.mode == "threads":
+                in_two_threads(self.context, self.page, launcher, own_side, twin_side)
+            else:
+                in_two_streams(self.context, self.page, own_side, twin_side)
         except CASE_ERRORS:
             self.page.enter(Phase.own)
             lane.checker.prepare(testbed)
             raise
         finally:
-            self._launcher(member).take_error()
+            launcher.take_error()
             flags = other.checker.collect(1).get(0)
             self.page.settle()
-        ran[slot] = testbed, workspace
-        return outcome_of(twin, twin_workspace, flags) if flags else None
-
-    def _looping(
-        self, lane: Lane, testbed: Testbed, member: int, workspace: Workspace | None
-    ) -> Callable[[int, int, int], Enqueue]:
-        """A function of a number of launches, a slot and a serial number."""
-        if not isinstance(lane.checker, device_checker.DeviceChecker) or self.spec.device.target != "host":
-            raise Unsupported("calls from native threads need the device checker, on the host")
-        values = {**testbed.values, "workspace": workspace.window.pointer} if workspace else testbed.values
-        calls = self._launcher(member).native_calls(values)
-        return partial(lane.checker.looping, calls, workspace)
+        ran[slot] = testbed, own_side.workspace
+        return outcome_of(twin, twin_side.workspace, flags) if flags else None
 
     def give_back(self) -> None:
         """Free what a really large case has leased, so that another executor can have it."""
