@@ -77,7 +77,10 @@ def run(instance: muster.Instance, context: muster.Context, sizes: dict[str, int
     )
     alpha = variables["alpha"] if "alpha" in epilogues.variables(signature.epilogue) else 1
     activation = ACTIVATIONS.get(signature.epilogue.partition("(")[0], lambda x: x)
-    exact = activation(alpha * data["a"] @ data["b"].T + data["d0"]).ravel()
+    product = alpha * data["a"] @ data["b"].T
+    exact = (
+        product * data["d0"] if signature.epilogue == "acc * d0" else activation(product + data["d0"])
+    ).ravel()
     reference = values.from_bits(dtype, stored(instance, dtype, exact))
     if recipe == "allclose":
         return bool(np.allclose(actual, reference, rtol=1e-2, atol=1e-2))
