@@ -10,7 +10,7 @@ from muster_sweep.cases.candidate import Candidate
 from muster_sweep.cases.fills import NON_FINITE_PERIOD
 
 #: What is assumed of an instance that declares no tile, beside the many sizes that it gets.
-_ASSUMED_TILE = (32, 32, 16)
+ASSUMED_TILE = (32, 32, 16)
 _ASSUMED_STAGES = 3
 _AROUND_POWERS = (2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257)
 _TILE_COUNTS = (
@@ -51,9 +51,9 @@ class Edges:
         self._stages = stages or _ASSUMED_STAGES
         self._knows_tile = tile is not None
         self._knows_k_tile = tile is not None and tile[2] > 1
-        self.tm, self.tn, self.tk = tile or _ASSUMED_TILE
+        self.tm, self.tn, self.tk = tile or ASSUMED_TILE
         if not self._knows_k_tile:
-            self.tk = _ASSUMED_TILE[2] if len(computation.factors) == 2 else 4
+            self.tk = ASSUMED_TILE[2] if len(computation.factors) == 2 else 4
         # One whole tile and a part of the next, or at least enough elements to see a small error in.
         self._m, self._n = max(self.tm + 1, 17), max(self.tn + 3, 19)
         self._short_k = min(self.tk + 1, 9)

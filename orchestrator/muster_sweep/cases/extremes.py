@@ -66,7 +66,7 @@ def really_large(contract: DataContract, device: Device, tm: int, tn: int) -> It
 def _bytes(contract: DataContract, tensor: Tensor, elements: int) -> int:
     """Of all the tensors that are as large as this one."""
     computation = contract.computation
-    alike = (t for t in computation.tensors if set(t.axes) >= set(tensor.axes) - {"1"} or t is tensor)
+    alike = (t for t in computation.tensors if set(t.axes) >= set(tensor.axes) - {"1"})
     return sum(t.bytes_of(elements) for t in alike if t.name != contract.alias or t.role is Role.output)
 
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from muster import Device, Instance
 from muster_sweep.cases.case import Case
+from muster_sweep.cases.edges import ASSUMED_TILE
 from muster_sweep.execution.outcomes import PASSED, Outcome, Trial
 from muster_sweep.execution.supervisor import START_UP_SECONDS, Death, ExecutorError, Supervisor
 
@@ -18,7 +19,6 @@ _FUNCTION_SECONDS = 300.0
 _SLOWEST_RATE = {"host": 2e7, "device": 1e10}
 #: A thin problem may cost as much as the whole tiles that cover it, though at a better rate.
 _SLOWEST_TILE_RATE = {"host": 5e8, "device": 1e11}
-_ASSUMED_TILE = (32, 32, 16)
 #: How much of an executor's past is kept, to be replayed when a failure may be a neighbour's doing.
 _MOST_CHUNKS, _MOST_TRIALS = 256, 100_000
 
@@ -28,7 +28,7 @@ T = TypeVar("T")
 def timeout_for(case: Case, instance: Instance, device: Device, timeout: float | None) -> float:
     """The seconds that one launch may take, given the user's timeout if there is one."""
     kind, computation = "host" if device.target == "host" else "device", instance.computation
-    tile = dict(zip("mnk", instance.tile or _ASSUMED_TILE, strict=True))
+    tile = dict(zip("mnk", instance.tile or ASSUMED_TILE, strict=True))
     whole_tiles = {
         size: -(-case.size(size) // tile[size]) * tile[size] for size in computation.operation.sizes
     }
