@@ -36,15 +36,6 @@ def test_a_changed_library_is_retested_under_the_same_id(tmp_path):
     assert only(muster_sweep.sweep(manifest, run=first.folder, resume=True, **QUICK)) == ("wrong", False)
 
 
-def test_a_host_kernel_that_opens_a_library_is_never_carried(tmp_path):
-    module = modules.with_opened_library(tmp_path, modules.GOOD)
-    manifest = Manifest.load(packs=[write_pack(tmp_path, gemm(launch=[kernel(module=str(module))]))])
-    first = muster_sweep.sweep(manifest, run=tmp_path / "a", **QUICK)
-    modules.build_dot(tmp_path, modules.BAD)
-    later = muster_sweep.sweep(manifest, since=first.folder, run=tmp_path / "b", **QUICK)
-    assert (only(first), only(later)) == (("passed", False), ("wrong", False))
-
-
 def test_a_binary_that_is_rebuilt_under_a_manifest_is_retested_under_its_new_id(tmp_path):
     pack = write_pack(tmp_path, gemm(launch=[kernel(module=str(modules.plain(tmp_path, modules.GOOD)))]))
     manifest = Manifest.load(packs=[pack])

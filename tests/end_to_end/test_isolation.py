@@ -56,7 +56,7 @@ def test_instances_of_one_module_share_no_variable(tmp_path):
     text = (
         f"static float right(const float *a, const float *b, int k) {{ {modules.GOOD} }}"
         "static float wrong(const float *, const float *, int) { return 0; }"
-        f"static decltype(&right) dot; {modules._GEMM}"
+        f"static decltype(&right) dot; {modules.GEMM}"
         'extern "C" void good(const P *p) { if (!dot) dot = right; gemm(p); }'
         'extern "C" void bad(const P *p) { if (!dot) dot = wrong; gemm(p); }'
     )
@@ -102,7 +102,7 @@ def test_a_caller_is_not_given_what_the_program_has_loaded_for_all(tmp_path):
     name = "dot_of_the_whole_process"
     text = f"#define dot {name}\nfloat dot(const float *a, const float *b, int k) {{ %s }}"
     ctypes.CDLL(modules.build(tmp_path / "global.so", text % modules.BAD), ctypes.RTLD_GLOBAL)
-    path = modules.build(tmp_path / "k.so", text % modules.GOOD + modules._GEMM)
+    path = modules.build(tmp_path / "k.so", text % modules.GOOD + modules.GEMM)
     assert dot_by(muster.Caller(muster.define(**prebuilt("k", path)))) == 8
 
 
@@ -162,7 +162,7 @@ def test_an_error_left_in_a_gpu_runtime_is_laid_on_the_library_that_left_it(tmp_
     )
     parameters = "(float *a, float *b, float *out, int m, int n, int k) { P p{a, b, out, m, n, k}; gemm(&p);"
     text = (
-        f"static float dot(const float *a, const float *b, int k) {{ {modules.GOOD} }}{modules._GEMM}"
+        f"static float dot(const float *a, const float *b, int k) {{ {modules.GOOD} }}{modules.GEMM}"
         'extern "C" { void fail(); int cudaGetLastError();'
         f"int leaves{parameters} fail(); return 0; }} int asks{parameters} return cudaGetLastError(); }} }}"
     )

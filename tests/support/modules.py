@@ -5,7 +5,7 @@ import subprocess
 GOOD = "float s = 0; for (int t = 0; t < k; t++) s += a[t] * b[t]; return s;"
 BAD = "return 0;"
 _PARAMETERS = "(const float *a, const float *b, int k)"
-_GEMM = """
+GEMM = """
 struct P { const float *a, *b; float *out; int m, n, k; };
 extern "C" void gemm(const P *p) {
   for (int i = 0; i < p->m; i++)
@@ -27,13 +27,13 @@ def build_dot(folder, body):
 
 
 def plain(folder, body):
-    return build(folder / "k.so", f"static float dot{_PARAMETERS} {{ {body} }}{_GEMM}")
+    return build(folder / "k.so", f"static float dot{_PARAMETERS} {{ {body} }}{GEMM}")
 
 
 def with_own_library(folder, body):
     """Every such module has a libdot.so beside it."""
     return build(
-        folder / "k.so", f"float dot{_PARAMETERS};{_GEMM}", build_dot(folder, body), "-Wl,-rpath,$ORIGIN"
+        folder / "k.so", f"float dot{_PARAMETERS};{GEMM}", build_dot(folder, body), "-Wl,-rpath,$ORIGIN"
     )
 
 
@@ -41,26 +41,26 @@ def with_opened_library(folder, body):
     """Every such module has a libdot.so beside it, which it opens as it runs."""
     build_dot(folder, body)
     symbol = 'dlsym(dlopen("libdot.so", RTLD_NOW), "_Z3dotPKfS0_i")'
-    text = f"#include <dlfcn.h>\n#define dot ((float (*){_PARAMETERS}){symbol})\n{_GEMM}"
+    text = f"#include <dlfcn.h>\n#define dot ((float (*){_PARAMETERS}){symbol})\n{GEMM}"
     return build(folder / "k.so", text, "-ldl", "-Wl,-rpath,$ORIGIN")
 
 
 def with_inline_static(folder, body):
     chosen = "inline auto chosen() { static auto *volatile best = own; return best; }\n#define dot chosen()"
-    return build(folder / "k.so", f"static float own{_PARAMETERS} {{ {body} }}\n{chosen}{_GEMM}")
+    return build(folder / "k.so", f"static float own{_PARAMETERS} {{ {body} }}\n{chosen}{GEMM}")
 
 
 def with_inline_constant(folder, body):
     table = f"static const float table[] = {{{int(body == GOOD)}}};"
     scale = f"inline const float *scale() {{ {table} return table; }}"
     dot = f"static float dot{_PARAMETERS} {{ return *scale() * [&] {{ {GOOD} }}(); }}"
-    return build(folder / "k.so", f"{scale}\n{dot}{_GEMM}")
+    return build(folder / "k.so", f"{scale}\n{dot}{GEMM}")
 
 
 def _with_common_library(folder, library_text, own_text):
     if not (library := folder.parent / "libcommon.so").exists():
         build(library, library_text, "-Wl,-soname,libcommon.so")
-    return build(folder / "k.so", f"{own_text}{_GEMM}", library, "-Wl,-rpath,$ORIGIN/..")
+    return build(folder / "k.so", f"{own_text}{GEMM}", library, "-Wl,-rpath,$ORIGIN/..")
 
 
 def with_registry(folder, body):

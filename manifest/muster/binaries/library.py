@@ -26,6 +26,11 @@ _START_UP_BYTES = 256
 _IN_STANDARD_LIBRARY = re.compile(
     r"_Z(GV|T[VIS])?Z?N?K?(S[tsaiod]|9__gnu_cxx)|_Z(nw|na|dl|da)|(_init|_fini|_end|_edata|__bss_start)$"
 )
+#: The functions of C, C++ and Python that lead to a file by its name, or start a program that may.
+_OPENS_FILE = re.compile(
+    r"open|scandir|glob|ftw|stat(at|x)?(64)?$|access|exec[lv]|spawn|^system$|^syscall$"
+    r"|fstream|filebuf|basic_file|filesystem|^_?Py"
+)
 C_RUNTIME = re.compile(r"(lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|gomp)|ld-linux[\w-]*)\.so[.\d]*")
 
 
@@ -47,6 +52,10 @@ class Library(Struct, frozen=True):
     def dependencies(self) -> tuple[str, ...]:
         """Those other than the C and C++ runtimes."""
         return tuple(name for name in self.needed if not C_RUNTIME.fullmatch(name))
+
+    @property
+    def may_open_files(self) -> bool:
+        return self.exports is None or any(map(_OPENS_FILE.search, self.imports))
 
     def has(self, symbol: str) -> bool | None:
         """Whether `dlsym` would find a symbol, or None if that cannot be known without loading the file."""

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from muster.calling.array_layout import ArrayProblem, problem_of, values_for
 from muster.calling.arrays import CPU, PRODUCERS, Array, described, ordinary, stream_handle
 from muster.calling.bound_calls import BoundCall, bind_call
-from muster.calling.device_cache import ContextCache, DeviceCache, cache_of, device_name
+from muster.calling.device_cache import Checked, ContextCache, DeviceCache, cache_of, device_name
 from muster.calling.ordering import launch_in_order
 from muster.calling.overlaps import AddressCheck, address_check
 from muster.errors import MusterError, Unsupported
@@ -21,8 +21,8 @@ from muster.model.instance import Instance
 from muster.model.problems import parse_scalar
 
 T = TypeVar("T")
-#: One way to run a call: an instance, its required fingerprint ("" for any), its split_k, and the problem.
-Choice = tuple[Instance, str, int, ArrayProblem]
+#: One way to run a call: an instance, its required files (None for any), its split_k, and the problem.
+Choice = tuple[Instance, Checked | None, int, ArrayProblem]
 
 MAX_BOUND_CALLS = 4096
 _REASONS_SHOWN = 4
@@ -47,7 +47,7 @@ class Dispatcher(ABC):
         alignments = (size for instance in instances for name, size in instance.align if name != "workspace")
         self._modulus = max([_LEAST_MODULUS, *alignments])
         self._bound_calls: dict[tuple[Any, ...], tuple[AddressCheck, BoundCall]] = {}
-        self._launchers: dict[tuple[ContextCache, Instance, str], Launcher] = {}
+        self._launchers: dict[tuple[ContextCache, Instance, Checked | None], Launcher] = {}
 
     def __call__(self, *inputs: Any, out: T, alpha: complex = 1, beta: complex = 1, stream: Any = None) -> T:
         """Queue `out = epilogue(...)` for the inputs a, b, d0, d1, …, and return out. Raises Unsupported."""
@@ -129,7 +129,7 @@ class Dispatcher(ABC):
                     f"input {number} is on {device_name(array.device)}, and out on {cache.device}"
                 )
         reasons: dict[str, str] = {}
-        for instance, fingerprint, split_k, problem in self._choices(cache, arrays):
+        for instance, checked, split_k, problem in self._choices(cache, arrays):
             if 0 in arrays[-1].shape:
                 return None, lambda pointers: None, lambda pointers, stream: None
             try:
@@ -138,8 +138,8 @@ class Dispatcher(ABC):
                 check([array.address for array in arrays])
                 Binder(instance).bind(values)  # Nothing is built or loaded for a problem that it refuses.
                 context = cache.current_context()
-                if not (launcher := self._launchers.get(key := (context, instance, fingerprint))):
-                    launcher = self._launchers[key] = context.launcher(instance, fingerprint)
+                if not (launcher := self._launchers.get(key := (context, instance, checked))):
+                    launcher = self._launchers[key] = context.launcher(instance, checked)
                 out = problem.geometries[instance.computation.output.name]
                 return instance, check, bind_call(instance, launcher, values, out, context)
             except Unsupported as reason:
@@ -181,6 +181,6 @@ class Caller(Dispatcher):
                 raise Unsupported(
                     f"it is for {instance.target}, and the arrays are on {device} ({device.target})"
                 )
-            yield instance, "", self._split_k, problem_of(instance.computation, arrays)
+            yield instance, None, self._split_k, problem_of(instance.computation, arrays)
         except Unsupported as reason:
             raise Unsupported(f"{instance.name}: {reason}") from None

@@ -5,6 +5,8 @@ import mmap
 import threading
 from functools import cache
 
+from msgspec import Struct
+
 from muster.builds.building import build_all
 from muster.calling.arrays import device_index, device_type
 from muster.catalogue.plugins import Plugins
@@ -15,6 +17,7 @@ from muster.devices.inventory import Devices
 from muster.errors import MusterError, Unavailable, Unsupported
 from muster.launch.fingerprints import Fingerprints
 from muster.launch.launching import Launcher
+from muster.launch.opened_files import OpenedFiles
 from muster.model.instance import Instance, Renewer
 
 #: The handle of the per-thread default stream, which is a different stream in each thread.
@@ -28,6 +31,13 @@ def _devices() -> Devices:
     return Devices(Plugins().backends.values())
 
 
+class Checked(Struct, frozen=True):
+    """The files with which a winner was checked. Its fingerprint may be empty."""
+
+    fingerprint: str
+    opened: OpenedFiles
+
+
 class ContextCache:
     """What calls keep in one of the program's contexts. Modules stay loaded, since a graph may use them."""
 
@@ -39,8 +49,8 @@ class ContextCache:
         self._scalars: dict[bytes, int] = {}
         self._pages: list[tuple[mmap.mmap, int]] = []
 
-    def launcher(self, instance: Instance, fingerprint: str) -> Launcher:
-        """Raises LoadError if the files no longer match the instance's id, or a fingerprint that is given."""
+    def launcher(self, instance: Instance, checked: Checked | None) -> Launcher:
+        """Raises LoadError if the files no longer match the instance's id, or those that were checked."""
         chosen_id = instance.id
         (built,) = build_all([instance], _devices())
         if isinstance(built, MusterError):
@@ -49,11 +59,13 @@ class ContextCache:
         files = now.files(built)
         if Renewer()(instance).id != chosen_id:
             raise LoadError(f"the binary of {instance.name} has changed since it was chosen")
-        if fingerprint and now.of(built) != fingerprint:
+        if checked and checked.fingerprint and now.of(built) != checked.fingerprint:
             raise LoadError(
                 f"the build of {instance.name}, or a library that it links to, has changed since it was "
                 "chosen; time it and select it again"
             )
+        if checked and (change := checked.opened.change(files)):
+            raise LoadError(f"{instance.name} is not as it was chosen: {change}; time it and select it again")
         if (key := (built, *files.values())) not in self._launchers:
             launcher = Launcher(built, self.context, self._scalar_address)
             if Fingerprints().files(built) != files:

@@ -1,16 +1,17 @@
 """The file that `muster select` writes: the best instance for each signature, problem and device model."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from muster.errors import MusterError
 from muster.files import documents
 from muster.files.stored_json import JSON_ERRORS, from_json, to_json
+from muster.launch.opened_files import OpenedFiles
 
 VERSION = 1
 
@@ -37,6 +38,10 @@ class Winner(Struct, frozen=True, kw_only=True):
     device: str
 
     @property
+    def label(self) -> str:
+        return f"{self.pack}/{self.name}"
+
+    @property
     def key(self) -> tuple[str, str, int, int, int, int]:
         """A selection has one winner for each key."""
         return self.signature, self.device, self.m, self.n, self.k, self.batch
@@ -49,6 +54,11 @@ class SelectionFile(Struct, frozen=True, kw_only=True):
     packs: tuple[str, ...] = ()
     plugins: tuple[str, ...] = ()
     winners: tuple[Winner, ...]
+    #: By a winner's label, the files that it opened when it was checked.
+    opened: dict[str, OpenedFiles] = field(default_factory=dict)
+
+    def opened_by(self, winner: Winner) -> OpenedFiles:
+        return self.opened.get(winner.label) or OpenedFiles()
 
 
 class _Header(Struct):
@@ -60,6 +70,7 @@ def write_selection(
     winners: Iterable[Winner],
     packs: Iterable[str | os.PathLike[str]] = (),
     plugins: Iterable[str] = (),
+    opened: Mapping[str, OpenedFiles] | None = None,
 ) -> SelectionFile:
     """Replace a file, whole or not at all. Of several winners with one key, the fastest stays."""
     best = {winner.key: winner for winner in sorted(winners, key=lambda winner: -winner.seconds)}
@@ -68,6 +79,7 @@ def write_selection(
         packs=tuple(sorted({os.path.relpath(Path(pack).resolve(), path.parent) for pack in packs})),
         plugins=tuple(sorted(set(plugins))),
         winners=tuple(best[key] for key in sorted(best)),
+        opened={label: own for label, own in (opened or {}).items() if own.files},
     )
     partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
     try:

@@ -10,7 +10,7 @@ from typing import Any
 from muster.calling.array_layout import ArrayProblem, problem_of
 from muster.calling.arrays import Array
 from muster.calling.caller import Choice, Dispatcher, listed
-from muster.calling.device_cache import DeviceCache
+from muster.calling.device_cache import Checked, DeviceCache
 from muster.calling.selection_file import SelectionFile, Winner, read_selection
 from muster.catalogue.manifest import Manifest
 from muster.catalogue.query import Query, having
@@ -31,7 +31,7 @@ class Selection(Dispatcher):
 
     def __init__(self, path: str | os.PathLike[str], **filters: Any) -> None:
         self._path = Path(path)
-        selection = read_selection(self._path)
+        self._file = selection = read_selection(self._path)
         found = _find(selection)
         #: A message for each instance whose entries no longer hold.
         self.stale = tuple(
@@ -77,7 +77,8 @@ class Selection(Dispatcher):
         for winner, instance, split_k in choices:
             if (key := (_identity(winner), split_k)) not in tried:
                 tried.add(key)
-                yield instance, winner.fingerprint, split_k, problems[instance.signature]
+                checked = Checked(winner.fingerprint, self._file.opened_by(winner))
+                yield instance, checked, split_k, problems[instance.signature]
 
     def _problems(self, arrays: Sequence[Array]) -> dict[Signature, ArrayProblem]:
         """The arrays' problem under each signature that takes them.
@@ -130,7 +131,7 @@ def _find(selection: SelectionFile) -> dict[tuple[str, ...], Instance | str]:
     for winner in selection.winners:
         if (key := _identity(winner)) in found:
             continue
-        name = f"{winner.pack}/{winner.name}"
+        name = winner.label
         try:
             instance = manifest.get(name)
         except MusterError:
@@ -144,4 +145,6 @@ def _find(selection: SelectionFile) -> dict[tuple[str, ...], Instance | str]:
             is_built = not any(isinstance(binary, Source) for binary in current.binaries())
             if is_built and fingerprints.of(current) != winner.fingerprint:
                 found[key] = f"a library that {name} links to has changed"
+            elif is_built and (change := selection.opened_by(winner).change(fingerprints.files(current))):
+                found[key] = f"{name} is not as it was chosen: {change}"
     return found

@@ -9,6 +9,7 @@ from muster.cache import cache_folder
 from muster.digests import Version, file_digest, file_version
 from muster.launch.linkage import Linkage, shared_objects
 from muster.model.instance import Instance
+from muster.model.steps import CallStep
 
 
 class Fingerprints:
@@ -44,9 +45,21 @@ class Fingerprints:
         for path in shared_objects(built):
             yield from self._linked(path).libraries.items()
 
-    def may_load_more(self, built: Instance) -> bool:
-        """Whether it calls `dlopen`, and so may load libraries that `files` does not have."""
-        return any(self._linked(path).openers for path in shared_objects(built))
+    def may_open_files(self, built: Instance) -> bool:
+        """Whether its code may open files as it runs, which `files` does not have.
+
+        A `function` step does not count, since its results are never kept for later.
+        """
+        if built.functions:
+            return False
+        if CallStep in map(type, built.all_steps()):
+            return True
+        paths = shared_objects(built)
+        if built.target != "host":  # A GPU's runtime opens files for the library that calls it.
+            return bool(paths)
+        return any(
+            library.may_open_files for path in paths for library in self._linked(path).contents.values()
+        )
 
     def files(self, built: Instance) -> dict[str, str]:
         """The digest of every file that running a built instance loads."""

@@ -1,5 +1,6 @@
 """Checking a batch: instances that share a data contract, and so each case's buffers and reference."""
 
+import os
 from collections import deque
 from collections.abc import Iterator
 
@@ -38,7 +39,11 @@ class BatchCheck:
             jobs, instances = zip(*((batch.jobs[i], batch.instances[i]) for i in part), strict=True)
             own = replace(batch, jobs=jobs, instances=instances, checkpoints=checkpoints)
             check = _SharedCheck(own, self._supervisor, self._measurer)
-            yield from check.updates()
+            for update in check.updates():
+                if self._supervisor.watcher and (opened := self._supervisor.watcher.take()):
+                    update.opened = [(os.fsencode(path), digest) for path, digest in opened]
+                    update.openers = jobs
+                yield update
             for member, checkpoint in check.evicted.items():
                 checkpoints[jobs[member]] = checkpoint
                 parts.append([part[member]])

@@ -7,6 +7,7 @@ from muster_sweep.batches.check import BatchCheck
 from muster_sweep.batches.measuring import Measurer
 from muster_sweep.batches.records import Batch, Update
 from muster_sweep.execution.health import require_health
+from muster_sweep.execution.opening import OpenWatcher
 from muster_sweep.execution.runner import ExecutorSpec
 from muster_sweep.execution.supervisor import ExecutorError, Supervisor
 
@@ -20,7 +21,7 @@ class Executors:
     def supervisor(self, spec: ExecutorSpec) -> Supervisor:
         key = spec.device, spec.checker
         if key not in self._supervisors:
-            self._supervisors[key] = Supervisor(spec)
+            self._supervisors[key] = Supervisor(spec, OpenWatcher())
         return self._supervisors[key]
 
     def check(self, batch: Batch, spec: ExecutorSpec) -> Iterator[Update]:

@@ -68,6 +68,9 @@ class Update(Struct, array_like=True):
     overturned: list[tuple[int, str, Finding]] = field(default_factory=list)
     #: For finished jobs that are only imprecise, the `numerics` under which their instance passes.
     measured: dict[int, Declaration] = field(default_factory=dict)
+    #: The path and digest of each file that their executor has opened, and the jobs that may depend on them.
+    opened: list[tuple[bytes, str]] = field(default_factory=list)
+    openers: tuple[int, ...] = ()
 
     @property
     def cases(self) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 
 from muster import DeviceFault, Instance, Manifest, MusterError
 from muster.launch.shared_objects import SharedObject
+from muster_sweep.execution.opening import send_listener
 from muster_sweep.execution.outcomes import Outcome, Trial
 from muster_sweep.execution.portable import python_plugins, with_functions
 from muster_sweep.execution.progress import Phase, ProgressPage
@@ -62,6 +63,9 @@ def serve(connection: Connection, page: ProgressPage, heap: Heap) -> None:
             request, arguments = connection.recv()
         except EOFError:
             return
+        if request == "watch":
+            send_listener(connection)
+            continue
         try:
             connection.send(("result", getattr(service, request)(*arguments)))
         except DeviceFault as fault:

@@ -11,6 +11,7 @@ from typing import Any
 
 from muster import Instance, MusterError
 from muster_sweep.execution import isolation, progress
+from muster_sweep.execution.opening import OpenWatcher
 from muster_sweep.execution.parent import Parent, log_file
 from muster_sweep.execution.portable import python_plugins
 from muster_sweep.execution.prints import Prints
@@ -47,8 +48,8 @@ class Death(Exception):
 class Supervisor:
     """Owns one executor at a time for one device. A new one is given the current batch before any request."""
 
-    def __init__(self, spec: ExecutorSpec) -> None:
-        self.spec = spec
+    def __init__(self, spec: ExecutorSpec, watcher: OpenWatcher | None = None) -> None:
+        self.spec, self.watcher = spec, watcher
         self._page_file = progress.create_file()
         self._page = ProgressPage(self._page_file)
         self._output = log_file()
@@ -117,6 +118,8 @@ class Supervisor:
             return False
         self._claims |= claims
         self._loaded_plugins |= python_plugins(self._instances)
+        if self.watcher and self._connection and self._child:
+            self.watcher.begin(self._instances, self._connection, self._child)
         return True
 
     def start(self) -> None:
@@ -206,8 +209,12 @@ class Supervisor:
         page, waited, last_seen = self._page, 0.0, None
         while True:
             before = time.monotonic()
-            if ready := wait(sources, _TICK):
-                return ready
+            listeners = [self.watcher.listener.fileno()] if self.watcher and self.watcher.listener else []
+            ready = wait([*sources, *listeners], _TICK)
+            if answered := [source for source in ready if source in sources]:
+                return answered
+            if ready and self.watcher:
+                self.watcher.answer(page)
             phase, unfinished = page.phase, page.unfinished_trial
             trial = page.trial if unfinished is None else unfinished
             seen, is_in_own_code = (page.finished, trial), unfinished is None and phase is Phase.own
@@ -269,6 +276,8 @@ class Supervisor:
             status = self._receive_from_parent()
         self._connection.close()
         self._connection = self._child = None
+        if self.watcher:
+            self.watcher.end()
         return status
 
     def _stop_parent(self) -> None:

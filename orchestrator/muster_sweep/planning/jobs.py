@@ -18,6 +18,7 @@ from muster_sweep.planning.plan import Plan
 from muster_sweep.planning.preparing import Ready
 from muster_sweep.planning.settings import Settings
 from muster_sweep.store import schema
+from muster_sweep.store.opened import OpenedTable
 from muster_sweep.store.writing import Store
 from muster_sweep.verdicts import Verdict
 
@@ -37,6 +38,10 @@ _PASSES = (
     f"SELECT model, device, {schema.COUNTS}, standing FROM jobs "
     "WHERE key = ? AND model = ? AND verdict = 'passed'"
 )
+_UNSEEN = (
+    "some passes were not carried, since the files that their code opened were on another host, "
+    "or the system did not let Muster see them"
+)
 
 
 def plan_jobs(coverage: Coverage, plan: Plan, settings: Settings, store: Store) -> None:
@@ -46,6 +51,7 @@ def plan_jobs(coverage: Coverage, plan: Plan, settings: Settings, store: Store) 
     with schema.reading(settings.since) if settings.since else nullcontext() as earlier:
         # If files changed during the earlier run, its passes may belong to other bytes.
         trusted = earlier if earlier and "lasting errors" not in schema.facts(earlier) else None
+        opened, opened_earlier = OpenedTable(database), trusted and OpenedTable(trusted)
         for covered, state in plan.prepare(coverage):
             instance, to_run = covered.instance, []
             row = covered.number, instance.pack, instance.name, instance.id, instance.target
@@ -58,7 +64,12 @@ def plan_jobs(coverage: Coverage, plan: Plan, settings: Settings, store: Store) 
                         database.execute(_SETTLED, (*numbers, state.verdict, state.reason))
                         continue
                     key = _key(instance, state, methods[problem_set], plan)
-                    if trusted and _can_be_carried(state, plan) and (passed := _pass_in(trusted, key, state)):
+                    passed = trusted and _can_be_carried(state, plan) and _pass_in(trusted, key, state)
+                    if (
+                        passed
+                        and opened_earlier
+                        and _carry_opened(state.instance, opened_earlier, opened, plan)
+                    ):
                         database.execute(_CARRIED, (*numbers, key, *passed))
                     else:
                         database.execute(_TO_RUN, (*numbers, key))
@@ -81,14 +92,26 @@ def _key(instance: Instance, ready: Ready, method: str, plan: Plan) -> bytes:
 def _can_be_carried(ready: Ready, plan: Plan) -> bool:
     """False if it depends on what cannot be hashed here.
 
-    That is a Python step, a library that a host kernel opens as it runs, or another host's libraries.
+    That is a Python step, or another host's libraries.
     """
     if ready.instance.functions or CallStep in map(type, ready.instance.all_steps()):
         return False
-    if ready.instance.target == "host" and plan.fingerprints.may_load_more(ready.instance):
-        return False
     is_local = all(device.host.name == LOCAL for device in ready.devices)
     return is_local or all(is_runtime(name) for name, _ in plan.fingerprints.libraries(ready.instance))
+
+
+def _carry_opened(built: Instance, earlier: OpenedTable, opened: OpenedTable, plan: Plan) -> bool:
+    """Copy the files that it opened in an earlier run. False if some were not seen, or have changed."""
+    if earlier.is_empty:
+        return True
+    fingerprint = plan.fingerprints.of(built)
+    if not all(record.is_complete for record in earlier.of(fingerprint)):
+        plan.notes += [_UNSEEN] * (_UNSEEN not in plan.notes)
+        return False
+    if earlier.have_changed(fingerprint, plan.fingerprints.files(built)):
+        return False
+    opened.copy(fingerprint, earlier)
+    return True
 
 
 def _pass_in(earlier: sqlite3.Connection, key: bytes, ready: Ready) -> Any:
@@ -100,22 +123,25 @@ def _pass_in(earlier: sqlite3.Connection, key: bytes, ready: Ready) -> Any:
 def plan_remaining_jobs(coverage: Coverage, plan: Plan, settings: Settings, store: Store) -> list[str]:
     """Plan the jobs that a stored run has not finished, or could not start. Return why some cannot go on.
 
-    A job starts again if a header, a linked library or the compiler has changed since it began.
+    A job starts again if the compiler, a header, a library or a file that it opened has changed.
     Raises MusterError if its instances have changed.
     """
     methods, obstacles = _methods(coverage, settings), dict[str, None]()
     with store.transaction() as database:
         stored = database.execute("SELECT number, pack, name, id FROM instances")
+        opened = OpenedTable(database)
         for covered, state in plan.prepare(_unchanged(coverage, stored, store)):
             to_run = []
+            is_outdated = isinstance(state, Ready) and _forget_if_changed(state.instance, opened, plan)
             for job, problem_set in covered.jobs:
                 stored_key, verdict, cases = database.execute(_STATE, [job]).fetchone()
                 if isinstance(state, Ready):
-                    if (key := _key(covered.instance, state, methods[problem_set], plan)) != stored_key:
+                    key = _key(covered.instance, state, methods[problem_set], plan)
+                    if is_outdated or key != stored_key:
                         database.execute(_RESTART, (key, job))
                         database.execute("DELETE FROM cases WHERE job = ?", [job])
                         database.execute("DELETE FROM findings WHERE job = ?", [job])
-                    if key != stored_key or verdict is None:
+                    if is_outdated or key != stored_key or verdict is None:
                         to_run.append((job, problem_set))
                 elif verdict is None or (cases is not None and state.verdict is Verdict.load_error):
                     # It is unfinished and cannot run now, or it has run and no longer loads.
@@ -125,6 +151,15 @@ def plan_remaining_jobs(coverage: Coverage, plan: Plan, settings: Settings, stor
             if isinstance(state, Ready):
                 plan.add(covered, state, to_run)
     return list(obstacles)
+
+
+def _forget_if_changed(built: Instance, opened: OpenedTable, plan: Plan) -> bool:
+    if opened.is_empty:
+        return False
+    fingerprint = plan.fingerprints.of(built)
+    if has_changed := opened.have_changed(fingerprint, plan.fingerprints.files(built)):
+        opened.forget(fingerprint)
+    return has_changed
 
 
 def _unchanged(coverage: Coverage, stored: sqlite3.Cursor, store: Store) -> Iterator[InstanceJobs]:

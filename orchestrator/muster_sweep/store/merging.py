@@ -100,6 +100,7 @@ def _join(facts: dict[Path, dict[str, Any]], output: Path) -> None:
                 database.executemany(
                     "INSERT OR IGNORE INTO specs VALUES (?, ?)", shard.execute("SELECT * FROM specs")
                 )
+                database.executemany("INSERT INTO opened VALUES (?, ?)", schema.opened_rows(shard))
                 for table in _TABLES:  # The primary keys refuse any overlap.
                     rows = shard.execute(f"SELECT * FROM {table}")
                     marks = ", ".join("?" * len(rows.description))

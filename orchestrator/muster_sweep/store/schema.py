@@ -49,6 +49,8 @@ CREATE INDEX declined ON cases (detail) WHERE verdict = 'unsupported';
 CREATE TABLE findings (
     job INTEGER NOT NULL, verdict TEXT NOT NULL, finding TEXT NOT NULL,
     PRIMARY KEY (job, verdict)) WITHOUT ROWID;
+-- `files` is an OpenedFiles, as JSON. All the instances whose binaries have a fingerprint share its rows.
+CREATE TABLE opened (fingerprint TEXT NOT NULL, files TEXT NOT NULL);
 COMMIT;
 """
 
@@ -93,6 +95,12 @@ def is_blank(database: sqlite3.Connection, folder: Path) -> bool:
 
 def facts(database: sqlite3.Connection) -> dict[str, Any]:
     return {key: json.loads(value) for key, value in database.execute("SELECT * FROM facts")}
+
+
+def opened_rows(database: sqlite3.Connection) -> list[tuple[str, str]]:
+    """A run of the first release lacks the table."""
+    has_table = database.execute("SELECT * FROM sqlite_master WHERE name = 'opened'").fetchone()
+    return database.execute("SELECT * FROM opened").fetchall() if has_table else []
 
 
 def address(folder: Path) -> str:

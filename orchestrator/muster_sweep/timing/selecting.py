@@ -1,15 +1,18 @@
 """Choosing the winners of bench runs, and saving them."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from muster import MusterError, Unavailable
+from muster import Device, Instance, Manifest, MusterError, Problem, Unavailable
 from muster.calling.selection_file import SelectionFile, Winner, read_selection, write_selection
-from muster.launch.fingerprints import fingerprint
+from muster.launch.fingerprints import Fingerprints, fingerprint
+from muster.launch.opened_files import OpenedFiles
 from muster.model.instance import Renewer
 from muster.terminal import Status
 from muster_sweep.planning.preparing import Builder, Settled
@@ -26,6 +29,8 @@ class Choice(Struct, frozen=True):
     stored: BenchInstance
     #: An entry that may really be faster, if the times are too noisy to rank the two.
     doubt: RankingEntry | None
+    problem: Problem
+    opened: OpenedFiles = OpenedFiles()
 
 
 class _Eligibility:
@@ -45,6 +50,8 @@ class _Eligibility:
         self._refused: set[tuple[str, str, str]] = set()
         #: The fingerprint that passed a sweep, by those three and the device model and split_k.
         self._passed: dict[tuple[str, str, str, str, int], str] = {}
+        #: What was swept, by those three and the device model, if it may open files.
+        self._openers: dict[tuple[str, str, str, str], tuple[Manifest, Instance, Device]] = {}
 
     @property
     def refusals(self) -> int:
@@ -61,10 +68,27 @@ class _Eligibility:
                 try:
                     self._passed[*key, model, split_k] = self._sweep(entry, stored, model, split_k)
                 except _Ineligible as cause:
-                    self._refused.add(key)
-                    self._status.clear()
-                    self._note(f"{entry.label} is passed over: {cause}")
+                    self._refuse(key, str(cause))
         return None if key in self._refused else self._passed[*key, model, 1]
+
+    def _refuse(self, key: tuple[str, str, str], cause: str) -> None:
+        self._refused.add(key)
+        self._status.clear()
+        self._note(f"{key[0]} is passed over: {cause}")
+
+    def opened_files(self, choices: Sequence[Choice]) -> dict[str, OpenedFiles]:
+        """By label, what the winners open in their sweeps and on the problems that they won."""
+        won, found = defaultdict(list), {}
+        for choice in choices:
+            winner = choice.winner
+            won[winner.label, winner.id, choice.stored.fingerprint, winner.device].append(choice.problem)
+        for key in filter(self._openers.__contains__, won):
+            manifest, built, device = self._openers[key]
+            failure = self._sweeps.failure_on(manifest, built, device, won[key])
+            found[key[0]] = opened = self._sweeps.opened(built)
+            if cause := failure or opened.change(opened.binaries):
+                self._refuse(key[:3], cause)
+        return found
 
     def _sweep(self, entry: RankingEntry, stored: BenchInstance, model: str, split_k: int) -> str:
         if entry.id in self._failed:
@@ -86,6 +110,8 @@ class _Eligibility:
             raise _Ineligible(failure)
         if fingerprint(built) != swept or Renewer()(instance).id != entry.id:
             raise _Ineligible("its files changed while it was swept")
+        if Fingerprints().may_open_files(built):
+            self._openers[entry.label, entry.id, stored.fingerprint, model] = manifest, built, device
         return swept
 
 
@@ -107,10 +133,16 @@ def choose(runs: Sequence[BenchRun], note: Note) -> list[Choice]:
         while refusals != eligibility.refusals:
             refusals = eligibility.refusals
             choices = [_choice(run, ranking, eligibility) for run in runs for ranking in run.rankings]
+            if refusals == eligibility.refusals:
+                opened = eligibility.opened_files(list(filter(None, choices)))
     status.clear()
+    for label in (label for label, own in opened.items() if not own.is_complete):
+        note(
+            f"this system does not let Muster see which files {label} opens, so a change in those goes unseen"
+        )
     best: dict[object, Choice] = {}
-    for choice in sorted(filter(None, choices), key=_preference, reverse=True):
-        best[choice.winner.key] = choice  # The most preferred comes last, and stays.
+    for choice in sorted(filter(None, choices), key=_preference, reverse=True):  # The most preferred stays.
+        best[choice.winner.key] = replace(choice, opened=opened.get(choice.winner.label, choice.opened))
     return sorted(best.values(), key=lambda choice: choice.winner.key)
 
 
@@ -134,7 +166,8 @@ def _choice(run: BenchRun, ranking: Ranking, eligibility: _Eligibility) -> Choic
                 and not eligibility.is_refused(other, run.instances[other.label])
                 and is_in_doubt(entry.samples, other.samples)
             )
-            return Choice(msgspec.convert(keys, Winner), stored, next(doubts, None))
+            problem = replace(ranking.problem, split_k=entry.split_k)
+            return Choice(msgspec.convert(keys, Winner), stored, next(doubts, None), problem)
     return None
 
 
@@ -153,4 +186,5 @@ def save(path: Path, choices: Sequence[Choice]) -> SelectionFile:
         (choice.winner for choice in choices),
         packs={pack for choice in choices for pack in choice.stored.packs},
         plugins={plugin for choice in choices for plugin in choice.stored.plugins},
+        opened={choice.winner.label: choice.opened for choice in choices},
     )

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from muster import Instance, Manifest, MusterError
 from muster.builds.building import build_all
 from muster.calling.selection_file import SelectionFile, Winner
-from muster.launch.fingerprints import fingerprint
+from muster.launch.fingerprints import Fingerprints
+from muster.launch.opened_files import OpenedFiles
 from muster.model.instance import Renewer
 
 
@@ -16,7 +17,13 @@ class CurrentInstances:
         self._manifests: dict[tuple[tuple[str, ...], ...], Manifest | MusterError] = {}
 
     def find(
-        self, label: str, old_id: str, old_fingerprint: str, packs: tuple[str, ...], plugins: tuple[str, ...]
+        self,
+        label: str,
+        old_id: str,
+        old_fingerprint: str,
+        packs: tuple[str, ...],
+        plugins: tuple[str, ...],
+        opened: OpenedFiles | None = None,
     ) -> tuple[Manifest, Instance] | str:
         """The instance and its Manifest if it is as it was timed, or else a phrase for how it has changed."""
         if (packs, plugins) not in self._manifests:
@@ -38,8 +45,10 @@ class CurrentInstances:
             (built,) = build_all([instance], manifest.devices)
             if isinstance(built, MusterError):
                 return f"it cannot be built: {built}"
-            if fingerprint(built) != old_fingerprint:
+            if (now := Fingerprints()).of(built) != old_fingerprint:
                 return "its build, or a library that it links to, has changed"
+            if opened and (change := opened.change(now.files(built))):
+                return change
         return manifest, instance
 
 
@@ -47,8 +56,8 @@ def stale_winners(selection: SelectionFile) -> Iterator[tuple[Winner, str]]:
     """The winners that are no longer what was timed, each with the reason."""
     current, found = CurrentInstances(), {}
     for winner in selection.winners:
-        key = f"{winner.pack}/{winner.name}", winner.id, winner.fingerprint
+        key = winner.label, winner.id, winner.fingerprint
         if key not in found:
-            found[key] = current.find(*key, selection.packs, selection.plugins)
+            found[key] = current.find(*key, selection.packs, selection.plugins, selection.opened_by(winner))
         if isinstance(change := found[key], str):
             yield winner, change

@@ -1,11 +1,16 @@
 """The default sweep that a winner must pass, since a selection also runs it on shapes that were not timed."""
 
-from collections.abc import Callable
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 
 from muster import Device, Instance, Manifest, Problem
+from muster.launch.fingerprints import Fingerprints
+from muster.launch.opened_files import OpenedFiles
 from muster_sweep.batches.check import BatchCheck
 from muster_sweep.batches.records import Batch
 from muster_sweep.execution.health import require_health
+from muster_sweep.execution.opening import OpenWatcher
 from muster_sweep.execution.supervisor import Supervisor
 from muster_sweep.planning.specs import make_spec
 from muster_sweep.timing.verifying import blaming_the_device
@@ -18,16 +23,35 @@ class WinnerSweeps:
     def __init__(self, note: Callable[[str], None]) -> None:
         self._note = note
         self._supervisors: dict[Device, Supervisor] = {}
+        self._opened: dict[Instance, set[tuple[str, str]]] = defaultdict(set)
+
+    def opened(self, built: Instance) -> OpenedFiles:
+        """The files that an instance has opened in all its sweeps."""
+        return OpenedFiles.here(self._opened[built], Fingerprints().files(built))
 
     def failure(self, manifest: Manifest, built: Instance, device: Device, split_k: int | None) -> str | None:
         """Why an instance does not pass its derived cases, or those at one split_k. Raises ExecutorError."""
+        batch = Batch((0,), (built,), (Problem(split_k=split_k),), "default", 0, None)
+        at = f" at split_k={split_k}" if split_k else ""
+        return self._failure(manifest, device, batch, f"in a default sweep{at}")
+
+    def failure_on(
+        self, manifest: Manifest, built: Instance, device: Device, problems: Iterable[Problem]
+    ) -> str | None:
+        """Check the problems that it won, since a library may open a file for some sizes alone."""
+        batch = Batch((0,), (built,), tuple(problems), "quick", 0, None)
+        return self._failure(manifest, device, batch, "on the problems that it won")
+
+    def _failure(self, manifest: Manifest, device: Device, batch: Batch, where: str) -> str | None:
         if device not in self._supervisors:
-            self._supervisors[device] = Supervisor(make_spec(manifest, device, None, 1, self._note))
+            spec = make_spec(manifest, device, None, 1, self._note)
+            self._supervisors[device] = Supervisor(spec, OpenWatcher())
         supervisor = self._supervisors[device]
         supervisor.replace_executor()
-        batch = Batch((0,), (built,), (Problem(split_k=split_k),), "default", 0, None)
         with blaming_the_device(device):
             updates = list(BatchCheck(batch, supervisor).updates())
+            opened = (file for update in updates for file in update.opened)
+            self._opened[batch.instances[0]] |= {(os.fsdecode(path), digest) for path, digest in opened}
             ((_, verdict, reason),) = (finished for update in updates for finished in update.finished)
             if verdict is Verdict.passed:
                 return None
@@ -35,8 +59,7 @@ class WinnerSweeps:
         findings = {finding.verdict: finding for update in updates for _, finding in update.findings}
         if finding := findings.get(verdict):
             reason = f"{finding.message} ({finding.repro})"
-        at = f" at split_k={split_k}" if split_k else ""
-        return f"its verdict is {verdict} in a default sweep{at}: {reason}"
+        return f"its verdict is {verdict} {where}: {reason}"
 
     def close(self) -> None:
         for supervisor in self._supervisors.values():

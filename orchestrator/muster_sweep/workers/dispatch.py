@@ -1,15 +1,19 @@
 """Handing out a plan's items, storing what comes back, and going on without the devices that are lost."""
 
+import os
 import pickle
 from collections import Counter
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from muster import Instance
+from muster.launch.opened_files import UNSEEN
 from muster_sweep.batches.records import Update
 from muster_sweep.planning.hosts import LOCAL, Host
 from muster_sweep.planning.plan import Plan
 from muster_sweep.planning.pool import PoolDevice
+from muster_sweep.store.opened import OpenedTable
 from muster_sweep.store.writing import Store
 from muster_sweep.workers import shipping
 from muster_sweep.workers.progress import Progress
@@ -28,8 +32,11 @@ class Dispatch:
         self._store = store
         self._lost: set[PoolDevice] = set()
         self._working_on: dict[int, PoolDevice] = {}
-        #: The files of each job in the item that a worker holds.
+        #: The instance of each job in the item that a worker holds, and its files.
+        self._instances: dict[int, dict[int, Instance]] = {}
         self._files: dict[int, dict[int, dict[str, str]]] = {}
+        with store.transaction() as database:
+            self._opened = OpenedTable(database)
         #: The workers whose device was retired in the middle of their item.
         self._cut_short: set[int] = set()
         self._crashes: Counter[int] = Counter()
@@ -67,7 +74,8 @@ class Dispatch:
                 batches.append(self.plan.batch(replace(planned, jobs=jobs), device, begun))
         fingerprints, instances = self.plan.fingerprints, [i for batch in batches for i in batch.instances]
         jobs_of_item = (job for batch in batches for job in batch.jobs)
-        self._files[worker] = dict(zip(jobs_of_item, map(fingerprints.files, instances), strict=True))
+        self._instances[worker] = by_job = dict(zip(jobs_of_item, instances, strict=True))
+        self._files[worker] = {job: fingerprints.files(instance) for job, instance in by_job.items()}
         digests = {} if device.host.name == LOCAL else self.sender.list(instances, fingerprints)
         return item, pickle.dumps((self.plan.specs[device], batches, digests))
 
@@ -76,8 +84,24 @@ class Dispatch:
         # Changed files are noted first. Otherwise a kill could leave passes for a binary that never ran.
         files = {path for job in update.jobs for path in self._files[worker][job]}
         self._store.record_changed_files(self.plan.fingerprints.changed(sorted(files)))
+        if update.opened:
+            self._record_opened(worker, update)
         self._store.add(update, str(device), device.model)
         self._progress.add(update)
+
+    def _record_opened(self, worker: int, update: Update) -> None:
+        files = [(os.fsdecode(path), digest) for path, digest in update.opened]
+        if self._working_on[worker].host.name != LOCAL:
+            files = [UNSEEN]
+        fingerprints, instances = self.plan.fingerprints, self._instances[worker]
+        openers = {
+            (fingerprints.of(instances[job]), tuple(self._files[worker][job]))
+            for job in update.openers
+            if fingerprints.may_open_files(instances[job])
+        }
+        with self._store.transaction():
+            for fingerprint, binaries in openers:
+                self._opened.add(fingerprint, files, binaries)
 
     def retire(self, worker: int, cause: str) -> None:
         """The worker's device has failed its health check."""

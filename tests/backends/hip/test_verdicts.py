@@ -1,5 +1,6 @@
 """Whole sweeps of one small GEMM: correct, by other routes, and with mistakes."""
 
+import shutil
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -22,6 +23,16 @@ VERDICTS = {
 
 pytestmark = pytest.mark.slow
 on_each_target = pytest.mark.parametrize("target", amd_rig.TARGETS)
+
+
+def library_step(target, code_object, rocm, folder):
+    source, library = Path(__file__).with_name("kernels") / "library.cpp", folder / "library.so"
+    linking = [f"-L{rocm}/lib", "-lamdhip64", "-o", library]
+    subprocess.run(
+        ["g++", "-shared", "-fPIC", f'-DCODE_OBJECT="{code_object}"', source, *linking], check=True
+    )
+    args = [*ARGUMENTS, f"i32 {amd_rig.LANES[target]}", "ptr stream"]
+    return {"library": str(library), "symbol": "run", "args": args}
 
 
 def instance(name, target, step):
@@ -74,18 +85,28 @@ def test_a_bundle_and_a_library_pass_the_default_levels_small_cases(
 ):
     code = {name: compile_for(name, "gemm.hip", FAULT="none") for name in amd_rig.TARGETS}
     bundle = make_bundle({name: Path(path).read_bytes() for name, path in code.items()}, version=3)
-    source, library = Path(__file__).with_name("kernels") / "library.cpp", tmp_path / "library.so"
-    linking = [f"-L{rocm}/lib", "-lamdhip64", "-o", library]
-    subprocess.run(
-        ["g++", "-shared", "-fPIC", f'-DCODE_OBJECT="{code[target]}"', source, *linking], check=True
-    )
-    call = {
-        "library": str(library),
-        "symbol": "run",
-        "args": [*ARGUMENTS, f"i32 {amd_rig.LANES[target]}", "ptr stream"],
-    }
+    call = library_step(target, code[target], rocm, tmp_path)
     instances = [instance("bundle", target, kernel(target, str(bundle))), instance("library", target, call)]
     status, reports, _ = sweep(target, "--work-limit", 20_000, instances=instances)
     assert verdicts(reports) == {"bundle": "passed", "library": "passed"}
     assert {"exact", "periodic", "real", "nan_a", "inf_b"} <= probes_run(tmp_path)
     assert status == 0
+
+
+def test_a_pass_is_carried_until_the_code_object_that_its_library_loads_changes(
+    sweep, compile_for, rocm, tmp_path
+):
+    target, code = "gfx942", tmp_path / "gemm.hsaco"
+    shutil.copy(compile_for(target, "gemm.hip", FAULT="none"), code)
+    instances = [instance("library", target, library_step(target, code, rocm, tmp_path))]
+
+    def outcome(*since):
+        options = ("--level", "quick", "--m", 16, "--n", 16, "--k", 16, *since)
+        report = sweep(target, *options, instances=instances)[1]["library"]
+        return report["verdict"], report["carried"]
+
+    assert outcome() == ("passed", False)
+    (first,) = tmp_path.glob("*/run")
+    assert outcome("--since", first) == ("passed", True)
+    shutil.copy(compile_for(target, "gemm.hip", FAULT="lane_layout"), code)
+    assert outcome("--since", first) == ("wrong", False)

@@ -1,0 +1,172 @@
+"""A result also belongs to the files that an instance opened as it ran."""
+
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+
+import muster as api
+import muster_sweep
+from muster.calling.selection_file import read_selection
+from muster_sweep.store.merging import merge
+from support import modules
+from support.commands import gemm, kernel, muster, write_pack
+
+pytestmark = pytest.mark.slow
+
+SMALL = {"problems": api.Problem(5, 4, 4), "level": "quick", "workers": 1}
+#: Each is the C++ of a `scale`, which is the number in the file `scale` beside the module.
+READERS = {
+    "in its first call": 'static float scale() { static float kept = number_in("scale"); return kept; }',
+    "as it is loaded": 'static float kept = number_in("scale"); static float scale() { return kept; }',
+    "in a thread": """static float scale() {
+      static float kept = std::async(std::launch::async, number_in, "scale").get(); return kept; }""",
+    "in a program": """static float scale() {
+      static float kept = system(("grep -qs 1 " + beside("scale")).c_str()) ? 2 : 1; return kept; }""",
+}
+_READING = """
+#include <dirent.h>
+#include <dlfcn.h>
+#include <unistd.h>
+#include <cstdlib>
+#include <fstream>
+#include <future>
+static std::string beside(const char *name) {
+  if (getenv("SCALES")) return getenv("SCALES") + ("/" + std::string(name));
+  Dl_info info;
+  dladdr((void *)beside, &info);
+  std::string own = info.dli_fname;
+  return own.substr(0, own.rfind('/') + 1) + name;
+}
+static float number_in(const char *name) {
+  float value = 0;
+  std::ifstream(beside(name)) >> value;
+  return value;
+}
+"""
+
+
+def scaled_pack(folder, scale, **keys):
+    """A GEMM that multiplies by `scale()`, which as a macro may read `k`."""
+    body = f"return scale() * [&] {{ {modules.GOOD} }}();"
+    dot = f"static float dot(const float *a, const float *b, int k) {{ {body} }}"
+    modules.build(folder / "k.so", f"{_READING}{scale}\n{dot}{modules.GEMM}", "-ldl", "-pthread")
+    (folder / "scale").write_text("1")
+    return write_pack(folder, gemm(launch=[kernel(module="k.so")], **keys))
+
+
+def swept(pack, run, **options):
+    run = muster_sweep.sweep(api.Manifest.load([pack]), run=run, **SMALL, **options)
+    (outcome,) = {"carried" if result.carried else result.verdict for result in run.instances}
+    return outcome
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    return scaled_pack(tmp_path_factory.mktemp("built"), READERS["in its first call"]).parent
+
+
+@pytest.fixture
+def pack(built, tmp_path):
+    return shutil.copytree(built, tmp_path / "tree") / "test.yaml"
+
+
+def test_a_pass_is_carried_until_a_library_that_it_opened_changes(tmp_path):
+    pack = write_pack(
+        tmp_path, gemm(launch=[kernel(module=str(modules.with_opened_library(tmp_path, modules.GOOD)))])
+    )
+    first, second, third = (tmp_path / name for name in "abc")
+    assert (swept(pack, first), swept(pack, second, since=first)) == ("passed", "carried")
+    modules.build_dot(tmp_path, modules.BAD)
+    assert swept(pack, third, since=second) == "wrong"
+    assert swept(pack, first, resume=True) == "wrong"
+
+
+@pytest.mark.parametrize("when", list(READERS)[1:])
+def test_a_data_file_counts_whoever_reads_it(tmp_path, when):
+    pack = scaled_pack(tmp_path, READERS[when])
+    assert swept(pack, first := tmp_path / "a") == "passed"
+    assert swept(pack, tmp_path / "b", since=first) == "carried"
+    (tmp_path / "scale").write_text("2")
+    assert swept(pack, tmp_path / "c", since=first) == "wrong"
+
+
+def test_a_file_that_appears_counts_and_one_that_it_writes_does_not(tmp_path):
+    scale = """static float look() {
+      std::ofstream(beside("log"), std::ios::app) << 1;
+      number_in("log");
+      int entries = 0;
+      DIR *folder = opendir(beside("patches").c_str());
+      while (readdir(folder)) entries++;
+      closedir(folder);
+      return entries == 2 && access(beside("override").c_str(), F_OK) ? 1 : 2; }
+    static float scale() { static float kept = look(); return kept; }"""
+    pack = scaled_pack(tmp_path, scale)
+    (tmp_path / "patches").mkdir()
+    assert swept(pack, first := tmp_path / "a") == "passed"
+    assert swept(pack, tmp_path / "b", since=first) == "carried"
+    for file in (tmp_path / "override", tmp_path / "patches" / "new"):
+        file.touch()
+        assert swept(pack, tmp_path / f"with-{file.name}", since=first) == "wrong"
+        file.unlink()
+
+
+def test_a_copy_is_judged_by_the_files_beside_it(tmp_path, pack):
+    assert swept(pack, first := tmp_path / "a") == "passed"
+    copy = shutil.copytree(pack.parent, tmp_path / os.fsdecode(b"caf\xe9")) / pack.name
+    assert swept(copy, tmp_path / "b", since=first) == "carried"
+    copy.with_name("scale").unlink()
+    assert swept(copy, tmp_path / "c", since=first) == "wrong"
+
+
+def test_a_variable_that_leads_elsewhere_is_a_change(tmp_path, pack, monkeypatch):
+    monkeypatch.setenv("SCALES", str(pack.parent))
+    assert swept(pack, first := tmp_path / "a") == "passed"
+    monkeypatch.setenv("SCALES", str(tmp_path))
+    assert swept(pack, tmp_path / "b", since=first) == "wrong"
+
+
+def test_a_merged_run_keeps_what_its_shards_opened(tmp_path, pack):
+    assert swept(pack, tmp_path / "shard", shard=(1, 1)) == "passed"
+    merge([tmp_path / "shard"], tmp_path / "merged")
+    pack.with_name("scale").write_text("2")
+    assert swept(pack, tmp_path / "later", since=tmp_path / "merged") == "wrong"
+
+
+def test_where_the_system_hides_what_is_opened_nothing_that_may_open_is_carried(tmp_path, pack, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(
+        "from muster_sweep.execution import seccomp\nseccomp.install = lambda: None"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    assert swept(pack, first := tmp_path / "a") == "passed"
+    assert swept(pack, second := tmp_path / "b", since=first) == "passed"
+    assert "did not let Muster see them" in muster_sweep.open_run(second).notes[0]
+
+
+def test_a_selection_holds_what_its_winner_opens_at_the_size_that_it_won(tmp_path):
+    folder, a, out = tmp_path / "tree", np.ones((2, 1234), "f4"), np.zeros((2, 2), "f4")
+    scale = 'static float far() { static float kept = number_in("scale"); return kept; }\n'
+    pack = scaled_pack(folder, scale + "#define scale() (k == 1234 ? far() : 1)", requires=["m < 9", "n < 9"])
+    assert muster("bench", pack, "--m", 2, "--n", 2, "--k", 1234, "--run", tmp_path / "timed").returncode == 0
+    assert muster("select", tmp_path / "timed", cwd=folder).returncode == 0
+    (opened,) = read_selection(folder / "selection.json").opened.values()
+    assert [path for path, _ in opened.files] == [str(folder / "scale")]
+
+    folder = folder.rename(tmp_path / "deployed")
+    live = api.Selection(path := folder / "selection.json")
+    (folder / "scale").write_text("2")
+    change = f"{folder / 'scale'}, which it opens as it runs, has changed"
+    with pytest.raises(api.LoadError, match=change):
+        live(a, a.T, out=out)
+    with pytest.warns(UserWarning, match=change), pytest.raises(api.MusterError):
+        api.Selection(path)
+    checked = muster("select", "--check", path)
+    assert (checked.returncode, change in checked.stdout) == (1, True)
+
+    (folder / "scale").write_text("1")
+    assert (live(a, a.T, out=out) == 1234).all()
+    released = {key: value for key, value in json.loads(path.read_text()).items() if key != "opened"}
+    path.write_text(json.dumps(released))
+    assert not api.Selection(path).stale
