@@ -41,6 +41,10 @@ class _DLTensor(ctypes.Structure):
     )
 
 
+class _DLManagedTensor(ctypes.Structure):
+    _fields_ = (("dl_tensor", _DLTensor), ("manager_ctx", ctypes.c_void_p), ("deleter", ctypes.c_void_p))
+
+
 class _DLManagedTensorVersioned(ctypes.Structure):
     _fields_ = (
         ("major", ctypes.c_uint32),
@@ -69,6 +73,12 @@ _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule
 _capsule_address = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+_new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)(
+    ("PyCapsule_New", ctypes.pythonapi)
+)
+_CAPSULE_NAME = b"dltensor"
+_libc = ctypes.CDLL(None)
+_calloc = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_size_t, ctypes.c_size_t)(("calloc", _libc))
 
 #: The current stream on a CUDA or ROCm device, for libraries that may lack DLPack's exchange table.
 _CURRENT_STREAMS: dict[str, Callable[[Any, int], int]] = {
@@ -102,6 +112,29 @@ def described(address: int, descriptor: Descriptor) -> Array:
     else:
         name, strides = str(dtype), [stride / (dtype.itemsize or 1) for stride in strides]
     return Array(address, ordinary(device), name, shape, tuple(strides), immutability)
+
+
+class Lent:
+    """Memory as a DLPack producer. The memory must outlive what is made of it."""
+
+    def __init__(self, array: Array, bits: int) -> None:
+        self._array, self._bits = array, bits
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return device_type(self._array.device), device_index(self._array.device)
+
+    def __dlpack__(self, stream: object = None) -> object:
+        """The tensor, its shape and its strides are one allocation, whose deleter is `free`."""
+        array, bits, rank = self._array, self._bits, len(self._array.shape)
+        codes = {f"{kind}{bits}": code for code, kind in _KINDS.items()} | {n: c for c, n in _FLOAT8.items()}
+        vector, header = ctypes.c_int64 * rank, ctypes.sizeof(_DLManagedTensor)
+        start = _calloc(1, header + 2 * ctypes.sizeof(vector))
+        shape, strides = (vector * 2).from_address(start + header)
+        shape[:], strides[:] = list(array.shape), list(map(int, array.strides))
+        managed, dtype = _DLManagedTensor.from_address(start), codes[array.dtype] | bits << 8 | 1 << 16
+        managed.dl_tensor = _DLTensor(array.address, array.device, rank, dtype, shape, strides)
+        managed.deleter = ctypes.cast(_libc.free, ctypes.c_void_p)
+        return _new_capsule(start, _CAPSULE_NAME, None)
 
 
 def device_type(device: int) -> int:

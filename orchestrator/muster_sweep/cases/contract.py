@@ -46,12 +46,19 @@ def data_contract(instance: Instance) -> DataContract:
         instance.computation,
         _numerics_on_target(instance),
         instance.scalars,
-        instance.align,
+        _alignments(instance),
         instance.alias,
         instance.zeroed,
         frozenset(name for name in runtime_parameters(instance) if name.startswith(varied)),
         instance.split == "atomic" and instance.target != "host" and DType.f32.number in added,
     )
+
+
+def _alignments(instance: Instance) -> tuple[tuple[str, int], ...]:
+    """JAX copies an array that is less aligned than this, and the copy would have no fence."""
+    if all(step.arrays != "jax" for step in instance.functions):
+        return instance.align
+    return tuple((name, max(size, 64 if instance.target == "host" else 16)) for name, size in instance.align)
 
 
 def _numerics_on_target(instance: Instance) -> Numerics:

@@ -22,7 +22,10 @@ _HOST_ALIGNMENT, _DEVICE_ALIGNMENT = 64, 256
 def unguarded(instance: Instance) -> str:
     """What a pass of this instance does not cover, if anything."""
     if any(step.arrays == "jax" for step in instance.functions):
-        return "JAX keeps its arrays in its own memory, which is not fenced, so a stray access may go unseen."
+        return (
+            "The inputs are fenced. What JAX allocates is not, so a stray access to an output, "
+            "or to an input that the function has transposed or padded, may go unseen."
+        )
     return ""
 
 

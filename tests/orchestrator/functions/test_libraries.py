@@ -1,6 +1,8 @@
 """`check` on PyTorch and JAX functions, on the CPU."""
 
 import ctypes
+import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -110,13 +112,52 @@ def test_a_triton_kernel_is_sent_with_its_source():
     assert check(function, **F32, arrays="numpy").verdict == "passed"
 
 
-def test_jax_is_checked_and_the_result_says_that_it_is_not_fenced():
-    jax = pytest.importorskip("jax", reason="needs JAX, which ci/run installs")
+@pytest.fixture(scope="module")
+def jax():
+    return pytest.importorskip("jax", reason="needs JAX, which ci/run installs")
+
+
+def test_jax_is_checked_and_the_result_says_what_is_not_fenced(jax):
     keys = F32 | {"arrays": "jax"}
     result = check(jax.jit(lambda a, b: a @ b), **keys)
-    assert result.verdict == "passed"
-    assert "not fenced" in result.reason
+    assert (result.verdict, result.not_run) == ("passed", 0)
+    assert "What JAX allocates is not" in result.reason
     f64 = {"a": "f64:col", "b": "f64:row", "out": "f64:col"}
     assert check(jax.numpy.matmul, **keys | f64).verdict == "passed"
     assert "wrong" in failure(lambda a, b: a @ b + 1, arrays="jax")
     assert "must return its output" in failure(lambda a, b, out: None, arrays="jax")
+
+
+def test_jax_gets_narrow_dtypes_batches_and_broadcasts_in_fenced_memory(jax):
+    def function(a, b, scale, bias):
+        return (a.astype("f4") @ b.astype("f4")) * scale + bias
+
+    types = {"a": "e4m3:col", "b": "bf16:col", "ds": ["f32:scalar", "f16:per_row"], "align": 1}
+    keys = F32 | types | {"arrays": "jax", "epilogue": "acc * d0 + d1", "batched": True}
+    problems = [muster.Problem(3, 5, 7, batch=2), muster.Problem(1, 5, 1, batch=3)]
+    result = check(jax.jit(function), **keys, problems=problems)
+    assert (result.verdict, result.not_run) == ("passed", 0)
+
+
+def test_a_custom_call_of_jax_works_on_the_fenced_buffers(jax, tmp_path):
+    source, library = Path(__file__).with_name("ffi_calls.cpp"), tmp_path / "calls.so"
+    flags = ["-std=c++17", "-w", "-shared", "-fPIC", f"-I{jax.ffi.include_dir()}"]
+    subprocess.run(["c++", *flags, source, "-o", library], check=True)
+
+    def calling(fault):
+        def function(a, b):
+            jax.ffi.register_ffi_target("gemm", jax.ffi.pycapsule(ctypes.CDLL(library).Gemm))
+            out = jax.ShapeDtypeStruct((a.shape[0], b.shape[1]), a.dtype)
+            return jax.ffi.ffi_call("gemm", out)(a, b, fault=fault)
+
+        return function
+
+    keys = {"arrays": "jax", "problems": muster.Problem(1, 1, 1)}
+    transposed = {"arrays": "jax", "a": "f32:col", "problems": muster.Problem(2, 2, 2)}
+    assert check(calling(0), **F32 | transposed).verdict == "passed"
+    assert "modifies its input a[0, 0]" in failure(calling(3), **transposed)
+    assert "out_of_bounds at m=" in failure(calling(2), **transposed)
+    assert check(calling(0), **F32 | keys).verdict == "passed"
+    assert "wrong at m=1" in failure(calling(1), **keys)
+    assert "modifies its input a[0, 0]" in failure(calling(3), **keys)
+    assert "out_of_bounds at m=1" in failure(calling(2), **keys)

@@ -124,5 +124,5 @@ def test_a_jax_function(monkeypatch):
     right = jax.jit(lambda a, b: jax.numpy.matmul(a, b, precision="highest"))
     result = check(right, arrays="jax", **F32)
     assert (result.verdict, result.target) == ("passed", "sm_90")
-    assert "not fenced" in result.reason
+    assert "What JAX allocates is not" in result.reason
     assert "wrong" in failure(lambda a, b: right(a, b) + 1, arrays="jax", **F32)

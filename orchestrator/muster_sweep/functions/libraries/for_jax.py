@@ -1,16 +1,22 @@
-"""JAX's arrays. They take neither strides nor foreign memory, so they are copied through the host."""
+"""JAX's arrays. Inputs lie in fenced memory. Outputs are copied from JAX's own memory."""
 
+import math
 import os
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import jax
 import numpy as np
+from msgspec.structs import replace
 
-from muster import Context, Device, DType, LoadError
-from muster_sweep.functions.libraries import Library, View
+from muster import Context, Device, DType, LoadError, Unsupported
+from muster.calling.arrays import Array, Lent
+from muster_sweep.functions.libraries import Library, View, dtype_name
 from muster_sweep.functions.libraries.for_numpy import numpy_dtype, over
 from muster_sweep.functions.pool import Pool
+
+_DLPACK_TYPES = {"host": 1, "cuda": 2, "hip": 10}
 
 
 class Arrays(Library):
@@ -20,11 +26,19 @@ class Arrays(Library):
     def __init__(self, context: Context, device: Device, pool: Pool) -> None:
         # JAX would otherwise take three quarters of a GPU, which it shares with the caller and the buffers.
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+        # No work may be left to read a case's buffers once the function has returned or raised.
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
         try:
-            self.device = jax.devices("cpu" if device.target == "host" else "gpu")[device.index]
+            own = jax.devices("cpu" if device.target == "host" else "gpu")[device.index]
         except RuntimeError as error:
             raise LoadError(f"JAX cannot use {device}: {error}") from None
-        self._context = context
+        self._context, self._pool, self.device = context, pool, own
+        #: The present call's inputs that have a row-major copy, and where it has stored its outputs.
+        self._twins: list[tuple[View, View]] = []
+        self._stored: set[int] = set()
+        self._freed: list[int] = []
+        pool.sources.append(lambda: self._freed.pop() if self._freed else None)
+        self._dlpack_device = (own.local_hardware_id or 0) << 32 | _DLPACK_TYPES[device.backend]
 
     @staticmethod
     def uses_gpu() -> bool:
@@ -34,15 +48,40 @@ class Arrays(Library):
         return numpy_dtype(name)
 
     def array(self, view: View) -> Any:
-        copy = over(
-            self._context.read(view.pointer, view.size) if view.size else b"", view, self.dtype(view.dtype)
-        )
-        return jax.device_put(copy, self.device)
+        """Raises Unsupported rather than hand over a copy, which would have no fence."""
+        if not view.size:
+            return jax.device_put(np.empty(view.shape, self.dtype(view.dtype)), self.device)
+        packed = tuple(math.prod(view.shape[axis + 1 :]) for axis in range(len(view.shape)))
+        if any(
+            size > 1 and own != row for size, own, row in zip(view.shape, view.strides, packed, strict=True)
+        ):
+            view = self._row_major_twin(view, packed)
+        memory = Array(view.pointer, self._dlpack_device, dtype_name(view.dtype), view.shape, packed, "")
+        try:
+            array = jax.dlpack.from_dlpack(Lent(memory, view.dtype.bits), copy=False)
+        except (ValueError, RuntimeError) as error:
+            raise Unsupported(f"JAX cannot use a fenced buffer as it is: {error}") from None
+        if array.unsafe_buffer_pointer() != view.pointer:
+            raise Unsupported("JAX copied a fenced buffer")
+        return array
+
+    def _row_major_twin(self, view: View, strides: tuple[int, ...]) -> View:
+        """XLA would transpose any other layout for a kernel, into memory that has no fence."""
+        if not (pointer := self._pool.take(math.prod(view.shape) * view.itemsize)):
+            raise Unsupported("there is no memory for a row-major copy of an input")
+        twin = replace(view, pointer=pointer, strides=strides)
+        self._twins.append((view, twin))
+        self._context.write(pointer, self._read(view).tobytes())
+        return twin
+
+    def _read(self, view: View) -> Any:
+        return over(self._context.read(view.pointer, view.size), view, self.dtype(view.dtype))
 
     def is_array(self, value: object) -> bool:
         return isinstance(value, jax.Array)
 
     def store(self, array: Any, view: View) -> None:
+        self._stored.add(view.pointer)
         if view.size:
             memory = bytearray(self._context.read(view.pointer, view.size))
             over(memory, view, array.dtype)[...] = np.asarray(array)
@@ -51,8 +90,18 @@ class Arrays(Library):
     def settings(self) -> object:
         return {name: value for name, value in jax.config.values.items() if "precision" in name}
 
-    def working_on(self, stream: int, dtypes: list[DType]) -> AbstractContextManager[object]:
+    @contextmanager
+    def working_on(self, stream: int, dtypes: list[DType]) -> Iterator[None]:
         """JAX has streams of its own. Unless it is told otherwise, it narrows f64 to f32."""
         jax.config.update("jax_enable_x64", DType.f64 in dtypes)
-        current: AbstractContextManager[object] = jax.default_device(self.device)
-        return current
+        self._context.synchronize()
+        self._stored.clear()
+        try:
+            with jax.default_device(self.device):
+                yield
+        finally:
+            twins, self._twins = self._twins, []
+            self._freed += [twin.pointer for _, twin in twins]
+        for view, twin in twins:
+            if view.pointer not in self._stored:  # The checker then sees an input that was modified.
+                self.store(self._read(twin), view)
