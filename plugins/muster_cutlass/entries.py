@@ -6,6 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 from muster import DType
+from muster_cutlass import settings
 from muster_cutlass.kernel import Kernel, Tensor
 
 Entry = dict[str, Any]
@@ -28,26 +29,30 @@ _FP8 = ("e4m3", "e5m2")
 
 
 @cache
-def _common_macros() -> dict[str, str]:
-    """The wheel's version stands for its headers in an instance's id."""
-    return {"WHEEL": version("nvidia-cutlass"), "NDEBUG": "1"}
+def _common(source: str) -> Entry:
+    """What all of a source's libraries have. The wheel's version stands for its headers in an id."""
+    tree = settings.tree()
+    macros = ({} if tree.is_checkout else {"WHEEL": version("nvidia-cutlass")}) | {"NDEBUG": "1"}
+    has_links = not tree.is_checkout and source.startswith(("2x/", "3x/"))
+    includes = {} if has_links else {"includes": list(map(str, tree.includes))}
+    return {"source": source, "defines": macros, **includes}
 
 
 def operand(name: str) -> tuple[str, str, str]:
     return name, f"ld_{name}", f"stride_{name}"
 
 
-def _operand_args(pointer: str, ld: str, stride: str) -> list[str]:
+def operand_args(pointer: str, ld: str, stride: str) -> list[str]:
     return [f"ptr {pointer}", f"i64 {ld}", f"i64 {stride}"]
 
 
-def _scalar_args(compute: str, alpha: str, beta: str) -> list[str]:
+def scalar_args(compute: str, alpha: str, beta: str) -> list[str]:
     kind = "f32" if compute == "f16" else compute
     return [f"{kind} {alpha}", f"{kind} {beta}"]
 
 
-def _step(source: str, macros: dict[str, Any], args: list[str]) -> Entry:
-    library = {"source": source, "defines": _common_macros() | macros}
+def step(source: str, macros: dict[str, Any], args: list[str]) -> Entry:
+    library = _common(source) | {"defines": _common(source)["defines"] | macros}
     return {"library": library, "symbol": "cutlass_run", "supports": "cutlass_supports", "args": args}
 
 
@@ -78,10 +83,10 @@ def gemm_step(kernel: Kernel, is_swapped: bool = False, **given: Any) -> Entry:
     }
     if is_swapped:
         call |= {"a": call["b"], "b": call["a"], "m": call["n"], "n": call["m"]}
-    args = [argument for name in "abcd" for argument in _operand_args(*call[name])]
+    args = [argument for name in "abcd" for argument in operand_args(*call[name])]
     args += [f"i32 {call[name]}" for name in ("m", "n", "k", "count")]
     args += [
-        *_scalar_args(kernel.compute, call["alpha"], call["beta"]),
+        *scalar_args(kernel.compute, call["alpha"], call["beta"]),
         f"ptr {call['workspace']}",
         "ptr stream",
     ]
@@ -94,10 +99,10 @@ def gemm_step(kernel: Kernel, is_swapped: bool = False, **given: Any) -> Entry:
         args.append(f"i32 {call['mode']}")
     else:
         macros |= {"C_TYPE": kernel.c.dtype, "C_ALIGN": kernel.c.align}
-        args += _operand_args(*call["aux"])
+        args += operand_args(*call["aux"])
         args += [f"i32 {call[name]}" for name in ("sm_count", "splits", "swizzle", "raster", "overlap")]
-    step = _step(f"{kernel.interface}/gemm_{kernel.interface}.cu", macros | kernel.macros, args)
-    return step if call["workspace"] == "0" else step | {"workspace_size": "cutlass_workspace_size"}
+    made = step(f"{kernel.interface}/gemm_{kernel.interface}.cu", macros | kernel.macros, args)
+    return made if call["workspace"] == "0" else made | {"workspace_size": "cutlass_workspace_size"}
 
 
 def alignment(tensor: Tensor) -> int:
@@ -137,8 +142,9 @@ def contract(kernel: Kernel, is_swapped: bool = False) -> Entry:
 
 def _numerics(kernel: Kernel) -> Entry:
     numerics: Entry = {"epilogue_dtype": kernel.compute}
-    if kernel.a.dtype in _FP8 and kernel.b.dtype in _FP8 and kernel.acc == "f32":
-        numerics["acc_bits"] = 13  # The fp8 tensor cores keep no more.
+    is_before_blackwell = settings.number(kernel.target.partition("_")[2]) < 100
+    if kernel.a.dtype in _FP8 and kernel.b.dtype in _FP8 and kernel.acc == "f32" and is_before_blackwell:
+        numerics["acc_bits"] = 13  # The fp8 tensor cores of Ada and Hopper keep no more.
     if kernel.macros.get("MATH", "").endswith("FastF32"):
         numerics["acc_bits"] = 21  # Each input is two truncated tf32 parts, and the least product is dropped.
     if kernel.d.dtype in (*_FP8, "i8", "i4"):
@@ -165,13 +171,13 @@ def reduce_step(partial: str, out: str, **given: Any) -> Entry:
     """The step that sums k partitions of m rows. `given` replaces the expressions of its parameters."""
     call = {"a": operand("a"), "c": operand("d0"), "m": "m", "n": "n", "k": "k"}
     call |= {"alpha": "alpha", "beta": "beta", **given}
-    return _step(
+    return step(
         "2x/reduce.cu",
         {"A_TYPE": partial, "ACC_TYPE": partial, "COMPUTE_TYPE": partial, "D_TYPE": out},
         [
-            *(*_operand_args(*call["a"]), *_operand_args(*call["c"])[:2], "ptr out", "i64 ld_out"),
+            *(*operand_args(*call["a"]), *operand_args(*call["c"])[:2], "ptr out", "i64 ld_out"),
             *(f"i32 {call[name]}" for name in "mnk"),
-            *(*_scalar_args(partial, str(call["alpha"]), str(call["beta"])), "ptr 0", "ptr stream"),
+            *(*scalar_args(partial, str(call["alpha"]), str(call["beta"])), "ptr 0", "ptr stream"),
         ],
     )
 

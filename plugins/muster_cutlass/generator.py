@@ -1,19 +1,18 @@
 """Running CUTLASS's generator, and putting its operations into Muster's words."""
 
+import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-import cutlass_library
-from cutlass_library import generator, library
+from cutlass_library import gemm_operation, generator, library
 from cutlass_library.manifest import Manifest
 
+from muster_cutlass import settings
 from muster_cutlass.kernel import Kernel, Tensor
 
-HEADERS = Path(cutlass_library.source_path) / "include"
-
-_OPTIONS = ["--architectures=80;90a", "--kernels=all", "--operations=gemm", "--cuda-version=13.0.0"]
-_GENERATIONS = (50, 60, 61, 70, 75, 80, 89, 90)
+_OPTIONS = ["--kernels=all", "--operations=gemm", "--cuda-version=13.0.0"]
+_ARCHITECTURES = settings.architectures()
+_IS_CHECKOUT = settings.tree().is_checkout
 
 #: The dtypes whose kernels are described. Ids depend on this list, so it does not follow `muster.DType`.
 _DTYPES = {"s32": "i32", "s8": "i8", "s4": "i4", "void": "none"} | {
@@ -26,6 +25,7 @@ _OBSTACLES = {
     "Sparse": "sparse",
     "Grouped": "grouped",
     "Blockwise": "scaled_by_blocks",
+    "BlockScaled": "scaled_by_blocks",
     "Planar": "planar_complex",
     "fast_f16": "rounding_inputs",
     "fast_bf16": "rounding_inputs",
@@ -33,10 +33,14 @@ _OBSTACLES = {
 
 
 def operations() -> list[Any]:
-    arguments = generator.define_parser().parse_args(_OPTIONS)
+    arguments = generator.define_parser().parse_args(
+        [*_OPTIONS, f"--architectures={';'.join(_ARCHITECTURES)}"]
+    )
     manifest = Manifest(arguments)
-    for generation in _GENERATIONS:
-        getattr(generator, f"GenerateSM{generation}")(manifest, arguments.cuda_version)
+    generations = (found[1] for name in vars(generator) if (found := re.fullmatch(r"GenerateSM(\d+)", name)))
+    for generation in sorted(map(int, generations)):
+        if generation <= settings.number(_ARCHITECTURES[-1]):
+            getattr(generator, f"GenerateSM{generation}")(manifest, arguments.cuda_version)
     # The generator goes through sets, whose order differs from process to process. Shards follow the order.
     return [operation for _, operation in sorted(manifest.operations_by_name.items())]
 
@@ -54,9 +58,11 @@ def kernel_of(operation: Any) -> Kernel:
     elif library.is_tma_epilogue(operation.epilogue_schedule):
         c = Tensor(c.dtype, c.layout, library.get_tma_alignment(operation.C.element))
         d = Tensor(d.dtype, d.layout, library.get_tma_alignment(operation.D.element))
+    is_emitted = operation.is_3x and (_IS_CHECKOUT or operation.arch > 90)
+    macros = _macros_emitted if is_emitted else _macros_3x if operation.is_3x else _macros_2x
     return Kernel(
         name=operation.procedural_name(),
-        target="sm_90a" if operation.arch == 90 else f"compute_{operation.arch}",
+        target=_target(operation),
         interface="3x" if operation.is_3x else "2x",
         a=a,
         b=b,
@@ -65,15 +71,24 @@ def kernel_of(operation: Any) -> Kernel:
         acc=_dtype(operation.accumulator_type()),
         compute=_dtype(operation.element_epilogue),
         is_tf32=tile.math_instruction.element_a.name == "tf32",
-        tile=tuple(tile.tile_shape),
+        tile=tuple(operation.get_collective_tile_shape()),
         stages=tile.stages,
-        macros={} if obstacle else _macros_3x(operation) if operation.is_3x else _macros_2x(operation),
+        macros={} if obstacle else macros(operation),
+        definition=_definition(operation) if is_emitted and not obstacle else "",
         obstacle=obstacle,
     )
 
 
+def _target(operation: Any) -> str:
+    """From Hopper on, that is the oldest of the named architectures that the kernel is for."""
+    if operation.arch < 90:
+        return f"compute_{operation.arch}"
+    oldest = operation.tile_description.minimum_compute_capability
+    return next(f"sm_{name}" for name in _ARCHITECTURES if settings.number(name) >= oldest)
+
+
 def _dtype(element: Any) -> str:
-    return _DTYPES.get(element.name) or _STAND_INS[element.name]
+    return _DTYPES.get(element.name) or _STAND_INS.get(element.name, "e4m3")
 
 
 def _tensor(tensor: Any) -> Tensor:
@@ -94,6 +109,8 @@ def _obstacle(operation: Any) -> str:
         return "interleaved"
     if any(tensor.complex_transform.name == "conj" for tensor in tensors):
         return "conjugated"
+    if operation.is_3x and operation.A.element.name == "cf32":
+        return "complex_on_blackwell"
     if operation.is_complex() and instruction.element_a.name == "tf32":
         return "rounding_inputs"
     if operation.mixed_input_shuffle:
@@ -130,4 +147,19 @@ def _macros_3x(operation: Any) -> dict[str, str]:
         "CLUSTER": _listed(operation.tile_description.cluster_shape),
         "SCHEDULE": library.KernelScheduleTag[operation.kernel_schedule].removeprefix("cutlass::gemm::"),
         "EPILOGUE_SCHEDULE": epilogue.removeprefix("cutlass::"),
-    } | ({"STREAM_K": "1"} if operation.tile_scheduler.name == "StreamK" else {})
+    } | _scheduler(operation)
+
+
+def _scheduler(operation: Any) -> dict[str, str]:
+    return {"STREAM_K": "1"} if operation.tile_scheduler.name == "StreamK" else {}
+
+
+def _macros_emitted(operation: Any) -> dict[str, str]:
+    is_dynamic = 0 in operation.tile_description.cluster_shape
+    return _scheduler(operation) | ({"DYNAMIC_CLUSTER": "1"} if is_dynamic else {})
+
+
+def _definition(operation: Any) -> str:
+    """The generator's own C++, as one line, in which the kernel is called `Emitted`."""
+    text = gemm_operation.EmitGemmUniversal3xInstance().emit(operation)
+    return " ".join(re.sub("//.*", "", text).replace(operation.procedural_name(), "Emitted").split())

@@ -31,5 +31,7 @@ class Kernel(Struct, frozen=True, kw_only=True):
     stages: int
     #: The template arguments that only its interface has.
     macros: dict[str, str]
+    #: The C++ that the generator writes for it, if it is built from that and not from `macros` alone.
+    definition: str = ""
     #: Why Muster cannot check it, as an identifier. Its dtypes may then be stand-ins.
     obstacle: str = ""

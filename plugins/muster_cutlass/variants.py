@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from muster import DType
-from muster_cutlass import entries
+from muster_cutlass import emitted, entries
 from muster_cutlass.entries import ABSENT, Entry, operand
 from muster_cutlass.kernel import Kernel, Tensor
 
@@ -40,7 +40,7 @@ def of(kernel: Kernel) -> Iterator[Entry]:
     is_tn = (kernel.a.layout, kernel.b.layout) == ("row", "col")
     is_common = is_tn and kernel.a.dtype == kernel.b.dtype in _HALVES and kernel.a.align == 8
     for is_swapped in (False, True) if is_common else (False,):
-        uses = [entries.gemm(kernel, is_swapped)] if is_swapped else []
+        uses = [(emitted if kernel.definition else entries).gemm(kernel, is_swapped)] if is_swapped else []
         if kernel.interface == "2x":
             uses += [*_serial(kernel, is_swapped), *_parallel_2x(kernel, is_swapped)]
             if is_common and kernel.acc == "f32":

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import msgspec
 
-from muster_cutlass import entries, generator, variants
+from muster_cutlass import emitted, entries, generator, settings, variants
+from muster_cutlass.catalogue import HEADERS_DIGEST
 
-#: For each folder of sources, the headers that its kernels include and never use. They are left empty.
+#: For two folders of sources, the wheel's headers that their kernels include and never use.
 _UNUSED_HEADERS = {
     "2x": ("cutlass/gemm/kernel/sm*.hpp", "cutlass/gemm/kernel/tile_scheduler.hpp"),
     "3x": (
@@ -22,18 +23,27 @@ _UNUSED_HEADERS = {
 }
 
 
-def _write_sources(folder: Path, unused: tuple[str, ...]) -> None:
-    """Our sources, with links to CUTLASS's headers beside them, where the compiler looks."""
+def _link_headers(headers: Path, folder: Path, unused: tuple[str, ...]) -> None:
+    """Put links to headers where the compiler looks. Unused ones are left empty, which saves its time."""
 
     def link(header: str, copy: str) -> None:
-        name = Path(header).relative_to(generator.HEADERS).as_posix()
+        name = Path(header).relative_to(headers).as_posix()
         if any(fnmatch(name, pattern) for pattern in unused):
             Path(copy).touch()
         else:
             Path(copy).symlink_to(header)
 
-    shutil.copytree(generator.HEADERS, folder, copy_function=link)
+    shutil.copytree(headers, folder, copy_function=link)
+
+
+def _write_sources(folder: Path, tree: settings.Tree) -> None:
+    if not tree.is_checkout and folder.name in _UNUSED_HEADERS:
+        _link_headers(tree.root / "include", folder, _UNUSED_HEADERS[folder.name])
     shutil.copytree(Path(__file__).with_name("kernels"), folder, dirs_exist_ok=True)
+    if tree.is_checkout:
+        # An id covers what is included in quotes, but a build only what the compiler reads.
+        with (folder / "trace.h").open("a") as header:
+            header.write(f'#if 0\n#include "../../{HEADERS_DIGEST}"\n#endif\n')
 
 
 def _entries() -> Iterator[entries.Entry]:
@@ -42,15 +52,16 @@ def _entries() -> Iterator[entries.Entry]:
         if kernel.obstacle:
             yield entries.unchecked(kernel)
         else:
-            yield entries.gemm(kernel)
+            yield emitted.gemm(kernel) if kernel.definition else entries.gemm(kernel)
             yield from variants.of(kernel)
-    yield from variants.tuned()
+    if "90a" in settings.architectures():
+        yield from variants.tuned()
 
 
 def write(pack: Path) -> None:
     shutil.rmtree(pack.parent, ignore_errors=True)
-    for name, unused in _UNUSED_HEADERS.items():
-        _write_sources(pack.parent / name, unused)
+    for name in ("2x", "3x", "emitted"):
+        _write_sources(pack.parent / name, settings.tree())
     body = b",\n".join(map(msgspec.json.encode, _entries()))
     pack.write_bytes(b'{"muster": 1, "name": "cutlass", "instances": [\n%b\n]}\n' % body)
 

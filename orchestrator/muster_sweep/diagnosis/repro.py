@@ -7,13 +7,16 @@ from pathlib import Path
 
 from muster import Device, Instance
 from muster.catalogue.plugins import listed_modules, spelt_modules
-from muster.model.instance import InstanceStep
 from muster.terminal import command_line
 from muster_sweep.cases.case import Case
+from muster_sweep.diagnosis.origins import origins
 
 #: The variables that decide which code is built and run. Each of the first is a list of folders.
-_SEARCH_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "CPLUS_INCLUDE_PATH")
-_COMPILERS = ("CXX", "NVCC", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+_SEARCH_PATHS = (
+    *("PYTHONPATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "CPLUS_INCLUDE_PATH"),
+    "MUSTER_CUTLASS_DIR",
+)
+_COMPILERS = ("CXX", "NVCC", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "MUSTER_CUTLASS_ARCHS")
 
 
 def this_program() -> tuple[str, ...]:
@@ -38,15 +41,10 @@ def _home(module: str) -> str:
 
 
 def repro_command(program: Sequence[str], instance: Instance, device: Device, case: Case) -> str:
-    callees = [step.callee for step in instance.all_steps() if isinstance(step, InstanceStep) and step.callee]
-    sources = [
-        ("--plugin", i.plugin) if i.plugin else ("--pack", i.file)
-        for i in (instance, *callees)
-        if i.plugin or i.file
-    ]
-    options = [word for source in dict.fromkeys(sources) for word in source]
+    sources = origins(instance)
+    options = [word for option, source in sources for word in (f"--{option}", source)]
     options += ["--device", str(device)] * bool(device.index) + ["--case", str(case)]
-    name = f"{instance.pack}/{instance.name}" if instance.plugin or len(set(sources)) > 1 else instance.name
+    name = f"{instance.pack}/{instance.name}" if instance.plugin or len(sources) > 1 else instance.name
     return command_line(
         [*program, "repro", *((*options, "--", name) if name[0] == "-" else (name, *options))]
     )

@@ -106,6 +106,20 @@ def test_an_id_does_not_depend_on_where_the_catalogue_is(manifest, tmp_path):
     assert muster.Manifest.load([tmp_path / "pack.json"]).get(AMPERE).id == instance.id
 
 
+def test_instances_keep_the_ids_of_the_first_release(manifest):
+    """Users store ids. They cover the files in kernels/ that these are built from, so those cannot change."""
+    released = {
+        "cutlass_tensorop_f16_s16816gemm_f16_128x256_32x3_tn_align8": "c7124ebd3599457602248512",
+        "reduce_add_linear_combination_f16_f16_f16": "69f90a4a7735db209880e96d",
+        "cutlass_tensorop_z884gemm_128x64_16x3_cn_align1": "a7aea6418ac28022513e9737",
+        "cutlass_tensorop_u4_i16864gemm_u4_128x128_128x5_n64t64_align32": "3b9c9206dac391ce4533db8e",
+        "rows_parallel_splitk_f16_*_h16816gemm_128x128_32x3_tn_align8": "9867843dc2184fbf8c5f875b",
+        f"{HOPPER}f16_f16_f16_f16_f16_128x128x64_1x2x1_0_nnn_align8": "ff939b2c5dddb983d811f11c",
+        f"add_{HOPPER}f16_*_128x256x64_*": "d11008fa31d27087f25e73c5",
+    }
+    assert {glob: manifest.select(name=glob)[0].id for glob in released} == released
+
+
 @pytest.mark.parametrize("name", ["pack.json", "2x/gemm.cu", "2x/link.h"])
 def test_a_damaged_catalogue_is_written_again(tmp_path, monkeypatch, name):
     writes = []
