@@ -158,6 +158,10 @@ int parse_modifier(const string& word, Instruction& i) {
   if (name == "offset") return i.offset = number, Offsets;
   if (name == "offset0") return i.offset0 = number, Offsets;
   if (name == "offset1") return i.offset1 = number, Offsets;
+  if (name == "offen") return Offsets;  // Without it, the operand for each lane's offset is `off`.
+  if (name == "lds") return IntoLds;
+  if (name == "row_newbcast") return i.broadcast_lane = number, Dpp;
+  if (word == "row_mask:0xf" || word == "bank_mask:0xf") return Dpp;
   if (name == "op_sel") return i.op_sel = parse_flags(value), OpSel;
   if (name == "op_sel_hi") return i.op_sel_hi = parse_flags(value), Packing;
   if (name == "neg_lo") return i.neg_lo = parse_flags(value), Packing;
@@ -182,7 +186,7 @@ void log_opcode(const string& name) {
 Instruction parse(const string& text) {
   std::vector<string> words = words_of(text);
   string name = words[0];
-  for (string encoding : {"_e32", "_e64", "_sdwa"}) strip(name, "", encoding);
+  for (string encoding : {"_e32", "_e64", "_sdwa", "_dpp"}) strip(name, "", encoding);
   if (strip(name, "v_dual_")) {
     name = "v_" + name;
     if (name == "v_cndmask_b32") words.push_back("vcc_lo");
@@ -240,6 +244,7 @@ Instruction decode(const u8* code, u64 available) {
     define_lane_opcodes();
     define_packed_opcodes();
     define_memory_opcodes();
+    define_buffer_opcodes();
     define_matrix_opcodes();
   }
   auto [text, size] = disassembler.read(code, std::min<u64>(available, 16));

@@ -37,6 +37,8 @@ enum Modifiers {
   OpSel = 8,
   Packing = 16,
   Clamp = 32,
+  IntoLds = 64,
+  Dpp = 128,
 };
 
 using Meaning = std::function<void(Wave&, const Instruction&)>;
@@ -56,6 +58,8 @@ struct Instruction {
   int op_sel = 0, op_sel_hi = -1, neg_lo = 0, neg_hi = 0;
   Field source_fields[3], result_field;
   bool preserve_unused = false, sign_extend_result = false;
+  // Under DPP, the lane of each row of 16 from which the whole row reads its first source.
+  int broadcast_lane = 0;
 };
 
 // Enters opcodes in the table. `names` are separated by spaces, as gfx942 and gfx1201 often spell one
@@ -75,6 +79,7 @@ void define_float_opcodes();
 void define_lane_opcodes();
 void define_packed_opcodes();
 void define_memory_opcodes();
+void define_buffer_opcodes();
 void define_matrix_opcodes();
 
 // Decodes the instruction that starts `code`.

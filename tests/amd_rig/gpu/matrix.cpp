@@ -18,6 +18,15 @@ f64 from_float8(u8 bits, int fraction_bits) {
          ldexp(fraction | (exponent > 0) << fraction_bits, std::max(exponent, 1) - bias - fraction_bits);
 }
 
+template <int fraction_bits> f64 look_up_float8(u64 bits) {
+  static const auto table = [] {
+    std::array<f64, 256> values;
+    for (int code = 0; code < 256; code++) values[code] = from_float8(code, fraction_bits);
+    return values;
+  }();
+  return table[u8(bits)];
+}
+
 struct Format {
   int bits;
   f64 (*decode)(u64);
@@ -30,8 +39,8 @@ constexpr Format F32 = {32, [](u64 bits) -> f64 { return from_bits<f32>(bits); }
 constexpr Format XF32 = {32, [](u64 bits) -> f64 { return from_bits<f32>(bits & ~low_bits(13)); }};
 constexpr Format F16 = {16, [](u64 bits) -> f64 { return from_bits<f16>(bits); }};
 constexpr Format BF16 = {16, [](u64 bits) -> f64 { return from_bits<f32>(bits << 16); }};
-constexpr Format FP8 = {8, [](u64 bits) -> f64 { return from_float8(bits, 3); }};
-constexpr Format BF8 = {8, [](u64 bits) -> f64 { return from_float8(bits, 2); }};
+constexpr Format FP8 = {8, look_up_float8<3>};
+constexpr Format BF8 = {8, look_up_float8<2>};
 constexpr Format I32 = {32, [](u64 bits) -> f64 { return i32(bits); },
                         [](f64 x) -> u64 { return u32(i64(x)); }};
 constexpr Format I8 = {8, [](u64 bits) -> f64 { return i8(bits); }};
@@ -77,6 +86,12 @@ void write(Wave& wave, const Operand& operand, const Layout& layout, const Matri
   });
 }
 
+template <int size> void accumulate(const Matrix& a, const Matrix& b, Matrix& __restrict d, int depth) {
+  for (int k = 0; k < depth; k++)
+    for (int i = 0; i < size; i++)
+      for (int j = 0; j < size; j++) d[i][j] = fma(a[k][i], b[k][j], d[i][j]);
+}
+
 // `signs` is what neg_lo must be: on WMMA's integers it says which of A and B are signed.
 void multiply(const string& name, int lanes, Layout a_layout, Layout b_layout, Layout d_layout,
               int signs = 0) {
@@ -88,9 +103,7 @@ void multiply(const string& name, int lanes, Layout a_layout, Layout b_layout, L
     read(wave, instruction.operands[1], a_layout, a);
     read(wave, instruction.operands[2], b_layout, b);
     read(wave, instruction.operands[3], d_layout, d);
-    for (int i = 0; i < d_layout.size; i++)
-      for (int k = 0; k < a_layout.length; k++)
-        for (int j = 0; j < d_layout.size; j++) d[i][j] = fma(a[k][i], b[k][j], d[i][j]);
+    (d_layout.size == 16 ? accumulate<16> : accumulate<32>)(a, b, d, a_layout.length);
     write(wave, instruction.operands[0], d_layout, d);
   });
 }

@@ -160,13 +160,12 @@ void lds_loads_and_stores() {
   }
 }
 
-// Lane i's word goes to M0 + offset + 4i, whichever lanes are active.
 void load_into_lds(Wave& wave, const Instruction& instruction) {
   wave.memory_instructions++;
   wave.for_active_lanes([&](int lane) {
-    u32 value, address = wave.s[M0] + instruction.offset + 4 * lane;
+    u32 value;
     wave.memory->read(global(wave, instruction, instruction.operands[0], lane), &value, 4);
-    wave.direct_loads.push_back({wave.memory_instructions, address, value});
+    wave.load_into_lds(instruction, lane, value);
   });
 }
 
@@ -220,6 +219,13 @@ template <class T> void integer_atomics(const string& old_suffix) {
   atomic<Signed>(names("smax", "max_i"), [](Signed old, const Signed* data) { return std::max(old, *data); });
 }
 
+// Rounds to nearest, with ties to even. Rounding to f32 first changes nothing, as that has over twice the bits.
+u32 add_bf16(u32 a, u32 b) {
+  f32 sum = from_bits<f32>(a << 16) + from_bits<f32>(b << 16);
+  u32 bits = to_bits(sum);
+  return (sum != sum ? bits : bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
 void float_atomics() {
   atomic<f32>("add_f32", [](f32 old, const f32* data) { return old + *data; });
   atomic<f64>("add_f64", [](f64 old, const f64* data) { return old + *data; });
@@ -229,18 +235,36 @@ void float_atomics() {
     };
     return sum(0) | sum(16) << 16;
   });
+  atomic<u32>("pk_add_bf16", [](u32 old, const u32* data) {
+    return add_bf16(old, *data) | add_bf16(old >> 16, *data >> 16) << 16;
+  });
 }
 
-// RESULT, BASE, OFFSET.
+// DATA, BASE, OFFSET.
+u64 scalar_address(const Wave& wave, const Instruction& i) {
+  return wave.scalar(i.operands[1], type_of<u64>) + wave.scalar(i.operands[2], type_of<u32>) + i.offset;
+}
+
 void scalar_load(const string& names, u32 bytes, bool is_signed = false) {
   define(names, Offsets | CachePolicy, [=](Wave& wave, const Instruction& i) {
-    u64 address =
-        wave.scalar(i.operands[1], type_of<u64>) + wave.scalar(i.operands[2], type_of<u32>) + i.offset;
+    u64 address = scalar_address(wave, i);
     u32* target = &wave.s[i.operands[0].index];
     *target = 0;
     wave.memory->read(address & -u64(std::min(bytes, 4u)), target, bytes);
     if (is_signed) *target = sign_extended(*target, 8 * bytes);
   });
+}
+
+void scalar_store(Wave& wave, const Instruction& i) {
+  wave.memory->write(scalar_address(wave, i) & -4, &wave.s[i.operands[0].index], 4);
+}
+
+// Counts down, and goes to DATA from 0 or from above DATA.
+void scalar_decrement(Wave& wave, const Instruction& i) {
+  std::atomic_ref<u32> target(*(u32*)wave.memory->at(scalar_address(wave, i) & -4));
+  u32 old = target, limit = wave.s[i.operands[0].index];
+  while (!target.compare_exchange_weak(old, old == 0 || old > limit ? limit : old - 1)) {
+  }
 }
 
 }  // namespace
@@ -258,6 +282,8 @@ void define_memory_opcodes() {
     scalar_load("s_load_" + w.old_load + " s_load_" + w.load, w.bytes, w.is_signed);
   scalar_load("s_load_dwordx8 s_load_b256", 32);
   scalar_load("s_load_dwordx16 s_load_b512", 64);
+  define("s_store_dword", Offsets | CachePolicy, scalar_store);
+  define("s_atomic_dec", Offsets, scalar_decrement);  // With glc it would return the old value.
   define_without_operands("s_waitcnt", wait_for_direct_loads);
   ignore(
       "s_wait_loadcnt s_wait_storecnt s_wait_dscnt s_wait_kmcnt s_wait_loadcnt_dscnt s_wait_storecnt_dscnt");

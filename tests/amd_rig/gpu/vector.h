@@ -23,7 +23,7 @@ template <class R, class... A> Meaning meaning_of(auto function, R (*signature)(
 }
 
 template <class R, class... A> constexpr int modifiers_of(R (*)(A...)) {
-  return Sdwa | OpSel | (type_of<R>.is_real ? Clamp : 0);
+  return Sdwa | OpSel | ((... && (sizeof(A) == 4)) ? Dpp : 0) | (type_of<R>.is_real ? Clamp : 0);
 }
 
 template <class F> void op(const std::string& names, F function) {

@@ -63,7 +63,14 @@ static Field field_of(const Instruction& instruction, int operand, int source, T
 }
 
 Source::Source(const Wave& wave, const Instruction& instruction, int operand, int source, Type type)
-    : Source(wave, instruction.operands.at(operand), type, field_of(instruction, operand, source, type)) {}
+    : Source(wave, instruction.operands.at(operand), type, field_of(instruction, operand, source, type)) {
+  if (source || !(instruction.modifiers & Dpp)) return;
+  if (wave.exec() != low_bits(wave.lanes)) fatal("`" + instruction.text + "` needs a whole wave");
+  Register rows;
+  for (int lane = 0; lane < MAX_LANES; lane++) rows[lane] = low[lane / 16 * 16 + instruction.broadcast_lane];
+  copy.low = rows;
+  low = copy.low.data();
+}
 
 void write_register(Wave& wave, int index, const Register& values) {
   if (wave.exec() == low_bits(wave.lanes))

@@ -86,6 +86,10 @@ struct Wave {
     u32 address, value;
   };
   std::deque<DirectLoad> direct_loads;
+  // Lane i's word goes to M0 + offset + 4i, whichever lanes are active.
+  void load_into_lds(const Instruction& instruction, int lane, u32 value) {
+    direct_loads.push_back({memory_instructions, u32(s[M0] + instruction.offset + 4 * lane), value});
+  }
 
   u32& scc() { return s[SCC]; }
   // A scalar register or a pair of them, with one bit for each lane.
