@@ -84,7 +84,8 @@ def _import(name: str, folder: str) -> Any:
 class Plugins:
     """The installed plugins, and the modules that MUSTER_PLUGINS lists."""
 
-    def __init__(self) -> None:
+    def __init__(self, only: str = "") -> None:
+        """`only` names one installed plugin, for a process that must import no others."""
         self.all: list[Plugin] = []
         self._modules: dict[str, Any] = {}
         self._manager = pluggy.PluginManager("muster")
@@ -92,8 +93,9 @@ class Plugins:
         for entry, distribution, version in sorted(
             _entry_points(), key=lambda found: (found[1] != "kernel-muster", found[0].name)
         ):
-            self._load(Plugin(entry.name, f"{entry.value} from {distribution} {version}"), entry.load)
-        for name, folder in listed_modules().items():
+            if only in ("", entry.name):
+                self._load(Plugin(entry.name, f"{entry.value} from {distribution} {version}"), entry.load)
+        for name, folder in () if only else listed_modules().items():
             self._load(Plugin(name, f"from {folder or 'MUSTER_PLUGINS'}"), partial(_import, name, folder))
 
     def _load(self, plugin: Plugin, load: Callable[[], Any]) -> None:

@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from muster.catalogue import plugins
+from muster.digests import Version, file_version
 from muster.errors import Invalid, MusterError, unknown
 from muster.files import documents, fields
 from muster.files.fields import Fields
@@ -64,7 +65,8 @@ def _nearest(start: Path | None) -> tuple[Path, Any] | None:
     except FileNotFoundError:  # The working folder has been deleted.
         return None
     for folder in (start, *start.parents):
-        if _is_readable(file := folder / "pyproject.toml") and (table := _table(file)) is not None:
+        file = folder / "pyproject.toml"
+        if _is_readable(file) and (table := _table(file, file_version(str(file)))) is not None:
             return file, table
     return None
 
@@ -76,7 +78,9 @@ def _is_readable(file: Path) -> bool:
     return not file.parent.stat().st_mode & stat.S_ISVTX or file.lstat().st_uid == os.getuid()
 
 
-def _table(file: Path) -> Any:
+@lru_cache(maxsize=64)
+def _table(file: Path, version: Version | None) -> Any:
+    """Each state of a file is parsed once, however often a command asks for its project."""
     if not re.search(_MENTION, documents.read_bytes(file, _MAX_BYTES)):
         return None
     import tomllib

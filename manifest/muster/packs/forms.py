@@ -71,6 +71,15 @@ def write_fields(record: Struct) -> dict[str, Any]:
     return written
 
 
+def write_defaults(record: type[Struct]) -> dict[str, Any]:
+    """Likewise the default of each key, unless it depends on other keys."""
+    return {
+        name: write_none() if key.default is None else write(key.default) if write else key.default
+        for key, (name, _, write, write_none) in zip(keys_of(record), _writers(record), strict=True)
+        if not key.is_required and not callable(key.default)
+    }
+
+
 @cache
 def _writers(record: type[Struct]) -> list[tuple[str, str, Any, Any]]:
     pairs = [(key, _SYNTAX[key.form]) for key in keys_of(record)]

@@ -62,7 +62,7 @@ class _SharedCheck:
 
     def updates(self) -> Iterator[Update]:
         results = self._results
-        for chunk in Trials(self._batch, self._client, results.decline).chunks():
+        for chunk in Trials(self._batch, self._client.device, results.decline, self._client).chunks():
             yield from self._run(self._unstopped(chunk))
             if all(state.is_stopped or member in self.evicted for member, state in enumerate(results.states)):
                 break

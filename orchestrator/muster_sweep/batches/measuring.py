@@ -51,7 +51,7 @@ def _wrong_cases(batch: Batch, parent: Client) -> Iterator[Case]:
     """Run the cases of a batch's one instance. Raises Inconclusive if it fails otherwise, or none runs."""
     client = Client(parent.supervisor, batch.instances, batch.jobs, batch.timeout)
     has_run = False
-    for trials in Trials(batch, client, lambda *_: None).chunks():
+    for trials in Trials(batch, client.device, lambda *_: None, client).chunks():
         outcomes = client.run(trials) if trials else {}
         for index, (case, _) in enumerate(trials):
             outcome = outcomes.get(index)

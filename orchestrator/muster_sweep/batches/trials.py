@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from muster import Problem, Unsupported
+from muster import Device, Problem, Unsupported
 from muster.launch.binding import accepted_values
 from muster_sweep.batches.records import Batch
 from muster_sweep.cases.case import Case
@@ -24,20 +24,21 @@ Decline = Callable[[Problem, int, str], None]
 
 
 class Trials:
-    def __init__(self, batch: Batch, client: Client, decline: Decline) -> None:
-        self._batch, self._client, self._decline = batch, client, decline
+    def __init__(self, batch: Batch, device: Device, decline: Decline, client: Client | None = None) -> None:
+        """Without a client, no library is asked which sizes it supports."""
+        self._batch, self._device, self._decline, self._client = batch, device, decline, client
         self._contract = data_contract(batch.instances[0])
         self._everyone = list(range(len(batch.instances)))
 
     def chunks(self) -> Iterator[list[Trial]]:
         """The trials whose results are not stored yet. Those of one case stay together."""
-        batch, most_work = self._batch, _CHUNK_WORK["host" if self._client.is_host else "device"]
+        batch, most_work = self._batch, _CHUNK_WORK["host" if self._device.target == "host" else "device"]
         done = [
             batch.checkpoints[job].done if job in batch.checkpoints else frozenset() for job in batch.jobs
         ]
         chunk: list[Trial] = []
         work = 0
-        for case, members in self._cases():
+        for case, members in self.cases():
             if batch.checkpoints:
                 text = str(case)
                 members = [member for member in members if text not in done[member]]
@@ -48,7 +49,7 @@ class Trials:
             work += case.work(self._contract.computation) * case.repeats * len(members)
         yield chunk
 
-    def _cases(self) -> Iterator[tuple[Case, list[int]]]:
+    def cases(self) -> Iterator[tuple[Case, list[int]]]:
         """Each case, with the instances that are to run it."""
         if self._batch.cases:
             yield from ((case, self._everyone) for case in self._batch.cases)
@@ -83,10 +84,10 @@ class Trials:
         cases: dict[Case, list[int]] = {}
         for member, instance in enumerate(self._batch.instances):
             learnt = []
-            if instance.decides_at_run_time:
+            if self._client and instance.decides_at_run_time:
                 supports = partial(self._client.supports, member=member)
                 learnt = learn_requirements(self._contract, pinned, supports)
-            deriver = Deriver(instance, self._contract, self._client.device, pinned, learnt)
+            deriver = Deriver(instance, self._contract, self._device, pinned, learnt)
             derived = deriver.derive(self._batch.level, self._batch.seed)
             if not derived.cases:
                 self._decline(problem, member, derived.obstacle)

@@ -128,6 +128,12 @@ def _die_with(parent: int) -> None:
         os._exit(1)
 
 
+def environment() -> object:
+    """What a new process would take from this one. pytest changes its own variable for every test."""
+    variables = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
+    return variables, list(sys.path), os.path.realpath("/proc/self/cwd")
+
+
 def has_threads() -> bool:
     return len(list(Path("/proc/self/task").iterdir())) > 1
 

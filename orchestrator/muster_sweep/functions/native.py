@@ -1,16 +1,11 @@
 """Building allocator.cpp for an array library, and connecting it to a pool."""
 
 import ctypes
-import hashlib
-import os
-import shlex
-from collections.abc import Sequence
 from pathlib import Path
 
-from muster import BuildError, LoadError, Source
-from muster.builds import toolchains
-from muster.cache import cache_folder, find_or_make, is_sealed, scratch_file, seal
-from muster.digests import file_digest
+from muster import BuildError, LoadError, Source, Unavailable
+from muster.builds.compiled import compile_cached
+from muster.catalogue.plugins import Plugins
 from muster_sweep.functions.pool import Pool
 
 _SOURCE = Path(__file__).with_name("allocator.cpp")
@@ -19,22 +14,13 @@ _Take = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)
 _callbacks: list[object] = []
 
 
-def connect(pool: Pool, macro: str, flags: Sequence[str] = (), version: str = "") -> ctypes.CDLL:
-    """Load the allocator that a macro selects. `version` is that of any headers in `flags`."""
-    compiler = shlex.split(os.environ.get("CXX", "")) or ["c++"]
-    command = [*compiler, "-std=c++17", "-O1", "-fPIC", "-shared", f"-D{macro}", str(_SOURCE), *flags]
-    key = hashlib.sha256(ascii((file_digest(str(_SOURCE)), command, version)).encode()).hexdigest()[:24]
-    path = cache_folder() / "allocators" / f"{key}.so"
-
-    def build() -> Path:
-        with scratch_file(path) as partial:
-            toolchains.run(Source(str(_SOURCE)), [*command, "-o", str(partial)], {})
-            seal(path, file_digest(str(partial)))
-            return partial.replace(path)
-
+def connect(pool: Pool, macro: str, **options: tuple[str, ...]) -> ctypes.CDLL:
+    """Load the allocator that a macro selects. `options` are those of a Source."""
+    source = Source(str(_SOURCE), ((macro, "1"),), **options)
     try:
-        allocator = ctypes.CDLL(str(find_or_make(path, lambda: path if is_sealed(path) else None, build)))
-    except (BuildError, OSError) as error:
+        compiler = Plugins(only="host").backends["host"].compiler("host")
+        allocator = ctypes.CDLL(str(compile_cached(source, compiler)))
+    except (BuildError, Unavailable, OSError) as error:
         raise LoadError(
             f"guarding a function's allocations needs a C++ compiler, as `c++` or in CXX: {error}"
         ) from None

@@ -11,6 +11,7 @@ from pathlib import Path
 from muster.digests import Version, file_version
 from muster_sweep.batches.executors import Executors
 from muster_sweep.batches.records import Batch
+from muster_sweep.execution.forking import environment
 from muster_sweep.execution.health import Unhealthy
 from muster_sweep.execution.runner import ExecutorSpec, Runner
 from muster_sweep.execution.supervisor import START_UP_SECONDS, Death, ExecutorError
@@ -22,19 +23,19 @@ _HARMFUL = (Verdict.nondeterministic, Verdict.out_of_bounds, Verdict.hung, Verdi
 
 
 class WarmWorker:
-    """It keeps its executors only while new ones would run the same code in the same surroundings."""
+    """It keeps its executors only while new ones would run the same code in the same environment."""
 
     def __init__(self) -> None:
         self._executors, self._lock = Executors(), threading.Lock()
-        self._surroundings: object = None
+        self._environment: object = None
         #: The files of the code that the executors may hold.
         self._versions: dict[str, Version | None] = {}
 
     def run(self, dispatch: Dispatch) -> None:
         with self._lock:
-            if self._surroundings != _surroundings() or self._versions != _versions(self._versions):
+            if self._environment != environment() or self._versions != _versions(self._versions):
                 self.close()
-            self._surroundings = _surroundings()
+            self._environment = environment()
             self._versions |= _versions(_module_files() - self._versions.keys())
             try:
                 for worker in range(len(dispatch.plan.workers)):
@@ -77,11 +78,6 @@ class WarmWorker:
     def close(self) -> None:
         self._executors.close()
         self._versions = {}
-
-
-def _surroundings() -> object:
-    variables = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
-    return variables, list(sys.path), os.path.realpath("/proc/self/cwd")
 
 
 def _versions(files: Iterable[str]) -> dict[str, Version | None]:

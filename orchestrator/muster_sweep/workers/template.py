@@ -36,7 +36,7 @@ class Template:
     def _start(self, fork: bool) -> None:
         with sigint_blocked():
             self._server = forking.Server(_serve, None if fork else _STANDARD_ERROR)
-        self._environment, self._has_workers = _environment(), False
+        self._environment, self._has_workers = forking.environment(), False
 
     def _restart(self) -> None:
         self.close()
@@ -44,7 +44,7 @@ class Template:
 
     def refresh(self) -> None:
         """Workers must see what a plugin's hooks have changed since the template started."""
-        if self._environment != _environment():
+        if self._environment != forking.environment():
             self._restart()
 
     def fork_worker(self, reads: int, writes: int) -> None:
@@ -76,10 +76,6 @@ def sigint_blocked() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
-
-def _environment() -> object:
-    return dict(os.environ), list(sys.path), os.path.realpath("/proc/self/cwd")
 
 
 def _is_safe_to_fork() -> bool:

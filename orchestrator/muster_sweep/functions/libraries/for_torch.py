@@ -43,9 +43,12 @@ class Arrays(Library):
         if device.target == "host":
             self.device, home = torch.device("cpu"), Path(torch.__file__).parent
             abi = f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"
-            flags = ["-std=c++20", abi, f"-I{home / 'include'}", f"-L{home / 'lib'}", "-lc10"]
             self._on_host = native.connect(
-                pool, "MUSTER_TORCH_CPU", flags, f"{torch.__version__} {torch.version.git_version}"
+                pool,
+                "MUSTER_TORCH_CPU",
+                includes=(str(home / "include"),),
+                flags=("-std=c++20", abi),
+                libraries=(str(home / "lib" / "libc10.so"),),
             )
             return
         if not self.uses_gpu():

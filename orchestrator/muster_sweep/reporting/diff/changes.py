@@ -10,20 +10,13 @@ from typing import Any
 from msgspec import Struct, field
 
 from muster import MusterError
+from muster.packs.records import fixed_defaults
 from muster_sweep.reporting.contracts import Record
 from muster_sweep.reporting.diff.sides import InstanceSummary, Side
 from muster_sweep.verdicts import Verdict
 
 #: Keys of a record that are no part of the contract.
 _UNCOMPARED = ("name", "pack", "id", "supported", "reason")
-#: The keys that records of the first release lack.
-_DEFAULTS: Record = {
-    "empty": [],
-    "returns": "status",
-    "operand_dtype": None,
-    "sum_dtype": None,
-    "finite_only": False,
-}
 
 
 class Edit(Struct, frozen=True, gc=False):
@@ -189,8 +182,9 @@ def _aligned(old: Record, new: Record) -> tuple[Record, Record]:
     """A key that one record lacks is of a later release. It has its default there, if that is known."""
     if old.keys() == new.keys():
         return old, new
-    keys = [key for key in {**new, **old} if key in _DEFAULTS or (key in old and key in new)]
-    earlier, later = ({key: each.get(key, _DEFAULTS.get(key)) for key in keys} for each in (old, new))
+    defaults = fixed_defaults()
+    keys = [key for key in {**new, **old} if key in defaults or (key in old and key in new)]
+    earlier, later = ({key: each.get(key, defaults.get(key)) for key in keys} for each in (old, new))
     return earlier, later
 
 
