@@ -51,7 +51,8 @@ void load(Wave& wave, const Instruction& instruction, int words) {
     for (int word = 0; word < words; word++)
       if (const u32* found = buffer.find(lane, word)) values[word] = *found;
     if (instruction.modifiers & IntoLds) return wave.load_into_lds(instruction, lane, values[0]);
-    for (int word = 0; word < words; word++) wave.v[instruction.operands[0].index + word][lane] = values[word];
+    for (int word = 0; word < words; word++)
+      wave.v[instruction.operands[0].index + word][lane] = values[word];
   });
 }
 

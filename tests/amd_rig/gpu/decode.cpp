@@ -111,6 +111,7 @@ bool parse_operand(string word, Operand& operand) {
       {"exec_lo", {Operand::Scalar, EXEC, 1}},
       {"exec_hi", {Operand::Scalar, EXEC + 1, 1}},
       {"m0", {Operand::Scalar, M0, 1}},
+      {"gpr_idx(SRC0)", {.kind = Operand::Inline, .integer = 1}},  // No other operand's indexing is modelled.
       {"src_scc", {Operand::Scalar, SCC, 1}},
       {"src_shared_base", {.kind = Operand::Inline, .integer = LDS_APERTURE}},
       {"src_private_base", {.kind = Operand::Inline, .integer = SCRATCH_APERTURE}},

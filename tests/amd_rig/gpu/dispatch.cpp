@@ -28,7 +28,20 @@ using Triple = std::array<u32, 3>;
 // What registers, LDS and scratch hold before they are written: NaN in most formats.
 constexpr u8 JUNK = 0xff;
 
-void execute(Wave& wave, const Instruction& instruction) {
+void execute_indexed(Wave& wave, Instruction& instruction) {
+  auto is_plain = [&](size_t i) {
+    const Operand& operand = instruction.operands.at(i);
+    return operand.kind == Operand::Vector && operand.index < AGPR && operand.count <= 2;
+  };
+  if (!is_plain(0) || !is_plain(1)) fatal("register indexing is not modelled in `" + instruction.text + "`");
+  int &source = instruction.operands[1].index, written = source;
+  source += u8(wave.s[M0]);
+  (*instruction.meaning)(wave, instruction);
+  source = written;
+}
+
+void execute(Wave& wave, Instruction& instruction) {
+  if (wave.indexes_registers && instruction.text.starts_with("v_")) return execute_indexed(wave, instruction);
   if (!instruction.partner) return (*instruction.meaning)(wave, instruction);
   // Both halves of a dual-issue instruction read before either writes.
   Register &target = wave.v[instruction.operands[0].index], other = target;
@@ -110,6 +123,7 @@ class Dispatch {
     wave.scratch.assign(wave.lanes * wave.scratch_per_lane, JUNK);
     wave.memory_instructions = 0;
     wave.direct_loads.clear();
+    wave.indexes_registers = false;
 
     memset(wave.s, JUNK, sizeof wave.s);
     wave.scc() = 0;
@@ -134,14 +148,14 @@ class Dispatch {
     if (wave.status == Wave::AtBarrier) wave.status = Wave::Running;
     for (Decoded none, *last = &none; wave.status == Wave::Running; last = last->next) {
       if (std::exchange(last->next_pc, wave.pc) != wave.pc || !last->next) last->next = &decoded[wave.pc];
-      const Instruction& instruction = fetch(*last->next, wave.pc);
+      Instruction& instruction = fetch(*last->next, wave.pc);
       wave.pc += instruction.code.size();
       execute(wave, instruction);
     }
     return wave.status == Wave::AtBarrier;
   }
 
-  const Instruction& fetch(Decoded& known, u64 pc) {
+  Instruction& fetch(Decoded& known, u64 pc) {
     Instruction& instruction = known.instruction;
     if (known.confirmed_by != number) {
       const u8* code = memory.at(pc);

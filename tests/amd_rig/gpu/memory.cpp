@@ -219,7 +219,7 @@ template <class T> void integer_atomics(const string& old_suffix) {
   atomic<Signed>(names("smax", "max_i"), [](Signed old, const Signed* data) { return std::max(old, *data); });
 }
 
-// Rounds to nearest, with ties to even. Rounding to f32 first changes nothing, as that has over twice the bits.
+// Rounds to nearest, with ties to even. Rounding to f32 first changes nothing: it has over twice the bits.
 u32 add_bf16(u32 a, u32 b) {
   f32 sum = from_bits<f32>(a << 16) + from_bits<f32>(b << 16);
   u32 bits = to_bits(sum);

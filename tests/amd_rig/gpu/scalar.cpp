@@ -198,6 +198,15 @@ void control_flow() {
   ignore("s_barrier_signal s_clause s_delay_alu s_nop s_sendmsg s_setprio s_sleep s_wait_alu");
 }
 
+void register_indexing() {
+  define("s_set_gpr_idx_on", 0, [](Wave& wave, const Instruction& i) {
+    wave.indexes_registers = true;
+    u8 index = wave.scalar(i.operands[0], type_of<u32>);
+    wave.s[M0] = (wave.s[M0] & ~0xf0ff) | index | i.operands[1].integer << 12;
+  });
+  define("s_set_gpr_idx_off", 0, [](Wave& wave, const Instruction&) { wave.indexes_registers = false; });
+}
+
 }  // namespace
 
 void define_scalar_opcodes() {
@@ -211,4 +220,5 @@ void define_scalar_opcodes() {
   floats<f32>();
   conversions();
   control_flow();
+  register_indexing();
 }

@@ -91,6 +91,9 @@ struct Wave {
     direct_loads.push_back({memory_instructions, u32(s[M0] + instruction.offset + 4 * lane), value});
   }
 
+  // Whether the low byte of M0 is added to the register number of each vector opcode's first source.
+  bool indexes_registers;
+
   u32& scc() { return s[SCC]; }
   // A scalar register or a pair of them, with one bit for each lane.
   u64 mask(int index) const { return lanes == 64 ? s[index] | u64(s[index + 1]) << 32 : s[index]; }

@@ -103,6 +103,18 @@ def test_a_row_broadcast_feeds_only_the_first_source(run):
     assert (v[0].view("f4") == first[15::16].repeat(16)).all()
 
 
+def test_register_indexing_moves_only_the_first_source_while_it_is_on(run):
+    v, _ = run(
+        "s_mov_b32 s12, 0x102",
+        "s_set_gpr_idx_on s12, gpr_idx(SRC0)",
+        "v_add_u32 v1, v0, v1",
+        "s_set_gpr_idx_off",
+        "v_add_u32 v3, v0, v3",
+        v=[1, 20, 300, 4000],
+    )
+    assert v[:, 0].tolist() == [1, 320, 300, 4001]
+
+
 def test_atomic_bf16_sums_round_to_even_and_keep_subnormals(run):
     special = [(256, 1), (258, 1), (1e-40, 1e-40), (3e38, 3e38), (np.inf, -np.inf), (1, np.nan)]
     pairs = [*special, *np.random.default_rng(0).normal(size=(128 - len(special), 2))]
