@@ -51,7 +51,7 @@ def bound(manifest, instance, tensors, split_k):
     launcher = Launcher(build_all([instance], manifest.devices)[0], context, lambda _: room.data_ptr())
     values = nominal_values(instance.computation, SIZES | {"split_k": split_k}, device.sm_count)
     values |= {name: each.data_ptr() for name, each in zip(instance.signature.operands, tensors, strict=True)}
-    run = launcher.prepare(values | {"workspace": room.data_ptr()})
+    run = launcher.launching(values | {"workspace": room.data_ptr()})
     run.room = room
     return run
 

@@ -69,7 +69,7 @@ def run(instance: muster.Instance, context: muster.Context, sizes: dict[str, int
     variables["out"] = variables[instance.alias or "out"]
     launcher = Launcher(instance, context, lambda _: 0)
     variables["workspace"] = allocate(launcher.workspace_size(variables))
-    launcher.prepare(variables)()
+    launcher.launching(variables)()
 
     dtype = signature.out.dtype
     actual = values.from_bits(

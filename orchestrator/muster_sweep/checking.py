@@ -19,9 +19,10 @@ from muster.errors import unknown
 from muster.files.fields import described, several
 from muster.model.steps import ARRAY_LIBRARIES, PICKLE
 from muster.packs import reader
+from muster.packs.details import read_quantizations
 from muster.packs.instances import KEYS
 from muster.packs.records import pack_entry
-from muster.packs.values import read_operand
+from muster.packs.values import Context, read_operand
 from muster_sweep.functions.libraries import library_class
 from muster_sweep.functions.loading import Functions
 from muster_sweep.functions.parameters import arguments_of
@@ -112,6 +113,8 @@ def _target(manifest: Manifest, arrays: str) -> str:
 def _accumulator(keys: dict[str, Any]) -> DType:
     try:
         dtypes = [read_operand(keys[name]).dtype for name in "ab" if keys.get(name)]
+        for _, own in read_quantizations(keys.get("quantized") or {}, Context(())):
+            dtypes += [matrix.dtype for matrix in own.matrices.values()]
     except MusterError:
         return DType.f32  # Reading the instance names the key.
     if dtypes and all(dtype.number.is_integer for dtype in dtypes):
@@ -131,30 +134,48 @@ def _instance(
     keys = {"name": name, "op": "gemm", "acc": str(_accumulator(keys))} | keys
     operations: dict[str, Operation] = manifest.plugins.operations
 
-    def read(step: dict[str, Any]) -> Instance:
-        return reader.read_keys(keys | {"launch": [step]}, operations)[0]
+    def read(steps: list[dict[str, Any]]) -> Instance:
+        return reader.read_keys(keys | {"prepare": steps[:-1], "launch": steps[-1:]}, operations)[0]
 
-    step = {"function": f"function{PICKLE}", **step}
+    # An entry of `prepare` may be a function too, which takes the same kind of arrays.
+    prepare = keys.get("prepare") or []
+    given = [*(prepare if isinstance(prepare, list | tuple) else [prepare]), function]
+    functions = {index: own for index, own in enumerate(given) if callable(own)}
+    steps: list[Any] = [
+        {"function": f"function{index or ''}{PICKLE}", **step} if index in functions else own
+        for index, own in enumerate(given)
+    ]
+    draft, files = read(steps), {}
+    for index, own in functions.items():
+        steps[index]["uses"] = _uses(own, draft)
+        files[steps[index]["function"]] = _pickled(own, refusals, name)
+    instance = read(steps)
+    document = {"muster": reader.VERSION, "name": "check", "instances": [pack_entry(instance)]}
+    pack = json.dumps(document, indent=1).encode()
+    digest = hashlib.sha256(b"".join([pack, *files.values()])).hexdigest()[:12]
+    file = cache_folder() / "checks" / digest / "pack.json"
+    for own_name, data in (files | {file.name: pack}).items():
+        keep(file.with_name(own_name), [data])
+    for index in functions:
+        steps[index]["function"] = str(file.with_name(steps[index]["function"]))
+    stored = (replace(own, folder="") if i in functions else own for i, own in enumerate(read(steps).steps))
+    # An executor tells instances apart by their packs and names.
+    return replace(instance.with_steps(stored), pack=f"check-{digest[:6]}", file=str(file))
+
+
+def _uses(function: Callable[..., Any], instance: Instance) -> list[str]:
     try:
-        step["uses"] = arguments_of(function, read(step)).variables
+        variables = arguments_of(function, instance).variables
     except LoadError as error:
         raise MusterError(error) from None
-    step["uses"] = [name for name in step["uses"] if not name.startswith(("ld_", "stride_"))]
+    return [name for name in variables if not name.startswith(("ld_", "stride_"))]
+
+
+def _pickled(function: Callable[..., Any], refusals: Refusals, name: str) -> bytes:
     try:
-        data = pickled(function, refusals)
+        return pickled(function, refusals)
     except Exception as error:
         raise MusterError(
             f"{name} cannot be sent to an executor: {error}. Define it, or the object that it uses, "
             "at the top level of a module that can be imported."
         ) from error
-    instance = read(step)
-    document = {"muster": reader.VERSION, "name": "check", "instances": [pack_entry(instance)]}
-    pack = json.dumps(document, indent=1).encode()
-    digest = hashlib.sha256(pack + data).hexdigest()[:12]
-    file = cache_folder() / "checks" / digest / "pack.json"
-    keep(file.with_name(step["function"]), [data])
-    keep(file, [pack])
-    step["function"] = str(file.with_name(step["function"]))
-    (launch,) = read(step).launch
-    # An executor tells instances apart by their packs and names.
-    return replace(instance, launch=(replace(launch, folder=""),), pack=f"check-{digest[:6]}", file=str(file))

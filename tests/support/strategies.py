@@ -12,7 +12,7 @@ from muster_sweep.cases.probes import shape_of_inputs
 
 INTEGERS = [str(dtype) for dtype in DType if dtype.number.is_integer]
 COMPLEX = [str(dtype) for dtype in DType if dtype.parts == 2]
-FLOATS = [str(dtype) for dtype in DType if dtype not in (*INTEGERS, *COMPLEX)]
+FLOATS = [str(dtype) for dtype in DType if dtype not in (*INTEGERS, *COMPLEX, "e8m0")]
 BYTES = [dtype for dtype in INTEGERS if DType(dtype).bits == 8]
 POLYNOMIALS = [
     "identity",
@@ -28,10 +28,46 @@ CURVES = [
     *("tanh(acc) - d0", "exp(-abs(acc) / 8)", "min(max(acc, 0), 6)", "acc if acc > d0 else 0.1 * acc"),
     "acc / (1 + d0 ** 2)",
 ]
+PACKINGS = [
+    "(r1 r2:4) (c1 c2:16) -> c1 r1 c2 r2",
+    "(r1 r2:2 r3:3) (c1:2 c2) -> r1 c2 r3 c1 r2",
+    "r (c1 c2:5) -> c1 r c2",
+]
+
+
+def details(pick, op, is_integer, is_complex, ds):
+    """Quantised, packed, sparse and broadcast inputs."""
+
+    def matrix(dtypes):
+        return pick([None, f"{pick(INTEGERS if is_integer else dtypes)}:{pick(['row', 'col'])}"])
+
+    factors = {"gemm": {"a": "mk", "b": "kn"}}.get(op, {"a": "mn"})
+    quantized, sparse, inputs = {}, {}, [*factors, *ds]
+    for name, axes in factors.items():
+        if not is_complex and pick([True, True, False]):
+            parts = {
+                "scale": matrix(["f32", "f16", "bf16", "e8m0", "e4m3"]),
+                "zero": pick([None, pick([1, 6]), matrix(["u4", "i8", "u8", "f16", "f32"])]),
+                "offset": pick([None, matrix(["f16", "bf16", "f32"])]),
+            }
+            quantized[name] = parts | {"block": [pick([1, 3, 8, axis]) for axis in axes]}
+            inputs += [f"{part}_{name}" for part, value in parts.items() if isinstance(value, str)]
+            if parts["zero"] or parts["offset"]:
+                continue
+        if op == "gemm":
+            sparse[name] = pick([None, None, None, "2:4", "1:2", "4:8"])
+    packing = {name: pick(PACKINGS) for name in inputs if pick([False, False, True])}
+    return inputs, {
+        "quantized": quantized,
+        "sparse": sparse,
+        "packing": packing,
+        "zero_padded": [name for name in packing if pick([False, True])],
+        "broadcast": [name for name in inputs if op != "reduce" and pick([False, False, False, True])],
+    }
 
 
 @st.composite
-def contracts(draw):
+def contracts(draw, is_detailed=None):
     def pick(options):
         return draw(st.sampled_from(options))
 
@@ -72,7 +108,14 @@ def contracts(draw):
     )
     count = sum(name[0] == "d" for name in epilogues.variables(epilogue))
     operands = ["a", *["b"] * (op == "gemm"), *(f"d{index}" for index in range(count)), "out"]
-    strides = [f"i64 {kind}_{name}" for name in operands for kind in ("ld", "stride")]
+    keys = {}
+    if pick([False, True]) if is_detailed is None else is_detailed:
+        names, keys = details(
+            pick, op, kind == "integer", kind == "complex", operands[1 + (op == "gemm") : -1]
+        )
+        operands = [*names, "out"]
+    strides = [f"i64 ld_{name}" for name in operands if name not in keys.get("packing", ())]
+    strides += [f"i64 stride_{name}" for name in operands]
     instance = muster.define(
         name="drawn",
         op=op,
@@ -84,6 +127,7 @@ def contracts(draw):
         acc=acc,
         epilogue=epilogue,
         numerics=numerics,
+        **keys,
         align=pick([1, 4, 16, 256]),
         launch=[
             {"module": "none.so", "symbol": "none", "args": [*strides, "i32 batch", "f64 alpha", "f64 beta"]}
@@ -93,11 +137,11 @@ def contracts(draw):
 
 
 @st.composite
-def scenarios(draw, largest_k=70):
+def scenarios(draw, largest_k=70, is_detailed=None):
     """A contract, and a case whose probe applies to it."""
-    contract = draw(contracts())
+    contract = draw(contracts(is_detailed))
     scalars = st.sampled_from([1, 0, 2, -1, 0.75, DType.f32.number.nearest(0.7)])
-    probes = ["exact", "exact", "real", "real", "heavy", "range_a", "range_b", "subnormal_a"]
+    probes = ["exact", "exact", "real", "real", "single", "heavy", "range_a", "range_b", "subnormal_a"]
     probe = draw(
         st.sampled_from(
             [*probes, "range_a", "nan_a", "nan_b", "inf_a", "inf_b", "periodic", "periodic", "periodic-real"]

@@ -110,7 +110,7 @@ def _unit_of(instance: Instance, step: Step, targets: tuple[str, ...]) -> _Unit 
 
 def _units(instance: Instance, targets: tuple[str, ...]) -> list[_Unit]:
     units = []
-    for step in instance.launch:
+    for step in instance.steps:
         if isinstance(step, InstanceStep) and step.callee:
             units += _units(step.callee, targets)
         elif unit := _unit_of(instance, step, targets):

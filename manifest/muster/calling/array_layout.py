@@ -1,5 +1,6 @@
 """The problem that a call's arrays state, and whether an instance can take it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,10 +11,11 @@ from muster.errors import Unsupported
 from muster.launch.binding import accepted_values
 from muster.model import epilogues
 from muster.model.computation import Computation
-from muster.model.dtypes import Layout
+from muster.model.expressions import scope_of
 from muster.model.instance import Instance
 from muster.model.parameters import runtime_parameters
 from muster.model.problems import nominal_values
+from muster.model.signature import COUNTS
 from muster.model.tensors import Geometry, Role, Tensor
 
 
@@ -26,19 +28,59 @@ class ArrayProblem(Struct, frozen=True):
     geometries: dict[str, Geometry[int]]
 
 
-def problem_of(computation: Computation, arrays: Sequence[Array]) -> ArrayProblem:
+def problem_of(computation: Computation, arrays: Sequence[Array], k: int | None = None) -> ArrayProblem:
     """Raises Unsupported if arrays do not have the tensors' dtypes, shapes and layouts."""
     if len(arrays) != len(computation.tensors):
         names = ", ".join(tensor.name for tensor in computation.inputs)
         raise Unsupported(f"the inputs are {names}, but {len(arrays) - 1} were given")
     pairs = list(zip(computation.tensors, arrays, strict=True))
-    origins: dict[str, tuple[int, str]] = {}
-    geometries = {t.name: _geometry(t, computation.indices(t), array, origins) for t, array in pairs}
+    for tensor, array in pairs:
+        _check_elements(tensor, array)
+    origins = {"k": (k, "the caller")} if k else {}
+    plain = ((t, array) for t, array in pairs if not t.packing)
+    geometries = {t.name: _geometry(t, computation.indices(t), array, origins) for t, array in plain}
+    sizes = {axis: size for axis, (size, _) in origins.items() if axis in COUNTS}
+    for size in (size for size in computation.operation.sizes if size not in sizes):
+        raise Unsupported(
+            f"every array that has {size} is packed, so give it as Caller(instance, {size}=...)"
+        )
     for tensor, array in pairs:
         if tensor.role is Role.output and array.immutability:
             raise Unsupported(f"{tensor.name} is {array.immutability}")
-    sizes = {axis: size for axis, (size, _) in origins.items()}
+        if tensor.packing:
+            geometries[tensor.name] = _packed_geometry(tensor, array, sizes)
+        elif tensor.role is Role.quantization:
+            _check_blocks(tensor, geometries[tensor.name], sizes)
     return ArrayProblem(sizes, {tensor.name: array.address for tensor, array in pairs}, geometries)
+
+
+def _check_elements(tensor: Tensor, array: Array) -> None:
+    name, dtype = tensor.name, tensor.dtype
+    if array.dtype != dtype.array_name and (dtype.bits >= 8 or array.dtype != f"{dtype.numpy_name}x2"):
+        pairs = ", two values to a byte" * (dtype.bits < 8)
+        raise Unsupported(f"{name} is {array.dtype}, and must be {dtype.array_name}{pairs}")
+    if any(stride % 1 for stride in array.strides):
+        raise Unsupported(f"{name} has strides that are not whole elements")
+
+
+def _check_blocks(tensor: Tensor, geometry: Geometry[int], sizes: Mapping[str, int]) -> None:
+    if (found := (geometry.rows, geometry.columns)) != (wanted := tensor.shape_at(sizes)[1:]):
+        raise Unsupported(f"{tensor.name} has {found} elements, and must have {wanted}: one for each block")
+
+
+def _packed_geometry(tensor: Tensor, array: Array, sizes: Mapping[str, int]) -> Geometry[int]:
+    """A packed array may have any shape, since libraries keep theirs in many."""
+    planes, length = scope_of(()).compile(tensor.geometry.planes, tensor.geometry.length)(sizes)
+    count, step = math.prod(array.shape) * (2 if tensor.dtype.bits < 8 else 1), 1
+    for size, stride in zip(reversed(array.shape), reversed(array.strides), strict=True):
+        if size > 1 and stride != step and count:
+            raise Unsupported(f"{tensor.name} is packed, so its array must be contiguous")
+        step *= size
+    if count != planes * length:
+        raise Unsupported(
+            f"{tensor.name} has {count:,} elements, and must have {planes * length:,}: {tensor.packing}"
+        )
+    return Geometry(planes, 1, length, True, length, length)
 
 
 def _geometry(
@@ -46,11 +88,6 @@ def _geometry(
 ) -> Geometry[int]:
     """`origins` has each size that is known so far, and the tensor that gave it."""
     name, is_packed = tensor.name, tensor.dtype.bits < 8
-    if array.dtype != tensor.dtype.array_name:
-        packing = ", two values to a byte" * is_packed
-        raise Unsupported(f"{name} is {array.dtype}, and must be {tensor.dtype.array_name}{packing}")
-    if any(stride % 1 for stride in array.strides):
-        raise Unsupported(f"{name} has strides that are not whole elements")
     dimensions, row_major = _dimensions(tensor, indices, array), tensor.geometry.row_major
     outer, inner = (-2, -1) if row_major else (-1, -2)
     length, step = dimensions[inner]
@@ -59,7 +96,12 @@ def _geometry(
         dimensions = [(size, 2 * stride) for size, stride in dimensions]
         dimensions[inner] = 2 * length, 1
     for axis, (size, _) in zip(("batch", *tensor.axes), dimensions, strict=True):
-        if axis == "1":
+        if axis == "batch" and not tensor.has_batches:
+            if size != 1:
+                raise Unsupported(f"{name} has shape {array.shape}, but is one matrix for all batches")
+        elif tensor.role is Role.quantization and axis not in COUNTS:
+            continue  # Blocks are counted once all the sizes are known.
+        elif axis == "1":
             if size != 1:
                 raise Unsupported(f"{name} has shape {array.shape}, which is not {tensor.layout}")
         elif (first := origins.setdefault(axis, (size, name)))[0] != size:
@@ -83,7 +125,7 @@ def _geometry(
 def _dimensions(tensor: Tensor, indices: str, array: Array) -> list[tuple[int, int]]:
     """The size and stride of the batch and of each of a tensor's axes. An array may omit axes of size 1."""
     dimensions = list(zip(array.shape, map(int, array.strides), strict=True))
-    if len(indices) == 1 or (tensor.layout is Layout.per_row and len(dimensions) == 1):
+    if len(indices) == 1 or (tensor.axes[-1] == "1" != tensor.axes[-2] and len(dimensions) == 1):
         dimensions.append((1, 0))
     if tensor.axes[-2] == "1":
         dimensions[:0] = [(1, 0)] * (2 - len(dimensions))
@@ -107,7 +149,10 @@ def values_for(
         if not size:
             raise Unsupported(f"{name} is 0")
     values = nominal_values(
-        signature.computation, accepted_values(instance, variables, {**problem.sizes, **given}), sm_count
+        signature.computation,
+        accepted_values(instance, variables, {**problem.sizes, **given}),
+        sm_count,
+        signature.buffers,
     )
     alignments = dict(instance.align)
     for tensor in instance.tensors:
@@ -116,9 +161,10 @@ def values_for(
         if address % alignment:
             raise Unsupported(f"{name} starts at {address:#x}, which is not aligned to {alignment} bytes")
         values[name] = address
-        steps = [] if tensor.is_broadcast else [(f"ld_{name}", geometry.lines, geometry.ld)]
+        steps = [(f"ld_{name}", geometry.lines, geometry.ld)] * tensor.has_ld
+        steps += [(f"stride_{name}", geometry.planes, geometry.stride)] * tensor.has_batches
         packed = geometry.length
-        for variable, count, step in (*steps, (f"stride_{name}", geometry.planes, geometry.stride)):
+        for variable, count, step in steps:
             if fault := _stride_fault(variable, step, packed, variables, alignment * 8, tensor.dtype.bits):
                 if count > 1:
                     raise Unsupported(fault)

@@ -21,7 +21,14 @@ Export = tuple[int, Descriptor, object]
 #: Pinned and managed memory count as their device's own.
 _ORDINARY_DEVICE_TYPES = {3: CPU, 11: CPU, 13: _CUDA}
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
-_FLOAT8 = {10: "float8_e4m3fn", 11: "float8_e4m3fnuz", 12: "float8_e5m2", 13: "float8_e5m2fnuz"}
+_NARROW_FLOATS = {
+    10: "float8_e4m3fn",
+    11: "float8_e4m3fnuz",
+    12: "float8_e5m2",
+    13: "float8_e5m2fnuz",
+    14: "float8_e8m0fnu",
+    17: "float4_e2m1fn",
+}
 _READ_ONLY, _COPIED = 1, 2
 #: As the stream of `__dlpack__`, it asks a library not to order anything. Only CUDA and ROCm have it.
 _UNORDERED = -1
@@ -107,7 +114,7 @@ def described(address: int, descriptor: Descriptor) -> Array:
     strides: list[float] = list(packed if given is None else given)
     if isinstance(dtype, int):
         code, bits, lanes = dtype & 0xFF, dtype >> 8 & 0xFF, dtype >> 16
-        name = _FLOAT8.get(code) or f"{_KINDS.get(code, f'DLPack type {code} of width ')}{bits}"
+        name = _NARROW_FLOATS.get(code) or f"{_KINDS.get(code, f'DLPack type {code} of width ')}{bits}"
         name += f"x{lanes}" * (lanes != 1)
     else:
         name, strides = str(dtype), [stride / (dtype.itemsize or 1) for stride in strides]
@@ -126,7 +133,9 @@ class Lent:
     def __dlpack__(self, stream: object = None) -> object:
         """The tensor, its shape and its strides are one allocation, whose deleter is `free`."""
         array, bits, rank = self._array, self._bits, len(self._array.shape)
-        codes = {f"{kind}{bits}": code for code, kind in _KINDS.items()} | {n: c for c, n in _FLOAT8.items()}
+        codes = {f"{kind}{bits}": code for code, kind in _KINDS.items()} | {
+            n: c for c, n in _NARROW_FLOATS.items()
+        }
         vector, header = ctypes.c_int64 * rank, ctypes.sizeof(_DLManagedTensor)
         start = _calloc(1, header + 2 * ctypes.sizeof(vector))
         shape, strides = (vector * 2).from_address(start + header)

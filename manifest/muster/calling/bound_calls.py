@@ -1,31 +1,50 @@
 """A bound call: all that one call does, worked out once for its shapes, strides and scalars."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from itertools import accumulate
 
 from muster.calling.device_cache import ContextCache
+from muster.calling.kept import Kept, key_maker
 from muster.calling.rebinding import Queue, queue_for
 from muster.errors import Unsupported
+from muster.launch.binding import Stage
 from muster.launch.launching import Launcher
 from muster.model.expressions import Values
 from muster.model.instance import Instance
 from muster.model.tensors import Geometry
 
-#: Makes a call, given the operands' addresses and the stream. It appends to the list of addresses.
+#: Makes a call, given the operands' addresses and the stream. It may append to the list of addresses.
 BoundCall = Callable[[list[int], int], None]
 
 
 def bind_call(
-    instance: Instance, launcher: Launcher, values: Values, out: Geometry[int], cache: ContextCache
+    instance: Instance,
+    launcher: Launcher,
+    values: Values,
+    out: Geometry[int],
+    cache: ContextCache,
+    kept: Kept,
 ) -> BoundCall:
     """Raises Unsupported if the instance, or its library, refuses the problem."""
     size = launcher.workspace_size(values)
-    queue = queue_for(instance, launcher, values, size)
-    if not launcher.keeps_to_stream:
-        queue = _uncapturable(queue, cache)
+
+    def queue_of(stage: Stage) -> Queue:
+        queue = queue_for(instance, launcher, values, size, stage)
+        if not launcher.keeps_to_stream[stage]:
+            queue = _uncapturable(queue, cache)
+        return _clearing_workspace(queue, size, cache) if size and "workspace" in instance.zeroed else queue
+
+    queue = queue_of(Stage.launch)
     if (output := instance.computation.output).name in instance.zeroed:
-        queue = _clearing_out(queue, out, output.dtype.bits, cache)
+        queue = _clearing_out(queue, len(instance.tensors) - 1, out, output.dtype.bits, cache)
+    workspace = _Scratch(instance, {"workspace": size})
+    if instance.prepare:
+        buffers = _Scratch(instance, launcher.buffer_sizes(values))
+        steps = queue_of(Stage.prepare), queue
+        return _with_prepare(*steps, buffers, workspace, cache, kept, key_maker(instance, values))
     if size:
-        return _with_workspace(queue, instance, size, cache)
+        return partial(_with_scratch, cache, workspace.size, workspace.pointers, queue)
     unused = values["workspace"]
 
     def call(pointers: list[int], stream: int) -> None:
@@ -44,7 +63,7 @@ def _uncapturable(queue: Queue, cache: ContextCache) -> Queue:
     return queue_unless_capturing
 
 
-def _clearing_out(queue: Queue, out: Geometry[int], bits: int, cache: ContextCache) -> Queue:
+def _clearing_out(queue: Queue, index: int, out: Geometry[int], bits: int, cache: ContextCache) -> Queue:
     """Zero out before the launch. Its padding may belong to another array, so that is left alone."""
     size, pitch, stride = (count * bits // 8 for count in (out.length, out.ld, out.stride))
     planes, lines = out.planes, out.lines
@@ -55,7 +74,7 @@ def _clearing_out(queue: Queue, out: Geometry[int], bits: int, cache: ContextCac
     is_packed = lines == 1 or pitch == size
 
     def clear_and_queue(pointers: Sequence[int]) -> None:
-        address, _workspace, stream = pointers[-3:]
+        address, stream = pointers[index], pointers[-1]
         for plane in range(planes):
             if is_packed:
                 cache.context.clear(address + plane * stride, size * lines, stream)
@@ -66,23 +85,71 @@ def _clearing_out(queue: Queue, out: Geometry[int], bits: int, cache: ContextCac
     return clear_and_queue
 
 
-def _with_workspace(queue: Queue, instance: Instance, size: int, cache: ContextCache) -> BoundCall:
+def _clearing_workspace(queue: Queue, size: int, cache: ContextCache) -> Queue:
+    def clear_and_queue(pointers: Sequence[int]) -> None:
+        cache.context.clear(pointers[-2], size, pointers[-1])
+        queue(pointers)
+
+    return clear_and_queue
+
+
+class _Scratch:
+    """Some buffers in one allocation, each with its alignment."""
+
+    def __init__(self, instance: Instance, sizes: Mapping[str, int]) -> None:
+        self._alignment = max(size for name, size in instance.align if name in sizes)
+        padded = [size + -size % self._alignment for size in sizes.values()]
+        *self._offsets, end = accumulate(padded, initial=0)
+        self.size = end + self._alignment
+
+    def pointers(self, start: int) -> list[int]:
+        return [start + -start % self._alignment + offset for offset in self._offsets]
+
+
+def _with_scratch(
+    cache: ContextCache,
+    size: int,
+    divide: Callable[[int], list[int]],
+    queue: Queue,
+    pointers: list[int],
+    stream: int,
+) -> None:
     """A graph may be replayed on any stream, beside other calls, so it gets memory of its own."""
-    interop, alignment = cache.interop, dict(instance.align)["workspace"]
-    is_zeroed = "workspace" in instance.zeroed
+    is_capturing = cache.interop.is_capturing(stream)
+    start = (cache.interop.allocate if is_capturing else cache.workspace)(size, stream)
+    try:
+        queue([*pointers, *divide(start), stream])
+    finally:
+        if is_capturing:
+            cache.interop.free(start, stream)
+
+
+def _with_prepare(
+    prepare: Queue,
+    launch: Queue,
+    buffers: _Scratch,
+    workspace: _Scratch,
+    cache: ContextCache,
+    kept: Kept,
+    key_of: Callable[[Sequence[int]], Hashable],
+) -> BoundCall:
+    def both(pointers: Sequence[int]) -> None:
+        prepare(pointers)
+        launch(pointers)
+
+    def divide(start: int) -> list[int]:
+        return [*buffers.pointers(start), *workspace.pointers(start + buffers.size)]
 
     def call(pointers: list[int], stream: int) -> None:
-        is_capturing = interop.is_capturing(stream)
-        allocate = interop.allocate if is_capturing else cache.workspace
-        start = allocate(size + alignment, stream)
-        try:
-            workspace = start + -start % alignment
-            pointers += workspace, stream
-            if is_zeroed:
-                cache.context.clear(workspace, size, stream)
-            queue(pointers)
-        finally:
-            if is_capturing:
-                interop.free(start, stream)
+        key = key_of(pointers)
+        if kept.inputs is not None:
+            with kept.filling(cache, key, buffers.size, stream) as fresh:
+                own = buffers.pointers(fresh)
+                _with_scratch(cache, workspace.size, workspace.pointers, prepare, pointers + own, stream)
+        elif start := kept.find(cache, key):
+            own = buffers.pointers(start)
+            _with_scratch(cache, workspace.size, workspace.pointers, launch, pointers + own, stream)
+        else:
+            _with_scratch(cache, buffers.size + workspace.size, divide, both, pointers, stream)
 
     return call

@@ -12,6 +12,7 @@ from muster.calling.array_layout import ArrayProblem, problem_of, values_for
 from muster.calling.arrays import CPU, PRODUCERS, Array, described, ordinary, stream_handle
 from muster.calling.bound_calls import BoundCall, bind_call
 from muster.calling.device_cache import Checked, ContextCache, DeviceCache, cache_of, device_name
+from muster.calling.kept import Kept
 from muster.calling.ordering import launch_in_order
 from muster.calling.overlaps import AddressCheck, address_check
 from muster.errors import MusterError, Unsupported
@@ -44,13 +45,19 @@ class Dispatcher(ABC):
     """Keeps a bound call for each kind of call, so that a repeat costs little more than its launch."""
 
     def __init__(self, instances: Iterable[Instance]) -> None:
-        alignments = (size for instance in instances for name, size in instance.align if name != "workspace")
+        alignments = (
+            size
+            for instance in instances
+            for name, size in instance.align
+            if name in instance.computation.by_name
+        )
         self._modulus = max([_LEAST_MODULUS, *alignments])
+        self._kept = Kept()
         self._bound_calls: dict[tuple[Any, ...], tuple[AddressCheck, BoundCall]] = {}
         self._launchers: dict[tuple[ContextCache, Instance, Checked | None], Launcher] = {}
 
     def __call__(self, *inputs: Any, out: T, alpha: complex = 1, beta: complex = 1, stream: Any = None) -> T:
-        """Queue `out = epilogue(...)` for the inputs a, b, d0, d1, …, and return out. Raises Unsupported."""
+        """Queue `out = epilogue(...)` for the inputs a, b, d0, …, scale_a, …, and return out."""
         if stream is not None and type(stream) is not int:
             stream = stream_handle(stream)
         with _LOCK:
@@ -102,6 +109,20 @@ class Dispatcher(ABC):
                 out_producer.mark_written(out)
             return out
 
+    def prepare(self, *inputs: Any, out: Any, alpha: complex = 1, beta: complex = 1) -> None:
+        """Run the `prepare` steps of this call, and keep the result for later calls on the same inputs.
+
+        out is not written. Call this again whenever the contents of an input that those steps read change.
+        """
+        with _LOCK:
+            if not (instance := self._chosen([*inputs, out], alpha, beta)) or not instance.prepare:
+                return
+            self._kept.inputs = inputs
+            try:
+                self(*inputs, out=out, alpha=alpha, beta=beta)
+            finally:
+                self._kept.inputs = None
+
     def _chosen(self, given: Sequence[Any], alpha: complex, beta: complex) -> Instance | None:
         with _LOCK:
             *inputs, out = given
@@ -141,7 +162,7 @@ class Dispatcher(ABC):
                 if not (launcher := self._launchers.get(key := (context, instance, checked))):
                     launcher = self._launchers[key] = context.launcher(instance, checked)
                 out = problem.geometries[instance.computation.output.name]
-                return instance, check, bind_call(instance, launcher, values, out, context)
+                return instance, check, bind_call(instance, launcher, values, out, context, self._kept)
             except Unsupported as reason:
                 reasons.setdefault(instance.name, str(reason))
         lines = [f"{name}: {reason}" for name, reason in reasons.items()]
@@ -168,11 +189,14 @@ def _scalar(name: str, value: object) -> complex:
 class Caller(Dispatcher):
     """An instance as a function of arrays: `Caller(instance)(a, b, out=out)`."""
 
-    def __init__(self, instance: Instance, *, split_k: int = 1) -> None:
+    def __init__(self, instance: Instance, *, split_k: int = 1, k: int | None = None) -> None:
+        """`k` is for an instance whose factors are all packed, so that no array's shape states it."""
         if not isinstance(split_k, int) or split_k < 1:
             raise MusterError(f"split_k must be a whole number from 1 up, not {split_k!r}")
+        if k is not None and (not isinstance(k, int) or k < 1):
+            raise MusterError(f"k must be a whole number from 1 up, not {k!r}")
         super().__init__([instance])
-        self._instance, self._split_k = instance, split_k
+        self._instance, self._split_k, self._k = instance, split_k, k
 
     def _choices(self, cache: DeviceCache, arrays: Sequence[Array]) -> Iterator[Choice]:
         instance, device = self._instance, cache.device
@@ -181,6 +205,6 @@ class Caller(Dispatcher):
                 raise Unsupported(
                     f"it is for {instance.target}, and the arrays are on {device} ({device.target})"
                 )
-            yield instance, None, self._split_k, problem_of(instance.computation, arrays)
+            yield instance, None, self._split_k, problem_of(instance.computation, arrays, self._k)
         except Unsupported as reason:
             raise Unsupported(f"{instance.name}: {reason}") from None

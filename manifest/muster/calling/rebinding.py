@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from muster.errors import Unsupported
+from muster.launch.binding import Stage
 from muster.launch.launching import Launcher, with_addresses
 from muster.model import expressions, tensor_maps
 from muster.model.expressions import Scope, Values
@@ -20,7 +21,7 @@ _BINDINGS_KEPT = 64
 
 
 def pointer_names(instance: Instance) -> list[str]:
-    return [*instance.computation.by_name, "workspace", "stream"]
+    return [*instance.signature.pointers, "stream"]
 
 
 def can_patch(instance: Instance, pointers: frozenset[str]) -> bool:
@@ -28,7 +29,7 @@ def can_patch(instance: Instance, pointers: frozenset[str]) -> bool:
     scope = instance.scope
     fixed = [*instance.requires, instance.workspace]
     passed: list[str] = []
-    for step in instance.launch:
+    for step in instance.steps:
         fixed += [step.when] if step.when else []
         if isinstance(step, InstanceStep | CallStep | FunctionStep):
             passed += step.expressions()
@@ -74,13 +75,15 @@ def _is_offset(node: ast.expr, scope: Scope, pointers: frozenset[str], inside: s
     return is_free(node)
 
 
-def queue_for(instance: Instance, launcher: Launcher, values: Values, workspace_size: int) -> Queue:
+def queue_for(
+    instance: Instance, launcher: Launcher, values: Values, workspace_size: int, stage: Stage
+) -> Queue:
     """Most pointers are patched in. A new value of any other binds the steps again. Raises Unsupported."""
     names, patched = pointer_names(instance), frozenset[str]()
     for name in names:
         if can_patch(instance, patched | {name}):
             patched |= {name}
-    first = _patching(launcher, values, names, patched)
+    first = _patching(launcher, values, names, patched, stage)
     if not (rebound := [index for index, name in enumerate(names) if name not in patched]):
         return first
 
@@ -89,12 +92,14 @@ def queue_for(instance: Instance, launcher: Launcher, values: Values, workspace_
         own = {**values, **{names[index]: address for index, address in zip(rebound, addresses, strict=True)}}
         if launcher.workspace_size(own) > workspace_size:
             raise Unsupported("the size of its workspace depends on the operands' addresses")
-        return _patching(launcher, own, names, patched)
+        return _patching(launcher, own, names, patched, stage)
 
     return lambda pointers: bound_to(*[pointers[index] for index in rebound])(pointers)
 
 
-def _patching(launcher: Launcher, values: Values, names: Sequence[str], patched: frozenset[str]) -> Queue:
+def _patching(
+    launcher: Launcher, values: Values, names: Sequence[str], patched: frozenset[str], stage: Stage
+) -> Queue:
     """A Queue that writes new pointers into arguments that were bound once.
 
     To find the arguments that hold each pointer, the steps are bound a second time with each pointer shifted
@@ -103,13 +108,13 @@ def _patching(launcher: Launcher, values: Values, names: Sequence[str], patched:
     shifts = {name: values[name] + _SHIFT * number for number, name in enumerate(names, 1) if name in patched}
     shifted = {**values, **shifts}
     steps: list[tuple[Any, list[Any], list[tuple[int, int, int]]]] = []
-    for bound, other in zip(launcher.bind(values), launcher.bind(shifted), strict=True):
+    for bound, other in zip(launcher.bind(values, stage), launcher.bind(shifted, stage), strict=True):
         members, slots = with_addresses(bound), []
         for position, (before, after) in enumerate(zip(members, with_addresses(other), strict=True)):
             if before != after:
                 index = (after - before) // _SHIFT - 1
                 slots.append((position, index, before - values[names[index]]))
-        steps.append((launcher.starter(bound), members, slots))
+        steps.append((launcher.starter(bound, stage), members, slots))
 
     def queue(pointers: Sequence[int]) -> None:
         for start, members, slots in steps:

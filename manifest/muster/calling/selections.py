@@ -86,7 +86,9 @@ class Selection(Dispatcher):
         Raises MusterError if those signatures differ in more than their layouts.
         """
         problems, refusals = {}, []
-        for signature in sorted(self._entries, key=lambda signature: len(signature.operands) != len(arrays)):
+        for signature in sorted(
+            self._entries, key=lambda signature: len(signature.computation.tensors) != len(arrays)
+        ):
             try:
                 problems[signature] = problem_of(signature.computation, arrays)
             except Unsupported as reason:
@@ -94,7 +96,8 @@ class Selection(Dispatcher):
         if not problems:
             raise Unsupported(listed([f"{self._path} has no entry for these arrays", *self.stale, *refusals]))
         meanings = {
-            (s.operation, s.epilogue, s.acc, *(o.dtype for o in s.operands.values())) for s in problems
+            (s.operation, s.epilogue, s.acc, _meaning(s), *(t.dtype for t in s.computation.tensors))
+            for s in problems
         }
         if len(meanings) > 1:
             advice = "choose one with a filter, such as Selection(path, epilogue=...)"
@@ -104,13 +107,21 @@ class Selection(Dispatcher):
                 )
             )
         for index, array in enumerate(arrays):
-            layouts = {list(signature.operands.values())[index].layout for signature in problems}
+            layouts = {signature.computation.tensors[index].layout for signature in problems}
             if len(array.shape) == 1 and array.shape[0] > 1 and layouts >= {Layout.per_row, Layout.per_col}:
                 raise MusterError(
                     f"{self._path} has entries that take input {index + 1} per row and per column; "
                     "give it the shape (m, 1) or (1, n)"
                 )
         return problems
+
+
+def _meaning(signature: Signature) -> object:
+    """What else decides which values the arrays stand for. Layouts do not, since the arrays show them."""
+    formulas = tuple(
+        (name, tuple(own.matrices), own.constant_zero, own.block) for name, own in signature.quantized
+    )
+    return formulas, signature.packing, signature.zero_padded, signature.sparse
 
 
 def _of_signature(manifest: Manifest, signature: str) -> Iterable[Instance]:

@@ -23,7 +23,7 @@ def write_pack(instances: Iterable[Instance], folder: Path) -> Path:
     for instance in instances:
         callees = [s.callee for s in instance.all_steps() if isinstance(s, InstanceStep) and s.callee]
         for member in (instance, *callees):
-            if any(isinstance(step, CallStep | FunctionStep) for step in member.launch):
+            if any(isinstance(step, CallStep | FunctionStep) for step in member.steps):
                 raise MusterError(f"{member.name} has a Python step, which a built pack cannot hold")
             if (earlier := members.setdefault(member.name, member)).pack != member.pack:
                 raise MusterError(
@@ -49,7 +49,7 @@ def write_pack(instances: Iterable[Instance], folder: Path) -> Path:
     lines = []
     for member in members.values():
         entry = pack_entry(member)
-        for step, step_entry in zip(member.launch, entry["launch"], strict=True):
+        for step, step_entry in zip(member.steps, entry["prepare"] + entry["launch"], strict=True):
             if isinstance(step, InstanceStep) and step.callee:
                 step_entry["instance"] = step.callee.name
             elif isinstance(step, KernelStep | LibraryStep):

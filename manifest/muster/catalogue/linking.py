@@ -26,13 +26,13 @@ class Linker:
 
         if len(callers) > MAX_CALL_DEPTH and instance not in callers:
             raise refuse(f"instance steps are past the limit of {MAX_CALL_DEPTH} levels")
-        if not launches_others(instance.launch):
+        if not launches_others(instance.steps):
             return instance
         if instance in callers:
             raise refuse("it launches itself: " + " -> ".join(i.name for i in (*callers, instance)))
         steps: list[Step] = []
         count = 0
-        for step in instance.launch:
+        for step in instance.steps:
             if isinstance(step, InstanceStep):
                 context = instance.pack, instance.target, variables_of(instance.signature), len(callers)
                 if (key := (replace(step, callee=None), context)) not in self._linked:
@@ -46,13 +46,17 @@ class Linker:
                 if (count := count + own) > MAX_STEPS:
                     raise refuse(f"it is past the limit of {MAX_STEPS} steps")
             steps.append(step)
-        return replace(instance, launch=tuple(steps))
+        return instance.with_steps(steps)
 
     def _callee(self, caller: Instance, step: InstanceStep) -> Instance:
         callee = self._find(caller, step.name)
         if (callee.target == "host") != (caller.target == "host") or callee.target[:2] != caller.target[:2]:
             raise MusterError(
                 f"it is for {caller.target}, but launches {callee.name!r}, which is for {callee.target}"
+            )
+        if callee.prepare:
+            raise MusterError(
+                f"it launches {callee.name!r}, which has `prepare`; list those steps here instead"
             )
         known, bound = variables_of(callee.signature), dict(step.bindings)
         for name in sorted(bound.keys() - known):

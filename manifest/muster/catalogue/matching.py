@@ -10,7 +10,7 @@ from muster.catalogue.view import View
 from muster.errors import MusterError
 from muster.model import epilogues
 from muster.model.instance import Instance
-from muster.model.signature import Signature
+from muster.model.signature import Signature, flow_text, written
 
 _types = attrgetter("a", "b", "out", "ds", "acc", "operation")
 
@@ -40,7 +40,14 @@ def _signature_differences(test: TypedTest, theirs: Signature) -> list[str]:
             found.append(f"acc is {theirs.acc}, not {ours.acc}")
     if epilogue and not epilogues.same(epilogue, theirs.epilogue):
         found.append(f"epilogue is {theirs.epilogue}, not {epilogue}")
+    for key, value in test.details:
+        if (own := getattr(theirs, key)) != value:
+            found.append(f"{key} is {_described(own)}, not {_described(value)}")
     return found
+
+
+def _described(detail: object) -> str:
+    return flow_text(written(detail)) if detail else "left out"
 
 
 class Matcher:
@@ -54,7 +61,7 @@ class Matcher:
         ours, types = test.signature, test.signature and _types(test.signature)
 
         def is_ours(theirs: Signature) -> bool:
-            if not ours:
+            if not ours or test.details:
                 return not _signature_differences(test, theirs)
             return _types(theirs) == types and epilogues.same(ours.epilogue, theirs.epilogue)
 

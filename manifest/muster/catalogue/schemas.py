@@ -3,6 +3,7 @@
 from muster.catalogue import suites
 from muster.files import known
 from muster.files.json_schema import TEXT, Properties, Schema, either, list_of, mapping, named
+from muster.model.signature import DETAILS
 from muster.packs import forms, reader
 from muster.packs.instances import DECLARED
 
@@ -56,6 +57,7 @@ _TEST = {
     ),
     "problems": (list_of(TEXT), "CSV files of sizes."),
     "split": (_INSTANCE["split"][0], "Match only instances with this split-K mode."),
+    **{key: (_INSTANCE[key][0], f"Match only instances with this `{key}`.") for key in DETAILS},
     "instances": (list_of(TEXT), "Match only instances whose names match these globs."),
     **{
         key: (list_of(TEXT), f"{text} Crossed with the other lists and with `sizes`.")

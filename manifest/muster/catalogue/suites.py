@@ -17,16 +17,18 @@ from muster.files.fields import Fields
 from muster.model import epilogues, problems
 from muster.model.dtypes import Operand, is_layout, parse_dtype, parse_layout
 from muster.model.instance import SPLITS
+from muster.model.keys import keys_of
 from muster.model.operations import Operation
 from muster.model.problems import Problem
-from muster.model.signature import COUNTS, SCALARS, Signature
-from muster.packs.values import read_operation
+from muster.model.signature import COUNTS, DETAILS, SCALARS, Signature
+from muster.packs import forms
+from muster.packs.values import Context, read_operation
 
 VERSION = 1
 MAX_TUPLES = 100_000
 
 _AXES = (*COUNTS, *SCALARS)
-TEST_KEYS = ("name", "op", "epilogue", "types", "sizes", "problems", "split", "instances", *_AXES)
+TEST_KEYS = ("name", "op", "epilogue", "types", "sizes", "problems", "split", "instances", *DETAILS, *_AXES)
 TOP_KEYS = ("muster", "packs", "plugins", "tests", *TEST_KEYS)
 
 
@@ -44,6 +46,8 @@ class TypedTest(Struct, frozen=True):
     #: Without a signature, only instances of this operation and this epilogue match, if they are given.
     operation: Operation | None = None
     epilogue: str | None = None
+    #: Only instances that have these values for some of DETAILS match.
+    details: tuple[tuple[str, Any], ...] = ()
 
     @property
     def types(self) -> list[str]:
@@ -143,6 +147,8 @@ class _TestReader:
         cases = self._problems(entry, operation)
         split = entry.get("split", fields.one_of("split", SPLITS), None)
         globs = entry.get("instances", fields.each(fields.text), ())
+        keys_given = (key for key in keys_of(Signature) if key.name in DETAILS and key.name in entry)
+        details = tuple(forms.read_fields(keys_given, entry, Context(())).items())
         signatures = entry.get("types", lambda value: _signatures(value, operation, epilogue), ())
         self._tuple_count += len(signatures) or 1
         if self._tuple_count > MAX_TUPLES:
@@ -150,8 +156,10 @@ class _TestReader:
         name = entry.need("name", fields.text)
         if not signatures:
             given = operation if "op" in entry else None, epilogue if "epilogue" in entry else None
-            return [TypedTest(name, None, cases, split, globs, *given)]
-        return [TypedTest(name, signature, cases, split, globs) for signature in dict.fromkeys(signatures)]
+            return [TypedTest(name, None, cases, split, globs, *given, details)]
+        return [
+            TypedTest(name, own, cases, split, globs, details=details) for own in dict.fromkeys(signatures)
+        ]
 
     def _problems(self, entry: Fields, operation: Operation) -> tuple[Problem, ...]:
         axes = {key: entry.need(key, partial(problems.parse_axis, key)) for key in _AXES if key in entry}

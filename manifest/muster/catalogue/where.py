@@ -9,8 +9,10 @@ from typing import Any
 from muster.catalogue.view import View
 from muster.errors import Invalid, MusterError, unknown
 from muster.model import expressions
+from muster.model.dtypes import Operand
 from muster.model.expressions import Definitions, Evaluator, Scope
-from muster.model.signature import Signature
+from muster.model.quantization import PARTS, Quantization
+from muster.model.signature import DETAILS, Signature
 from muster.tables import lets
 from muster.tables.columns import Column, Memo, Rows, rows_where
 from muster.tables.table import Table
@@ -19,12 +21,21 @@ from muster.tables.table import Table
 _Pairs = tuple[tuple[str, Any], ...]
 
 _OPERANDS = tuple(operand + suffix for operand in ("a", "b", "out") for suffix in ("", "_dtype", "_layout"))
+_QUANTIZED = tuple(f"{part}_{factor}" for factor in "ab" for part in (*PARTS, "block"))
+#: Each of these says whether an instance has that key.
+_FLAGS = (*DETAILS, "buffers")
 
 
 def _of_signature(signature: Signature) -> tuple[Any, ...]:
     operands = (signature.a, signature.b, signature.out)
     texts = [str(part) for o in operands for part in ((o, o.dtype, o.layout) if o else ("", "", ""))]
-    return signature.operation.name, str(signature.acc), signature.epilogue, len(signature.ds), *texts
+    for factor in "ab":
+        own = dict(signature.quantized).get(factor, Quantization())
+        parts = (getattr(own, part) for part in PARTS)
+        texts += [str(part.dtype if isinstance(part, Operand) else part or "") for part in parts]
+        texts.append("x".join(map(str, own.block)) if own.matrices else "")
+    flags = (bool(getattr(signature, key)) for key in _FLAGS)
+    return signature.operation.name, str(signature.acc), signature.epilogue, len(signature.ds), *texts, *flags
 
 
 def _of_tiling(tiling: Any) -> tuple[Any, ...]:
@@ -39,7 +50,7 @@ def _of_traits(traits: Any) -> tuple[Any, ...]:
 #: For each column: the variables that it gives, and a function from one of its values to theirs.
 _VARIABLES: dict[str, tuple[tuple[str, ...], Callable[[Any], tuple[Any, ...]]]] = {
     **{name: ((name,), lambda value: (value,)) for name in ("name", "pack", "target")},
-    "signature": (("op", "acc", "epilogue", "num_ds", *_OPERANDS), _of_signature),
+    "signature": (("op", "acc", "epilogue", "num_ds", *_OPERANDS, *_QUANTIZED, *_FLAGS), _of_signature),
     "tiling": (("tile_m", "tile_n", "tile_k", "stages"), _of_tiling),
     "traits": (("split", "scalars", "align", "deterministic"), _of_traits),
 }

@@ -93,6 +93,8 @@ _COLUMNS: list[tuple[str, str, Callable[[Any], object]]] = [
     ("TILE", "tiling", lambda tiling: "x".join(map(str, tiling.tile or "-"))),
     ("EPILOGUE", "signature", lambda signature: signature.epilogue),
 ]
+#: This follows them if any instance has such keys.
+_DETAILS = ("MORE", "signature", lambda signature: ",".join(signature.details) or "-")
 
 
 def _lines(instances: View, problems: Sequence[Problem]) -> Iterator[str]:
@@ -102,7 +104,8 @@ def _lines(instances: View, problems: Sequence[Problem]) -> Iterator[str]:
         return chain([title], instances.values(source, lambda value: one_line(cell(value))))
 
     makers: list[Callable[[], Iterator[str]]] = [lambda: chain(["NAME"], map(one_line, instances.names()))]
-    makers += [partial(column, *each) for each in _COLUMNS]
+    has_details = any(instances.values("signature", lambda signature: bool(signature.details)))
+    makers += [partial(column, *each) for each in (*_COLUMNS, *[_DETAILS] * has_details)]
     columns = [map(str.ljust, make(), repeat(max(map(len, make())))) for make in makers]
     support = [chain(["SUPPORTED"], (one_line(_support(i, problems)) for i in instances))] if problems else []
     return ("  ".join(cells).rstrip() + "\n" for cells in zip(*columns, *support, strict=True))
@@ -133,7 +136,8 @@ def run_show(arguments: argparse.Namespace, more: Callable[[Manifest, Instance],
     if problems:
         del details["reason"]
         details["supported"] = {str(problem): str(_support(instance, [problem])) for problem in problems}
-    details["launch"] = [{k: v for k, v in step.items() if v is not None} for step in details["launch"]]
+    for key in ("prepare", "launch"):
+        details[key] = [{k: v for k, v in step.items() if v is not None} for step in details[key]]
     shown = {key: value for key, value in details.items() if value not in (None, [], {})}
     text = yaml.safe_dump(shown, sort_keys=False, default_flow_style=None, width=110, allow_unicode=True)
     print(printable(text + (yaml.safe_dump(added, sort_keys=False) if added else "")), end="")

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable, Mapping, Sequence
+from enum import IntEnum, auto
 from functools import lru_cache
 from typing import Any
 
@@ -27,6 +28,14 @@ _PACK_SIZES = {count: struct.Struct(f"<{count}I").pack for count in (7, 10)}
 _ALWAYS_LAUNCHED = 65_535
 
 
+class Stage(IntEnum):
+    """Which of an instance's steps are meant."""
+
+    prepare = auto()
+    launch = auto()
+    both = auto()
+
+
 class BoundStep(Struct):
     """A step that is ready to run. `values` are what `struct` or the callable takes, or tensor maps."""
 
@@ -45,6 +54,18 @@ def _compiled(let: Mapping[str, str], *texts: str) -> Evaluator:
     return _compile(used(let, texts), texts)
 
 
+def _bytes(what: str, evaluate: Evaluator, values: Values) -> int:
+    try:
+        return int(arguments.members_of("u64", evaluate(values)[0])[0])
+    except EVALUATION_ERRORS as error:
+        raise LoadError(f"{what} is not a whole number of bytes: {error}") from None
+
+
+def buffer_sizes(buffers: Definitions, let: Definitions, values: Values) -> dict[str, int]:
+    """The bytes of each buffer that `prepare` fills. Raises LoadError."""
+    return {name: _bytes(f"the size of {name}", _compile(let, (size,)), values) for name, size in buffers}
+
+
 class Binder:
     """An instance's expressions, compiled once for many problems."""
 
@@ -52,10 +73,13 @@ class Binder:
         let = dict(instance.let)
         self._requires = [(text, _compiled(let, text)) for text in instance.requires]
         self._workspace = _compiled(let, instance.workspace)
-        self._steps = [
+        self._buffers, self._let = instance.signature.buffers, instance.let
+        steps = [
             (step.when and _compiled(let, step.when), _step_binder(instance, let, step, scalar_address))
-            for step in instance.launch
+            for step in instance.steps
         ]
+        count = len(instance.prepare)
+        self._steps = {Stage.prepare: steps[:count], Stage.launch: steps[count:], Stage.both: steps}
 
     def check_requires(self, values: Values) -> None:
         for text, holds in self._requires:
@@ -66,22 +90,21 @@ class Binder:
                 raise Unsupported(f"requires {text} ({error})") from None
 
     def workspace_size(self, values: Values) -> int:
-        try:
-            (size,) = self._workspace(values)
-            return int(arguments.members_of("u64", size)[0])
-        except EVALUATION_ERRORS as error:
-            raise LoadError(f"`workspace` is not a whole number of bytes: {error}") from None
+        return _bytes("`workspace`", self._workspace, values)
 
-    def bind(self, values: Values) -> list[BoundStep]:
+    def buffer_sizes(self, values: Values) -> dict[str, int]:
+        return buffer_sizes(self._buffers, self._let, values)
+
+    def bind(self, values: Values, stage: Stage = Stage.both) -> list[BoundStep]:
         """Raises Unsupported if the instance cannot run the problem, or LoadError for an unsound step."""
         self.check_requires(values)
         bound: list[BoundStep] = []
         try:
-            for when, bind in self._steps:
+            for when, bind in self._steps[stage]:
                 if not when or when(values)[0]:
                     bound += bind(values)
         except EVALUATION_ERRORS as error:
-            raise LoadError(f"an expression under `launch` cannot be evaluated: {error}") from None
+            raise LoadError(f"an expression in a step cannot be evaluated: {error}") from None
         return bound
 
 
@@ -201,6 +224,7 @@ def _callee_binder(
         prefix + name: prefix + source
         for name, source in passed_on(caller, step).items()
         for prefix in ("ld_", "stride_")
+        if prefix + source in caller.computation.packed_strides()
     }
     rules = {k: v for k, v in callee.computation.packed_strides().items() if k not in bound and k not in kept}
     packed = _compile(tuple(rules.items()), tuple(rules))
@@ -263,7 +287,7 @@ def why_unsupported(instance: Instance, problem: Problem, *, sm_count: int | Non
             return f"{name} is {size}, not a whole number of at least 1"
     try:
         given = accepted_values(instance, runtime_parameters(instance), problem.given())
-        values = nominal_values(instance.computation, given, sm_count or 1)
+        values = nominal_values(instance.computation, given, sm_count or 1, instance.signature.buffers)
         missing = set(instance.signature.operation.sizes).difference(given)
         if sm_count is None:
             missing |= instance.scope.mentions(*instance.requires) & {"sm_count"}

@@ -9,17 +9,17 @@ from typing import Any
 from muster.devices.context import Context, DeviceFault, Kernel, LaunchError, LoadError
 from muster.devices.modules import ModuleCache
 from muster.errors import MusterError, Unsupported
-from muster.launch.binding import Binder, BoundStep, ScalarAddress
+from muster.launch.binding import Binder, BoundStep, ScalarAddress, Stage
 from muster.launch.native import NativeCall, kernel_call
 from muster.launch.shared_objects import SharedObject, VendorLibrary
 from muster.model import arguments
 from muster.model.arguments import Parameter
 from muster.model.expressions import Scope, Values, scope_of, used
-from muster.model.instance import Instance, InstanceStep
+from muster.model.instance import Instance, InstanceStep, Step
 from muster.model.steps import Argument, CallStep, FunctionStep, KernelStep, LibraryStep
 from muster.model.tensor_maps import TensorMap
 
-#: Queues an instance's steps, with the values and on the stream that they were prepared for.
+#: Queues an instance's steps, with the values and on the stream that they were bound to.
 Enqueue = Callable[[], None]
 #: Queues a step, given its values and a stream. A tensor map's value is its address.
 Start = Callable[[Sequence[Any], int], None]
@@ -122,13 +122,16 @@ class Launcher:
     ) -> None:
         self._context = context
         self._binder = Binder(instance, scalar_address)
-        self.bind = self._binder.bind
+        self.bind, self.buffer_sizes = self._binder.bind, self._binder.buffer_sizes
         self._kernels: dict[int, tuple[Kernel, Callable[..., bytes]]] = {}
         self._libraries: dict[int, _Library] = {}
         self._functions = _load_functions(instance, load_function)
         self.has_functions = bool(self._functions)
-        #: Whether all work goes to the stream that is given, so that it can be overlapped or captured.
-        self.keeps_to_stream = not self.has_functions
+        #: Whether a stage's work all goes to the stream that is given, so it can be overlapped or captured.
+        self.keeps_to_stream = {
+            Stage.prepare: _keeps_to_stream(instance, instance.prepare),
+            Stage.launch: _keeps_to_stream(instance, instance.launch),
+        }
         self._has_workspace = instance.workspace != "0"
         self._unloads: list[Callable[[], None]] = []
         shared_objects = _HOST_LIBRARIES if instance.target == "host" else _VENDOR_LIBRARIES
@@ -138,9 +141,6 @@ class Launcher:
                     self._kernels[id(step)] = self._load_kernel(step)
                 elif isinstance(step, LibraryStep):
                     self._libraries[id(step)] = _Library(step, partial(self._load, shared_objects, step))
-                if isinstance(step, LibraryStep | CallStep):
-                    scope = scope_of(used(dict(instance.let), texts := step.expressions()))
-                    self.keeps_to_stream &= "stream" in _mentions(scope, *texts)
         except LoadError:
             self.close()
             raise
@@ -160,7 +160,7 @@ class Launcher:
             raise LoadError(f"{step.symbol} in {step.binary}: {error}") from None
 
     def close(self) -> None:
-        """Unload the files that no other launcher uses. Nothing that it prepared may run afterwards."""
+        """Unload the files that no other launcher uses. Nothing that it has bound may run afterwards."""
         self._kernels, self._libraries, self._functions = {}, {}, {}
         while self._unloads:
             self._unloads.pop()()
@@ -170,7 +170,7 @@ class Launcher:
         return "; ".join(filter(None, (library.take_error() for library in self._libraries.values())))
 
     def workspace_size(self, values: Values) -> int:
-        """The bytes that a problem needs. Raises Unsupported. Call it before `prepare`."""
+        """The bytes that a problem needs. Raises Unsupported. Call it before `launching`."""
         size = 0
         if self._has_workspace:
             self._binder.check_requires(values)
@@ -181,9 +181,9 @@ class Launcher:
                     size = max(size, self._libraries[id(bound.step)].workspace_size(bound.values))
         return size
 
-    def prepare(self, values: Values) -> Enqueue:
+    def launching(self, values: Values, stage: Stage = Stage.launch) -> Enqueue:
         """A function that queues the steps, and may be called again and again. Raises Unsupported."""
-        runs = [self._prepare(bound, values["stream"]) for bound in self._binder.bind(values)]
+        runs = [self._enqueuer(bound, values["stream"], stage) for bound in self._binder.bind(values, stage)]
         if len(runs) == 1:
             return runs[0]
 
@@ -194,9 +194,9 @@ class Launcher:
         return run_all
 
     def native_calls(self, values: Values) -> list[NativeCall]:
-        """What `prepare` would queue on the host. Raises Unsupported."""
+        """What `launching` would queue on the host. Raises Unsupported."""
         calls = []
-        for bound in self._binder.bind(values):
+        for bound in self._binder.bind(values, Stage.launch):
             if isinstance(bound.step, CallStep | FunctionStep):
                 raise Unsupported("native threads cannot call a Python step")
             if bound.launch:
@@ -206,13 +206,13 @@ class Launcher:
                 calls.append(self._libraries[id(bound.step)].native_call(bound.values))
         return calls
 
-    def _prepare(self, bound: BoundStep, stream: int) -> Enqueue:
-        if bound.launch and self.keeps_to_stream and TensorMap not in map(type, bound.values):
+    def _enqueuer(self, bound: BoundStep, stream: int, stage: Stage) -> Enqueue:
+        if bound.launch and self.keeps_to_stream[stage] and TensorMap not in map(type, bound.values):
             kernel, pack = self._kernels[id(bound.step)]
             return partial(kernel.launch, bound.launch, pack(*bound.values), stream)
-        return partial(self.starter(bound), with_addresses(bound), stream)
+        return partial(self.starter(bound, stage), with_addresses(bound), stream)
 
-    def starter(self, bound: BoundStep) -> Start:
+    def starter(self, bound: BoundStep, stage: Stage) -> Start:
         """A function that queues a bound step, perhaps with other pointers. Raises Unsupported."""
         start, synchronize = self._starter(bound), self._context.synchronize
 
@@ -222,7 +222,7 @@ class Launcher:
             start(members, stream)
             synchronize()
 
-        return start if self.keeps_to_stream else synchronized
+        return start if self.keeps_to_stream[stage] else synchronized
 
     def _starter(self, bound: BoundStep) -> Start:
         if isinstance(bound.step, CallStep):
@@ -246,6 +246,18 @@ class Launcher:
         return start
 
 
+def _keeps_to_stream(instance: Instance, steps: Sequence[Step]) -> bool:
+    def keeps(step: Step) -> bool:
+        if isinstance(step, InstanceStep) and step.callee:
+            return _keeps_to_stream(step.callee, step.callee.launch)
+        if isinstance(step, LibraryStep | CallStep):
+            scope = scope_of(used(dict(instance.let), texts := step.expressions()))
+            return "stream" in _mentions(scope, *texts)
+        return not isinstance(step, FunctionStep)
+
+    return all(map(keeps, steps))
+
+
 def _load_functions(
     instance: Instance, load: LoadFunction | None
 ) -> dict[tuple[FunctionStep, int], Callable[[Values], None]]:
@@ -253,7 +265,7 @@ def _load_functions(
     functions = {}
     callees = [step.callee for step in instance.all_steps() if isinstance(step, InstanceStep) and step.callee]
     for owner in (instance, *callees):
-        for step in owner.launch:
+        for step in owner.steps:
             if isinstance(step, FunctionStep):
                 if not load:
                     raise LoadError("a `function` step can be checked, but neither timed nor called")

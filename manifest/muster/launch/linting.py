@@ -64,7 +64,7 @@ class Linter:
         except Unavailable as error:
             yield Finding(str(error), Level.doubt)
             return
-        for step in instance.launch:
+        for step in instance.steps:
             if isinstance(step, InstanceStep) and step.callee:
                 for finding in self.findings(step.callee, device):
                     lead = "" if finding.level is Level.unchecked else f"{step.callee.name}: "
@@ -168,7 +168,7 @@ class Linter:
             code = ":".join([processor, *(feature for feature in features if feature[:-1] in target)])
             backend = self._devices.backend_for(instance.target)
             # The step is given a source, so that the backend judges by the target and not by the file.
-            alone = replace(instance, target=code, launch=(replace(step, binary=Source("")),))
+            alone = replace(instance, target=code, prepare=(), launch=(replace(step, binary=Source("")),))
             self._loads[member.target, target] = (
                 code == target or backend.runs(alone, Device(backend.name, 0, "", target, 0, 0))
                 if backend.owns(code)

@@ -41,13 +41,26 @@ class Computation(Struct, frozen=True, cache_hash=True, dict=True):
         (output,) = self._having(Role.output)
         return output
 
+    @cached_property
+    def is_quantized(self) -> bool:
+        return any(factor.quantization for factor in self.factors)
+
+    def parts_of(self, factor: Tensor) -> dict[str, Tensor]:
+        """Those of a factor's "scale", "zero" and "offset" that are tensors."""
+        parts = factor.quantization.matrices if factor.quantization else ()
+        return {part: self.by_name[f"{part}_{factor.name}"] for part in parts}
+
+    def factor_of(self, tensor: Tensor) -> Tensor:
+        """The factor whose part a tensor is, or else the tensor itself."""
+        return self.by_name[tensor.name.partition("_")[2]] if tensor.role is Role.quantization else tensor
+
     def _having(self, role: Role) -> tuple[Tensor, ...]:
         return tuple(tensor for tensor in self.tensors if tensor.role is role)
 
     def indices(self, tensor: Tensor) -> str:
         """A tensor's term in the operation's formula, such as "mk". An epilogue's input has the output's."""
-        if tensor.role is Role.factor:
-            return self.operation.inputs[self.factors.index(tensor)]
+        if (factor := self.factor_of(tensor)).role is Role.factor:
+            return self.operation.inputs[self.factors.index(factor)]
         return self.operation.output
 
     def packed_strides(self) -> dict[str, str]:

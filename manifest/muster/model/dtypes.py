@@ -1,6 +1,7 @@
 """Element types, memory layouts, and the operand that pairs them."""
 
 import math
+from collections.abc import Callable
 from enum import IntEnum, StrEnum, auto
 from functools import cache
 from typing import Any, Self
@@ -19,6 +20,8 @@ class Specials(IntEnum):
     fn = auto()
     #: There are none, and the pattern of -0 is NaN.
     fnuz = auto()
+    #: Every pattern is a number.
+    none = auto()
 
 
 class Format(Struct, frozen=True):
@@ -31,12 +34,16 @@ class Format(Struct, frozen=True):
     precision: int
     max: float
     specials: Specials = Specials.ieee
-    #: Only an integer can be unsigned.
     is_signed: bool = True
 
     @property
     def is_integer(self) -> bool:
         return self.exponent_bits == 0
+
+    @property
+    def has_range(self) -> bool:
+        """Whether it has enough exponents for some values to be much larger than others."""
+        return self.exponent_bits > 2
 
     @property
     def fraction_bits(self) -> int:
@@ -132,11 +139,25 @@ class DType(StrEnum):
         "float8_e5m2fnuz",
         "fp8e5m2fnuz f8e5m2fnuz",
     )
+    e2m1 = (
+        "e2m1",
+        Format(4, 2, 1, 1, 6.0, Specials.none),
+        "float4_e2m1fn",
+        "fp4 f4 e2m1fn fp4e2m1 f4e2m1 f4e2m1fn fe2m1 floate2m1 float4e2m1fnx2",
+    )
+    e8m0 = (
+        "e8m0",
+        Format(8, 8, 127, 0, 2.0**127, Specials.fn, is_signed=False),
+        "float8_e8m0fnu",
+        "ue8m0 e8m0fnu fp8e8m0 f8e8m0 f8e8m0fnu floatue8m0",
+    )
     i32 = "i32", _integer(32), "int32", "s32 int"
     i8 = "i8", _integer(8), "int8", "s8"
     u8 = "u8", _integer(8, is_signed=False), "uint8", "uchar"
     i4 = "i4", _integer(4), "int4", "s4"
+    u4 = "u4", _integer(4, is_signed=False), "uint4", "uint4b"
     cf32 = "cf32", _floating(8, 23), "float32", "complex64 c64 cfloat", 2
+    cf64 = "cf64", _floating(11, 52), "float64", "complex128 c128 cdouble", 2
 
     def __new__(cls, name: str, *entry: Any) -> Self:
         dtype = str.__new__(cls, name)
@@ -190,11 +211,17 @@ _LAYOUTS = {_plain(layout): layout for layout in Layout} | {
 
 
 def parse_dtype(word: object) -> DType:
+    if (dtype := parse_scale_dtype(word)) is DType.e8m0:
+        raise Invalid('e8m0 is only for scales, as in `quantized: {a: {scale: "e8m0:row", block: [1, 32]}}`')
+    return dtype
+
+
+def parse_scale_dtype(word: object) -> DType:
     plain = _plain(word)
     if plain in ("fp8", "f8", "bf8"):
         raise Invalid(f"dtype {word!r} is ambiguous; write e4m3, e5m2, e4m3fnuz or e5m2fnuz")
     if plain not in _DTYPES:
-        # The name that is spelt most nearly alike, as f64 is for f4, is seldom the dtype that was meant.
+        # The name that is spelt most nearly alike, as f64 is for f6, is seldom the dtype that was meant.
         raise Invalid(unknown("dtype", word, map(str, DType), guess=False))
     return _DTYPES[plain]
 
@@ -220,8 +247,8 @@ class Operand(Struct, frozen=True):
 
 
 @cache
-def parse_operand(text: str) -> Operand:
+def parse_operand(text: str, read_dtype: Callable[[object], DType] = parse_dtype) -> Operand:
     dtype, colon, layout = text.partition(":")
     if not colon:
         raise Invalid(f"{text!r} has no layout; write dtype:layout, such as f16:row")
-    return Operand(parse_dtype(dtype.strip()), parse_layout(layout.strip()))
+    return Operand(read_dtype(dtype.strip()), parse_layout(layout.strip()))

@@ -22,7 +22,7 @@ from muster.model import expressions
 from muster.model.expressions import Definitions
 from muster.model.keys import Form, Key, keys_of
 from muster.model.numerics import default_function_error, default_scalars
-from muster.model.signature import DEFAULT_ALIGN, Signature
+from muster.model.signature import DEFAULT_ALIGN, DETAILS, Signature
 from muster.model.steps import Argument, Binary, CallStep, FunctionStep, KernelStep, LibraryStep, Source
 
 _LOCAL_INCLUDE = re.compile(rb'^\s*#\s*include\s*"([^"\n]+)"', re.MULTILINE)
@@ -35,9 +35,9 @@ _json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 @lru_cache(maxsize=16384)
 def signature_line(signature: Signature) -> str:
     operands = {name: str(operand) for name, operand in signature.operands.items()}
-    others = _fields_but(Signature, "operation", "a", "b", "ds", "out")
-    values = {field: getattr(signature, field) for field in others}
-    return _json({"op": signature.operation.formula, **operands, **_changed(Signature, values, signature)})
+    others = _fields_but(Signature, "operation", "a", "b", "ds", "out", *DETAILS)
+    changed = _changed(Signature, {field: getattr(signature, field) for field in others}, signature)
+    return _json({"op": signature.operation.formula, **operands, **changed, **signature.details})
 
 
 def step_lines(

@@ -1,6 +1,6 @@
 """An instance: one precompiled kernel and the contract that it claims to meet."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from typing import Annotated
 
@@ -66,7 +66,7 @@ class Instance(Struct, frozen=True, kw_only=True, dict=True):
             choices=lambda signature: signature.operation.sizes,
         ),
     ] = ()
-    #: This has an entry for every operand and for the workspace.
+    #: This has an entry for each of the signature's `pointers`.
     align: Annotated[
         tuple[tuple[str, int], ...],
         Key(
@@ -107,6 +107,9 @@ class Instance(Struct, frozen=True, kw_only=True, dict=True):
     ]
     #: This holds the matrix variables too, as constants.
     let: Annotated[Definitions, Key(Form.definitions, "Named expressions.", group=None)] = ()
+    prepare: Annotated[
+        tuple[Step, ...], Key(Form.steps, "Steps that fill the `buffers` from the inputs.", group=None)
+    ] = ()
     launch: Annotated[tuple[Step, ...], Key(Form.steps, "Steps, run in order on one stream.", group=None)]
     pack: str = ""
     #: The plugin that registered the instance, if one did.
@@ -126,6 +129,16 @@ class Instance(Struct, frozen=True, kw_only=True, dict=True):
     def tensors(self) -> tuple[Tensor, ...]:
         return self.computation.tensors
 
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """Those of `prepare`, and then those of `launch`."""
+        return self.prepare + self.launch
+
+    def with_steps(self, steps: Iterable[Step]) -> "Instance":
+        """A new instance, with another step in the place of each of `steps`."""
+        own, count = tuple(steps), len(self.prepare)
+        return replace(self, prepare=own[:count], launch=own[count:])
+
     @cached_property
     def id(self) -> str:
         """A hash of the contract, less its name, and of the binaries' bytes or sources."""
@@ -136,15 +149,16 @@ class Instance(Struct, frozen=True, kw_only=True, dict=True):
             identity.line(self, _hashed_fields("conditions")),
         ]
         digests = vars(self).get(_DIGESTS, {})
-        for step in self.launch:
+        lines += [f"prepare {len(self.prepare)}"] if self.prepare else []
+        for step in self.steps:
             if isinstance(step, InstanceStep):
                 in_order = replace(step, bindings=tuple(sorted(step.bindings)))
                 callee_id = step.callee.id if step.callee else None
                 lines += identity.callee_lines(in_order, step.name, callee_id)
             else:
                 lines += identity.step_lines(step, digests)
-        texts = [text for part in (self, *self.launch) for text in expressions_in(part)] if self.let else ()
-        return identity.hashed(lines, self.let, texts)
+        parts = (self, self.signature, *self.steps) if self.let else ()
+        return identity.hashed(lines, self.let, [text for part in parts for text in expressions_in(part)])
 
     @property
     def scope(self) -> Scope:
@@ -156,7 +170,7 @@ class Instance(Struct, frozen=True, kw_only=True, dict=True):
 
     def all_steps(self) -> Iterator[Step]:
         """The steps, with those of the instances that they launch."""
-        for step in self.launch:
+        for step in self.steps:
             yield step
             if isinstance(step, InstanceStep) and step.callee:
                 yield from step.callee.all_steps()
@@ -203,10 +217,10 @@ class Renewer:
         self._digests: dict[Binary, str] = {}
 
     def __call__(self, instance: Instance) -> Instance:
-        launch = tuple(
+        steps = (
             replace(step, callee=self(step.callee))
             if isinstance(step, InstanceStep) and step.callee
             else step
-            for step in instance.launch
+            for step in instance.steps
         )
-        return share_digests(replace(instance, launch=launch), self._digests)
+        return share_digests(instance.with_steps(steps), self._digests)

@@ -46,6 +46,14 @@ class Form(Enum):
     tile = auto()
     alignments = auto()
     alias = auto()
+    #: Each of these maps some inputs' names to what it names.
+    quantizations = auto()
+    packings = auto()
+    sparsities = auto()
+    #: A set of inputs' names.
+    inputs = auto()
+    #: A mapping from new pointers' names to expressions for their bytes.
+    buffer_sizes = auto()
     #: A set of the key's `choices`, which are names of buffers.
     buffers = auto()
     #: A set of the key's `choices`, which are names of sizes, or `true` for all of them.
@@ -139,6 +147,7 @@ _EXPRESSIONS: dict[Form, Callable[[Any], Iterable[str]]] = {
     Form.dimensions: tuple,
     Form.variables: tuple,
     Form.bindings: lambda pairs: [text for _, text in pairs],
+    Form.buffer_sizes: lambda pairs: [text for _, text in pairs],
     Form.kernel_arguments: lambda arguments: [argument.value for argument in arguments],
     Form.library_arguments: lambda arguments: [argument.value for argument in arguments],
 }

@@ -9,8 +9,8 @@ from muster.model.steps import FunctionStep
 
 def runtime_parameters(instance: Instance) -> frozenset[str]:
     """The variables that an instance's steps mention, directly, through `let` or through another instance."""
-    direct = [_mentioned(instance, step) for step in instance.launch]
-    taken = [own | _inherited(instance, step) for own, step in zip(direct, instance.launch, strict=True)]
+    direct = [_mentioned(instance, step) for step in instance.steps]
+    taken = [own | _inherited(instance, step) for own, step in zip(direct, instance.steps, strict=True)]
     result = set[str]().union(*direct)
     for name in set[str]().union(*taken) - result:
         # Only a callee takes this one. It counts if varying it keeps all the steps consistent.
@@ -39,7 +39,7 @@ def _mentioned(instance: Instance, step: Step) -> frozenset[str]:
     taken = {*named, *instance.computation.by_name, *["batch"] * is_batched}
     taken.update(name for name in SCALARS if name in epilogues.variables(instance.signature.epilogue))
     if not step.contiguous and step.arrays != "jax":  # JAX's arrays have no strides.
-        taken.update(tensor.geometry.ld for tensor in tensors)
+        taken.update(tensor.geometry.ld for tensor in tensors if not tensor.packing)
         taken.update(tensor.geometry.stride for tensor in tensors if is_batched or len(tensor.axes) > 2)
     return frozenset(taken)
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from muster.errors import Invalid
 from muster.model.computation import Computation
-from muster.model.expressions import Evaluator, Scope
+from muster.model.expressions import Definitions, Evaluator, Scope
 from muster.model.signature import COUNTS, SCALARS
 
 MAX_PROBLEMS = 2_000_000
@@ -125,9 +125,11 @@ def _packed(computation: Computation) -> tuple[tuple[str, ...], Evaluator]:
     return tuple(strides), Scope(tuple(strides.items())).compile(*strides)
 
 
-def nominal_values(computation: Computation, given: Mapping[str, Any], sm_count: int) -> dict[str, Any]:
+def nominal_values(
+    computation: Computation, given: Mapping[str, Any], sm_count: int, buffers: Definitions = ()
+) -> dict[str, Any]:
     """A value for every variable, as for packed tensors in memory that does not exist yet."""
     values = {**dict.fromkeys((*COUNTS, *SCALARS), 1), **given, "sm_count": sm_count, "stream": 0}
     names, evaluate = _packed(computation)
-    pointers = dict.fromkeys((*computation.by_name, "workspace"), NOMINAL_POINTER)
+    pointers = dict.fromkeys((*computation.by_name, *dict(buffers), "workspace"), NOMINAL_POINTER)
     return {**dict(zip(names, evaluate(values), strict=True)), **pointers, **values}

@@ -20,9 +20,9 @@ def rewrite_steps(
         replace(step, callee=rewrite_steps(step.callee, rewrite, target_of))
         if isinstance(step, InstanceStep) and step.callee
         else rewrite(instance, index, step)
-        for index, step in enumerate(instance.launch)
+        for index, step in enumerate(instance.steps)
     )
     target = target_of(instance)
-    if steps == instance.launch and target == instance.target:
+    if steps == instance.steps and target == instance.target:
         return instance
-    return replace(instance, target=target, launch=steps)
+    return replace(instance.with_steps(steps), target=target)

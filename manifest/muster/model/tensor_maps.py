@@ -128,8 +128,8 @@ def _derived(
             return f"{elements} / {8 * size // bits}"
         return elements if bits == 8 * size else f"{elements} * {bits // 8 // size}"
 
-    lines = [] if tensor.is_broadcast else [(geometry.lines, geometry.ld)]
-    outer = [*lines, (geometry.planes, geometry.stride)][: rank - 1]
+    lines = [(geometry.lines, geometry.ld)] if tensor.has_ld else []
+    outer = [*lines, *[(geometry.planes, geometry.stride)] * tensor.has_batches][: rank - 1]
     if len(outer) < rank - 1:
         return {"dtype": (dtype,)}
     return {

@@ -9,9 +9,14 @@ from msgspec import Struct
 
 from muster.model.dtypes import DType, Layout, Operand
 from muster.model.expressions import Evaluator, scope_of
+from muster.model.packing import Packing
+from muster.model.quantization import Quantization
+from muster.model.sparsity import Sparsity
 
 #: A number of elements, or the expression that gives it.
 Size = TypeVar("Size", int, str)
+#: Planes, rows and columns.
+Shape = tuple[int, int, int]
 
 
 class Geometry(Struct, Generic[Size], frozen=True):
@@ -68,6 +73,8 @@ class Role(StrEnum):
     #: It is multiplied by any other factor, and summed into the accumulator.
     factor = "factor"
     epilogue_input = "epilogue_input"
+    #: A factor's scales, zero points or offsets.
+    quantization = "quantization"
     output = "output"
 
 
@@ -81,6 +88,13 @@ class Tensor(Struct, frozen=True, cache_hash=True):
     axes: tuple[str, ...]
     layout: Layout
     role: Role
+    #: Without, it has one matrix for all batches, and its `stride_` is 0.
+    has_batches: bool = True
+    #: It takes the place of the layout.
+    packing: Packing | None = None
+    is_zero_padded: bool = False
+    quantization: Quantization | None = None
+    sparsity: Sparsity | None = None
 
     @property
     def operand(self) -> Operand:
@@ -92,18 +106,29 @@ class Tensor(Struct, frozen=True, cache_hash=True):
         return self.layout not in (Layout.row, Layout.col)
 
     @property
+    def has_ld(self) -> bool:
+        """Whether its lines may be padded."""
+        return not self.is_broadcast and not self.packing
+
+    @property
     def geometry(self) -> Geometry[str]:
+        """With a packing, each matrix is one row, which holds the padding too."""
         *stack, rows, columns = self.axes
         row_major = self.layout not in (Layout.col, Layout.per_row)
-        planes = " * ".join(["batch", *stack])
+        planes = " * ".join(["batch", *stack]) if self.has_batches else "1"
+        if self.packing:
+            rows, columns, row_major = "1", self.packing.volume(rows, columns), True
         return Geometry(planes, rows, columns, row_major, f"ld_{self.name}", f"stride_{self.name}")
 
     def packed_strides(self) -> dict[str, str]:
         """The expressions for its `ld_` and `stride_` when nothing is padded."""
         geometry = self.geometry
-        if self.is_broadcast:
-            return {geometry.ld: "0", geometry.stride: geometry.length}
-        return {geometry.ld: geometry.length, geometry.stride: f"{geometry.ld} * {geometry.lines}"}
+        ld = {} if self.packing else {geometry.ld: geometry.length if self.has_ld else "0"}
+        return ld | {geometry.stride: _packed_plane(self) if self.has_batches else "0"}
+
+    def shape_at(self, values: Mapping[str, Any]) -> Shape:
+        planes, rows, columns = _shape_evaluator(self)(values)
+        return planes, rows, columns
 
     def geometry_at(self, values: Mapping[str, Any]) -> Geometry[int]:
         """Its geometry in a problem, given the values of the sizes and of its strides."""
@@ -119,9 +144,20 @@ class Tensor(Struct, frozen=True, cache_hash=True):
         return max(declared, self.dtype.number.width // 8)
 
 
+def _packed_plane(tensor: Tensor) -> str:
+    geometry = tensor.geometry
+    return f"{geometry.ld} * {geometry.lines}" if tensor.has_ld else geometry.length
+
+
+@lru_cache(maxsize=4096)
+def _shape_evaluator(tensor: Tensor) -> Evaluator:
+    return scope_of(()).compile(tensor.geometry.planes, *tensor.axes[-2:])
+
+
 @lru_cache(maxsize=4096)
 def _evaluator(tensor: Tensor) -> tuple[Evaluator, bool]:
     geometry = tensor.geometry
-    ld = geometry.length if tensor.is_broadcast else geometry.ld
-    sizes = geometry.planes, geometry.rows, geometry.columns, ld, geometry.stride
+    ld = geometry.ld if tensor.has_ld else geometry.length
+    stride = geometry.stride if tensor.has_batches else _packed_plane(tensor)
+    sizes = geometry.planes, geometry.rows, geometry.columns, ld, stride
     return scope_of(()).compile(*sizes), geometry.row_major

@@ -22,6 +22,8 @@ from muster.tables.table import SYMBOL_KEYS
 
 MAX_FILLED_TEXT = 1 << 30
 
+#: The keys whose values have a column each.
+_WHOLE = ("let", "prepare")
 #: For each kind of step that has a binary, the names of its optional symbols.
 _OPTIONAL_SYMBOLS = {
     name: [key.name for key in SYMBOL_KEYS[kind] if not key.is_required]
@@ -40,7 +42,9 @@ class Collected:
     """
 
     def __init__(self) -> None:
-        self.builders = {name: ColumnBuilder() for name in (*PARTS, "let", "steps", "extracted", "binaries")}
+        self.builders = {
+            name: ColumnBuilder() for name in (*PARTS, *_WHOLE, "steps", "extracted", "binaries")
+        }
         self.axes: list[ColumnBuilder] = []
         self.names: list[Any] = []
         self.symbols: list[Any] = []
@@ -66,7 +70,8 @@ class Collected:
         self.first_binary.extend(accumulate(map(len, binaries[:-1]), initial=binary_count))
         self.first_symbol.extend(accumulate(map(len, symbols[:-1]), initial=len(self.symbols)))
 
-        written: dict[str, Sequence[Any]] = {"let": values("let"), "steps": steps, "extracted": extracted}
+        written: dict[str, Sequence[Any]] = {"steps": steps, "extracted": extracted}
+        written |= {name: values(name) for name in _WHOLE}
         written |= {name: list(zip(*map(values, keys), strict=True)) for name, keys in PARTS.items()}
         written["binaries"] = list(chain.from_iterable(binaries))
         for name, column in written.items():
@@ -87,9 +92,8 @@ class Collected:
         self.first_binary.extend(_firsts(len(self.builders["binaries"].index), len(binaries), matrix.count))
         self.first_symbol.extend(_firsts(len(self.symbols), len(symbols), matrix.count))
         written = {name: tuple(map(entry.get, keys)) for name, keys in PARTS.items()}
-        for name, value in (
-            written | {"let": entry.get("let"), "steps": steps, "extracted": extracted}
-        ).items():
+        whole = {name: entry.get(name) for name in _WHOLE}
+        for name, value in (written | whole | {"steps": steps, "extracted": extracted}).items():
             _add(self.builders[name], matrix.filled(value))
         _add(self.builders["binaries"], *map(matrix.filled, binaries))
         self.symbols += chain.from_iterable(zip(*own_symbols, strict=True))

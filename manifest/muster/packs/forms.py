@@ -12,7 +12,7 @@ from msgspec import Struct
 from muster.errors import Invalid
 from muster.files import fields
 from muster.files.fields import Fields
-from muster.files.json_schema import TEXT, Properties, Schema, either, list_of, mapping, named, such_as
+from muster.files.json_schema import NULL, TEXT, Properties, Schema, either, list_of, mapping, named, such_as
 from muster.files.syntax import normal_key
 from muster.model import epilogues, operations
 from muster.model.dtypes import DType, Layout, parse_dtype
@@ -20,8 +20,10 @@ from muster.model.expressions import Definitions
 from muster.model.instance import Step
 from muster.model.keys import Form, Key, keys_of
 from muster.model.numerics import parse_float_dtype, parse_signed_dtype
+from muster.model.signature import written
+from muster.model.sparsity import Sparsity
 from muster.model.steps import CallStep, FunctionStep
-from muster.packs import sources, values
+from muster.packs import details, sources, values
 from muster.packs.values import Context
 
 #: Each kind of step by its first key, such as `module`.
@@ -61,14 +63,14 @@ def read_fields(keys: Iterable[Key], entry: Fields, context: Context) -> dict[st
 
 def write_fields(record: Struct) -> dict[str, Any]:
     """Every key of a record, as plain data in canonical spelling."""
-    written = {}
+    entry = {}
     for name, field, write, write_none in _writers(type(record)):
         value = getattr(record, field)
         if value is None:
-            written[name] = write_none()
+            entry[name] = write_none()
         else:
-            written[name] = write(value) if write else value
-    return written
+            entry[name] = write(value) if write else value
+    return entry
 
 
 def write_defaults(record: type[Struct]) -> dict[str, Any]:
@@ -130,8 +132,8 @@ def _read_mapping(value: Any, context: Context, key: Key) -> Any:
     return key.type(**read_fields(keys, Fields(value, [inner.name for inner in keys]), context))
 
 
-def _read_steps(value: Any, context: Context) -> tuple[Step, ...]:
-    if not (steps := fields.each(partial(_read_step, context))(value)):
+def _read_steps(value: Any, context: Context, key: Key) -> tuple[Step, ...]:
+    if not (steps := fields.each(partial(_read_step, context))(value)) and key.is_required:
         raise Invalid("an instance needs at least one step")
     return steps
 
@@ -182,6 +184,10 @@ def _write_definitions(definitions: Definitions) -> dict[str, str | int]:
     return {name: _write_expression(text) for name, text in definitions}
 
 
+def _write_by_name(pairs: tuple[tuple[str, Any], ...]) -> Any:
+    return written(pairs) if pairs else {}
+
+
 def _write_texts(items: Iterable[object]) -> list[str]:
     return list(map(str, items))
 
@@ -219,6 +225,17 @@ _SOURCE = {
     "flags": (_TEXTS, "The compiler's flags, which follow Muster's own."),
     "libraries": (_TEXTS, "Libraries to link: names as for -l, sonames or files."),
 }
+_QUANTIZATION = {
+    "scale": (_MATRIX, "A matrix with an element for each block, as dtype:layout."),
+    "zero": (either(_MATRIX, TEXT), "Such a matrix, or a whole number."),
+    "offset": (_MATRIX, "Such a matrix."),
+    "block": (EXPRESSIONS, "Rows and columns of the operand. A size's name means its whole axis."),
+}
+
+
+def _by_name(schema: Schema) -> Schema:
+    return named(either(schema, VARIABLE, NULL))
+
 
 _SYNTAX = {
     Form.text: Syntax(_alone(fields.text), TEXT),
@@ -259,6 +276,19 @@ _SYNTAX = {
         lambda name: {"out": name},
         write_none=dict,
     ),
+    Form.quantizations: Syntax(
+        _in_context(details.read_quantizations),
+        _by_name(mapping(_QUANTIZATION, other=VARIABLE)),
+        _write_by_name,
+    ),
+    Form.packings: Syntax(
+        _in_context(details.read_packings),
+        _by_name(such_as(["(k1 k2:4) (n1 n2:16) -> n1 k1 n2 k2"])),
+        _write_by_name,
+    ),
+    Form.sparsities: Syntax(_alone(details.read_sparsities), _by_name(such_as(Sparsity)), _write_by_name),
+    Form.inputs: Syntax(_alone(details.read_inputs), _TEXTS, list),
+    Form.buffer_sizes: Syntax(_alone(details.read_buffer_sizes), _NAMED_EXPRESSIONS, _write_definitions),
     Form.buffers: Syntax(_read_buffers, lambda key: list_of(either(_choice_schema(key), VARIABLE)), list),
     Form.sizes: Syntax(_read_sizes, either({"type": "boolean"}, list_of(either(TEXT, VARIABLE))), list),
     Form.expression: Syntax(_in_context(values.read_expression), _EXPRESSION, _write_expression),
@@ -270,7 +300,7 @@ _SYNTAX = {
     Form.variables: Syntax(_in_context(values.read_variables), EXPRESSIONS, list),
     Form.bindings: Syntax(_in_context(values.read_bindings), _NAMED_EXPRESSIONS, _write_definitions),
     Form.definitions: Syntax(_alone(values.read_definitions), _NAMED_EXPRESSIONS, _write_definitions),
-    Form.steps: Syntax(_in_context(_read_steps), list_of({"$ref": "#/definitions/step"}), _write_steps),
+    Form.steps: Syntax(_read_steps, list_of({"$ref": "#/definitions/step"}), _write_steps),
     Form.binary: Syntax(
         lambda value, context, key: values.read_binary(value, context.folder),
         either(TEXT, mapping(_SOURCE, "source", other=VARIABLE)),

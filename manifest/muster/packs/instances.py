@@ -6,17 +6,19 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from muster.errors import Invalid, under, unknown
 from muster.files.fields import Fields
 from muster.model import epilogues
 from muster.model.expressions import Definitions, scope_of
 from muster.model.instance import Instance, keys_in
-from muster.model.keys import Group, keys_of
+from muster.model.keys import Form, Group, keys_of
 from muster.model.numerics import check_accumulator
 from muster.model.operations import Operation
 from muster.model.signature import SCALARS, Signature, variables_of
-from muster.packs import forms
-from muster.packs.values import Context, read_operation
+from muster.packs import details, forms
+from muster.packs.values import Context, read_expression, read_operation
 from muster.tables.groups import GROUPS
 
 MAX_DS = 8
@@ -31,7 +33,7 @@ PARTS: dict[str, tuple[str, ...]] = {
     "signature": tuple(key.name for key in keys_of(Signature)),
     **{group: tuple(key.name for key in keys_in(group)) for group in GROUPS},
 }
-_LAUNCH = next(key for key in DECLARED if key.name == "launch")
+_STEP_KEYS = {key.name: key for key in DECLARED if key.form is Form.steps}
 
 
 def check_definitions(definitions: Definitions, signature: Signature) -> None:
@@ -61,8 +63,15 @@ def read_traits(entry: Fields, definitions: Definitions, signature: Signature) -
     return traits
 
 
-def read_launch(value: Any, context: Context) -> Any:
-    return Fields({"launch": value}, ["launch"]).need("launch", partial(forms.read_value, _LAUNCH, context))
+def read_steps(name: str, value: Any, context: Context) -> Any:
+    """The steps under `launch` or `prepare`."""
+    key, buffers = _STEP_KEYS[name], context.signature.buffers
+    steps = forms.read_fields([key], Fields({name: value}, [name]), context)[name]
+    if name == "prepare" and buffers and not steps:
+        raise Invalid("nothing fills these buffers; list the steps that do under `prepare`", "buffers")
+    if name == "prepare" and steps and not buffers:
+        raise Invalid("these steps have nothing to fill; name it under `buffers`, with its bytes", "prepare")
+    return steps
 
 
 def read_signature(entry: Fields, definitions: Definitions, operations: Mapping[str, Operation]) -> Signature:
@@ -80,12 +89,29 @@ def read_signature(entry: Fields, definitions: Definitions, operations: Mapping[
         if re.fullmatch(r"d\d+", name):
             raise Invalid(f"{signature.epilogue} reads {name}, which `ds` does not list", "epilogue")
         raise Invalid(unknown("name", name, known), "epilogue")
+    details.check_details(signature)
     _check_kinds(signature)
+    _check_buffers(signature, definitions)
     return signature
 
 
+def _check_buffers(signature: Signature, definitions: Definitions) -> None:
+    taken = {*variables_of(replace(signature, buffers=())), "acc", "all", "none"} if signature.buffers else ()
+    for name, size in signature.buffers:
+        with under("buffers", name):
+            if name in taken or name.startswith(("ld_", "stride_")):
+                raise Invalid(f"{name} is one of Muster's own names; give the buffer another")
+            read_expression(size, context := Context(definitions, signature))
+            for other in sorted(context.scope.mentions(size) & {*signature.pointers, "stream"}):
+                raise Invalid(f"a buffer's size cannot depend on the address {other}")
+
+
 def _check_kinds(signature: Signature) -> None:
-    check_accumulator(signature.acc, [factor.dtype for factor in signature.computation.factors])
+    computation = signature.computation
+    summed = [tensor for tensor in computation.inputs if tensor not in computation.epilogue_inputs]
+    check_accumulator(signature.acc, [tensor.dtype for tensor in summed])
+    if not signature.acc.number.is_signed and any(own.is_shifted for _, own in signature.quantized):
+        raise Invalid(f"{signature.acc} is unsigned, but a zero point makes values negative", "acc")
     if signature.acc.parts == 2 or any(operand.dtype.parts == 2 for operand in signature.operands.values()):
         if not signature.acc.parts == signature.out.dtype.parts == 2:
             raise Invalid("with complex values, acc and out must both be complex, such as cf32", "acc")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from operator import add
 from pathlib import Path
 from typing import Any
 
@@ -41,12 +42,13 @@ def read_parts(
     representatives = _representatives(signatures)
     reader.check_definitions(representatives)
 
-    def read_steps(value: Any, definitions: Definitions, signature: Signature) -> object:
-        return instances.read_launch(value, Context(definitions, signature, folder))
+    def read_steps(key: str, value: Any, definitions: Definitions, signature: Signature) -> object:
+        return instances.read_steps(key, value, Context(definitions, signature, folder))
 
     parts: dict[str, Any] = {
         "signature": signatures,
-        "steps": reader.launch("steps", read_steps, signatures, representatives),
+        "steps": reader.launch("steps", partial(read_steps, "launch"), signatures, representatives),
+        "prepare": reader.launch("prepare", partial(read_steps, "prepare"), signatures, representatives),
         "arguments": reader.launch("extracted", _read_arguments, signatures, representatives),
         "binaries": _located(collected, "binaries", partial(read_binary, folder=folder), written["binaries"]),
         "symbols": Texts.of(_texts(collected.symbols, partial(_located, collected, "symbols", fields.text))),
@@ -65,7 +67,7 @@ def read_parts(
         "summary": (
             pack,
             len(collected.names),
-            _rows_to_link(parts["steps"], parts["target"], representatives),
+            _rows_to_link(combine(add, parts["prepare"], parts["steps"]), parts["target"], representatives),
         )
     }
 

@@ -7,6 +7,8 @@ from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from muster.errors import Invalid, under
 from muster.files import fields
 from muster.files.fields import Fields
@@ -109,18 +111,17 @@ def read_alignments(value: Any, context: Context) -> tuple[tuple[str, int], ...]
             raise Invalid(f"an alignment is a power of two, not {size}")
         return size
 
-    operands = context.signature.operands
-    buffers = [*operands, "workspace"]
+    operands, buffers = context.signature.operands, context.signature.pointers
     if isinstance(value, list | tuple):
         if len(value) != len(operands):
             raise Invalid(f"expected one number, or one each for {', '.join(operands)}")
-        return (*zip(operands, fields.each(one)(value), strict=True), ("workspace", DEFAULT_ALIGN))
+        listed = dict(zip(operands, fields.each(one)(value), strict=True))
+        return tuple((name, listed.get(name, DEFAULT_ALIGN)) for name in buffers)
     if isinstance(value, Mapping):
         given = Fields(value, [*buffers, "ds"])
         for_ds = given.get("ds", one, DEFAULT_ALIGN)
-        return tuple(
-            (name, given.get(name, one, for_ds if name[0] == "d" else DEFAULT_ALIGN)) for name in buffers
-        )
+        ds = {tensor.name: for_ds for tensor in context.signature.computation.epilogue_inputs}
+        return tuple((name, given.get(name, one, ds.get(name, DEFAULT_ALIGN))) for name in buffers)
     return tuple(dict.fromkeys(buffers, one(value)).items())
 
 
@@ -129,7 +130,7 @@ def read_alias(value: Any, context: Context) -> str | None:
     inputs = [name for name in signature.operands if name != "out"]
     name = Fields(value, ("out",)).get("out", fields.one_of("input", inputs), None)
     tensor, out = signature.computation.by_name[name or "out"], signature.computation.output
-    if (tensor.operand, tensor.axes) != (out.operand, out.axes):
+    if replace(tensor, name=out.name, role=out.role) != out:
         raise Invalid(
             f"out can share a buffer only with an input of its own dtype, layout and shape, not {name}"
         )

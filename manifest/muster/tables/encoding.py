@@ -46,11 +46,12 @@ class _Step(Struct, omit_defaults=True):
         return self.kernel or self.library or self.function
 
 
+_STEPS = ("steps", "prepare")
 _TYPES: dict[str, Any] = {
     "target": str,
     "signature": Signature,
     **{str(group): record for group, record in GROUPS.items()},
-    "steps": list[_Step],
+    **dict.fromkeys(_STEPS, list[_Step]),
     "arguments": Arguments,
     "binaries": Binary,
     "lets": Definitions,
@@ -65,7 +66,7 @@ def encode(name: str, part: Any) -> list[bytes]:
     if isinstance(part, Lets):
         part = [(slot.values, _packed(slot.index)) for slot in part.slots], part.names, part.reads
     elif isinstance(part, Column):
-        values = [list(map(_Step.of, steps)) for steps in part.values] if name == "steps" else part.values
+        values = [list(map(_Step.of, steps)) for steps in part.values] if name in _STEPS else part.values
         part = values, _packed(part.index)
     elif isinstance(part, array):
         part = _packed(part)
@@ -107,7 +108,7 @@ class _Values(Memo[int, Any]):
 
     def __init__(self, name: str, encoded: list[Raw]) -> None:
         decode = _decoder(name).decode
-        self._decoded = (lambda data: tuple(map(_Step.step, decode(data)))) if name == "steps" else decode
+        self._decoded = (lambda data: tuple(map(_Step.step, decode(data)))) if name in _STEPS else decode
         super().__init__(lambda number: self._decoded(encoded[number]))
         self._encoded = encoded
 

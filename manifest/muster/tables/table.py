@@ -20,7 +20,7 @@ HOLE = ""
 #: The arguments of each step that has holes, or None where they are in the shared step itself.
 Arguments = tuple[tuple[Argument, ...] | None, ...]
 #: The columns that have a value for each row.
-COLUMNS = ("target", "signature", "steps", "arguments", *GROUPS)
+COLUMNS = ("target", "signature", "prepare", "steps", "arguments", *GROUPS)
 #: For each kind of step that has a binary, the keys that name functions in it. Only `symbol` is required.
 SYMBOL_KEYS = {
     kind: [key for key in keys_of(kind) if key.form is Form.symbol] for kind in (KernelStep, LibraryStep)
@@ -94,7 +94,8 @@ class PackTable(Table):
         return [(column.values, column.index) for column in map(self.column, COLUMNS)]
 
     def instance(self, row: int) -> Instance:
-        target, signature, steps, arguments, *groups = [values[index[row]] for values, index in self._columns]
+        own = [values[index[row]] for values, index in self._columns]
+        target, signature, prepare, steps, arguments, *groups = own
         grouped: dict[str, Any] = {}
         for group in groups:
             grouped |= asdict(group)
@@ -103,6 +104,7 @@ class PackTable(Table):
             target=target,
             signature=signature,
             **grouped,
+            prepare=prepare,
             launch=self._filled(row, steps, arguments) if arguments else steps,
             let=self.lets[row],
             pack=self.pack,
@@ -142,6 +144,7 @@ _VALUES: dict[str, Callable[[Instance], object]] = {
     "target": lambda i: i.target,
     "signature": lambda i: i.signature,
     **{group: partial(group_of, group) for group in GROUPS},
+    "prepare": lambda i: tuple(map(_shared_step, i.prepare)),
     "steps": lambda i: tuple(map(_shared_step, i.launch)),
     "arguments": lambda i: tuple(s.args for s in i.launch if isinstance(s, KernelStep | LibraryStep)),
 }
@@ -165,7 +168,7 @@ class ListTable(Table):
 
     @property
     def rows_to_link(self) -> Rows:
-        return [row for row, instance in enumerate(self._instances) if launches_others(instance.launch)]
+        return [row for row, instance in enumerate(self._instances) if launches_others(instance.steps)]
 
     def column(self, name: str) -> Column[Any]:
         return self._columns[name]

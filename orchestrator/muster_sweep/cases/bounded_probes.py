@@ -5,50 +5,128 @@ import math
 from msgspec.structs import replace
 
 from muster import Layout
-from muster.model.tensors import Tensor
+from muster.model.dtypes import Format
+from muster.model.tensors import Role, Tensor
 from muster_sweep.cases import precision
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
+from muster_sweep.cases.dequantized import addends, dequantized, is_shifted
+from muster_sweep.cases.exact_probes import may_be_thinned, stagger
 from muster_sweep.cases.fills import Fill, Inputs, ordinary
 
 #: Powers of two that values stay below the top of the range in which they are computed. A kernel may add two
 #: of them, or multiply one by a complex alpha, before anything makes them smaller.
 _HEADROOM = 3
+#: An `operand_dtype` with this exponent holds any difference of two bytes, times an ordinary scale.
+_ROOMY_EXPONENT = 10
+_INTEGER_SCALE_BITS = 3
 
 #: The least and the greatest exponent.
 Exponents = tuple[int, int]
 
 
 def real(contract: DataContract, case: Case, _: str) -> Inputs | None:
+    depth = case.size(contract.computation.operation.summed)
+    fills = _ordinary_fills(contract, depth, case.split_k)
+    return Inputs(_normalized(contract, fills), depth, False) if fills else None
+
+
+def single(contract: DataContract, case: Case, _: str) -> Inputs | None:
+    """Real values with one product in each sum. The bound is then tight at any k that `requires` asks for."""
+    summed, fills = contract.computation.operation.summed, _ordinary_fills(contract, 1, case.split_k)
+    sparse = next((factor for factor in may_be_thinned(contract.computation) if summed in factor.axes), None)
+    if not fills or not sparse:
+        return None
+    weights = stagger(sparse, summed, case)[0]
+    fills[sparse.name] = replace(fills[sparse.name], period=case.size(summed), **weights)
+    return Inputs(_normalized(contract, fills), 1, False)
+
+
+def _ordinary_fills(contract: DataContract, terms: int, split_k: int) -> dict[str, Fill] | None:
     computation, bits = contract.computation, precision.sum_bits(contract)
-    depth = case.size(computation.operation.summed)
-    if bits is not None and depth + case.split_k > 2**bits / 4:
+    if bits is not None and terms * math.prod(map(addends, computation.factors)) + split_k > 2**bits / 4:
         return None  # The bound would let anything through.
-    integer_bits = max((30 - depth.bit_length()) // len(computation.factors), 7)
+    integer_bits = max((30 - terms.bit_length()) // len(computation.factors), 7)
     if narrowed := contract.numerics.operand_dtype:
         integer_bits = min(integer_bits, narrowed.number.max_exponent - _HEADROOM)
-    fills: dict[str, Fill | None] = {
+    fills = {
         factor.name: ordinary(factor.dtype.number, factor.dtype.number.fraction_bits, integer_bits)
         for factor in computation.factors
     }
     for d in computation.epilogue_inputs:
         fills[d.name] = ordinary(d.dtype.number, d.dtype.number.precision, 27)
-    return Inputs(fills, depth, False)
+    for factor in computation.factors:
+        fills |= _quantized_fills(contract, factor, fills[factor.name], integer_bits)
+    return fills
+
+
+def _quantized_fills(
+    contract: DataContract, factor: Tensor, stored: Fill, integer_bits: int
+) -> dict[str, Fill]:
+    """Stored integers and zero points take every value of their dtypes, 0 included."""
+    if not factor.quantization:
+        return {}
+
+    narrowed = contract.numerics.operand_dtype
+    bits = (
+        integer_bits if narrowed and narrowed.number.max_exponent < _ROOMY_EXPONENT else max(integer_bits, 8)
+    )
+    if factor.dtype.number.is_integer:
+        stored = _integers(factor.dtype.number, bits)
+    fills = {factor.name: stored}
+    for part, tensor in contract.computation.parts_of(factor).items():
+        number = tensor.dtype.number
+        fill = ordinary(number, number.precision, _INTEGER_SCALE_BITS)
+        if part == "zero" and number.is_integer:
+            fill = _integers(number, bits)
+        elif part == "zero":
+            fill = replace(fill, exponent=fill.exponent + min(_octaves(stored), number.max_exponent))
+        elif part == "scale":  # Hardware takes a scale of 8 bits to be unsigned.
+            fill = replace(fill, is_signed=number.width > 8)
+        fills[tensor.name] = replace(fill, alternates=True)
+    return fills
+
+
+def _integers(number: Format, bits: int) -> Fill:
+    """Every value that so many bits can hold, equally often."""
+    half = 1 << (min(number.width, bits) - 1)
+    return Fill(0, 2 * half - 1, is_signed=False, centre=-half * number.is_signed)
+
+
+def _octaves(fill: Fill) -> int:
+    """By how many powers of two a fill's values pass the ordinary ones."""
+    return max(math.ceil(math.log2(fill.largest)) - 1, 0)
+
+
+def _normalized(contract: DataContract, fills: dict[str, Fill]) -> dict[str, Fill | None]:
+    """Scales that bring large stored numbers down to ordinary values, as far as all stay normal numbers."""
+    computation, result = contract.computation, dict[str, Fill | None](fills)
+    least_sum = max(number.min_exponent for number in precision.sum_formats(contract))
+    for factor in computation.factors:
+        if (scale := computation.parts_of(factor).get("scale")) and scale.dtype.number.has_range:
+            fill = fills[scale.name]
+            room = min(-precision.least_exponent(contract, scale) - 6, (-least_sum - 12) // 2)
+            shift = max(min(_octaves(fills[factor.name]), room), 0)
+            result[scale.name] = replace(fill, exponent=fill.exponent - shift)
+    return result
 
 
 def over_range(contract: DataContract, case: Case, name: str) -> Inputs | None:
     """One factor over its dtype's range, and the ds over theirs along the other axis."""
-    computation, inputs = contract.computation, real(contract, case, "")
-    wide = computation.by_name[name]
-    if inputs is None or wide.dtype.number.is_integer:
+    computation, depth = contract.computation, case.size(contract.computation.operation.summed)
+    factor, fills = computation.by_name[name], _ordinary_fills(contract, depth, case.split_k)
+    parts = computation.parts_of(factor)
+    own = (None if is_shifted(factor) else factor, parts.get("scale"))
+    if not fills or not (wide := [tensor for tensor in own if tensor and tensor.dtype.number.has_range]):
         return None
-    fills = {name: fill for name, fill in inputs.fills.items() if fill}
-    by_row = wide is computation.factors[0]
+    by_row = factor is computation.factors[0]
     ds = [d for d in computation.epilogue_inputs if _can_spread(d, not by_row)]
-    if precision.scales_of(contract):
-        ranges = _shared_ranges(contract, fills, inputs.terms, wide, ds)
+    if precision.scales_of(contract) or computation.is_quantized:
+        ranges = _shared_ranges(contract, fills, depth, wide, ds)
+        if (offset := parts.get("offset")) and offset.dtype.number.has_range:
+            ranges[offset.name] = _within(offset, ranges[wide[-1].name])
     else:
-        ranges = {name: _make_room(contract, fills, inputs.terms, wide)}
+        ranges = {name: _make_room(contract, fills, depth, factor)}
         ceiling = contract.numerics.epilogue_dtype.number.max_exponent - _HEADROOM
         for d in ds:
             ranges[d.name] = d.dtype.number.min_exponent, min(d.dtype.number.max_exponent, ceiling)
@@ -60,14 +138,19 @@ def over_range(contract: DataContract, case: Case, name: str) -> Inputs | None:
             fill,
             exponent=bottom - (fill.low.bit_length() - 1),
             spread=max(top - bottom + 1, 1),
-            by_row=by_row == (spreading == name),
+            by_row=by_row == (computation.by_name[spreading].role is not Role.epilogue_input),
         )
-    return replace(inputs, fills=dict(fills))
+    return Inputs(dict(fills), depth, False)
+
+
+def _within(tensor: Tensor, exponents: Exponents) -> Exponents:
+    number = tensor.dtype.number
+    return max(number.min_exponent, exponents[0]), min(number.max_exponent, exponents[1])
 
 
 def _can_spread(d: Tensor, by_row: bool) -> bool:
     varies = not d.is_broadcast or d.layout is (Layout.per_row if by_row else Layout.per_col)
-    return varies and not d.dtype.number.is_integer
+    return varies and d.dtype.number.has_range
 
 
 def _own_range(contract: DataContract, factor: Tensor) -> Exponents:
@@ -86,7 +169,7 @@ def _make_room(contract: DataContract, fills: dict[str, Fill], terms: int, wide:
     others = [factor for factor in contract.computation.factors if factor is not wide]
     for other in others:
         fill = fills[other.name]
-        if not other.dtype.number.is_integer:
+        if other.dtype.number.has_range:
             needed = math.ceil(top + 1 + math.log2(fill.largest) - room)
             shift = max(min(needed, -3 - precision.least_exponent(contract, other)), 0)
             fills[other.name] = fill = replace(fill, exponent=fill.exponent - shift)
@@ -95,40 +178,44 @@ def _make_room(contract: DataContract, fills: dict[str, Fill], terms: int, wide:
 
 
 def _shared_ranges(
-    contract: DataContract, fills: dict[str, Fill], terms: int, wide: Tensor, ds: list[Tensor]
+    contract: DataContract, fills: dict[str, Fill], terms: int, wide: list[Tensor], ds: list[Tensor]
 ) -> dict[str, Exponents]:
     """Ranges in which no product of some of the factors and scales overflows, or comes near to underflow."""
     numerics, scales = contract.numerics, precision.scales_of(contract)
     formats = [*precision.sum_formats(contract), *precision.finished_formats(contract)]
     formats += [numerics.operand_dtype.number] if numerics.operand_dtype else []
     floats = [number for number in formats if not number.is_integer]
-    multiplied = [fills[tensor.name] for tensor in (*contract.computation.factors, *scales)]
+    factors = [dequantized(contract.computation, fills, factor) for factor in contract.computation.factors]
+    later = [fills[scale.name] for scale in scales]
     # The room is counted in powers of two beyond the ordinary values, whose exponents are -3 to 0.
-    largest = terms * math.prod(fill.largest for fill in multiplied)
-    least = math.prod(fill.least for fill in multiplied)
+    largest = terms * math.prod(f.largest for f in factors) * math.prod(fill.largest for fill in later)
+    least = math.prod(
+        fill.least for fill in (*(f.stored for f in factors), *(f.scale for f in factors), *later)
+    )
     above = min(number.max_exponent for number in formats) - _HEADROOM - math.ceil(math.log2(largest))
     below = int(math.log2(least)) - max(number.min_exponent + number.precision for number in floats)
-    own = {wide.name: _own_range(contract, wide)}
+    own = {tensor.name: _own_range(contract, tensor) for tensor in wide}
     own |= {d.name: (d.dtype.number.min_exponent, d.dtype.number.max_exponent) for d in ds}
-    sharing = sorted([wide.name, *(d.name for d in ds if d in scales)], key=lambda name: own[name][1])
+    sharing = sorted(
+        [t.name for t in (*wide, *(d for d in ds if d in scales))], key=lambda name: own[name][1]
+    )
     ranges = {}
     for index, name in enumerate(sharing):  # The narrowest come first, and leave what they cannot use.
         down = max(min(-3 - own[name][0], below // (len(sharing) - index)), 0)
         up = max(min(own[name][1], above // (len(sharing) - index)), 0)
         ranges[name], below, above = (-3 - down, up), below - down, above - up
-    bottom, top = ranges[wide.name]
-    return {d.name: (max(own[d.name][0], bottom), min(own[d.name][1], top)) for d in ds} | ranges
+    return {d.name: _within(d, ranges[wide[-1].name]) for d in ds} | ranges
 
 
 def subnormal(contract: DataContract, case: Case, name: str) -> Inputs | None:
     computation, inputs = contract.computation, real(contract, case, "")
     tiny, scales = computation.by_name[name], precision.scales_of(contract)
-    if inputs is None or contract.numerics.flush or tiny.dtype.number.is_integer:
+    if inputs is None or contract.numerics.flush or not tiny.dtype.number.has_range:
         return None
     if contract.numerics.operand_dtype or any(f.dtype.number.has_unused_bits for f in computation.factors):
         return None
     fills = dict(inputs.fills)
     for tensor in (tiny, *(d for d in computation.epilogue_inputs if d not in scales)):
-        if not (number := tensor.dtype.number).is_integer:
+        if (number := tensor.dtype.number).has_range:
             fills[tensor.name] = Fill(1, (1 << number.precision) - 1, number.min_exponent - number.precision)
     return replace(inputs, fills=fills)

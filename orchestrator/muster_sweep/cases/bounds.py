@@ -5,10 +5,12 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from muster.model.dtypes import Format
+from muster.model.dtypes import Format, Specials
+from muster.model.tensors import Tensor
 from muster_sweep.cases import exact_probes, precision
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
+from muster_sweep.cases.dequantized import addends, dequantized
 from muster_sweep.cases.fills import Inputs
 
 #: The float64 reference's own rounding error, for one operation and for one function.
@@ -66,11 +68,11 @@ def _sums_are_exact(contract: DataContract, case: Case, inputs: Inputs) -> bool:
         return False
     total, exponent = float(inputs.terms), 0
     for factor in contract.computation.factors:
-        if fill := inputs.fills.get(factor.name):
-            if (fill.low + fill.mask) > exact_probes.exact_limit(contract, factor):
-                return False
-            total *= (fill.low + fill.mask) * factor.dtype.parts
-            exponent += fill.exponent
+        values = dequantized(contract.computation, inputs.fills, factor)
+        if values.significand > exact_probes.operand_limit(contract):
+            return False
+        total *= values.units * factor.dtype.parts
+        exponent += values.exponent
     alpha, beta = precision.scalar_units(contract, case.alpha, case.beta)
     scales = precision.scales_of(contract)
     added = sum(d.dtype.parts for d in contract.computation.epilogue_inputs if d not in scales)
@@ -82,14 +84,21 @@ def _sums_are_exact(contract: DataContract, case: Case, inputs: Inputs) -> bool:
 @lru_cache(maxsize=4096)
 def _operand_error(contract: DataContract) -> float:
     """The relative error that a product gets from the rounding of its factors."""
-    factors, growth = contract.computation.factors, 1.0
-    for factor in factors:
-        number = factor.dtype.number
+    computation, factors, growth = contract.computation, contract.computation.factors, 1.0
+    for tensor in (own for factor in factors for own in (factor, *computation.parts_of(factor).values())):
+        number = tensor.dtype.number
         growth *= 1 + number.has_unused_bits * 2.0**-number.precision
     if dtype := contract.numerics.operand_dtype:
-        narrowed = sum(factor.dtype.number.precision > dtype.number.precision for factor in factors)
+        narrowed = sum(_roundings(contract, factor, dtype.number) for factor in factors)
         growth *= (1 + 2.0**-dtype.number.precision) ** (narrowed + len(precision.scales_of(contract)))
     return growth - 1
+
+
+def _roundings(contract: DataContract, factor: Tensor, number: Format) -> int:
+    """How often a value that is dequantised in a format rounds: in conversions, and in each step."""
+    tensors = (factor, *contract.computation.parts_of(factor).values())
+    steps = addends(factor) - 1 + ("scale" in contract.computation.parts_of(factor))
+    return sum(tensor.dtype.number.precision > number.precision for tensor in tensors) + steps
 
 
 def _early_scaling(contract: DataContract, inputs: Inputs) -> tuple[float, float]:
@@ -97,12 +106,19 @@ def _early_scaling(contract: DataContract, inputs: Inputs) -> tuple[float, float
 
     Scales that are spread over a range count for nothing, since their probe keeps clear of both ends.
     """
-    if not (scales := [fill for d in precision.scales_of(contract) if (fill := inputs.fills[d.name])]):
+    computation = contract.computation
+    scales = [fill for d in precision.scales_of(contract) if (fill := inputs.fills[d.name])]
+    if not scales and not computation.is_quantized:
         return 1.0, 1.0
-    factors = [fill for factor in contract.computation.factors if (fill := inputs.fills[factor.name])]
-    plain_scales = [fill for fill in scales if not fill.spread]
-    later = max([1.0, *(fill.largest for fill in factors if not fill.spread)])
-    return later * 8.0 ** len(scales), math.prod(fill.largest for fill in plain_scales)
+    factors = [dequantized(computation, inputs.fills, factor) for factor in computation.factors]
+    unscaled = [max(factor.unscaled, 1.0) for factor in factors if not factor.stored.spread]
+    # Two block scales may be multiplied with each other before either meets a stored number.
+    later = math.prod(unscaled) if computation.is_quantized else max(unscaled, default=1.0)
+    sum_gain = math.prod(fill.largest for fill in scales if not fill.spread)
+    for scale in (factor.scale for factor in factors if not factor.scale.spread):
+        # A sum that has not been scaled yet is larger by as much as the scale is small.
+        later, sum_gain = later * max(scale.largest, 1), sum_gain / min(scale.least, 1)
+    return later * 8.0 ** len(scales), sum_gain
 
 
 def bound_of(contract: DataContract, case: Case, inputs: Inputs) -> Bound:
@@ -115,7 +131,10 @@ def bound_of(contract: DataContract, case: Case, inputs: Inputs) -> Bound:
     least_alpha, most_alpha = min(abs(case.alpha), 1) or 1, max(abs(case.alpha), 1)
     relative = floor = 0.0
     if bits is not None and not is_exact:
-        roundings = inputs.terms * computation.acc.parts + case.split_k + _EXTRA_ROUNDINGS
+        terms = inputs.terms * computation.acc.parts * math.prod(map(addends, computation.factors))
+        quantized = (factor for factor in computation.factors if factor.quantization)
+        roundings = terms + case.split_k + _EXTRA_ROUNDINGS
+        roundings += sum(_roundings(contract, factor, computation.acc.number) for factor in quantized)
         relative = math.expm1(min(roundings * (2.0**-bits + REFERENCE_STEP), 50))
         flushes = may_flush or contract.atomics_flush
         floor = roundings * max(
@@ -152,6 +171,7 @@ def bound_of(contract: DataContract, case: Case, inputs: Inputs) -> Bound:
         is_integer=epilogue.is_integer,
         may_flush=may_flush,
         may_truncate=numerics.rounding == "toward_zero",
-        saturates=numerics.overflow == "saturate",
+        saturates=numerics.overflow == "saturate"
+        or computation.output.dtype.number.specials is Specials.none,
         keeps_non_finite=exact_probes.keeps_non_finite(contract, case),
     )

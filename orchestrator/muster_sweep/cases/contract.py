@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from muster import DType, Instance, Numerics
 from muster.model.computation import Computation
+from muster.model.expressions import Definitions
 from muster.model.parameters import runtime_parameters
 
 
@@ -21,6 +22,9 @@ class DataContract(Struct, frozen=True, cache_hash=True):
     parameters: frozenset[str]
     #: Whether slices of k are added by a GPU's f32 atomics, which flush subnormals.
     atomics_flush: bool = False
+    #: The sizes of the buffers that `prepare` fills, and the definitions that those read.
+    buffers: Definitions = ()
+    let: Definitions = ()
 
     @property
     def has_strides(self) -> bool:
@@ -41,6 +45,7 @@ class DataContract(Struct, frozen=True, cache_hash=True):
 
 def data_contract(instance: Instance) -> DataContract:
     varied = ("ld_", "stride_", "batch", "split_k", "alpha", "beta")
+    buffers = instance.signature.buffers
     added = (instance.numerics.partial.number, instance.computation.output.dtype.number)
     return DataContract(
         instance.computation,
@@ -51,6 +56,8 @@ def data_contract(instance: Instance) -> DataContract:
         instance.zeroed,
         frozenset(name for name in runtime_parameters(instance) if name.startswith(varied)),
         instance.split == "atomic" and instance.target != "host" and DType.f32.number in added,
+        buffers,
+        instance.scope.used(*dict(buffers).values()) if buffers else (),
     )
 
 

@@ -5,11 +5,13 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
+from muster.model.computation import Computation
 from muster.model.dtypes import Specials
 from muster.model.tensors import Tensor
 from muster_sweep.cases import epilogue_traits, precision
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
+from muster_sweep.cases.dequantized import dequantized, is_shifted
 from muster_sweep.cases.fills import Fill, Inputs, NonFinite
 from muster_sweep.cases.periods import core_of
 from muster_sweep.cases.visibility import shows_product
@@ -20,11 +22,18 @@ D_AMPLITUDE = 4
 _FULL_PASSES = 8
 #: The periodic probe has no more sparse passes than come to this many multiply-adds, but at least one.
 _PERIODIC_WORK = 1 << 22
+#: Zero points and offsets are whole numbers up to this, and so are the stored numbers beside them.
+_SHIFT_AMPLITUDE = 4
+#: Block scales take four powers of two if sums are exact up to this, and otherwise two.
+_ROOMY_SUM = 1 << 16
 
 
 @lru_cache(maxsize=4096)
 def has_signed_products(contract: DataContract) -> bool:
-    return any(factor.dtype.number.is_signed for factor in contract.computation.factors)
+    return any(
+        factor.dtype.number.is_signed or (factor.quantization and factor.quantization.zero)
+        for factor in contract.computation.factors
+    )
 
 
 @lru_cache(maxsize=4096)
@@ -35,10 +44,52 @@ def scale_gain(contract: DataContract) -> int:
     return math.prod(D_AMPLITUDE * scale.dtype.parts for scale in precision.scales_of(contract))
 
 
-def exact_limit(contract: DataContract, factor: Tensor) -> int:
-    """The largest whole number up to which a factor's values reach the multiplier unchanged."""
-    limit, narrowed = factor.dtype.number.exact_limit, contract.numerics.operand_dtype
-    return min(limit, narrowed.number.exact_limit // scale_gain(contract)) if narrowed else limit
+def operand_limit(contract: DataContract) -> float:
+    """The largest whole number up to which the factors' values reach the multiplier unchanged."""
+    narrowed = contract.numerics.operand_dtype
+    return narrowed.number.exact_limit // scale_gain(contract) if narrowed else math.inf
+
+
+def _stored_limit(contract: DataContract, factor: Tensor) -> int:
+    """How far stored numbers may lie from their centre, for their values to stay exact."""
+    small = dequantized(contract.computation, _small_fills(contract, _SHIFT_AMPLITUDE), factor)
+    own = factor.dtype.number.exact_limit - abs(small.stored.centre)
+    return int(min(own, operand_limit(contract) * _SHIFT_AMPLITUDE / small.significand))
+
+
+@lru_cache(maxsize=4096)
+def _small_fills(contract: DataContract, amplitude: int) -> dict[str, Fill]:
+    """For the factors and their parts. Scales are powers of two, and offsets multiples of the least."""
+    computation, fills = contract.computation, {}
+    jitter = 3 if precision.sum_limit(contract) >= _ROOMY_SUM else 1
+    for factor in computation.factors:
+        zero = factor.quantization.constant_zero if factor.quantization else 0
+        centre = (
+            zero
+            if abs(zero) + _SHIFT_AMPLITUDE <= factor.dtype.number.exact_limit or _is_whole(factor)
+            else 0
+        )
+        fills[factor.name] = Fill(
+            1, (_SHIFT_AMPLITUDE if is_shifted(factor) else amplitude) - 1, centre=centre
+        )
+        parts = computation.parts_of(factor)
+        exponent = -(jitter + 1) // 2 * _has_fractions(parts)
+        own = {
+            "scale": Fill(1, 0, exponent, jitter, is_signed=False),
+            "zero": Fill(1, _SHIFT_AMPLITUDE - 1, is_signed=factor.dtype.number.is_signed),
+            "offset": Fill(1, _SHIFT_AMPLITUDE - 1, exponent),
+        }
+        fills |= {tensor.name: replace(own[part], alternates=True) for part, tensor in parts.items()}
+    return fills
+
+
+def _is_whole(tensor: Tensor) -> bool:
+    return tensor.dtype.number.is_integer
+
+
+def _has_fractions(parts: dict[str, Tensor]) -> bool:
+    """Whether a factor's scales, and its offsets with them, can be below 1."""
+    return "scale" in parts and not any(_is_whole(parts[part]) for part in parts.keys() - {"zero"})
 
 
 @lru_cache(maxsize=4096)
@@ -51,13 +102,26 @@ def _budget(contract: DataContract, alpha: complex, beta: complex) -> int:
 
 def _scaled(contract: DataContract, fills: dict[str, Fill], shift: int) -> dict[str, Fill]:
     """Divide the products by up to 2^shift, as far as everything stays a normal number."""
-    shift = min(shift, -max(number.min_exponent for number in precision.sum_formats(contract)) - 2)
-    scaled = {}
-    for factor in contract.computation.factors:
-        fill, taken = fills[factor.name], 0
-        if not factor.dtype.number.is_integer:
-            taken = max(min(shift, fill.low.bit_length() - 1 - precision.least_exponent(contract, factor)), 0)
-        scaled[factor.name] = replace(fill, exponent=-taken)
+    least = max(number.min_exponent for number in precision.sum_formats(contract))
+    shift = min(
+        shift, sum(fills[scale.name].exponent for scale in precision.block_scales_of(contract)) - least - 2
+    )
+    computation, scaled = contract.computation, dict(fills)
+    for factor in computation.factors:
+        parts = computation.parts_of(factor)
+        moved = [] if _is_whole(factor) or factor.quantization else [factor]
+        moved = [parts[part] for part in parts.keys() - {"zero"}] if _has_fractions(parts) else moved
+        room = (
+            fills[own.name].exponent
+            + fills[own.name].low.bit_length()
+            - 1
+            - precision.least_exponent(contract, own)
+            for own in moved
+        )
+        taken = max(min(shift, min(room, default=0)), 0)
+        scaled |= {
+            own.name: replace(fills[own.name], exponent=fills[own.name].exponent - taken) for own in moved
+        }
         shift -= taken
     return scaled
 
@@ -66,8 +130,17 @@ def _with_small_ds(contract: DataContract, fills: dict[str, Fill]) -> dict[str, 
     return {**fills, **{d.name: Fill(1, D_AMPLITUDE - 1) for d in contract.computation.epilogue_inputs}}
 
 
-def _typical_product(amplitude: int, factors: int) -> float:
-    return math.sqrt((amplitude + 1) * (2 * amplitude + 1) / 6) ** factors
+def _typical_product(contract: DataContract, amplitude: int) -> float:
+    """A scale counts as 2. A product under the least one then shows in many of the elements that lose it."""
+    amplitudes = (_SHIFT_AMPLITUDE if is_shifted(f) else amplitude for f in contract.computation.factors)
+    stored = math.prod(math.sqrt((own + 1) * (2 * own + 1) / 6) for own in amplitudes)
+    return stored * 2.0 ** len(precision.block_scales_of(contract))
+
+
+def _units(contract: DataContract, fills: dict[str, Fill]) -> int:
+    """The largest magnitude of a product, as a multiple of the least."""
+    computation = contract.computation
+    return math.ceil(math.prod(dequantized(computation, fills, f).units for f in computation.factors))
 
 
 @lru_cache(maxsize=4096)
@@ -76,15 +149,15 @@ def _most_terms(contract: DataContract, budget: int) -> dict[int, int]:
     factors, out = contract.computation.factors, contract.computation.output.dtype.number
     wraps = out.is_integer and contract.numerics.overflow == "wrap"
     visible = min(number.exact_limit for number in precision.finished_formats(contract) + [out] * (not wraps))
-    limit, most = precision.sum_limit(contract), max(min(exact_limit(contract, f) for f in factors), 1)
+    limit, most = precision.sum_limit(contract), max(min(_stored_limit(contract, f) for f in factors), 1)
     terms = {}
     for amplitude in (amplitude for amplitude in (4, 2, 1) if amplitude <= most):
-        product = amplitude ** len(factors)
+        product = _units(contract, _small_fills(contract, amplitude))
         # With a scalar such as 0.3 nothing is exact, so keep the bound on the sum's error below one product.
         exact_terms = budget // product if budget >= 4 else math.sqrt(limit / 8 / product) - 4
         visible_terms = visible / product
         if has_signed_products(contract):  # They cancel, so a sum grows only as the root of their number.
-            visible_terms = max(visible_terms, (visible / 4 / _typical_product(amplitude, len(factors))) ** 2)
+            visible_terms = max(visible_terms, (visible / 4 / _typical_product(contract, amplitude)) ** 2)
         terms[amplitude] = max(int(min(exact_terms, visible_terms)), 0)
     return terms
 
@@ -95,16 +168,21 @@ def _small_numbers(contract: DataContract, case: Case) -> tuple[dict[str, Fill],
     depth = case.size(computation.operation.summed)
     most_terms = _most_terms(contract, _budget(contract, case.alpha, case.beta))
     amplitude = next((amplitude for amplitude, terms in most_terms.items() if terms >= depth), 1)
-    terms, typical = most_terms[amplitude], _typical_product(amplitude, len(computation.factors))
-    period = max(-(-depth // max(terms, 1)), 1)
-    fills = {factor.name: Fill(1, amplitude - 1) for factor in computation.factors}
+    terms, typical = most_terms[amplitude], _typical_product(contract, amplitude)
+    period = max(-(-depth // max(terms, 1)), 1) if may_be_thinned(computation) else 1
+    fills = dict(_small_fills(contract, amplitude))
     if depth and epilogue_traits.flattens(computation.epilogue):
         # Bring sums to where the function bends, or it would flatten a lost product away.
         fills = _scaled(contract, fills, math.ceil(math.log2(typical * math.sqrt(-(-depth // period)) / 3)))
     return fills, period
 
 
-def _stagger(factor: Tensor, summed: str, case: Case) -> tuple[dict[str, int], int]:
+def may_be_thinned(computation: Computation) -> list[Tensor]:
+    """The factors in which a stored 0 takes a term out of the sum."""
+    return [factor for factor in computation.factors if not is_shifted(factor)]
+
+
+def stagger(factor: Tensor, summed: str, case: Case) -> tuple[dict[str, int], int]:
     """Weights that start each of a factor's sums at another k, and the number of those sums."""
     weights, sums = {summed: 1}, 1
     for axis in reversed(factor.axes):
@@ -117,11 +195,11 @@ def _stagger(factor: Tensor, summed: str, case: Case) -> tuple[dict[str, int], i
 
 def exact(contract: DataContract, case: Case, _: str) -> Inputs:
     """Small whole numbers, so that sums are exact and the loss of one product shows in the output."""
-    summed, sparse = contract.computation.operation.summed, contract.computation.factors[0]
+    summed = contract.computation.operation.summed
     fills, period = _small_numbers(contract, case)
-    if period == 1 or summed not in sparse.axes or case.is_empty:
+    if period == 1 or summed not in (sparse := may_be_thinned(contract.computation)[0]).axes or case.is_empty:
         return Inputs(_with_small_ds(contract, fills), case.size(summed), True)
-    weights, lines = _stagger(sparse, summed, case)
+    weights, lines = stagger(sparse, summed, case)
     step = 1 if period <= _FULL_PASSES else lines
     fills[sparse.name] = replace(
         fills[sparse.name], period=period, phase=case.part * step % period, **weights
@@ -134,9 +212,10 @@ def periodic(contract: DataContract, case: Case, _: str) -> Inputs:
     computation, summed = contract.computation, contract.computation.operation.summed
     fills, period = _small_numbers(contract, case)
     depth, core = case.size(summed), core_of(computation, case) or case
-    if period == 1 or case.is_empty:
+    thinned = [factor for factor in may_be_thinned(computation) if summed in factor.axes]
+    if period == 1 or case.is_empty or not thinned:
         return Inputs(_with_small_ds(contract, fills), depth, True)
-    staggers = {f.name: _stagger(f, summed, core) for f in computation.factors if summed in f.axes}
+    staggers = {factor.name: stagger(factor, summed, core) for factor in thinned}
     sparse = max(staggers, key=lambda name: staggers[name][1])
     weights, lines = staggers[sparse]
     phase = (case.part * lines + 1 - depth) % period
@@ -151,17 +230,19 @@ def heavy(contract: DataContract, case: Case, _: str) -> Inputs | None:
     """The largest positive whole numbers whose sums are exact. A narrower partial sum cannot hold them."""
     computation = contract.computation
     factors, depth = computation.factors, case.size(computation.operation.summed)
-    spare = (_budget(contract, case.alpha, case.beta) // depth).bit_length() - 1
+    fills = dict(_small_fills(contract, _SHIFT_AMPLITUDE))
+    gain = _units(contract, fills) / _SHIFT_AMPLITUDE ** len(factors)
+    spare = int(_budget(contract, case.alpha, case.beta) // depth / gain).bit_length() - 1
     if spare < 2 * len(factors):
         return None
-    fills = {}
     for index, factor in enumerate(sorted(factors, key=lambda factor: factor.dtype.number.precision)):
-        bits = min(spare // (len(factors) - index), (exact_limit(contract, factor) + 1).bit_length() - 1)
+        bits = min(spare // (len(factors) - index), (_stored_limit(contract, factor) + 1).bit_length() - 1)
         if bits < 1:
             return None
-        fills[factor.name] = Fill(1 << (bits - 1), (1 << (bits - 1)) - 1, is_signed=False)
+        low = 1 << (bits - 1)
+        fills[factor.name] = replace(fills[factor.name], low=low, mask=low - 1, is_signed=False)
         spare -= bits
-    largest = depth * math.prod(fill.largest for fill in fills.values())
+    largest = depth * math.prod(dequantized(computation, fills, factor).largest for factor in factors)
     formats = (computation.output.dtype.number, *precision.finished_formats(contract))
     room = min(number.max for number in formats) / 16
     scaled = _scaled(contract, fills, math.ceil(math.log2(largest / room)))
@@ -182,14 +263,17 @@ def keeps_non_finite(contract: DataContract, case: Case) -> bool:
     """Whether every correct kernel stores an infinity or NaN where its sum is one."""
     computation, numerics = contract.computation, contract.numerics
     keeps = {"nan": epilogue_traits.keeps_nan, "inf": epilogue_traits.keeps_infinity}
-    kind = case.probe.partition("_")[0]
+    kind, _, name = case.probe.partition("_")
+    # A kernel may skip a product with 0.
+    has_zeros = any(f.sparsity or is_shifted(f) for f in computation.factors if f.name != name)
     formats = (computation.output.dtype.number, numerics.partial.number, numerics.epilogue_dtype.number)
     return (
         kind in keeps
+        and not has_zeros
         and keeps[kind](computation.epilogue)
         and shows_product(computation.epilogue, case.alpha, case.beta)
         and numerics.overflow != "saturate"
-        and not any(number.is_integer for number in formats)
+        and all(number.has_range for number in formats)
         and max(factor.dtype.parts for factor in computation.factors) == computation.acc.parts
     )
 
@@ -198,7 +282,7 @@ def _non_finite(contract: DataContract, case: Case, name: str, kind: NonFinite) 
     """Small whole numbers but in some of a's rows or b's columns. None is zero, which a kernel may skip."""
     computation = contract.computation
     fills, period = _small_numbers(contract, case)
-    if period > 1 or contract.numerics.finite_only or computation.by_name[name].dtype.number.is_integer:
+    if period > 1 or contract.numerics.finite_only or not computation.by_name[name].dtype.number.has_range:
         return None
     by_row = name == computation.factors[0].name
     axis = computation.by_name[name].axes[-2 if by_row else -1]

@@ -6,9 +6,18 @@ from enum import IntEnum
 from msgspec import Struct
 
 from muster.model.dtypes import Format
+from muster.model.sparsity import Sparsity
 
 #: One row or column in this many is not finite, in the probes that have such values.
 NON_FINITE_PERIOD = 7
+
+#: For each sparsity, sixteen ways to keep some of four places, a hexadecimal digit each, and the elements in
+#: a place. Most keep as many as they may, but a compressor must also cope with fewer.
+KEPT = {
+    Sparsity.two_of_four: (0x0356_9AC3_569A_C148, 1),
+    Sparsity.one_of_two: (0x0569_A569_A569_A128, 1),
+    Sparsity.four_of_eight: (0x0356_9AC3_569A_C148, 2),
+}
 
 
 class NonFinite(IntEnum):
@@ -19,7 +28,7 @@ class NonFinite(IntEnum):
 
 
 class Fill(Struct, frozen=True):
-    """An operand's values: ±(low + random bits under `mask`) · 2^e, clamped to the dtype.
+    """An operand's values: centre ± (low + random bits under `mask`) · 2^e, clamped to the dtype.
 
     e is `exponent`, plus random bits under `jitter`, plus a number below `spread` for each row or column.
     """
@@ -41,16 +50,26 @@ class Fill(Struct, frozen=True):
     row_weight: int = 0
     column_weight: int = 0
     seed: int = 0
+    centre: int = 0
+    #: The fraction bits that a magnitude keeps.
+    precision: int = 52
+    #: Whether the lowest bits under `mask` and `jitter` form a chequerboard, so that neighbours differ.
+    alternates: bool = False
+    #: One of KEPT's pairs, for structured sparsity along each row or else down each column.
+    kept: int = 0
+    place_length: int = 0
+    is_sparse_in_rows: bool = False
 
     @property
     def largest(self) -> float:
         """The largest magnitude, where there is no spread."""
-        return math.ldexp(self.low + self.mask, self.exponent + self.jitter)
+        reach = math.ldexp(self.low + self.mask, self.exponent + self.jitter)
+        return abs(self.centre) + reach if self.is_signed else max(abs(self.centre), abs(self.centre + reach))
 
     @property
     def least(self) -> float:
         """The least magnitude that is not zero."""
-        return math.ldexp(self.low, self.exponent)
+        return math.ldexp(max(self.low, 1), self.exponent)
 
 
 class Inputs(Struct, frozen=True):
@@ -65,9 +84,12 @@ class Inputs(Struct, frozen=True):
 
 
 def ordinary(number: Format, fraction_bits: int, integer_bits: int) -> Fill:
-    """Floats from 1/8 to 2 with every fraction bit in use, or integers over their range."""
+    """Floats from 1/8 to 2 with every fraction bit in use, or any number of a dtype that has no range."""
     if number.is_integer:
         # An unsigned byte's top bit must be in use at any k, or it could be taken for a sign unnoticed.
         bits = integer_bits if number.is_signed else max(integer_bits, 8)
         return Fill(1, (1 << min(number.precision, bits)) - 1)
+    if not number.has_range:
+        least = number.min_exponent - number.precision
+        return Fill(0, (2 << number.max_exponent - least) - 1, least, precision=number.precision)
     return Fill(1 << fraction_bits, (1 << fraction_bits) - 1, -3 - fraction_bits, jitter=3)

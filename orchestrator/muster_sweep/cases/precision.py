@@ -58,6 +58,12 @@ def scales_of(contract: DataContract) -> tuple[Tensor, ...]:
 
 
 @lru_cache(maxsize=4096)
+def block_scales_of(contract: DataContract) -> tuple[Tensor, ...]:
+    computation = contract.computation
+    return tuple(filter(None, (computation.parts_of(factor).get("scale") for factor in computation.factors)))
+
+
+@lru_cache(maxsize=4096)
 def scalar_units(contract: DataContract, alpha: complex, beta: complex) -> tuple[float, float]:
     """|alpha| and |beta| as multiples of the largest power of two, up to 1, that divides both."""
     used = epilogues.variables(contract.computation.epilogue)

@@ -6,10 +6,12 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
+from muster.model.computation import Computation
+from muster.model.tensors import Tensor
 from muster_sweep.cases import bounded_probes, exact_probes
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
-from muster_sweep.cases.fills import Inputs
+from muster_sweep.cases.fills import KEPT, Fill, Inputs
 
 #: Each takes the name of the factor that follows its own in a case, as in `range_a`.
 _PROBES: dict[str, Callable[[DataContract, Case, str], Inputs | None]] = {
@@ -21,6 +23,7 @@ _PROBES: dict[str, Callable[[DataContract, Case, str], Inputs | None]] = {
     "nan": exact_probes.nan,
     "inf": exact_probes.infinity,
     "real": bounded_probes.real,
+    "single": bounded_probes.single,
     "range": bounded_probes.over_range,
     "subnormal": bounded_probes.subnormal,
 }
@@ -34,16 +37,22 @@ def _unseeded(contract: DataContract, case: Case) -> Inputs | None:
     if case.is_empty and kind not in ("exact", "periodic"):
         return None
     inputs = _PROBES[kind](contract, case, name)
-    return inputs and _without_negatives(contract, inputs)
-
-
-def _without_negatives(contract: DataContract, inputs: Inputs) -> Inputs:
-    """An unsigned tensor gets the magnitudes that a signed one would."""
-    fills = dict(inputs.fills)
-    for tensor in contract.computation.inputs:
-        if not tensor.dtype.number.is_signed and (fill := fills[tensor.name]):
-            fills[tensor.name] = replace(fill, is_signed=False)
+    if inputs is None:
+        return None
+    computation = contract.computation
+    pairs = inputs.fills.items()
+    fills = {name: fill and as_allowed(computation, computation.by_name[name], fill) for name, fill in pairs}
     return replace(inputs, fills=fills)
+
+
+def as_allowed(computation: Computation, tensor: Tensor, fill: Fill) -> Fill:
+    """An unsigned tensor gets the magnitudes that a signed one would, and a sparse one gets its zeros."""
+    if not tensor.dtype.number.is_signed and not fill.centre:
+        fill = replace(fill, is_signed=False)
+    if tensor.sparsity:
+        (kept, length), in_rows = KEPT[tensor.sparsity], tensor.axes[-1] == computation.operation.summed
+        fill = replace(fill, kept=kept, place_length=length, is_sparse_in_rows=in_rows)
+    return fill
 
 
 def shape_of_inputs(contract: DataContract, case: Case) -> Inputs | None:

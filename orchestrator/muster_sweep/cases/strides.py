@@ -22,7 +22,7 @@ def stride_rules(contract: DataContract, padding: str) -> Definitions:
     rules = contract.computation.packed_strides()
     names = list(contract.computation.by_name)
     for tensor in contract.computation.tensors:
-        if (ld := tensor.geometry.ld) in contract.parameters and not tensor.is_broadcast:
+        if (ld := tensor.geometry.ld) in contract.parameters and tensor.has_ld:
             rules[ld] = f"max({rules[ld]}, 1)"  # As the BLAS asks of an empty matrix.
     for tensor in contract.computation.tensors if padding != "none" else ():
         geometry = tensor.geometry
@@ -30,11 +30,11 @@ def stride_rules(contract: DataContract, padding: str) -> Definitions:
         if padding != "odd":
             unit = max(unit, _WIDE)
         rank = 0 if padding == "equal" else names.index(contract.owner(tensor.name))
-        if geometry.ld in contract.parameters and not tensor.is_broadcast:
+        if geometry.ld in contract.parameters and tensor.has_ld:
             rules[geometry.ld] = padded = f"(cdiv({geometry.length}, {unit}) + {rank + 1}) * {unit}"
             if padding == "huge_ld":
                 rules[geometry.ld] = _huge(padded, geometry.lines, f"{geometry.planes} == 1")
-        if geometry.stride in contract.parameters:
+        if geometry.stride in contract.parameters and tensor.has_batches:
             rules[geometry.stride] = padded = (
                 f"(cdiv({rules[geometry.stride]}, {unit}) + {rank + 2}) * {unit}"
             )
@@ -60,6 +60,6 @@ def case_values(contract: DataContract, case: Case, sm_count: int) -> dict[str, 
     values = case.problem()
     names, evaluate = _evaluator(contract, case.padding)
     values.update(zip(names, evaluate(values), strict=True))
-    values.update(dict.fromkeys((*contract.computation.by_name, "workspace"), NOMINAL_POINTER))
+    values.update({name: NOMINAL_POINTER for name, _ in contract.align})
     values.update(sm_count=sm_count, stream=0)
     return values

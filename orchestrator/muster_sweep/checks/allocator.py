@@ -6,11 +6,14 @@ from functools import cache
 from msgspec.structs import replace
 
 from muster import Context, Device, OutOfMemory, Unsupported
+from muster.launch.binding import buffer_sizes
 from muster.model.dtypes import Format, Specials
+from muster.model.expressions import Values
 from muster.model.tensors import Geometry, Role, Tensor, element_count, span_of
 from muster_sweep.cases.bounds import bound_of
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
+from muster_sweep.cases.dequantized import is_shifted
 from muster_sweep.cases.fills import Fill
 from muster_sweep.cases.periods import core_of
 from muster_sweep.cases.probes import inputs_of
@@ -40,12 +43,14 @@ def poison_bits(number: Format, poison: str, is_output: bool) -> int:
     if number.is_integer:
         patterns = (0x6B6B6B6B, 0x5A5A5A5A) if poison == "nan" else (0x94949494, 0xA5A5A5A5)
         return patterns[is_output] & ones
+    if number.specials is Specials.none:
+        return ones if is_output == (poison == "nan") else ones >> 1
     if poison != "nan":
         return number.encode(number.nearest(number.max * (0.7 if is_output else 0.55)))
     if number.specials is Specials.fnuz:
         return 1 << (number.width - 1)
     if number.specials is Specials.fn:
-        return ones if is_output else ones >> 1
+        return ones if is_output else ones >> number.is_signed
     return ones - 1 if is_output else (ones >> 1) - 2 * (number.fraction_bits > 2)
 
 
@@ -69,22 +74,26 @@ class Allocator:
         computation, values = contract.computation, case_values(contract, case, self._device.sm_count)
         geometries = {tensor: tensor.geometry_at(values) for tensor in computation.tensors}
         core = core_of(computation, case)
-        cores = _geometries(contract, core) if core else None
+        core_values = case_values(contract, core, sm_count=1) if core else None
+        cores = {t: t.geometry_at(core_values) for t in computation.tensors} if core_values else None
         self.give_back()
-        self._find_room(geometries, None if self._on_host else cores)
+        sizes = buffer_sizes(contract.buffers, contract.let, values)
+        self._find_room(geometries, None if self._on_host else cores, sum(sizes.values()))
         if (inputs := inputs_of(contract, case)) is None:
             raise Unsupported(f"the {case.probe} probe can tell nothing about this problem")
         fills = {contract.owner(name): fill for name, fill in inputs.fills.items()}
         own = {
-            tensor.name: self._buffer(contract, case, tensor, geometry, fills.get(tensor.name), cores)
-            for tensor, geometry in geometries.items()
+            tensor.name: self._buffer(contract, case, tensor, values, fills.get(tensor.name), core_values)
+            for tensor in computation.tensors
             if tensor.name != contract.alias
         }
         buffers = {name: own[contract.owner(name)] for name in computation.by_name}
         values.update({name: buffer.window.pointer for name, buffer in buffers.items()}, stream=self._stream)
         values["workspace"] = self._arenas["workspace"].hold(0) - 4096  # Unmapped, for those that need none.
+        prepared = {name: self._bytes(contract, case, name, size) for name, size in sizes.items()}
+        values.update({name: buffer.window.pointer for name, buffer in prepared.items()})
         bound, program = bound_of(contract, case, inputs), computation.program(case.beta)
-        return Testbed(contract, case, buffers, values, inputs, bound, program, core)
+        return Testbed(contract, case, buffers, values, inputs, bound, program, core, prepared)
 
     def give_back(self) -> None:
         """Free the last testbed's memory, if it was leased. Nothing may use that testbed afterwards."""
@@ -92,13 +101,19 @@ class Allocator:
             self._free_arenas()
             self._lease.release()
 
-    def _find_room(self, geometries: Geometries, cores: Geometries | None) -> None:
-        """With `cores`, only those are copied and bounded, and the whole tensors are compared with them."""
-        needed, largest = 0, (0, "")
+    def _find_room(self, geometries: Geometries, cores: Geometries | None, prepared: int) -> None:
+        """With `cores`, only those are copied and bounded, and the whole tensors are compared with them.
+
+        But packed tensors and prepared buffers repeat nothing, so they are always copied.
+        """
+        packed = (t.bytes_of(element_count(own)) for t, own in geometries.items() if cores and t.packing)
+        needed, largest = 2 * (prepared + sum(packed)), (0, "")
+        batch = next(own.planes for t, own in (cores or geometries).items() if t.role is Role.output)
         for tensor, geometry in (cores or geometries).items():
-            numbers = element_count(geometry) * tensor.dtype.parts
+            numbers = element_count(geometry) * tensor.dtype.parts * (1 if tensor.has_batches else batch)
             largest = max(largest, (numbers, tensor.name))
             checking = _CHECKER_BYTES if tensor.role is Role.output else _CHECKER_BYTES // 4
+            checking *= 1 + is_shifted(tensor)
             needed += numbers * (tensor.dtype.number.width // 4 + checking)
         if needed > self._memory:
             raise OutOfMemory(
@@ -120,21 +135,24 @@ class Allocator:
         contract: DataContract,
         case: Case,
         tensor: Tensor,
-        geometry: Geometry[int],
+        values: Values,
         fill: Fill | None,
-        cores: Geometries | None,
+        core_values: Values | None,
     ) -> Buffer:
-        geometry, window = self._placed(contract, case, tensor, geometry)
-        if not cores or self._on_host:
+        geometry, window = self._placed(contract, case, tensor, tensor.geometry_at(values))
+        if not core_values or self._on_host or tensor.packing:
             _check_count(window.size * 8 // tensor.dtype.number.width, tensor.name)
         number = tensor.dtype.number
+        padding = poison_bits(number, case.poison, False)
         if tensor.role is Role.output:
             constant = 0 if tensor.name in contract.zeroed else poison_bits(number, case.poison, True)
+        elif fill:
+            constant = 0 if tensor.is_zero_padded else padding
         else:  # An input that must have no effect holds NaN, whatever the poison.
             constant = poison_bits(number, "nan", False)
-        period = (cores[tensor].planes, cores[tensor].rows, cores[tensor].columns) if cores else None
-        padding = poison_bits(number, case.poison, False)
-        return Buffer(tensor.dtype, geometry, window, fill, constant, padding, period)
+        shape, period = tensor.shape_at(values), tensor.shape_at(core_values) if core_values else None
+        digits = tensor.packing.digits(*shape[1:]) if tensor.packing else ()
+        return Buffer(tensor.dtype, shape, geometry, window, fill, constant, padding, period, digits)
 
     def _placed(
         self, contract: DataContract, case: Case, tensor: Tensor, geometry: Geometry[int]
@@ -155,20 +173,18 @@ class Allocator:
         return geometry, arena.place(size, align, case.place, is_fenced)
 
     def workspace(self, testbed: Testbed, size: int) -> Workspace:
-        contract, case = testbed.contract, testbed.case
         if size > self._memory:
             raise OutOfMemory(f"its workspace of {size:,} bytes is past this worker's limit")
-        is_fenced = case.fenced in ("all", "workspace")
-        window = self._arenas["workspace"].place(size, contract.alignment("workspace"), case.place, is_fenced)
+        return self._bytes(testbed.contract, testbed.case, "workspace", size)
+
+    def _bytes(self, contract: DataContract, case: Case, name: str, size: int) -> Workspace:
+        window = self._arenas[name].place(
+            size, contract.alignment(name), case.place, case.fenced in ("all", name)
+        )
         # 0xFF is NaN or -1 in every dtype but the fnuz ones, and 0x7B is large in all.
         return Workspace(
-            window, size, 0 if "workspace" in contract.zeroed else 0xFF if case.poison == "nan" else 0x7B
+            window, size, 0 if name in contract.zeroed else 0xFF if case.poison == "nan" else 0x7B
         )
-
-
-def _geometries(contract: DataContract, case: Case) -> Geometries:
-    values = case_values(contract, case, sm_count=1)
-    return {tensor: tensor.geometry_at(values) for tensor in contract.computation.tensors}
 
 
 def _check_count(numbers: int, name: str) -> None:

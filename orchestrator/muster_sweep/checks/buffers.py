@@ -7,42 +7,34 @@ from msgspec.structs import replace
 
 from muster import DType
 from muster.model.epilogues import Program
-from muster.model.tensors import Geometry, element_at
+from muster.model.packing import Digits, unpacked
+from muster.model.tensors import Geometry, Shape, element_at
 from muster_sweep.cases.bounds import Bound
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.fills import Fill, Inputs
 from muster_sweep.checks.memory import Window
 
-#: The checkers number the values in a window with 32 bits.
-MAX_VALUES = 2**32 - 2**20
-#: More unused elements than this between lines or planes are left unmapped.
-_FAR_APART = 1 << 23
-#: What checking an element costs beyond its own bytes and their copy, at most.
-_CHECKER_BYTES = 48
 WORKSPACE_CANARY = 0xC5
-
-Shape = tuple[int, int, int]
 
 
 class Buffer(Struct, frozen=True):
     """A tensor in memory, inside a window."""
 
     dtype: DType
+    shape: Shape
     #: Its strides are those within the window, which leaves out what is not mapped.
     geometry: Geometry[int]
     window: Window
-    #: The values, or None if every element holds `constant`.
+    #: The values, or None if every element holds `constant`. So does the padding within a packing.
     fill: Fill | None
     constant: int
     #: The bits of every number in the window that is not an element's.
     padding: int
     #: In a periodic case, the planes, rows and columns after which the values repeat.
     period: Shape | None = None
-
-    @property
-    def shape(self) -> Shape:
-        return self.geometry.planes, self.geometry.rows, self.geometry.columns
+    #: With a packing, `geometry` has one row for each matrix, and these order its elements.
+    digits: Digits = ()
 
     @property
     def lead(self) -> int:
@@ -59,7 +51,19 @@ class Buffer(Struct, frozen=True):
 
     def element_at(self, position: int) -> tuple[int, int, int] | None:
         """The plane, row and column that a number of the window belongs to, or None for padding."""
-        return element_at(self.geometry, self.offset_at(position))
+        if not (element := element_at(self.geometry, self.offset_at(position))) or not self.digits:
+            return element
+        row, column = unpacked(self.digits, element[2])
+        return (element[0], row, column) if row < self.shape[1] and column < self.shape[2] else None
+
+
+class Workspace(Struct, frozen=True):
+    """Bytes that an instance lays out as it likes: its workspace, or a buffer that `prepare` fills."""
+
+    window: Window
+    size: int
+    #: What each of its bytes holds before the steps that fill it.
+    byte: int
 
 
 class Testbed(Struct, frozen=True):
@@ -73,6 +77,8 @@ class Testbed(Struct, frozen=True):
     program: Program
     #: The smaller problem that a periodic case repeats.
     core: Case | None = None
+    #: The buffers that `prepare` fills.
+    prepared: dict[str, Workspace] = {}
 
     @property
     def output_name(self) -> str:
@@ -84,7 +90,7 @@ class Testbed(Struct, frozen=True):
 
     @property
     def guarded(self) -> list[str]:
-        """The buffers that a checker looks after, the output first. The workspace follows them."""
+        """The tensors' buffers, the output first. A checker numbers the workspace next, then `prepared`."""
         inputs = (tensor.name for tensor in self.contract.computation.inputs)
         return [self.output_name, *(name for name in inputs if name != self.contract.alias)]
 
@@ -94,10 +100,3 @@ class Testbed(Struct, frozen=True):
             for name, buffer in self.buffers.items()
         }
         return replace(self, buffers=buffers)
-
-
-class Workspace(Struct, frozen=True):
-    window: Window
-    size: int
-    #: What each of its bytes holds before a launch.
-    byte: int

@@ -47,7 +47,10 @@ class Checker(Protocol):
     def prepare(self, testbed: Testbed) -> None: ...
 
     def poison_workspace(self, workspace: Workspace) -> None:
-        """Give a workspace its contents, before a launch."""
+        """Give a workspace or a prepared buffer its poison, before the steps that fill it."""
+
+    def keep_prepared(self) -> None:
+        """Once `prepare` has filled the testbed's prepared buffers, treat what they hold as an input."""
 
     def check(self, slot: int, serial: int, repeat: Repeat, workspace: Workspace | None) -> None:
         """Once the launch has finished, publish its serial number, and add what it did to a slot."""

@@ -1,10 +1,12 @@
 """The device checker: fills, references and compares on the device, with no wait between launches."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from muster import Backend, Context, Device, Kernel, Launch, Source
 from muster.builds.compiled import compile_cached
@@ -15,7 +17,8 @@ from muster_sweep.checks import device_interface as interface
 from muster_sweep.checks.buffers import Testbed, Workspace
 from muster_sweep.checks.c_structs import Packed, array_of, pack, packer_of, size_of, unpack
 from muster_sweep.checks.checker import SLOTS, Flags, Repeat
-from muster_sweep.checks.device_reference import DeviceReference, grid_for
+from muster_sweep.checks.device_reference import DeviceReference, values_of
+from muster_sweep.checks.grids import grid_for
 from muster_sweep.checks.memory import Arena
 from muster_sweep.checks.native_loop import NativeLoop
 from muster_sweep.checks.repetitions import core_testbed, repetition_of
@@ -88,6 +91,8 @@ class DeviceChecker:
         self._binary = binary
         self._reference = DeviceReference(context, device, binary, stream, kept)
         self._poison_kernel = context.load(binary, "muster_poison")
+        self._keep_kernel = context.load(binary, "muster_keep")
+        self._guard_kernel = context.load(binary, "muster_guard")
         self._check_kernel = context.load(binary, "muster_check")
         self._repeat_kernel = context.load(binary, "muster_repeat")
         self._accepted_kernel = context.load(binary, "muster_accepted")
@@ -97,10 +102,13 @@ class DeviceChecker:
         context.write(self._slots, bytes(SLOTS * _SLOT_SIZE))
         #: The check of the present testbed, with the parameters that follow those of the launch.
         self._check: _KernelCall
+        #: The inputs that it does not look after, by their numbers in `Flags.changed`.
+        self._others: dict[int, interface.DeviceWindow] = {}
         #: The address of the low and high limit of each number in the output's window, or in its core.
         self.limits = 0
 
     def prepare(self, testbed: Testbed) -> None:
+        self._testbed, self._others = testbed, {}
         is_repeated = testbed.case.repeats > 1
         remembered = self._arenas["remembered"].hold(testbed.output.window.size) if is_repeated else 0
         self._check = (self._prepare_periodic if testbed.core else self._prepare_whole)(testbed, remembered)
@@ -125,11 +133,13 @@ class DeviceChecker:
             _RUN["host" if self._device.target == "host" else "device"],
         )
         self.limits = prepared.output.limits
-        repetitions = [
-            repetition_of(testbed.buffers[name], window.image, run)
-            for name, window in zip(testbed.guarded, prepared.windows, strict=True)
-        ]
-        for repetition in repetitions:
+        repetitions = []
+        for index, (name, window) in enumerate(zip(testbed.guarded, prepared.windows, strict=True)):
+            repetition = repetition_of(buffer := testbed.buffers[name], window.image, run)
+            repetitions.append(replace(repetition, words=0) if buffer.digits else repetition)
+            if buffer.digits:
+                self._others[index] = self._reference.fill(buffer, f"packed {name}", values_of(buffer))
+                continue
             launch, threads = grid_for(self._device, repetition.words // run)
             filling = interface.RepeatParams(threads=threads, repetition=pack(repetition))
             self._repeat_kernel.launch(launch, pack(filling), self._stream)
@@ -158,6 +168,25 @@ class DeviceChecker:
         call = self._poisoning(workspace)
         call.kernel.launch(call.launch, call.parameters, self._stream)
 
+    def keep_prepared(self) -> None:
+        first = len(self._testbed.guarded) + 1
+        for index, (name, buffer) in enumerate(self._testbed.prepared.items(), first):
+            address, words = buffer.window.address, buffer.window.size // 8
+            image = self._arenas[f"image of {name}"].hold(words * 8)
+            launch, threads = grid_for(self._device, words)
+            params = interface.KeepParams(threads=threads, prepared=_workspace(buffer), image=image)
+            self._keep_kernel.launch(launch, pack(params), self._stream)
+            self._others[index] = interface.DeviceWindow(
+                live=address, image=image, words=words, span=words, gap=0
+            )
+
+    def _guarding(self, slot: int) -> Iterator[_KernelCall]:
+        for index, window in self._others.items():
+            launch, threads = grid_for(self._device, window.words)
+            address = self._slots + slot * _SLOT_SIZE
+            params = interface.GuardParams(slot=address, threads=threads, buffer=index, window=pack(window))
+            yield _KernelCall(self._guard_kernel, launch, pack(params))
+
     def _checking(self, slot: int, serial: int, repeat: Repeat, workspace: Workspace | None) -> _KernelCall:
         described = _workspace(workspace) if workspace else _NO_WORKSPACE
         launch = _pack_launch(self._slots + slot * _SLOT_SIZE, serial, self._progress, repeat, described)
@@ -166,15 +195,19 @@ class DeviceChecker:
     def check(self, slot: int, serial: int, repeat: Repeat, workspace: Workspace | None) -> None:
         call = self._checking(slot, serial, repeat, workspace)
         call.kernel.launch(call.launch, call.parameters, self._stream)
+        for call in self._guarding(slot) if self._others else ():
+            call.kernel.launch(call.launch, call.parameters, self._stream)
 
     def looping(
         self, calls: list[NativeCall], workspace: Workspace | None, repeats: int, slot: int, serial: int
     ) -> NativeLoop:
         """On the host, a loop in which each round makes an instance's calls and checks them."""
         before = [self._poisoning(workspace)] if workspace else []
-        after = self._checking(slot, serial, Repeat.ignore, workspace)
-        *first, last = (kernel_call(call.kernel, call.launch, call.parameters) for call in (*before, after))
-        return NativeLoop(self._loop_kernel, [*first, *calls, last], repeats)
+        after = [self._checking(slot, serial, Repeat.ignore, workspace), *self._guarding(slot)]
+        first, last = (
+            [kernel_call(c.kernel, c.launch, c.parameters) for c in own] for own in (before, after)
+        )
+        return NativeLoop(self._loop_kernel, [*first, *calls, *last], repeats)
 
     @cached_property
     def _loop_kernel(self) -> Kernel:

@@ -6,7 +6,9 @@ from typing import Annotated
 
 from msgspec import Struct
 
+from muster.model import packing
 from muster.model.dtypes import Specials
+from muster.model.quantization import PARTS
 from muster.model.tensors import Geometry
 from muster.packs.instances import MAX_DS
 from muster_sweep.cases import bounds
@@ -25,7 +27,7 @@ THREAD_TILE = 4
 BLOCK_TILE = 64
 MAX_FACTORS = 2
 MAX_EPILOGUE_INPUTS = MAX_DS
-MAX_BUFFERS = MAX_FACTORS + MAX_EPILOGUE_INPUTS + 1
+MAX_BUFFERS = MAX_FACTORS * (1 + len(PARTS)) + MAX_EPILOGUE_INPUTS + 1
 MAX_INSTRUCTIONS = 80
 MAX_STACK = 12
 #: In `Slot.changed`, this many low bits hold the half-byte, and the rest the buffer's number.
@@ -93,11 +95,26 @@ class Values(Struct, kw_only=True):
     """All that decides a tensor's values."""
 
     fill: Packed[Fill]
+    #: Those of the core, in a periodic case. A tensor that is missing has no planes.
+    planes: U64
     rows: U64
     columns: U64
     parts: U64
     min: float
     max: float
+
+
+class Factor(Struct, kw_only=True):
+    """All that decides a factor's dequantised values."""
+
+    stored: Packed[Values]
+    scale: Packed[Values]
+    zero: Packed[Values]
+    offset: Packed[Values]
+    constant_zero: float
+    #: A block that spans a whole axis has 2^32 - 1.
+    block_rows: U64
+    block_columns: U64
 
 
 class Placement(Struct, kw_only=True):
@@ -130,6 +147,8 @@ class DeviceWorkspace(Struct, kw_only=True):
 
 
 class Sum(Struct, kw_only=True):
+    """One for each number of the output. Both of a complex element's have the same `of_magnitudes`."""
+
     value: float
     of_magnitudes: float
 
@@ -172,6 +191,23 @@ class FillParams(Struct, kw_only=True):
     #: Where a GEMM's factor is copied to as well, or 0.
     panels: Annotated[int, pointer_to("double")]
     has_panels_of_rows: bool
+    #: For a packed tensor: its rows and columns, which repeat those of `values`, and its packing.
+    rows: U64
+    columns: U64
+    digit_count: U64
+    digits: Annotated[PackedArray[packing.Digit], packing.MAX_FACTORS]
+
+
+class PanelParams(Struct, kw_only=True):
+    """For a factor whose panels do not just hold what is stored."""
+
+    threads: U64
+    factor: Packed[Factor]
+    batch: U64
+    has_panels_of_rows: bool
+    panels: Annotated[int, pointer_to("double")]
+    #: The panels of its magnitudes, or 0 if those are its absolute values.
+    magnitudes: Annotated[int, pointer_to("double")]
 
 
 class ProductParams(Struct, kw_only=True):
@@ -182,6 +218,24 @@ class ProductParams(Struct, kw_only=True):
     k: U64
     row_panels: Annotated[int, pointer_to("const double")]
     column_panels: Annotated[int, pointer_to("const double")]
+    #: These are the panels themselves, unless a zero point or an offset makes the magnitudes differ.
+    row_magnitudes: Annotated[int, pointer_to("const double")]
+    column_magnitudes: Annotated[int, pointer_to("const double")]
+    sums: Annotated[int, pointer_to("Sum")]
+
+
+class SumParams(Struct, kw_only=True):
+    """For all but the GEMMs that have panels."""
+
+    threads: U64
+    #: The output's planes, rows, columns and numbers in an element, and the terms in each sum.
+    batch: U64
+    m: U64
+    n: U64
+    parts: U64
+    depth: U64
+    factor_count: U64
+    factors: Annotated[PackedArray[Factor], MAX_FACTORS]
     sums: Annotated[int, pointer_to("Sum")]
 
 
@@ -200,13 +254,9 @@ class ExpectParams(Struct, kw_only=True):
     threads: U64
     output: Packed[Output]
     placement: Packed[Placement]
-    #: The numbers in the output's window, and the terms in each sum.
+    #: The numbers in the output's window.
     numbers: U64
-    depth: U64
-    #: What `muster_product` has computed, or 0 if the sums are to be taken from `factors`.
     sums: Annotated[int, pointer_to("const Sum")]
-    factor_count: U64
-    factors: Annotated[PackedArray[Values], MAX_FACTORS]
     epilogue_inputs: Annotated[PackedArray[Values], MAX_EPILOGUE_INPUTS]
     bound: Packed[Bound]
     program: Packed[DeviceProgram]
@@ -215,6 +265,22 @@ class ExpectParams(Struct, kw_only=True):
 class PoisonParams(Struct, kw_only=True):
     threads: U64
     workspace: Packed[DeviceWorkspace]
+
+
+class KeepParams(Struct, kw_only=True):
+    threads: U64
+    prepared: Packed[DeviceWorkspace]
+    image: Words
+
+
+class GuardParams(Struct, kw_only=True):
+    """For an input that the check kernel does not look after."""
+
+    slot: Annotated[int, pointer_to("Slot")]
+    threads: U64
+    #: Its number in `Slot.changed`.
+    buffer: U64
+    window: Packed[DeviceWindow]
 
 
 class Guarded(Struct, kw_only=True):
@@ -336,10 +402,11 @@ def header() -> str:
     }
     types: list[type[Struct] | type[IntEnum]] = [
         *(Opcode, Specials, Repeat, NonFinite),
-        *(Fill, Geometry, Bound, Instruction, DeviceProgram, DeviceFormat, Values, Placement),
+        *(Fill, Geometry, Bound, Instruction, DeviceProgram, DeviceFormat, Values, Factor, Placement),
         *(DeviceWindow, DeviceWorkspace, Sum, Limits, Slot, Output, Guarded),
         *(Repetition, PeriodicGuarded, CheckedLaunch, Register, DeviceCall),
-        *(FillParams, ProductParams, ExpectParams, PoisonParams, CheckParams),
+        *(packing.Digit, FillParams, PanelParams, ProductParams, SumParams, ExpectParams),
+        *(PoisonParams, KeepParams, GuardParams, CheckParams),
         *(RepeatParams, AcceptedParams, PeriodicCheckParams, LoopParams),
     ]
     return "\n".join(declarations(constants, types))

@@ -5,32 +5,21 @@ from functools import cache, lru_cache
 
 from msgspec import Struct
 
-from muster import Context, Device, DType, Launch
+from muster import Context, Device, DType
 from muster.model.computation import Computation
 from muster.model.tensors import Geometry, element_count
 from muster_sweep.cases.fills import Fill
 from muster_sweep.checks import device_interface as interface
 from muster_sweep.checks.buffers import Buffer, Testbed
 from muster_sweep.checks.c_structs import Packed, array_of, pack, size_of
-from muster_sweep.checks.device_interface import BLOCK, BLOCK_TILE, PANEL, THREAD_TILE, Opcode
-from muster_sweep.checks.memory import Arena, round_up
+from muster_sweep.checks.device_interface import Opcode
+from muster_sweep.checks.device_sums import DeviceSums
+from muster_sweep.checks.grids import grid_for
+from muster_sweep.checks.memory import Arena
 
-_BLOCKS_PER_SM = 8
-_MOST_KEPT = 12
-#: With fewer outputs than this in a batch, panels would be mostly padding.
-_FEW = 4
 _NO_FILL = Fill(0, 0)
 #: It stands for any geometry that has no elements, and has no stride of 0 to divide by.
 _NOTHING = Geometry(0, 0, 0, True, 1, 1)
-_ONE_THREAD = Launch((1, 1, 1), (1, 1, 1))
-
-
-def grid_for(device: Device, items: int) -> tuple[Launch, int]:
-    """A launch for a loop over items, and the number of its threads."""
-    if device.target == "host":
-        return _ONE_THREAD, 1
-    blocks = min(max(-(-items // BLOCK), 1), device.sm_count * _BLOCKS_PER_SM)
-    return Launch((blocks, 1, 1), (BLOCK, 1, 1)), blocks * BLOCK
 
 
 @cache
@@ -39,12 +28,13 @@ def _format(dtype: DType) -> Packed[interface.DeviceFormat]:
     return pack(interface.DeviceFormat(**{name: getattr(dtype.number, name) for name in names}))
 
 
-def _values(buffer: Buffer) -> Packed[interface.Values]:
-    dtype, geometry = buffer.dtype, buffer.geometry
+def values_of(buffer: Buffer) -> Packed[interface.Values]:
+    dtype, (planes, rows, columns) = buffer.dtype, buffer.period or buffer.shape
     values = interface.Values(
         fill=pack(buffer.fill or _NO_FILL),
-        rows=geometry.rows,
-        columns=geometry.columns,
+        planes=planes,
+        rows=rows,
+        columns=columns,
         parts=dtype.parts,
         min=dtype.number.min,
         max=dtype.number.max,
@@ -85,24 +75,24 @@ class Prepared(Struct, frozen=True):
 class DeviceReference:
     def __init__(self, context: Context, device: Device, binary: str, stream: int, kept: int) -> None:
         """Up to `kept` bytes of one problem's products are kept, for later testbeds with the same factors."""
-        self._device, self._stream, self._kept = device, stream, kept
+        self._device, self._stream = device, stream
+        self._sums = DeviceSums(context, device, binary, stream, kept)
         self._fill_kernel = context.load(binary, "muster_fill")
-        self._product_kernel = context.load(binary, "muster_product")
         self._expect_kernel = context.load(binary, "muster_expect")
         self._arenas: dict[str, Arena] = defaultdict(lambda: Arena(context))
         self._judged = self._arenas["judged"].hold(8)
         context.write(self._judged, bytes(8))
         self._testbed_number = 0
-        self._problem: tuple[int, ...] = ()
-        self._products: dict[bytes, int] = {}
 
     def prepare(self, testbed: Testbed) -> Prepared:
         computation, out = testbed.contract.computation, testbed.output
-        values = {name: _values(buffer) for name, buffer in testbed.buffers.items()}
-        factors = array_of([values[tensor.name] for tensor in computation.factors])
-        panels = self._panels(testbed)
-        windows = [self._fill(testbed, name, values[name], panels.get(name, 0)) for name in testbed.guarded]
-        sums = self._multiply(testbed, factors, *panels.values()) if panels else 0
+        values = {name: values_of(buffer) for name, buffer in testbed.buffers.items()}
+        panels = self._sums.begin(testbed, values)
+        windows = [
+            self.fill(testbed.buffers[name], name, values[name], *panels.get(name, (0, False)))
+            for name in testbed.guarded
+        ]
+        sums = self._sums.finish()
 
         self._testbed_number += 1
         output = interface.Output(
@@ -117,10 +107,7 @@ class DeviceReference:
             output=pack(output),
             placement=_placement(out),
             numbers=out.numbers,
-            depth=testbed.case.size(computation.operation.summed),
             sums=sums,
-            factor_count=len(computation.factors),
-            factors=factors,
             epilogue_inputs=array_of([values[tensor.name] for tensor in computation.epilogue_inputs]),
             bound=pack(testbed.bound),
             program=_program(computation, testbed.case.alpha, testbed.case.beta),
@@ -128,27 +115,15 @@ class DeviceReference:
         self._expect_kernel.launch(launch, pack(params), self._stream)
         return Prepared(output, windows)
 
-    def _panels(self, testbed: Testbed) -> dict[str, int]:
-        """Where each factor's panels go, by name. Only a GEMM of real numbers has any."""
-        computation, case = testbed.contract.computation, testbed.case
-        if (
-            len(computation.factors) != 2
-            or computation.acc.parts != 1
-            or case.is_empty
-            or case.m * case.n < _FEW
-        ):
-            return {}
-        left, right = computation.factors
-        line_size = case.batch * case.k * 8
-        return {
-            left.name: self._arenas["row panels"].hold(round_up(case.m, PANEL) * line_size),
-            right.name: self._arenas["column panels"].hold(round_up(case.n, PANEL) * line_size),
-        }
-
-    def _fill(
-        self, testbed: Testbed, name: str, values: Packed[interface.Values], panels: int
+    def fill(
+        self,
+        buffer: Buffer,
+        name: str,
+        values: Packed[interface.Values],
+        panels: int = 0,
+        of_rows: bool = False,
     ) -> interface.DeviceWindow:
-        buffer = testbed.buffers[name]
+        """Fill a buffer, and a copy of it that is kept under a name."""
         window = buffer.window
         in_words = interface.DeviceWindow(
             live=window.address,
@@ -168,34 +143,11 @@ class DeviceReference:
             constant=buffer.constant,
             padding=buffer.padding,
             panels=panels,
-            has_panels_of_rows=name == testbed.contract.computation.factors[0].name,
+            has_panels_of_rows=of_rows,
+            rows=buffer.shape[1],
+            columns=buffer.shape[2],
+            digit_count=len(buffer.digits),
+            digits=array_of(map(pack, buffer.digits)),
         )
         self._fill_kernel.launch(launch, pack(params), self._stream)
         return in_words
-
-    def _multiply(self, testbed: Testbed, factors: bytes, row_panels: int, column_panels: int) -> int:
-        """The address of a GEMM's sums. They are computed unless they were kept for the same factors."""
-        case = testbed.case
-        problem = case.batch, case.m, case.n, case.k
-        if problem != self._problem:
-            self._problem, self._products = problem, {}
-        if factors in self._products:
-            return self._products[factors]
-        size, count = case.batch * case.m * case.n * size_of(interface.Sum), len(self._products)
-        sums = self._arenas[f"sums {count}"].hold(size)
-        if count < min(self._kept // size, _MOST_KEPT):
-            self._products[factors] = sums
-        outputs = case.batch * round_up(case.m, BLOCK_TILE) * round_up(case.n, BLOCK_TILE)
-        launch, threads = grid_for(self._device, outputs // THREAD_TILE**2)
-        params = interface.ProductParams(
-            threads=threads,
-            batch=case.batch,
-            m=case.m,
-            n=case.n,
-            k=case.k,
-            row_panels=row_panels,
-            column_panels=column_panels,
-            sums=sums,
-        )
-        self._product_kernel.launch(launch, pack(params), self._stream)
-        return sums

@@ -5,13 +5,13 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
-from muster import Kernel, Launch, LaunchError, Unsupported
+from muster import Kernel, LaunchError, Unsupported
 from muster.launch.native import NativeCall
 from muster_sweep.checks import device_interface as interface
 from muster_sweep.checks.c_structs import Packed, array_of, pack
+from muster_sweep.checks.grids import ONE_THREAD
 
 _REAL_CODES = {"f32": "<f4x", "f64": "<d"}
-_ONE_THREAD = Launch((1, 1, 1), (1, 1, 1))
 
 
 class NativeLoop:
@@ -51,6 +51,6 @@ class NativeLoop:
         return pack(described)
 
     def __call__(self) -> None:
-        self._kernel.launch(_ONE_THREAD, self._params, 0)
+        self._kernel.launch(ONE_THREAD, self._params, 0)
         if self._status.value:
             raise LaunchError(f"it returned {self._status.value} while another thread was calling it")

@@ -38,6 +38,7 @@ class NumpyChecker:
 
     def prepare(self, testbed: Testbed) -> None:
         self._testbed = testbed
+        self._prepared: list[bytes] = []
         out = testbed.output
         self._out_image, self._positions = values.image(out), values.positions(out)
         self._images = [
@@ -59,6 +60,15 @@ class NumpyChecker:
     def poison_workspace(self, workspace: Workspace) -> None:
         self._write(workspace.window, _workspace_image(workspace, bytes([workspace.byte]) * workspace.size))
 
+    def keep_prepared(self) -> None:
+        self._context.synchronize()
+        self._prepared = [self._with_canary(buffer)[1] for buffer in self._testbed.prepared.values()]
+
+    def _with_canary(self, workspace: Workspace) -> tuple[bytes, bytes]:
+        """What a window holds, and what it would hold if nothing had been written around its own bytes."""
+        data = self._read(workspace.window)
+        return data, _workspace_image(workspace, data[workspace.window.lead :][: workspace.size])
+
     def check(self, slot: int, serial: int, repeat: Repeat, workspace: Workspace | None) -> None:
         self._context.synchronize()
         self._publish(serial)
@@ -77,9 +87,10 @@ class NumpyChecker:
         bits, initial = whole[self._positions], self._out_image[self._positions]
         whole[self._positions] = initial
         pairs = list(zip([values.to_bytes(dtype, whole), *found[1:]], self._images, strict=True))
-        if workspace:
-            data = self._read(workspace.window)
-            pairs.append((data, _workspace_image(workspace, data[workspace.window.lead :][: workspace.size])))
+        pairs.append(self._with_canary(workspace) if workspace else (b"", b""))
+        for buffer, image in zip(testbed.prepared.values(), self._prepared, strict=False):
+            pairs.append((self._read(buffer.window), image))
+            self._write(buffer.window, image)
         changes = {index: _first_change(*pair) for index, pair in enumerate(pairs) if pair[0] != pair[1]}
         rejected = self.expectation.rejects(values.from_bits(dtype, bits))
         untouched = rejected & (bits == initial)

@@ -1,12 +1,16 @@
 """The definition of a right answer: the least and greatest value that each output number may hold."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
 
 from muster import DType
+from muster.model.computation import Computation
 from muster.model.dtypes import Specials
+from muster.model.tensors import Tensor
 from muster_sweep.cases.bounds import LARGEST_CAST, Bound
 from muster_sweep.checks.ball_arithmetic import Machine, norm
 from muster_sweep.checks.buffers import Buffer, Testbed
@@ -48,6 +52,23 @@ def input_values(testbed: Testbed, source: Callable[[Buffer], Array] = generate)
     return {name: joined(source(buffer)) for name, buffer in buffers if buffer.fill}
 
 
+def dequantize(computation: Computation, factor: Tensor, inputs: Mapping[str, Array]) -> tuple[Array, Array]:
+    """A factor's values, and their magnitudes: what the same formula gives if nothing in it cancels."""
+    stored = inputs[factor.name]
+    if not (quantization := factor.quantization):
+        return stored, norm(stored)
+    rows, columns = (
+        np.arange(length) // block if block else np.zeros(length, int)
+        for length, block in zip(stored.shape[1:], quantization.block_sizes, strict=True)
+    )
+    parts: dict[str, Any] = {"zero": quantization.constant_zero, "scale": 1, "offset": 0}
+    parts |= {
+        part: inputs[t.name][:, rows][:, :, columns] for part, t in computation.parts_of(factor).items()
+    }
+    zero, scale, offset = parts.values()
+    return (stored - zero) * scale + offset, (abs(stored) + abs(zero)) * abs(scale) + abs(offset)
+
+
 def expect(testbed: Testbed) -> Expectation:
     period, shape = expect_period(testbed), testbed.output.shape
     return Expectation(period.dtype, *(repeated(x, shape) for x in (period.value, period.low, period.high)))
@@ -58,17 +79,23 @@ def expect_period(testbed: Testbed) -> Expectation:
     contract, case, bound = testbed.contract, testbed.core or testbed.case, testbed.bound
     computation, out = contract.computation, testbed.output
     inputs, shape = input_values(testbed, generate_period), out.period or out.shape
-    factors = [
-        inputs[factor.name].reshape(case.batch, *map(case.size, computation.indices(factor)))
-        for factor in computation.factors
-    ]
+
+    def term(factor: Tensor, array: Array) -> Array:
+        sizes = tuple(map(case.size, computation.indices(factor)))
+        planes = case.batch * math.prod(map(case.size, factor.axes[:-2]))
+        return np.broadcast_to(array, (planes, *array.shape[1:])).reshape(case.batch, *sizes)
+
     others = [tensor.name for tensor in computation.epilogue_inputs]
     formula = (
         ",".join(f"z{axes}" for axes in computation.operation.inputs) + f"->z{computation.operation.output}"
     )
     with np.errstate(all="ignore"):
-        acc = np.einsum(formula, *factors, optimize=True).reshape(shape)
-        total = np.einsum(formula, *map(norm, factors), optimize=True).reshape(shape)
+        pairs = [
+            [term(f, array) for array in dequantize(computation, f, inputs)] for f in computation.factors
+        ]
+        acc, total = (
+            np.einsum(formula, *own, optimize=True).reshape(shape) for own in zip(*pairs, strict=True)
+        )
         radius = bound.relative * total + bound.floor
         is_unknown = ~(total + radius <= bound.sum_max) | ~(norm(acc) + radius <= bound.finished_max)
         if bound.finished_step:

@@ -20,9 +20,15 @@ def core_testbed(testbed: Testbed, hold: Callable[[str, int], int]) -> Testbed:
     for name in testbed.guarded:
         buffer = testbed.buffers[name]
         geometry = _core_geometry(buffer)
+        assert buffer.period
         size = round_up(-(-geometry.planes * geometry.stride * buffer.dtype.bits // 8) + _SPARE_BYTES, 16)
         own[name] = replace(
-            buffer, geometry=geometry, window=Window(hold(name, size), size, 0, size), period=None
+            buffer,
+            shape=buffer.period,
+            geometry=geometry,
+            window=Window(hold(name, size), size, 0, size),
+            period=None,
+            digits=(),
         )
     buffers = {name: own[testbed.contract.owner(name)] for name in testbed.buffers}
     return replace(testbed, case=testbed.core, buffers=buffers, core=None)

@@ -3,16 +3,20 @@
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from muster import DType
-from muster.model.tensors import offset_of
-from muster_sweep.cases.fills import NON_FINITE_PERIOD, NonFinite
-from muster_sweep.checks.buffers import Buffer, Shape
+from muster.model.packing import packed_offset
+from muster.model.tensors import Shape, offset_of
+from muster_sweep.cases.fills import NON_FINITE_PERIOD, Fill, NonFinite
+from muster_sweep.checks.buffers import Buffer
 
 Array = NDArray[Any]
 
 _GOLDEN = 0x9E3779B97F4A7C15
+#: The lowest of the random bits under a fill's `mask`, and of those under its `jitter`.
+_ALTERNATING = np.uint64(1 << 56 | 1)
 
 
 def _mix(seed: int, index: Array) -> Array:
@@ -43,6 +47,9 @@ def generate_period(buffer: Buffer) -> Array:
     shape = (*(buffer.period or buffer.shape), buffer.dtype.parts)
     plane, row, column, _ = np.indices(shape, sparse=True)
     random = _mix(fill.seed, np.arange(np.prod(shape))).reshape(shape)
+    if fill.alternates:
+        parity = (plane + row + column + (fill.seed >> 4 & 1)).astype(np.uint64) & np.uint64(1)
+        random = random & ~_ALTERNATING | parity * _ALTERNATING
     exponent = fill.exponent + ((random >> np.uint64(56)) & np.uint64(fill.jitter)).astype(np.int64)
     line = row if fill.by_row else column
     if fill.spread:  # The first line takes the top of the range, and the second its bottom.
@@ -50,12 +57,13 @@ def generate_period(buffer: Buffer) -> Array:
         exponent = exponent + np.where(
             line == 0, fill.spread - 1, np.where(line == 1, 0, drawn.astype(np.int64))
         )
+    whole = (np.uint64(fill.low) + (random & np.uint64(fill.mask))).astype(np.float64)
+    dropped = np.uint64(52 - fill.precision)
     with np.errstate(over="ignore"):
-        values = np.ldexp(
-            (np.uint64(fill.low) + (random & np.uint64(fill.mask))).astype(np.float64), exponent
-        )
+        values = np.ldexp((whole.view(np.uint64) >> dropped << dropped).view(np.float64), exponent)
     if fill.is_signed:
         values = np.where(random >> np.uint64(63), -values, values)
+    values = values + fill.centre  # This also turns -0 into 0.
     if fill.period > 1:
         key = fill.plane_weight * plane + fill.row_weight * row + fill.column_weight * column + fill.phase
         values = np.where(key % fill.period == 0, values, 0.0)
@@ -64,7 +72,17 @@ def generate_period(buffer: Buffer) -> Array:
         infinity = np.where(line // NON_FINITE_PERIOD % 2, -np.inf, np.inf)
         special = np.nan if fill.non_finite is NonFinite.nan else infinity
         values = np.where(line % NON_FINITE_PERIOD == 0, special, values)
-    return np.asarray(values)
+    return np.where(_is_kept(fill, plane, row, column), values, 0.0) if fill.kept else np.asarray(values)
+
+
+def _is_kept(fill: Fill, plane: Array, row: Array, column: Array) -> Array:
+    """Under structured sparsity, each four places of a line draw one of the fill's sixteen patterns."""
+    line, along = (row, column) if fill.is_sparse_in_rows else (column, row)
+    place = along // fill.place_length
+    pattern = _mix(fill.seed + 2, ((plane * 0x10001 + line) << 32) + place // 4) >> np.uint64(60)
+    return np.asarray(
+        np.uint64(fill.kept) >> (pattern * np.uint64(4) + (place % 4).astype(np.uint64)) & np.uint64(1)
+    )
 
 
 def unsigned(dtype: DType) -> Any:
@@ -104,16 +122,19 @@ def positions(buffer: Buffer) -> Array:
     """Where in its window each of a buffer's numbers lies, with the axes plane, row, column and part."""
     parts = buffer.dtype.parts
     plane, row, column, part = np.indices((*buffer.shape, parts), sparse=True)
+    if buffer.digits:
+        row, column = 0 * row, packed_offset(buffer.digits, row, column)
     return np.asarray(buffer.lead + offset_of(buffer.geometry, plane, row, column) * parts + part)
 
 
 def image(buffer: Buffer) -> Array:
     """The bits of every number in a buffer's window, before a launch."""
     bits = np.full(buffer.numbers, buffer.padding, unsigned(buffer.dtype))
+    if buffer.digits or not buffer.fill:
+        whole = buffer.geometry.planes, buffer.geometry.rows, buffer.geometry.columns
+        bits[positions(replace(buffer, shape=whole, digits=()))] = buffer.constant
     if buffer.fill:
         bits[positions(buffer)] = repeated(to_bits(buffer.dtype, generate_period(buffer)), buffer.shape)
-    else:
-        bits[positions(buffer)] = buffer.constant
     return bits
 
 

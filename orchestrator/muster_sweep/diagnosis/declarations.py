@@ -75,7 +75,10 @@ def _ladders(instance: Instance, narrowest: DType) -> dict[str, Ladder]:
         add("epilogue_dtype", numerics.epilogue_dtype, dtypes)
     if not acc.number.is_integer:
         operands = list(dtypes)
-        if narrowest is not DType.f32 and any(f.dtype.number.width >= 32 for f in computation.factors):
+        is_wide = (
+            any(f.dtype.number.width >= 32 for f in computation.factors) and not computation.is_quantized
+        )
+        if narrowest is not DType.f32 and is_wide:
             operands[1:] = [DType.tf32, DType.bf16] if narrowest is DType.bf16 else [DType.tf32]
         add("operand_dtype", numerics.operand_dtype or acc, operands)
         add("sum_dtype", numerics.sum_dtype or acc, dtypes)

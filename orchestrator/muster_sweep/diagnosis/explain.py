@@ -26,6 +26,7 @@ _RERUN_WORK = 50_000_000
 _ON_OTHER_VALUES = {
     "heavy": "large whole numbers",
     "real": "values that use every bit of their dtype",
+    "single": "values that use every bit of their dtype",
     "range": "values near the ends of their dtype's range",
     "subnormal": "subnormal values",
 }

@@ -27,7 +27,7 @@ from muster_sweep.verdicts import Verdict
 
 
 def run_in_foreground(instance: Instance, spec: ExecutorSpec, case: Case, save: Path | None) -> Explanation:
-    if case.fenced not in (buffers := ("all", "none", "workspace", *instance.computation.by_name)):
+    if case.fenced not in (buffers := ("all", "none", *instance.signature.pointers)):
         raise MusterError(unknown("fenced", case.fenced, buffers))
     runner = Runner(spec, ProgressPage())
     runner.load([instance])

@@ -13,6 +13,7 @@ from muster_sweep.cases.contract import data_contract
 from muster_sweep.cases.derive import Deriver
 from muster_sweep.cases.probes import shape_of_inputs
 from muster_sweep.checks.checker import Flags
+from muster_sweep.diagnosis.blocks import block_at_fault
 from muster_sweep.execution.client import Client
 from muster_sweep.execution.outcomes import Explanation, Outcome
 from muster_sweep.execution.supervisor import Death
@@ -61,7 +62,13 @@ class Investigation:
             plain = replace(found.case, padding="odd" if self._contract.has_strides else "none", place="end")
             if not self._try(plain).verdict.failed:
                 return replace(found, message=f"{found.message}\n{width}")
+        if found and found.is_confirmed and found.verdict in (Verdict.wrong, Verdict.out_of_bounds):
+            block = block_at_fault(self._contract.computation, found.case, self._passes)
+            return replace(found, message=f"{found.message}\n{block}") if block else found
         return found
+
+    def _passes(self, case: Case) -> bool:
+        return self._fit(case) == case and self._try(case).verdict is Verdict.passed
 
     def _conclude(self, case: Case, outcome: Outcome, first_case: Case) -> Conclusion | None:
         if outcome.flags:
@@ -140,7 +147,7 @@ class Investigation:
         roomy = self._try(replace(case, fenced="none"))
         if roomy.is_fatal:
             return Conclusion(Verdict.crashed, outcome.detail, self._shrink(case, outcome)[0])
-        for name in (*self._contract.computation.by_name, "workspace", "all"):
+        for name in (*dict(self._contract.align), "all"):
             if (fenced := self._try(replace(case, fenced=name))).is_fatal:
                 side = "past the end of" if case.place == "end" else "before the start of"
                 fact = f"reads {side} {'a buffer' if name == 'all' else name}"

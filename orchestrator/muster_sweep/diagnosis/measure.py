@@ -54,7 +54,9 @@ class Measurement:
         self._client, self._member, self._instance = client, member, client.instances[member]
         self._declared, self._has_short_heavy = data_contract(self._instance), has_short_heavy
         computation = self._declared.computation
-        self._failed = sorted(failed, key=lambda c: (c.probe != "real", c.work(computation), str(c)))
+        self._failed = sorted(
+            failed, key=lambda c: (c.probe not in ("real", "single"), c.work(computation), str(c))
+        )
         self._families = declarations.families(self._instance)
         shows_sums = has_short_heavy and not epilogue_traits.flattens(computation.epilogue)
         if shows_sums and not any(case.probe in _EXACT_PROBES for case in failed):
@@ -252,5 +254,6 @@ def _most_telling(failed: Iterator[Case]) -> Case | None:
 def _operands_overflow(contract: DataContract) -> bool:
     """Whether `operand_dtype` has less range than a factor, or than a factor times a scale."""
     computation, narrowed = contract.computation, contract.numerics.operand_dtype
-    dtypes = [computation.acc] if precision.scales_of(contract) else [f.dtype for f in computation.factors]
+    is_scaled = precision.scales_of(contract) or computation.is_quantized
+    dtypes = [computation.acc] if is_scaled else [f.dtype for f in computation.factors]
     return narrowed is not None and any(d.number.max_exponent > narrowed.number.max_exponent for d in dtypes)

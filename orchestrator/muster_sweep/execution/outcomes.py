@@ -51,6 +51,11 @@ def describe_change(
         assert workspace
         offset = half_byte // 2 - workspace.window.lead
         return Verdict.out_of_bounds, f"writes byte {offset:,} of a workspace of {workspace.size:,} bytes"
+    if index > len(testbed.guarded):
+        name, prepared = list(testbed.prepared.items())[index - len(testbed.guarded) - 1]
+        if 0 <= (offset := half_byte // 2 - prepared.window.lead) < prepared.size:
+            return Verdict.input_modified, f"modifies byte {offset:,} of its prepared input {name}"
+        return Verdict.out_of_bounds, f"writes byte {offset:,} of {name}, which has {prepared.size:,} bytes"
     name = testbed.guarded[index]
     buffer = testbed.buffers[name]
     position = half_byte * 4 // buffer.dtype.number.width
@@ -62,6 +67,8 @@ def describe_change(
         place = f"{-offset} element(s) before the start of {name}"
     elif offset > last:
         place = f"{offset - last} element(s) past the end of {name}"
+    elif buffer.digits:
+        place = f"into the padding of the packed {name}, {offset} element(s) from its start"
     elif (line := offset % geometry.stride // geometry.ld) < geometry.lines:
         place = f"into the padding after {'row' if geometry.row_major else 'column'} {line} of {name}"
     else:
@@ -71,7 +78,7 @@ def describe_change(
 
 def stray_place(testbed: Testbed, index: int, half_byte: int) -> tuple[int, int] | None:
     """The row and column that a changed address would have, if it lies in the output's window."""
-    if index == len(testbed.guarded) or testbed.guarded[index] != testbed.output_name:
+    if index >= len(testbed.guarded) or testbed.guarded[index] != testbed.output_name:
         return None
     if not element_count(testbed.output.geometry):
         return None

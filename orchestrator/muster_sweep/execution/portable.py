@@ -27,7 +27,7 @@ def python_plugins(instances: Iterable[Instance]) -> set[str]:
     """The plugins that these instances' Python steps come from, and the folders of their functions."""
     plugins = set()
     for instance in instances:
-        for step in instance.launch:
+        for step in instance.steps:
             if isinstance(step, CallStep):
                 plugins.add(instance.plugin)
             elif isinstance(step, FunctionStep):
@@ -45,7 +45,7 @@ def with_functions(instance: Instance, manifests: dict[str, Manifest]) -> Instan
             return step
         if owner.plugin not in manifests:
             manifests[owner.plugin] = Manifest.load(plugins=[owner.plugin])
-        return manifests[owner.plugin].get(f"{owner.pack}/{owner.name}").launch[index]
+        return manifests[owner.plugin].get(f"{owner.pack}/{owner.name}").steps[index]
 
     return rewrite_steps(instance, restored)
 

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from muster import Backend, Device, Instance, LaunchError, LoadError, OutOfMemory, Unsupported
+from muster.launch.binding import Stage
 from muster.launch.launching import Enqueue, Launcher
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract, data_contract
@@ -133,7 +134,7 @@ class Runner:
             self.page.begin_trial(trial)
             try:
                 testbed = lane.prepare(self.contract, case)
-            except (Unsupported, OutOfMemory) as error:
+            except (Unsupported, OutOfMemory, LoadError) as error:
                 for _ in members:
                     self.page.begin_trial(trial)
                     outcomes[trial] = outcome_of_error(error)
@@ -162,7 +163,7 @@ class Runner:
     def set_up(self, cases: Sequence[Case]) -> None:
         """Do all that `run` does for these cases, but launch no instance."""
         for case in cases:
-            with suppress(Unsupported, OutOfMemory):
+            with suppress(Unsupported, OutOfMemory, LoadError):
                 self.lane().prepare(self.contract, case)
         self.settle()
         self.give_back()
@@ -177,8 +178,8 @@ class Runner:
     ) -> Workspace | None:
         """Launch and check a case as often as it asks. Raises one of CASE_ERRORS."""
         if testbed.case.mode == "refill":
-            self._launch_on_other_values(lane, testbed, member)
-        run, workspace = self._prepare(lane, testbed, member)
+            self._launch_on_other_values(lane, testbed, member, slot)
+        run, workspace = self._prepare(lane, testbed, member, slot)
         case, checker, page, launcher = testbed.case, lane.checker, self.page, self._launcher(member)
         is_compared = case.repeats > 1 and self.instances[member].deterministic
         for count in range(case.repeats):
@@ -208,11 +209,11 @@ class Runner:
                 after_each()
         return workspace
 
-    def _launch_on_other_values(self, lane: Lane, testbed: Testbed, member: int) -> None:
+    def _launch_on_other_values(self, lane: Lane, testbed: Testbed, member: int, slot: int) -> None:
         """Launch at the same addresses and sizes, unchecked, and then give the buffers their own values."""
         try:
             lane.checker.prepare(testbed.with_other_values())
-            run, workspace = self._prepare(lane, testbed, member)
+            run, workspace = self._prepare(lane, testbed, member, slot)
             if workspace:
                 lane.checker.poison_workspace(workspace)
             self.page.begin_launch(Phase.launching if member in self._warm else Phase.warming)
@@ -255,15 +256,41 @@ class Runner:
             raise LoadError(str(launcher))
         return launcher
 
-    def _prepare(self, lane: Lane, testbed: Testbed, member: int) -> tuple[Enqueue, Workspace | None]:
+    def _prepare(
+        self, lane: Lane, testbed: Testbed, member: int, slot: int | None
+    ) -> tuple[Enqueue, Workspace | None]:
+        """Bind an instance to a testbed. Given a slot, also run its `prepare` steps."""
         if self._threads:
             self._threads.mark()
         launcher = self._launcher(member)
         self.functions.begin(testbed)
-        if not (size := self._workspace_size(launcher, testbed, member)):
-            return launcher.prepare(testbed.values), None
-        workspace = lane.allocator.workspace(testbed, size)
-        return launcher.prepare({**testbed.values, "workspace": workspace.window.pointer}), workspace
+        values, workspace = testbed.values, None
+        if size := self._workspace_size(launcher, testbed, member):
+            workspace = lane.allocator.workspace(testbed, size)
+            values = {**values, "workspace": workspace.window.pointer}
+        run = launcher.launching(values)
+        if testbed.prepared and slot is not None:
+            self._fill_prepared(
+                lane, testbed, member, slot, launcher.launching(values, Stage.prepare), workspace
+            )
+        return run, workspace
+
+    def _fill_prepared(
+        self, lane: Lane, testbed: Testbed, member: int, slot: int, run: Enqueue, workspace: Workspace | None
+    ) -> None:
+        """The check of the first launch also finds whatever these steps have damaged."""
+        for buffer in (*testbed.prepared.values(), *filter(None, [workspace])):
+            lane.checker.poison_workspace(buffer)
+        serial = self.page.begin_launch(Phase.launching if member in self._warm else Phase.warming)
+        try:
+            run()
+        except CASE_ERRORS:
+            self._clear_up(member)
+            self.page.enter(Phase.own)
+            lane.checker.check(slot, serial, Repeat.ignore, workspace)
+            raise
+        self.page.enter(Phase.own)
+        lane.checker.keep_prepared()
 
     def _workspace_size(self, launcher: Launcher, testbed: Testbed, member: int) -> int:
         self.page.enter(Phase.launching if member in self._warm else Phase.warming)
@@ -280,14 +307,16 @@ class Runner:
         """Ask an instance's own library about a case, without launching it."""
         self.page.begin_trial(0)
         try:
-            self._prepare(self.lane(), self.lane().allocator.allocate(self.contract, case), member)
+            self._prepare(self.lane(), self.lane().allocator.allocate(self.contract, case), member, None)
         except CASE_ERRORS:
             return False
         self._clear_up(member)
         return True
 
     def _captured(self, lane: Lane, run: Enqueue, member: int) -> Enqueue:
-        if self._launcher(member).keeps_to_stream and (replay := self.context.capture(lane.stream, run)):
+        if self._launcher(member).keeps_to_stream[Stage.launch] and (
+            replay := self.context.capture(lane.stream, run)
+        ):
             return replay
         self._clear_up(member)
         raise Unsupported("its launch cannot be captured in a graph")
@@ -306,12 +335,12 @@ class Runner:
             raise Unsupported("a function is not called twice at once")
         if testbed.case.mode == "threads" and not is_host:
             raise Unsupported("native threads call only the host's kernels")
-        if not launcher.keeps_to_stream and not is_host:
+        if not launcher.keeps_to_stream[Stage.launch] and not is_host:
             raise Unsupported("it takes no stream as an argument")
         other = self.lane(number=1)
         twin = other.prepare(self.contract, replace(testbed.case, seed=testbed.case.seed + 1))
-        own_side = Side(lane.checker, slot, testbed, *self._prepare(lane, testbed, member))
-        twin_side = Side(other.checker, 0, twin, *self._prepare(other, twin, member))
+        own_side = Side(lane.checker, slot, testbed, *self._prepare(lane, testbed, member, slot))
+        twin_side = Side(other.checker, 0, twin, *self._prepare(other, twin, member, 0))
         try:
             if testbed.case.mode == "threads":
                 in_two_threads(self.context, self.page, launcher, own_side, twin_side)

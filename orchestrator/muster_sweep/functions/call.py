@@ -2,11 +2,12 @@
 
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from muster import DeviceFault, DType, Instance, LaunchError, LoadError, Unsupported
+from muster.launch.binding import Binder
 from muster.model import epilogues
 from muster.model.expressions import Values
 from muster.model.parameters import runtime_parameters
@@ -16,6 +17,7 @@ from muster.model.tensors import Role, Tensor
 from muster_sweep.functions.libraries import Library, View
 from muster_sweep.functions.parameters import arguments_of
 from muster_sweep.functions.pool import Pool
+from muster_sweep.functions.views import view_of
 
 #: The most frames of a traceback that are shown, from the innermost.
 _FRAMES = 12
@@ -31,6 +33,10 @@ def traceback_of(error: BaseException) -> str:
     return "".join(described.format()).rstrip()
 
 
+def _bytes(pointer: int, size: int) -> View:
+    return View(pointer, DType.u8, (size,), (1,))
+
+
 class Call:
     def __init__(
         self,
@@ -44,11 +50,14 @@ class Call:
         """Raises LoadError if the function does not fit the instance."""
         self._function, self._refusals, self._library, self._pool = function, refusals, library, pool
         self._computation, self._is_in_place = instance.computation, bool(instance.alias)
+        self._prepares, self._sizes = step in instance.prepare, Binder(instance).buffer_sizes
         self._arguments = arguments_of(function, instance)
         self._names = list(dict.fromkeys(self._arguments.variables))
         self._evaluate = instance.scope.compile(*self._names, instance.workspace)
         self._outputs = [tensor for tensor in instance.tensors if tensor.role is Role.output]
-        self._returns = self._computation.output.name not in self._names
+        self._buffers = list(dict(instance.signature.buffers))
+        written = self._buffers if self._prepares else [self._computation.output.name]
+        self._returns = not set(written) & set(self._names)
         self._is_batched = step.batched or "batch" in instance.scope.mentions(*step.uses)
         self._check(instance)
 
@@ -56,13 +65,13 @@ class Call:
         taken = instance.scope.mentions(*self._names)
         for name in sorted(taken & {"batch", "split_k"} - runtime_parameters(instance)):
             raise LoadError(f"the function takes {name}, so its step needs `uses: [{name}]`")
-        for name in SCALARS if len(instance.launch) == 1 else ():
+        for name in SCALARS if len(instance.launch) == 1 and not self._prepares else ():
             if name in epilogues.variables(instance.signature.epilogue) and name not in taken:
                 raise LoadError(f"the epilogue reads {name}, but the function has no parameter of that name")
         if not self._returns and not self._library.is_mutable:
             raise LoadError("its arrays cannot be written to, so the function must return its output")
         for tensor in instance.tensors:
-            self._library.dtype(tensor.dtype)
+            self._library.dtype(tensor.dtype if tensor.dtype.bits >= 8 else DType.u8)
 
     def __call__(self, values: Values) -> None:
         """Raises one of the errors of a case, or DeviceFault."""
@@ -93,7 +102,9 @@ class Call:
         try:
             with self._library.guarding():
                 result = self._function(*positional, **keywords)
-            if self._returns and not (result is None and self._is_in_place):
+            if self._returns and self._prepares:
+                self._store_buffers(result, values)
+            elif self._returns and not (result is None and self._is_in_place):
                 self._store(result, values)
         except (DeviceFault, Unsupported, LaunchError):
             raise
@@ -105,31 +116,27 @@ class Call:
     def _argument(self, name: str, number: Any, values: Values, workspace: int) -> Any:
         if tensor := self._computation.by_name.get(name):
             return self._library.array(self._view(tensor, values))
-        if name == "workspace":
-            return self._library.array(View(number, DType.u8, (int(workspace),), (1,)))
+        if name == "workspace" or name in self._buffers:
+            return self._library.array(_bytes(number, self._sizes(values).get(name, int(workspace))))
         return number
 
     def _view(self, tensor: Tensor, values: Values) -> View:
-        """A broadcast gets the shortest shape that broadcasts against the output."""
-        geometry = tensor.geometry_at(values)
-        ld = max(geometry.ld, 1)
-        axes = [(geometry.rows, ld), (geometry.columns, 1)]
-        if not geometry.row_major:
-            axes = [(geometry.rows, 1), (geometry.columns, ld)]
-        if len(self._computation.indices(tensor)) == 1:
-            axes.pop()
-        depth = values[tensor.axes[0]] if len(tensor.axes) > 2 else 1
-        if len(tensor.axes) > 2:
-            axes.insert(0, (depth, geometry.stride))
-        if self._is_batched:
-            axes.insert(0, (values["batch"], depth * geometry.stride))
-        else:
-            for size in tensor.axes:
-                if size != "1" or not axes:
-                    break
-                del axes[0]
-        shape, strides = tuple(size for size, _ in axes), tuple(stride for _, stride in axes)
-        return View(values[tensor.name], tensor.dtype, shape, strides)
+        return view_of(self._computation, tensor, values, self._is_batched)
+
+    def _store_buffers(self, result: Any, values: Values) -> None:
+        """It returns arrays of any dtype and shape, by their names, or just that of the only buffer."""
+        sizes, library = self._sizes(values), self._library
+        arrays = (
+            result if isinstance(result, Mapping) else dict.fromkeys(sizes if len(sizes) == 1 else (), result)
+        )
+        if not arrays or not arrays.keys() <= sizes.keys() or not all(map(library.is_array, arrays.values())):
+            raise LaunchError(
+                f"it must take one of {', '.join(sizes)}, or return {library.name} arrays by those names"
+            )
+        for name, array in arrays.items():
+            if len(data := array.flatten().view(library.dtype(DType.u8))) != sizes[name]:
+                raise LaunchError(f"it returned {len(data):,} bytes, but {name} has {sizes[name]:,}")
+            library.store(data, _bytes(values[name], sizes[name]))
 
     def _store(self, result: Any, values: Values) -> None:
         results = result if isinstance(result, tuple | list) else [result]

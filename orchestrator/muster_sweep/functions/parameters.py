@@ -26,7 +26,10 @@ class Arguments(Struct, frozen=True):
 
 
 def arguments_of(function: Callable[..., Any], instance: Instance) -> Arguments:
-    """A parameter gets the variable of its name. The others get the remaining inputs. Raises LoadError."""
+    """A parameter gets the variable of its name. The others get the remaining inputs. Raises LoadError.
+
+    With `buffers`, a function needs only some of the inputs, so it must name each.
+    """
     inputs = [tensor.name for tensor in instance.computation.inputs]
     try:
         parameters = list(inspect.signature(function).parameters.values())
@@ -34,7 +37,7 @@ def arguments_of(function: Callable[..., Any], instance: Instance) -> Arguments:
         return Arguments(inputs, {})
     variables = {*variables_of(instance.signature), *dict(instance.let)}
     named = {p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)} & variables
-    left = [name for name in inputs if name not in named]
+    left = [] if instance.signature.buffers else [name for name in inputs if name not in named]
     arguments, has_gap = Arguments([], {}), False
     for parameter in parameters:
         if parameter.kind is Parameter.VAR_POSITIONAL:

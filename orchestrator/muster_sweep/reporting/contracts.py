@@ -11,7 +11,7 @@ Record = Mapping[str, Any]
 def signature_of(record: Record) -> str:
     """The same text as `str(instance.signature)`."""
     operands = named_operands(record["a"], record["b"], record["ds"], record["out"])
-    return signature_text(record["op"], operands, record["acc"], record["epilogue"])
+    return signature_text(record["op"], operands, record["acc"], record["epilogue"], record)
 
 
 def tile_of(record: Record) -> str:

@@ -65,7 +65,9 @@ class Contender:
             raise Unsupported(f"the problem gives no {' and no '.join(missing)}")
         values = accepted_values(self.instance, self.parameters, {**given, "split_k": split_k})
         with suppress(LoadError):  # Running it reports this.
-            self._binder.bind(nominal_values(computation, values, self.device.sm_count))
+            self._binder.bind(
+                nominal_values(computation, values, self.device.sm_count, self.instance.signature.buffers)
+            )
         return values
 
     def _blocks(self, given: Mapping[str, Any]) -> int:

@@ -8,11 +8,15 @@ from typing import Any
 from muster import Context, Device, DType
 from muster.model.computation import Computation
 from muster.model.problems import nominal_values
-from muster.model.tensors import element_count
-from muster_sweep.checks.memory import Arena, round_up
+from muster.model.tensors import Tensor, element_count
+from muster_sweep.cases.fills import ordinary
+from muster_sweep.cases.probes import as_allowed
+from muster_sweep.checks.buffers import Buffer
+from muster_sweep.checks.memory import Arena, Window, round_up
 
 #: Numbers are drawn once, and repeated at a period that no matrix's lines are likely to share.
 _PERIOD = 16 * 65_539
+_SPARSE_PERIOD = 8 * 61
 _ALIGNMENT = 4096
 #: The L2 size that is assumed of a device that states none.
 _DEFAULT_L2_SIZE = 4 << 20
@@ -37,9 +41,27 @@ def normal_numbers(dtype: DType) -> bytes:
 
     number = dtype.number
     drawn = np.random.default_rng(0).standard_normal(_PERIOD)
-    if number.is_integer:
-        drawn = np.rint(drawn * min(number.max, 127) / 4) + (0 if number.min else (number.max + 1) // 2)
+    if dtype is DType.e8m0:
+        drawn = np.exp2(np.rint(drawn))
+    elif number.is_integer:
+        drawn = np.rint(drawn * min((number.max - number.min) // 2, 127) / 4) + (
+            0 if number.min else (number.max + 1) // 2
+        )
     return values.to_bytes(dtype, values.to_bits(dtype, drawn.clip(number.min, number.max)))
+
+
+def sparse_numbers(computation: Computation, tensor: Tensor, given: Mapping[str, Any], size: int) -> bytes:
+    """Bytes for a sparse factor, whose zeros a compressor may insist on."""
+    from muster_sweep.checks import values
+
+    variables, number = nominal_values(computation, given, sm_count=1), tensor.dtype.number
+    fill = as_allowed(computation, tensor, ordinary(number, number.precision, 7))
+    _, rows, columns = shape = tensor.shape_at(variables)
+    period = 1, min(rows, _SPARSE_PERIOD), min(columns, _SPARSE_PERIOD)
+    digits = tensor.packing.digits(rows, columns) if tensor.packing else ()
+    geometry, window = tensor.geometry_at(variables), Window(0, size, 0, size)
+    buffer = Buffer(tensor.dtype, shape, geometry, window, fill, 0, 0, period, digits)
+    return values.to_bytes(tensor.dtype, values.image(buffer))
 
 
 class Operands:
@@ -55,9 +77,12 @@ class Operands:
         """The pointers of each copy of a problem's operands. Raises OutOfMemory."""
         sizes = {name: round_up(size, _ALIGNMENT) for name, size in operand_bytes(computation, given).items()}
         count = min(-(-_CACHES_FILLED * self._l2_size // sum(sizes.values())), most)
-        inputs = {tensor.name: tensor.dtype for tensor in computation.inputs}
+        inputs = {tensor.name: tensor.dtype for tensor in computation.inputs if not tensor.sparsity}
         output = computation.output.name
         starts = {output: self._arenas[output].hold(count * sizes[output])}
+        for tensor in (tensor for tensor in computation.factors if tensor.sparsity):
+            starts[tensor.name] = self._arenas[tensor.name].hold(count * (size := sizes[tensor.name]))
+            self._context.write(starts[tensor.name], sparse_numbers(computation, tensor, given, size) * count)
         for dtype in set(inputs.values()):
             names = [name for name in inputs if inputs[name] is dtype]
             address = self._pool(dtype, count * sum(sizes[name] for name in names))
@@ -77,6 +102,14 @@ class Operands:
         numbers = normal_numbers(dtype)
         for offset in range(0, size, len(numbers)):
             self._context.write(address + offset, numbers[: size - offset])
+
+    def prepared(self, owner: int, sizes: Mapping[str, int], count: int) -> list[dict[str, int]]:
+        """Each copy's buffers for `prepare` to fill. They replace the owner's earlier ones."""
+        padded = {name: round_up(size, _ALIGNMENT) for name, size in sizes.items()}
+        starts = {
+            name: self._arenas[f"{name} of {owner}"].hold(count * size) for name, size in padded.items()
+        }
+        return [{name: starts[name] + copy * padded[name] for name in sizes} for copy in range(count)]
 
     def workspace(self, size: int) -> int:
         """Its address changes if it has to grow. Raises OutOfMemory."""

@@ -14,6 +14,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from muster import Instance
+from muster.launch.binding import Stage
 from muster.launch.launching import Enqueue, Launcher
 from muster.model.problems import nominal_values
 from muster.model.steps import CallStep, LibraryStep
@@ -172,24 +173,35 @@ class _Timer:
     def _values(self, index: int, trial: TimedTrial, copy: int) -> dict[str, Any]:
         instance, pointers = self._runner.instances[index], self._copies[copy]
         sm_count = self._runner.spec.device.sm_count
-        values = nominal_values(instance.computation, trial.given, sm_count) | pointers
+        values = (
+            nominal_values(instance.computation, trial.given, sm_count, instance.signature.buffers) | pointers
+        )
         if instance.alias:
             values[instance.alias] = pointers[instance.computation.output.name]
         return values | {"stream": self._stream, "workspace": self._workspace}
 
-    def sampler(self, index: int, trial: TimedTrial, launches: int, in_graph: bool) -> _Sampler:
-        """Each launch takes the next copy of the operands. Clearing its `zeroed` buffers is timed too."""
-        instance = self._runner.instances[index]
+    def sampler(
+        self, index: int, trial: TimedTrial, launches: int, in_graph: bool, owner: int = 0
+    ) -> _Sampler:
+        """Each launch takes the next copy of the operands. Clearing its `zeroed` buffers is timed too.
+
+        Its `prepare` steps run now. Their results last until another sampler is made for the same owner.
+        """
+        instance, count = self._runner.instances[index], min(launches, len(self._copies))
+        launcher = self._launcher(instance)
+        prepared = self._operands.prepared(owner, launcher.buffer_sizes(self._values(index, trial, 0)), count)
         sizes = {instance.computation.output.name: self._output_size, "workspace": self._workspaces[index]}
         copies = []
-        for copy in range(min(launches, len(self._copies))):
-            values = self._values(index, trial, copy)
+        for copy in range(count):
+            values = self._values(index, trial, copy) | prepared[copy]
             runs: list[Enqueue] = [
                 partial(self._context.clear, values[name], sizes[name], self._stream)
                 for name in instance.zeroed
                 if sizes[name]
             ]
-            copies.append([*runs, self._launcher(instance).prepare(values)])
+            for run in [*runs, launcher.launching(values, Stage.prepare)] if instance.prepare else ():
+                run()
+            copies.append([*runs, launcher.launching(values)])
         queue = [run for launch in range(launches) for run in copies[launch % len(copies)]]
 
         def run_all() -> None:
@@ -248,7 +260,7 @@ def final_rounds(runner: Runner, trials: Sequence[TimedTrial]) -> list[Timing | 
 
     def warm_up(index: int, trial: TimedTrial) -> None:
         launches = _launches(trial.seconds, _FINAL_SAMPLE[kind])
-        samplers[index] = timer.sampler(index, trial, launches, trial.in_graph)
+        samplers[index] = timer.sampler(index, trial, launches, trial.in_graph, owner=index)
         if trial.seconds < _LONG:
             timer.sample(samplers[index])
 

@@ -102,7 +102,7 @@ def test_a_name_that_matches_nothing_gets_a_suggestion(cli, tmp_path, name, advi
 
 
 def test_an_unknown_dtype_lists_the_known_ones(cli, tmp_path):
-    err = cli("list", write_pack(tmp_path, gemm()), "--a", "f4")[2]
+    err = cli("list", write_pack(tmp_path, gemm()), "--a", "f6")[2]
     assert "choose from bf16, " in err and "e4m3" in err and "did you mean" not in err
 
 

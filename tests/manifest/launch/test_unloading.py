@@ -54,7 +54,7 @@ def test_a_file_goes_when_its_last_launcher_closes(context, file, kind):
     first.close()
     first.close()
     assert is_loaded(file)
-    second.prepare({"stream": 0})()
+    second.launching({"stream": 0})()
     second.close()
     assert not is_loaded(file)
 
@@ -70,12 +70,12 @@ def test_a_launcher_that_fails_to_load_holds_nothing(context, file, kind):
 def test_a_library_with_threads_or_a_gpu_runtime_is_kept(context, file, symbol, target):
     kept = SharedObject.kept
     loaded = launcher(context, {"library": file, "symbol": symbol}, target=target)
-    loaded.prepare({"stream": 0})()
+    loaded.launching({"stream": 0})()
     loaded.close()
     assert is_loaded(file)
     assert SharedObject.kept == kept + 1
 
 
 def test_the_host_times_a_launch_by_the_clock(context, file):
-    nap = launcher(context, {"module": file, "symbol": "nap"}).prepare({"stream": 0})
+    nap = launcher(context, {"module": file, "symbol": "nap"}).launching({"stream": 0})
     assert [seconds >= 0.02 for seconds in context.time(0, [nap, nap])] == [True, True]

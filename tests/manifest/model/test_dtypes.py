@@ -56,6 +56,7 @@ def test_a_format_matches_ml_dtypes_on_every_finite_pattern(dtype):
     bits = np.arange(2**dtype.bits).astype(values.unsigned(dtype))
     decoded = values.from_bits(dtype, bits)
     finite = np.isfinite(decoded)
-    assert (decoded[finite].min(), decoded[finite].max()) == (dtype.number.min, dtype.number.max)
+    least = 2.0**-127 if dtype is DType.e8m0 else dtype.number.min  # It has no zero.
+    assert (decoded[finite].min(), decoded[finite].max()) == (least, dtype.number.max)
     finite &= (decoded != 0) | (bits == 0)  # Negative zero is never encoded.
     assert [dtype.number.encode(value) for value in decoded[finite].tolist()] == bits[finite].tolist()

@@ -181,10 +181,26 @@ def test_every_field_of_the_contract_counts_in_the_id():
     changes += [{"launch": [kernel(), library | {key: value}]} for key, value in calls.items()]
     changes += [{"let": {"m": "m + 1"}}, {"let": {"m": "x", "x": 2}}, {"let": {"m": "x", "x": 3}}]
     changes += [{"ds": "f32:row", "alias": {"out": "d0"}}]
+    scaled = {"scale": "f32:row", "block": [1, 8]}
+    parts = [
+        {},
+        {"block": [1, "k"]},
+        {"scale": "f32:col"},
+        {"zero": 2},
+        {"zero": "f32:row"},
+        {"offset": "f32:row"},
+    ]
+    changes += [{"quantized": {"a": scaled | part}} for part in parts] + [{"quantized": {"b": scaled}}]
+    changes += [{"packing": {"a": f"(r s:4) c -> {order}"}} for order in ("r c s", "c r s")]
+    changes += [changes[-1] | {"zero_padded": "a"}, {"sparse": {"a": "2:4"}}, {"broadcast": "b"}]
+    prepared = {"buffers": {"own": "size"}, "let": {"size": 4}, "prepare": [library]}
+    others = [{}, {"let": {"size": 8}}, {"prepare": [kernel()]}, {"align": {"own": 4}}]
+    others += [{"prepare": [library, kernel()], "launch": [library]}]
+    changes += [prepared | other for other in others]
     ids = {muster.define(**gemm(launch=[kernel(), library]) | change).id for change in changes}
     assert len(ids | {base.id}) == len(changes) + 1
     # A new field must join the lists above, and the id.
-    assert len(base.__struct_fields__) == 20
+    assert len(base.__struct_fields__) == 21 and len(base.signature.__struct_fields__) == 13
     assert set(numerics) == set(base.numerics.__struct_fields__)
     assert [len(step.__struct_fields__) for step in base.launch] == [len(steps), len(calls) + 1]
 

@@ -324,9 +324,8 @@ def test_a_run_waits_for_another_on_its_device(tmp_path, benched):
 
 @pytest.mark.parametrize("dtype", DType)
 def test_every_dtype_has_finite_bell_shaped_numbers(dtype):
-    drawn = values.from_bits(dtype, values.from_bytes(dtype, normal_numbers(dtype))) - 128 * (
-        dtype is DType.u8
-    )
+    drawn = values.from_bits(dtype, values.from_bytes(dtype, normal_numbers(dtype)))
+    drawn = np.log2(drawn) if dtype is DType.e8m0 else drawn - {DType.u8: 128, DType.u4: 8}.get(dtype, 0)
     assert np.isfinite(drawn).all() and abs(drawn.mean()) < 0.01 * drawn.std()
     assert np.mean(drawn**4) / drawn.var() ** 2 == pytest.approx(3, abs=0.1)
 

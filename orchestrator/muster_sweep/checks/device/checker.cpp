@@ -4,27 +4,21 @@
 #include "loop.h"
 #include "operands.h"
 #include "periodic.h"
+#include "sums.h"
 
 static_assert(sizeof(ExpectParams) <= 4096, "older GPUs take no more bytes of parameters");
 
 KERNEL(muster_fill, FillParams) {
   const u64 width = params.format.width, per_word = 64 / width;
-  const u64 across = params.has_panels_of_rows ? params.values.rows : params.values.columns;
-  const u64 depth = params.has_panels_of_rows ? params.values.columns : params.values.rows;
   FOR_EACH(word, params.window.words) {
     u64 bits = 0;
     for (u64 i = 0; i < per_word; i++) {
-      const Element at = element_at(params.placement, word * per_word + i);
+      Element at = element_at(params.placement, word * per_word + i);
       u64 number = at.exists ? params.constant : params.padding;
-      if (at.exists && params.has_values) {
+      if (at.exists && params.has_values && (!params.digit_count || unpack(params, at))) {
         const double value = value_at(params.values, at.plane, at.row, at.column, at.part);
         number = encode(params.format, value);
-        if (params.panels) {
-          const u64 line = params.has_panels_of_rows ? at.row : at.column;
-          const u64 t = params.has_panels_of_rows ? at.column : at.row;
-          const u64 panel = at.plane * ((across + kPanel - 1) / kPanel) + line / kPanel;
-          params.panels[(panel * depth + t) * kPanel + line % kPanel] = value;
-        }
+        if (params.panels) params.panels[in_panels(params.values, params.has_panels_of_rows, at.plane, at.row, at.column)] = value;
       }
       bits |= number << (i * width);
     }
@@ -32,58 +26,11 @@ KERNEL(muster_fill, FillParams) {
   }
 }
 
-// One item is a thread's tile. Neighbouring items make up a block's tile, so that their loads share its cache.
-KERNEL(muster_product, ProductParams) {
-  constexpr u64 kAcross = kBlockTile / kThreadTile;
-  static_assert(kAcross * kAcross == kBlock && kPanel % kThreadTile == 0);
-  const u32 blocks_m = (params.m + kBlockTile - 1) / kBlockTile, blocks_n = (params.n + kBlockTile - 1) / kBlockTile;
-  const u64 panels_m = (params.m + kPanel - 1) / kPanel, panels_n = (params.n + kPanel - 1) / kPanel;
-  FOR_EACH(item, params.batch * blocks_m * blocks_n * kBlock) {
-    const u32 block = item / kBlock, plane = block / (blocks_m * blocks_n);
-    const u64 row = block / blocks_n % blocks_m * kBlockTile + item / kAcross % kAcross * kThreadTile;
-    const u64 column = block % blocks_n * kBlockTile + item % kAcross * kThreadTile;
-    if (row >= params.m || column >= params.n) continue;
-    const double *a = params.row_panels + (plane * panels_m + row / kPanel) * params.k * kPanel + row % kPanel;
-    const double *b = params.column_panels + (plane * panels_n + column / kPanel) * params.k * kPanel + column % kPanel;
-    double value[kThreadTile][kThreadTile] = {}, of_magnitudes[kThreadTile][kThreadTile] = {};
-    for (u64 t = 0; t < params.k; t++, a += kPanel, b += kPanel) {
-      UNROLL for (int i = 0; i < kThreadTile; i++) {
-        UNROLL for (int j = 0; j < kThreadTile; j++) {
-          value[i][j] += a[i] * b[j];
-          of_magnitudes[i][j] += magnitude_of(a[i]) * magnitude_of(b[j]);
-        }
-      }
-    }
-    UNROLL for (int i = 0; i < kThreadTile; i++) {
-      UNROLL for (int j = 0; j < kThreadTile; j++) {
-        if (row + i < params.m && column + j < params.n)
-          params.sums[(plane * params.m + row + i) * params.n + column + j] = {value[i][j], of_magnitudes[i][j]};
-      }
-    }
-  }
-}
-
-// The accumulator, with Σ|a||b| as its magnitude. Only real GEMMs come from muster_product.
-DEVICE Ball accumulate(const ExpectParams &params, const Element &at) {
-  if (params.sums) {
-    const Geometry &out = params.placement.geometry;
-    const Sum sum = params.sums[(u64(at.plane) * out.rows + at.row) * out.columns + at.column];
-    return {sum.value, 0, 0, sum.of_magnitudes};
-  }
-  // Two factors are multiplied as matrices. A single one is a stack of `depth` matrices, which are added.
-  const bool is_product = params.factor_count == 2;
-  const Values &left = params.factors[0], &right = params.factors[1];
-  Ball sum = {};
-  for (u64 t = 0; t < params.depth; t++) {
-    const u64 plane = is_product ? at.plane : at.plane * params.depth + t, column = is_product ? t : at.column;
-    const Ball a = {value_at(left, plane, at.row, column, 0), value_at(left, plane, at.row, column, 1)};
-    Ball b = {1, 0};
-    if (is_product) b = {value_at(right, plane, t, at.column, 0), value_at(right, plane, t, at.column, 1)};
-    sum.real += a.real * b.real - a.imag * b.imag;
-    sum.imag += a.real * b.imag + a.imag * b.real;
-    sum.magnitude += norm(a) * norm(b);
-  }
-  return sum;
+// The accumulator, with Σ|a||b| as its magnitude.
+DEVICE Ball accumulator(const ExpectParams &params, const Element &at) {
+  const Geometry &out = params.placement.geometry;
+  const Sum *sum = params.sums + ((u64(at.plane) * out.rows + at.row) * out.columns + at.column) * params.placement.parts;
+  return {sum[0].value, params.placement.parts == 2 ? sum[1].value : 0, 0, sum[0].of_magnitudes};
 }
 
 DEVICE Ball operand(const ExpectParams &params, const Instruction &instruction, const Ball &acc, const Element &at) {
@@ -110,7 +57,7 @@ KERNEL(muster_expect, ExpectParams) {
       output.limits[position] = {infinity(), -infinity()};
       continue;
     }
-    Ball acc = accumulate(params, at), stack[kMaxStack];
+    Ball acc = accumulator(params, at), stack[kMaxStack];
     acc.radius = bound.relative * acc.magnitude + bound.floor;
     if (bound.keeps_non_finite && !is_finite(acc.magnitude)) {
       output.limits[position] = {infinity(), not_a_number()};
@@ -152,6 +99,20 @@ KERNEL(muster_poison, PoisonParams) {
     const u64 own = own_bits(params.workspace, word);
     params.workspace.live[word] = (params.workspace.byte * kEveryByte & own) | (kCanary & ~own);
   }
+}
+
+// Copies a prepared buffer, with the canary that should surround it.
+KERNEL(muster_keep, KeepParams) {
+  FOR_EACH(word, params.prepared.words) {
+    const u64 own = own_bits(params.prepared, word);
+    params.image[word] = (params.prepared.live[word] & own) | (kCanary & ~own);
+  }
+}
+
+KERNEL(muster_guard, GuardParams) {
+  Slot found = {};
+  FOR_EACH(word, params.window.words) restore(found, params.buffer, word, params.window.live[word], params.window.image[word]);
+  if (found.changed) atomic_max(&params.slot->changed, found.changed);
 }
 
 DEVICE void check_output(const CheckParams &params, u64 word, Slot &found) {

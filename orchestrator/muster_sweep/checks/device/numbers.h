@@ -54,7 +54,7 @@ DEVICE double decode(const DeviceFormat &format, u64 bits) {
                  power_of_two(i64(field - normal) + format.min_exponent - format.fraction_bits);
   if (format.specials == kIeee) {
     if (field == all_ones >> format.fraction_bits) value = fraction ? not_a_number() : infinity();
-  } else if (format.specials == kFn ? rest == all_ones : bits == all_ones + 1) {
+  } else if (format.specials == kFn ? rest == all_ones : format.specials == kFnuz && bits == all_ones + 1) {
     value = not_a_number();
   }
   return double_of(bits_of(value) | sign << 63);

@@ -16,9 +16,19 @@ DEVICE u64 spread_at(const Fill &fill, u64 line) {
   return (mix(fill.seed + 1, line) >> 32) * fill.spread >> 32;
 }
 
+// Under structured sparsity, each four places of a line draw one of the fill's sixteen patterns.
+DEVICE bool is_kept(const Fill &fill, u64 plane, u64 row, u64 column) {
+  const u64 line = fill.is_sparse_in_rows ? row : column;
+  const u64 place = (fill.is_sparse_in_rows ? column : row) >> (fill.place_length - 1);
+  const u64 pattern = mix(fill.seed + 2, ((plane * 0x10001 + line) << 32) + place / 4) >> 60;
+  return u64(fill.kept) >> (pattern * 4 + place % 4) & 1;
+}
+
+// A tensor that has one plane is the same in all.
 DEVICE double value_at(const Values &values, u64 plane, u64 row, u64 column, u64 part) {
   const Fill &fill = values.fill;
-  if (part >= values.parts) return 0;
+  if (values.planes == 1) plane = 0;
+  if (part >= values.parts || (fill.kept && !is_kept(fill, plane, row, column))) return 0;
   const u64 line = fill.by_row ? row : column;
   if (fill.non_finite != kNever && u32(line) % kNonFinitePeriod == 0)
     return fill.non_finite == kNan ? not_a_number() : u32(line) / kNonFinitePeriod % 2 ? -infinity() : infinity();
@@ -26,12 +36,29 @@ DEVICE double value_at(const Values &values, u64 plane, u64 row, u64 column, u64
     const u64 key = fill.plane_weight * plane + fill.row_weight * row + fill.column_weight * column + fill.phase;
     if (key % fill.period) return 0;
   }
-  const u64 random = mix(fill.seed, ((plane * values.rows + row) * values.columns + column) * values.parts + part);
+  u64 random = mix(fill.seed, ((plane * values.rows + row) * values.columns + column) * values.parts + part);
+  constexpr u64 kAlternating = 1ull << 56 | 1;
+  if (fill.alternates) random = (random & ~kAlternating) | ((plane + row + column + (fill.seed >> 4)) & 1) * kAlternating;
   i64 exponent = fill.exponent + i64(random >> 56 & fill.jitter);
   if (fill.spread) exponent += spread_at(fill, line);
-  const double magnitude = scaled(double(i64(fill.low + (random & fill.mask))), exponent);
-  const double value = double_of(bits_of(magnitude) | (random >> 63 & fill.is_signed) << 63);
+  const u64 whole = bits_of(double(i64(fill.low + (random & fill.mask)))) & ~0ull << (52 - fill.precision);
+  const double value = scaled(double_of(whole | (random >> 63 & fill.is_signed) << 63), exponent) + int(fill.centre);
   return least(greatest(value, values.min), values.max);
+}
+
+// A real factor's value, and what the same formula gives if nothing in it cancels.
+DEVICE Sum dequantized(const Factor &factor, u64 plane, u32 row, u32 column) {
+  const double stored = value_at(factor.stored, plane, row, column, 0);
+  double scale = 1, zero = factor.constant_zero, offset = 0;
+  if (factor.block_rows) {
+    row /= u32(factor.block_rows);
+    column /= u32(factor.block_columns);
+    if (factor.scale.planes) scale = value_at(factor.scale, plane, row, column, 0);
+    if (factor.zero.planes) zero = value_at(factor.zero, plane, row, column, 0);
+    if (factor.offset.planes) offset = value_at(factor.offset, plane, row, column, 0);
+  }
+  return {(stored - zero) * scale + offset,
+          (magnitude_of(stored) + magnitude_of(zero)) * magnitude_of(scale) + magnitude_of(offset)};
 }
 
 struct Element {
@@ -50,6 +77,21 @@ DEVICE Element element_at(const Placement &placement, u64 position) {
   const u32 row = geometry.row_major ? line : along, column = geometry.row_major ? along : line;
   const bool is_inside = plane < u32(geometry.planes) && row < u32(geometry.rows) && column < u32(geometry.columns);
   return {position >= placement.lead && is_inside, plane, row, column, number & u32(placement.parts - 1)};
+}
+
+// Moves from a place along a packed matrix to the element of `values` there. False if that is padding.
+DEVICE bool unpack(const FillParams &params, Element &at) {
+  u32 offset = at.column, row = 0, column = 0;
+  for (u64 i = params.digit_count; i--;) {
+    const Digit &digit = params.digits[i];
+    const u32 rest = offset / u32(digit.size), index = offset - rest * u32(digit.size);
+    row += index * u32(digit.rows);
+    column += index * u32(digit.columns);
+    offset = rest;
+  }
+  const Values &core = params.values;
+  at = {true, at.plane % u32(core.planes), row % u32(core.rows), column % u32(core.columns), at.part};
+  return row < params.rows && column < params.columns;
 }
 
 DEVICE u64 &live_word(const DeviceWindow &window, u64 word) {

@@ -93,7 +93,7 @@ class Arrays(Library):
     @contextmanager
     def working_on(self, stream: int, dtypes: list[DType]) -> Iterator[None]:
         """JAX has streams of its own. Unless it is told otherwise, it narrows f64 to f32."""
-        jax.config.update("jax_enable_x64", DType.f64 in dtypes)
+        jax.config.update("jax_enable_x64", any(dtype.number.width == 64 for dtype in dtypes))
         self._context.synchronize()
         self._stored.clear()
         try:

@@ -1,0 +1,87 @@
+// The reference's sums, and the sums of their terms' magnitudes.
+#pragma once
+#include "ball.h"
+#include "operands.h"
+
+// Where a factor's element lies in its panels.
+DEVICE u64 in_panels(const Values &factor, bool has_panels_of_rows, u64 plane, u64 row, u64 column) {
+  const u64 across = has_panels_of_rows ? factor.rows : factor.columns;
+  const u64 depth = has_panels_of_rows ? factor.columns : factor.rows;
+  const u64 line = has_panels_of_rows ? row : column, t = has_panels_of_rows ? column : row;
+  const u64 panel = plane * ((across + kPanel - 1) / kPanel) + line / kPanel;
+  return (panel * depth + t) * kPanel + line % kPanel;
+}
+
+KERNEL(muster_panels, PanelParams) {
+  const Values &stored = params.factor.stored;
+  const u32 rows = stored.rows, columns = stored.columns;
+  FOR_EACH(item, params.batch * rows * columns) {
+    const u32 line = u32(item) / columns, column = u32(item) - line * columns, plane = line / rows, row = line - plane * rows;
+    const Sum element = dequantized(params.factor, plane, row, column);
+    const u64 place = in_panels(stored, params.has_panels_of_rows, plane, row, column);
+    params.panels[place] = element.value;
+    if (params.magnitudes) params.magnitudes[place] = element.of_magnitudes;
+  }
+}
+
+// One item is a thread's tile. Neighbouring items make up a block's tile, so that their loads share its cache.
+template <bool kHasMagnitudes> DEVICE void multiply(const ProductParams &params) {
+  constexpr u64 kAcross = kBlockTile / kThreadTile;
+  static_assert(kAcross * kAcross == kBlock && kPanel % kThreadTile == 0);
+  const u32 blocks_m = (params.m + kBlockTile - 1) / kBlockTile, blocks_n = (params.n + kBlockTile - 1) / kBlockTile;
+  const u64 panels_m = (params.m + kPanel - 1) / kPanel, panels_n = (params.n + kPanel - 1) / kPanel;
+  FOR_EACH(item, params.batch * blocks_m * blocks_n * kBlock) {
+    const u32 block = item / kBlock, plane = block / (blocks_m * blocks_n);
+    const u64 row = block / blocks_n % blocks_m * kBlockTile + item / kAcross % kAcross * kThreadTile;
+    const u64 column = block % blocks_n * kBlockTile + item % kAcross * kThreadTile;
+    if (row >= params.m || column >= params.n) continue;
+    const u64 first_a = (plane * panels_m + row / kPanel) * params.k * kPanel + row % kPanel;
+    const u64 first_b = (plane * panels_n + column / kPanel) * params.k * kPanel + column % kPanel;
+    const double *a = params.row_panels + first_a, *b = params.column_panels + first_b;
+    const double *size_a = kHasMagnitudes ? params.row_magnitudes + first_a : a;
+    const double *size_b = kHasMagnitudes ? params.column_magnitudes + first_b : b;
+    double value[kThreadTile][kThreadTile] = {}, of_magnitudes[kThreadTile][kThreadTile] = {};
+    for (u64 t = 0; t < params.k; t++, a += kPanel, b += kPanel, size_a += kPanel, size_b += kPanel) {
+      UNROLL for (int i = 0; i < kThreadTile; i++) {
+        UNROLL for (int j = 0; j < kThreadTile; j++) {
+          value[i][j] += a[i] * b[j];
+          of_magnitudes[i][j] += magnitude_of(size_a[i]) * magnitude_of(size_b[j]);
+        }
+      }
+    }
+    UNROLL for (int i = 0; i < kThreadTile; i++) {
+      UNROLL for (int j = 0; j < kThreadTile; j++) {
+        if (row + i < params.m && column + j < params.n)
+          params.sums[(plane * params.m + row + i) * params.n + column + j] = {value[i][j], of_magnitudes[i][j]};
+      }
+    }
+  }
+}
+
+KERNEL(muster_product, ProductParams) { multiply<false>(params); }
+KERNEL(muster_shifted_product, ProductParams) { multiply<true>(params); }
+
+DEVICE Ball factor_at(const Factor &factor, u64 plane, u64 row, u64 column) {
+  const Sum real = dequantized(factor, plane, row, column);
+  const double imag = value_at(factor.stored, plane, row, column, 1);
+  return {real.value, imag, 0, real.of_magnitudes + magnitude_of(imag)};
+}
+
+// Two factors are multiplied as matrices. A single one is a stack of `depth` matrices, which are added.
+KERNEL(muster_sum, SumParams) {
+  const bool is_product = params.factor_count == 2;
+  const u32 rows = params.m, columns = params.n;
+  FOR_EACH(item, params.batch * rows * columns) {
+    const u32 line = u32(item) / columns, column = u32(item) - line * columns, plane = line / rows, row = line - plane * rows;
+    Ball sum = {};
+    for (u64 t = 0; t < params.depth; t++) {
+      const Ball a = factor_at(params.factors[0], is_product ? plane : plane * params.depth + t, row, is_product ? t : column);
+      const Ball b = is_product ? factor_at(params.factors[1], plane, t, column) : Ball{1, 0, 0, 1};
+      sum.real += a.real * b.real - a.imag * b.imag;
+      sum.imag += a.real * b.imag + a.imag * b.real;
+      sum.magnitude += a.magnitude * b.magnitude;
+    }
+    params.sums[item * params.parts] = {sum.real, sum.magnitude};
+    if (params.parts == 2) params.sums[item * 2 + 1] = {sum.imag, sum.magnitude};
+  }
+}
