@@ -42,7 +42,7 @@ def _matrix(computation: Computation, tensor: Tensor, values: Values, is_batched
     ld = max(geometry.ld, 1)
     axes = [(geometry.rows, ld), (geometry.columns, 1)]
     if not geometry.row_major:
-        axes = [(geometry.rows, 1), (geometry.columns, ld)]
+        axes = [(geometry.rows, 1), (geometry.columns, 1 if tensor.is_broadcast else ld)]
     if len(computation.indices(tensor)) == 1:
         return axes[:1], -1
     if tensor.role is not Role.quantization and not (is_batched and tensor.has_batches):
