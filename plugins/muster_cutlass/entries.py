@@ -26,6 +26,8 @@ ABSENT = ("0", "0", "0")
 
 _FLIPPED = {"row": "col", "col": "row"}
 _FP8 = ("e4m3", "e5m2")
+#: The dtypes that kernels/types.h lacks.
+_MORE_TYPES = ("u8", "u4", "cf64")
 
 
 @cache
@@ -101,7 +103,9 @@ def gemm_step(kernel: Kernel, is_swapped: bool = False, **given: Any) -> Entry:
         macros |= {"C_TYPE": kernel.c.dtype, "C_ALIGN": kernel.c.align}
         args += operand_args(*call["aux"])
         args += [f"i32 {call[name]}" for name in ("sm_count", "splits", "swizzle", "raster", "overlap")]
-    made = step(f"{kernel.interface}/gemm_{kernel.interface}.cu", macros | kernel.macros, args)
+    has_more_types = not {kernel.a.dtype, kernel.b.dtype}.isdisjoint(_MORE_TYPES)
+    source = "2x/more_types_2x.cu" if has_more_types else f"{kernel.interface}/gemm_{kernel.interface}.cu"
+    made = step(source, macros | kernel.macros, args)
     return made if call["workspace"] == "0" else made | {"workspace_size": "cutlass_workspace_size"}
 
 
@@ -143,11 +147,16 @@ def contract(kernel: Kernel, is_swapped: bool = False) -> Entry:
 def _numerics(kernel: Kernel) -> Entry:
     numerics: Entry = {"epilogue_dtype": kernel.compute}
     is_before_blackwell = settings.number(kernel.target.partition("_")[2]) < 100
-    if kernel.a.dtype in _FP8 and kernel.b.dtype in _FP8 and kernel.acc == "f32" and is_before_blackwell:
+    if kernel.operand_dtype:
+        numerics["operand_dtype"] = kernel.operand_dtype
+    is_fp8 = (kernel.operand_dtype or kernel.a.dtype) in _FP8 and kernel.b.dtype in _FP8
+    if is_fp8 and kernel.acc == "f32" and is_before_blackwell:
         numerics["acc_bits"] = 13  # The fp8 tensor cores of Ada and Hopper keep no more.
     if kernel.macros.get("MATH", "").endswith("FastF32"):
         numerics["acc_bits"] = 21  # Each input is two truncated tf32 parts, and the least product is dropped.
-    if kernel.d.dtype in (*_FP8, "i8", "i4"):
+    if "Gaussian" in kernel.macros.get("MATH", ""):
+        numerics["acc_bits"] = 51  # Its three products are of sums of parts, and add up to twice as much.
+    if kernel.d.dtype in (*_FP8, "i8", "u8", "i4", "u4"):
         numerics["overflow"] = "saturate"
     return numerics
 

@@ -6,30 +6,16 @@ from typing import Any
 
 from cutlass_library import gemm_operation, generator, library
 from cutlass_library.manifest import Manifest
+from msgspec.structs import replace
 
-from muster_cutlass import settings
-from muster_cutlass.kernel import Kernel, Tensor
+from muster_cutlass import obstacles, settings
+from muster_cutlass.kernel import Kernel, Scales, Scheme, Tensor
 
 _OPTIONS = ["--kernels=all", "--operations=gemm", "--cuda-version=13.0.0"]
 _ARCHITECTURES = settings.architectures()
 _IS_CHECKOUT = settings.tree().is_checkout
-
-#: The dtypes whose kernels are described. Ids depend on this list, so it does not follow `muster.DType`.
-_DTYPES = {"s32": "i32", "s8": "i8", "s4": "i4", "void": "none"} | {
-    name: name for name in ("f64", "f32", "tf32", "f16", "bf16", "e4m3", "e5m2", "cf32")
-}
-#: A kernel with any other dtype is not checked, and is listed under the nearest of those.
-_STAND_INS = {"u8": "i8", "u4": "i4", "s2": "i4", "u2": "i4", "b1": "i4", "cf64": "cf32"}
-#: Words in the name of an operation's kind or arithmetic, and the obstacle that each stands for.
-_OBSTACLES = {
-    "Sparse": "sparse",
-    "Grouped": "grouped",
-    "Blockwise": "scaled_by_blocks",
-    "BlockScaled": "scaled_by_blocks",
-    "Planar": "planar_complex",
-    "fast_f16": "rounding_inputs",
-    "fast_bf16": "rounding_inputs",
-}
+#: The kernel is told this, and any multiple of its tile's k would do.
+_GROUP_SIZE = 128
 
 
 def operations() -> list[Any]:
@@ -50,17 +36,23 @@ def kernels() -> Iterator[Kernel]:
 
 
 def kernel_of(operation: Any) -> Kernel:
-    tile = operation.tile_description
-    a, b, c, d = (_tensor(tensor) for tensor in (operation.A, operation.B, operation.C, operation.D))
-    obstacle = _obstacle(operation)
+    tile, obstacle = operation.tile_description, obstacles.obstacle(operation)
+
+    def dtype(element: Any) -> str:
+        return obstacles.dtype(element, is_checked=not obstacle)
+
+    a, b, c, d = (
+        Tensor(
+            dtype(tensor.element), "row" if tensor.layout.name.startswith("Row") else "col", tensor.alignment
+        )
+        for tensor in (operation.A, operation.B, operation.C, operation.D)
+    )
     if not operation.is_3x:
         c = d = Tensor(d.dtype, d.layout, min(d.align, 128 // library.DataTypeSize[operation.C.element]))
     elif library.is_tma_epilogue(operation.epilogue_schedule):
         c = Tensor(c.dtype, c.layout, library.get_tma_alignment(operation.C.element))
         d = Tensor(d.dtype, d.layout, library.get_tma_alignment(operation.D.element))
-    is_emitted = operation.is_3x and (_IS_CHECKOUT or operation.arch > 90)
-    macros = _macros_emitted if is_emitted else _macros_3x if operation.is_3x else _macros_2x
-    return Kernel(
+    kernel = Kernel(
         name=operation.procedural_name(),
         target=_target(operation),
         interface="3x" if operation.is_3x else "2x",
@@ -68,15 +60,60 @@ def kernel_of(operation: Any) -> Kernel:
         b=b,
         c=c,
         d=d,
-        acc=_dtype(operation.accumulator_type()),
-        compute=_dtype(operation.element_epilogue),
+        acc=dtype(operation.accumulator_type()),
+        compute=dtype(operation.element_epilogue),
         is_tf32=tile.math_instruction.element_a.name == "tf32",
         tile=tuple(operation.get_collective_tile_shape()),
         stages=tile.stages,
-        macros={} if obstacle else macros(operation),
-        definition=_definition(operation) if is_emitted and not obstacle else "",
+        macros={},
         obstacle=obstacle,
     )
+    return kernel if obstacle else _described(kernel, operation)
+
+
+def _described(kernel: Kernel, operation: Any) -> Kernel:
+    if operation.gemm_kind.name == "Sparse":
+        definition = _definition(operation, gemm_operation.EmitSparseGemmInstance())
+        return replace(kernel, interface="sparse_2x", is_sparse=True, definition=definition)
+    if not operation.is_3x:
+        math = operation.tile_description.math_instruction
+        is_rounding = math.math_operation.name.endswith(("fast_f16", "fast_bf16")) or (
+            kernel.is_tf32 and math.math_operation.name == "multiply_add_complex"
+        )
+        return replace(kernel, macros=_macros_2x(operation), operand_dtype=math.element_a.name * is_rounding)
+    scales, is_sparse = _scales(kernel, operation), "Sparse" in operation.gemm_kind.name
+    is_plain = not (scales or is_sparse or operation.mixed_input_shuffle)
+    # The first release's kernels keep its source, which is part of their ids.
+    if (
+        is_plain
+        and not _IS_CHECKOUT
+        and operation.arch == 90
+        and operation.A.element.name in obstacles.FIRST_DTYPES
+    ):
+        return replace(kernel, macros=_macros_3x(operation))
+    return replace(
+        kernel,
+        operand_dtype=kernel.b.dtype if scales and operation.mixed_input_mode else "",
+        scales=scales,
+        is_shuffled=operation.mixed_input_shuffle,
+        is_sparse=is_sparse,
+        macros=_macros_emitted(operation),
+        definition=_definition(operation, gemm_operation.EmitGemmUniversal3xInstance()),
+    )
+
+
+def _scales(kernel: Kernel, operation: Any) -> Scales | None:
+    if operation.gemm_kind.name == "BlockwiseUniversal3x":
+        m, n, k = (getattr(operation, f"ScaleFactor{size}VecSize") for size in "MNK")
+        return Scales(Scheme.blockwise, kernel.acc, (m, n, k))
+    if operation.gemm_kind.name == "BlockScaledUniversal3x":
+        k = 16 if re.search("^Nvf4|Vs16", operation.kernel_schedule.name) else 32
+        return Scales(Scheme.block_scaled, operation.ScaleFactorA.name.removeprefix("u"), (1, 1, k))
+    if operation.mixed_input_mode and (mode := operation.mixed_input_mode.name) != "ConvertOnly":
+        scheme = Scheme.tables if library.DataTypeSize[operation.B.element] == 8 else Scheme.groups
+        group = max(_GROUP_SIZE, kernel.tile[2])
+        return Scales(scheme, kernel.b.dtype, (1, 1, group), has_offset=mode == "ScaleWithZeroPoint")
+    return None
 
 
 def _target(operation: Any) -> str:
@@ -85,39 +122,6 @@ def _target(operation: Any) -> str:
         return f"compute_{operation.arch}"
     oldest = operation.tile_description.minimum_compute_capability
     return next(f"sm_{name}" for name in _ARCHITECTURES if settings.number(name) >= oldest)
-
-
-def _dtype(element: Any) -> str:
-    return _DTYPES.get(element.name) or _STAND_INS.get(element.name, "e4m3")
-
-
-def _tensor(tensor: Any) -> Tensor:
-    layout = "row" if tensor.layout.name.startswith("Row") else "col"
-    return Tensor(_dtype(tensor.element), layout, tensor.alignment)
-
-
-def _obstacle(operation: Any) -> str:
-    instruction = operation.tile_description.math_instruction
-    tensors = (operation.A, operation.B, operation.C, operation.D)
-    for tensor in tensors:
-        if tensor.element.name not in _DTYPES:
-            return f"using_{tensor.element.name}"
-    for word, obstacle in _OBSTACLES.items():
-        if word in operation.gemm_kind.name or word in instruction.math_operation.name:
-            return obstacle
-    if any("Interleaved" in tensor.layout.name for tensor in tensors):
-        return "interleaved"
-    if any(tensor.complex_transform.name == "conj" for tensor in tensors):
-        return "conjugated"
-    if operation.is_3x and operation.A.element.name == "cf32":
-        return "complex_on_blackwell"
-    if operation.is_complex() and instruction.element_a.name == "tf32":
-        return "rounding_inputs"
-    if operation.mixed_input_shuffle:
-        return "shuffled"
-    if operation.mixed_input_mode and operation.mixed_input_mode.name != "ConvertOnly":
-        return "scaled_by_groups"
-    return ""
 
 
 def _listed(sizes: Any) -> str:
@@ -155,11 +159,16 @@ def _scheduler(operation: Any) -> dict[str, str]:
 
 
 def _macros_emitted(operation: Any) -> dict[str, str]:
-    is_dynamic = 0 in operation.tile_description.cluster_shape
-    return _scheduler(operation) | ({"DYNAMIC_CLUSTER": "1"} if is_dynamic else {})
+    macros = _scheduler(operation)
+    if 0 in operation.tile_description.cluster_shape:
+        macros["DYNAMIC_CLUSTER"] = "1"
+    for letter, tensor in (("A", operation.A), ("B", operation.B)):
+        if told := obstacles.RUNTIME_DTYPES.get(tensor.element.name):
+            macros[f"RUNTIME_{letter}"] = told.upper()
+    return macros
 
 
-def _definition(operation: Any) -> str:
+def _definition(operation: Any, emitter: Any) -> str:
     """The generator's own C++, as one line, in which the kernel is called `Emitted`."""
-    text = gemm_operation.EmitGemmUniversal3xInstance().emit(operation)
-    return " ".join(re.sub("//.*", "", text).replace(operation.procedural_name(), "Emitted").split())
+    text = re.sub("//.*", "", emitter.emit(operation))
+    return " ".join(text.replace(operation.procedural_name(), "Emitted").split())

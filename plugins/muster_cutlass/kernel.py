@@ -1,5 +1,7 @@
 """One kernel, in Muster's words."""
 
+from enum import Enum, auto
+
 from msgspec import Struct
 
 
@@ -10,12 +12,34 @@ class Tensor(Struct, frozen=True):
     align: int
 
 
+class Scheme(Enum):
+    """CUTLASS's ways of scaling operands."""
+
+    #: Mixed inputs: a is converted to b's dtype and scaled there, by groups along k.
+    groups = auto()
+    #: The same for i4 and fp8, where a's values are looked up in a table for each scale.
+    tables = auto()
+    #: The sum over each block of k is scaled in f32.
+    blockwise = auto()
+    #: Blackwell's tensor cores apply the scales, as for MX and NVFP4.
+    block_scaled = auto()
+
+
+class Scales(Struct, frozen=True):
+    scheme: Scheme
+    dtype: str
+    #: How much of m, n and k shares a scale.
+    block: tuple[int, int, int]
+    #: CUTLASS calls it a zero point, but adds it after the scale.
+    has_offset: bool = False
+
+
 class Kernel(Struct, frozen=True, kw_only=True):
     """d = alpha * a * b + beta * c, where c has the layout of d, or the dtype `none`."""
 
     name: str
     target: str
-    #: CUTLASS's interface, `2x` or `3x`.
+    #: CUTLASS's interface: `2x`, `3x`, or `sparse_2x`.
     interface: str
     a: Tensor
     b: Tensor
@@ -26,6 +50,11 @@ class Kernel(Struct, frozen=True, kw_only=True):
     compute: str
     #: Whether the tensor cores take a and b as tf32, even if they are declared as f32.
     is_tf32: bool = False
+    #: The dtype to which any other inputs are rounded on their way to the tensor cores.
+    operand_dtype: str = ""
+    scales: Scales | None = None
+    is_shuffled: bool = False
+    is_sparse: bool = False
     tile: tuple[int, int, int]
     #: 0 means as many as fit in shared memory.
     stages: int

@@ -39,6 +39,7 @@ def of(kernel: Kernel) -> Iterator[Entry]:
     """The variants of one of the generator's kernels."""
     is_tn = (kernel.a.layout, kernel.b.layout) == ("row", "col")
     is_common = is_tn and kernel.a.dtype == kernel.b.dtype in _HALVES and kernel.a.align == 8
+    is_common = is_common and not kernel.is_sparse
     for is_swapped in (False, True) if is_common else (False,):
         uses = [(emitted if kernel.definition else entries).gemm(kernel, is_swapped)] if is_swapped else []
         if kernel.interface == "2x":

@@ -21,6 +21,8 @@ _UNUSED_HEADERS = {
         "cute/*/mma*sm120*",
     ),
 }
+#: The utilities for mixed inputs include this and never use it. It is left empty, as the wheels lack cuRAND.
+_NEEDS_CURAND = "cutlass/util/reference/device/tensor_fill.h"
 
 
 def _link_headers(headers: Path, folder: Path, unused: tuple[str, ...]) -> None:
@@ -40,6 +42,8 @@ def _write_sources(folder: Path, tree: settings.Tree) -> None:
     if not tree.is_checkout and folder.name in _UNUSED_HEADERS:
         _link_headers(tree.root / "include", folder, _UNUSED_HEADERS[folder.name])
     shutil.copytree(Path(__file__).with_name("kernels"), folder, dirs_exist_ok=True)
+    (unused := folder / _NEEDS_CURAND).parent.mkdir(parents=True, exist_ok=True)
+    unused.touch()
     if tree.is_checkout:
         # An id covers what is included in quotes, but a build only what the compiler reads.
         with (folder / "trace.h").open("a") as header:

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 import muster
-from muster_cutlass import catalogue
+from muster_cutlass import catalogue, formats
+from support.commands import ROOT
 from support.commands import muster as run
 
 AMPERE = "cutlass_tensorop_f16_s16816gemm_f16_128x256_32x3_tn_align8"
@@ -71,19 +72,77 @@ def test_a_name_and_its_contract_agree(manifest, name, signature):
     assert str(manifest.get(name).signature) == f"gemm {signature}"
 
 
+@pytest.mark.parametrize(
+    ("glob", "details"),
+    [
+        (
+            f"{HOPPER}1x128f32xe4m3_256x128f32xe5m2_*",
+            {
+                "quantized": {
+                    "a": {"scale": "f32:col", "block": [1, 128]},
+                    "b": {"scale": "f32:row", "block": [128, 256]},
+                }
+            },
+        ),
+        (
+            f"{HOPPER}u4_bf16_*_sclzr_[0-9]*",
+            {"quantized": {"a": {"scale": "bf16:col", "offset": "bf16:col", "block": [1, 128]}}},
+        ),
+        (f"{HOPPER}s4_e5m2_*", {"quantized": {"a": {"scale": "e5m2:col", "block": [1, 128]}}}),
+        (f"{HOPPER}s8_f16_*_cvt_shfl_*", {"packing": {"a": formats.SHUFFLES[8]}, "zero_padded": ["a"]}),
+        (f"{HOPPER}u8_f16_*_cvt_[0-9]*", {}),
+        ("*spgemm_[bf]*16_*", {"sparse": {"a": "2:4"}}),
+        ("*tf32spgemm_*", {"sparse": {"a": "1:2"}}),
+        ("*spgemm_s4_*", {"sparse": {"a": "4:8"}}),
+    ],
+)
+def test_a_name_and_its_format_agree(manifest, glob, details):
+    instances = manifest.select(name=glob)
+    assert {instance.op for instance in instances} == {"gemm"}
+    assert all(instance.signature.details == details for instance in instances)
+
+
+@pytest.mark.parametrize(
+    ("glob", "operand_dtype", "acc_bits"),
+    [
+        ("cutlass_tensorop_s1688bf16gemm_*", "bf16", 23),
+        ("cutlass_tensorop_s1688f16gemm_*", "f16", 23),
+        ("cutlass_tensorop_c1688tf32gemm_*_nn_*", "tf32", 23),
+        ("cutlass_tensorop_z884gemm_*_nn_*", None, 52),
+        ("cutlass_tensorop_gz884gemm_*_nn_*", None, 51),
+        (f"{HOPPER}s4_f16_*_scl_*", "f16", 23),
+        (f"{HOPPER}s4_f16_*_cvt_*", None, 23),
+        (f"{HOPPER}s4_e4m3_*", "e4m3", 13),
+    ],
+)
+def test_a_kernel_declares_only_the_rounding_that_it_does(manifest, glob, operand_dtype, acc_bits):
+    declared = {(i.numerics.operand_dtype, i.numerics.acc_bits) for i in manifest.select(name=glob)}
+    assert declared == {(operand_dtype, acc_bits)}
+
+
+@pytest.mark.parametrize("file", ["cutlass_instances.txt", "cutlass_quantised.txt"])
+def test_the_benchmarks_lists_name_instances_that_can_be_checked(manifest, file):
+    names = (ROOT / "benchmarks" / file).read_text().split()
+    assert len(manifest.select(name=names, op=["gemm", "reduce"])) == len(names)
+
+
 def test_only_can_implement_refuses_a_generated_kernel(manifest):
     instances = manifest.select(name=["cutlass*", "reduce_*"], op=["gemm", "reduce"])
-    assert all(instance.decides_at_run_time and not instance.requires for instance in instances)
+    assert all(instance.decides_at_run_time for instance in instances)
+    # The exception is what Hopper's compressor refuses.
+    guarded = [instance for instance in instances if instance.requires]
+    assert {instance.requires for instance in guarded} == {("k % 2 == 0",), ("k % 4 == 0",)}
+    assert all("_sptensorop_" in instance.name for instance in guarded)
     assert sum(instance.op == "reduce" for instance in instances) == 6
 
 
 @pytest.mark.parametrize(
     ("glob", "reason"),
     [
-        ("cutlass_tensorop_i16832gemm_u8_*", "using_u8"),
-        ("cutlass3x_*_spgemm_f16_*", "sparse"),
+        ("cutlass3x_*_gemm_u2_f16_*", "using_u2"),
+        ("cutlass_tensorop_s8_i16832gemm_s8_*_n32t32_*", "interleaved"),
         ("cutlass3x_sm90_tensorop_gemm_grouped_bf16_*", "grouped"),
-        ("cutlass_tensorop_s1688bf16gemm_*", "rounding_inputs"),
+        ("cutlass_tensorop_z884gemm_*_ch_align1", "using_cf64"),
         ("cutlass_simt_cgemm_*_ch_align1", "conjugated"),
     ],
 )

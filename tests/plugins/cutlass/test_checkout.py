@@ -117,3 +117,25 @@ def test_an_unknown_architecture_is_refused(monkeypatch, word):
     monkeypatch.setenv("MUSTER_CUTLASS_ARCHS", f"90a,{word}")
     with pytest.raises(muster.MusterError, match=f"MUSTER_CUTLASS_ARCHS takes .* not '{word}'"):
         settings.architectures()
+
+
+@pytest.mark.slow
+def test_blackwells_kernels_are_listed_for_the_architecture_that_is_named(checkout, monkeypatch):
+    with (checkout / "python/cutlass_library/generator.py").open("a") as generator:  # This saves time.
+        generator.write(
+            "".join(f"\ndel GenerateSM{number}" for number in (50, 60, 61, 70, 75, 80, 89, 90, 100))
+        )
+    monkeypatch.setenv("MUSTER_CUTLASS_ARCHS", "121")
+    manifest = muster.Manifest.load(plugins=["cutlass"])
+    assert not manifest.errors
+    assert {instance.target for instance in manifest.select(name="cutlass*")} == {"sm_121a"}
+
+    def scales(glob):
+        instances = manifest.select(name=f"cutlass3x_sm120_*_gemm_{glob}", op="gemm")
+        return {(str(own.scale), own.block) for i in instances for _, own in i.signature.quantized}
+
+    assert scales("ue4m3xe2m1_*") == {("e4m3:col", (1, 16)), ("e4m3:row", (16, 1))}
+    assert scales("ue8m0xe4m3_*") == {("e8m0:col", (1, 32)), ("e8m0:row", (32, 1))}
+    assert scales("1x128f32xe4m3_128x128f32x*") == {("f32:col", (1, 128)), ("f32:row", (128, 128))}
+    scaling = manifest.select(name="*_gemm_ue4m3xe2m1_*_epiVs*")
+    assert {instance.requires for instance in scaling} == {("not scaling_output",)}

@@ -1,0 +1,47 @@
+"""Why Muster cannot describe some of the generator's operations, and the dtypes of those that it can."""
+
+from typing import Any
+
+#: The dtypes that the first release described.
+FIRST_DTYPES = {"s32": "i32", "s8": "i8", "s4": "i4", "void": "none"} | {
+    name: name for name in ("f64", "f32", "tf32", "f16", "bf16", "e4m3", "e5m2", "cf32")
+}
+#: The dtypes that a kernel is told at run time, and what it is told.
+RUNTIME_DTYPES = {"f8": "e4m3", "f4": "e2m1"}
+DTYPES = FIRST_DTYPES | RUNTIME_DTYPES | {name: name for name in ("u8", "u4", "e2m1", "cf64")}
+#: What a kernel that is not checked is listed under. Its id depends on this.
+_STAND_INS = {"u8": "i8", "u4": "i4", "s2": "i4", "u2": "i4", "b1": "i4", "cf64": "cf32"}
+_KINDS = (
+    "Universal",
+    "Sparse",
+    *(f"{kind}Universal3x" for kind in ("", "Sparse", "Blockwise", "BlockScaled")),
+)
+
+
+def dtype(element: Any, is_checked: bool) -> str:
+    return (DTYPES if is_checked else DTYPES | _STAND_INS).get(element.name, "e4m3")
+
+
+def obstacle(operation: Any) -> str:
+    """An identifier, or "" if there is none."""
+    elements = [tensor.element.name for tensor in (operation.A, operation.B, operation.C, operation.D)]
+    found = _obstacle(operation)
+    # The reason is part of the id, so a dtype with a stand-in comes first, as in the first release.
+    dtypes = (name for name in elements if name not in DTYPES or (found and name in _STAND_INS))
+    return next((f"using_{name}" for name in dtypes), found)
+
+
+def _obstacle(operation: Any) -> str:
+    kind, tensors = operation.gemm_kind.name, (operation.A, operation.B, operation.C, operation.D)
+    holds = {
+        "grouped": "Grouped" in kind,
+        "planar_complex": "Planar" in kind,
+        "sparse_on_blackwell": "Sparse" in kind and operation.arch > 90,
+        "interleaved": any("Interleaved" in tensor.layout.name for tensor in tensors),
+        "conjugated": any(tensor.complex_transform.name == "conj" for tensor in tensors),
+        "complex_on_blackwell": operation.is_3x and operation.A.element.name == "cf32",
+        "scaling_output": "BlockScaled" in kind and operation.ScaleFactorD.element.name != "void",
+        # A checkout's generator may have anything.
+        "of_unknown_kind": kind not in _KINDS or not operation.epilogue_functor.name.startswith("LinearComb"),
+    }
+    return next((name for name, is_so in holds.items() if is_so), "")
