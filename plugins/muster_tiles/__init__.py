@@ -21,5 +21,11 @@ def muster_register(manifest: muster.Manifest) -> None:
 
 
 @muster.hookimpl
+def muster_catalogue(manifest: muster.Manifest) -> None:
+    """Each of these needs cases of its own, and several seconds, so a bare sweep leaves them out."""
+    manifest.add_pack(_FOLDER / "packs" / "inference.yaml")
+
+
+@muster.hookimpl
 def muster_suites() -> list[Path]:
     return sorted((_FOLDER / "suites").glob("*.muster.yaml"))

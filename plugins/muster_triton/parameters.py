@@ -104,8 +104,10 @@ def _typed(parameter: Any, value: Any, contract: muster.Instance) -> tuple[str, 
         raise muster.MusterError(f"args: {parameter.name}: " + unknown("dtype", word[1:], _ELEMENTS))
     if rest and (word in _VALUES or word.startswith("*")):
         return word, rest.strip()
-    if operand := contract.signature.operands.get(text):
-        return f"*{operand.dtype}", text
+    if tensor := contract.computation.by_name.get(text):
+        return f"*{tensor.dtype}", text
+    if text in dict(contract.signature.buffers):
+        return "*u8", text
     if text == "workspace":
         return f"*{contract.signature.acc}", text
     if annotated := [kind for kind, spelling in _VALUES.items() if spelling == parameter.annotation_type]:

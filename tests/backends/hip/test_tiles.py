@@ -18,6 +18,7 @@ def traits(instance):
         ("operation", instance.op, instance.split),
         ("atomic", instance.split == "atomic" and signature.out.dtype),
         ("direct", "direct" in instance.name),
+        *(("key", key) for key in signature.details),
     }
 
 

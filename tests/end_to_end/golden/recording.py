@@ -42,8 +42,8 @@ def buffers_of(instance, allocator):
 
 
 def record(every=72):
-    """All ids, and the cases and buffers of one instance in `every`."""
-    instances = list(muster.Manifest.load(plugins=["tiles"]))
+    """The ids of all that a bare sweep takes, and the cases and buffers of one instance in `every`."""
+    instances = [instance for instance in muster.Manifest.load() if instance.plugin == "tiles"]
     allocator = Allocator(_BACKEND.open(_HOST), _HOST, 0, _HOST.memory)
     targets = dict.fromkeys(instance.target for instance in instances)
     return {

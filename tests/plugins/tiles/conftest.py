@@ -11,6 +11,12 @@ def manifest():
 
 
 @pytest.fixture(scope="session")
+def opt_in(manifest):
+    """The names of the instances that a bare sweep leaves out."""
+    return {i.name for i in manifest} - {i.name for i in muster.Manifest.load()}
+
+
+@pytest.fixture(scope="session")
 def built(manifest):
     """Compiles instances, and returns them with files in place of their sources."""
     from muster.builds.building import build_all

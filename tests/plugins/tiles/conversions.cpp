@@ -1,5 +1,5 @@
 // The kernels' conversions, over arrays. FROM and TO are dtypes.
-#include "../../../plugins/muster_tiles/kernels/convert.h"
+#include "../../../plugins/muster_tiles/kernels/narrow.h"
 
 using namespace tiles;
 

@@ -67,6 +67,14 @@ def test_i4_is_signed_and_has_its_low_nibble_first(convert):
     assert convert(packed, "i4", "i8", np.int8, count=6).tolist() == [7, -8, -1, 0, 1, 2]
 
 
+def test_every_e8m0_and_e2m1_widens_exactly(convert):
+    patterns = np.arange(256, dtype=np.uint8)
+    assert_same_floats(convert(patterns, "e8m0", "f32", np.float32), patterns.view(ml_dtypes.float8_e8m0fnu))
+    nibbles = np.stack([patterns & 15, patterns >> 4], -1).ravel()
+    widened = convert(patterns, "e2m1", "f32", np.float32, count=512)
+    assert_same_floats(widened, nibbles.view(ml_dtypes.float4_e2m1fn))
+
+
 def test_floats_round_to_even_integers_and_wrap(convert):
     values = np.array([0.5, 1.5, -2.5, 127.4, 128, -129, 1000], np.float32)
     assert convert(values, "f32", "i8", np.int8).tolist() == [0, 2, -2, 127, -128, 127, -24]

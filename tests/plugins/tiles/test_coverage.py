@@ -11,6 +11,7 @@ from muster.catalogue.suites import find_suite
 from muster.model import epilogues
 
 SUITES = {"ck_gemm_add": 46, "ck_splitk": 14, "rocwmma_gemm": 120, "cutlass_reduction": 6}
+OPT_IN_SUITES = ["quantized"]
 
 BLOCKS = [(16, 16, k) for k in (4, 16, 32, 64, 128, 256)] + [(32, 32, k) for k in (2, 8, 16, 32, 64, 128)]
 #: rocWMMA's steps in k, for 16x16 and 32x32 blocks. A block's k must be a multiple of its step.
@@ -54,6 +55,19 @@ def test_the_suites_hold_174_distinct_signatures(suites):
 def test_every_signature_has_an_instance(matches, prefix):
     lacking = [str(test) for test, found in matches.items() if not any(t.startswith(prefix) for t in found)]
     assert lacking == []
+
+
+def test_each_opt_in_instance_is_in_a_suite_and_each_target_has_every_test(manifest, opt_in):
+    matcher, targets, covered = Matcher(manifest), defaultdict(set), set()
+    for test in (test for name in OPT_IN_SUITES for test in find_suite(name, manifest.plugins).tests):
+        for instance in matcher.matching(test):
+            assert [why_unsupported(instance, problem) for problem in test.problems] == [None] * len(
+                test.problems
+            )
+            targets[test.name].add(instance.target)
+            covered.add(instance.name)
+    assert covered == opt_in
+    assert set(map(frozenset, targets.values())) == {frozenset(instance.target for instance in manifest)}
 
 
 def test_every_gemm_has_several_tiles_on_nvidia(matches):

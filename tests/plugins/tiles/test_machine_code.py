@@ -10,9 +10,11 @@ import pytest
 from elftools.elf.elffile import ELFFile
 from msgspec.structs import replace
 
+import muster
 from muster.binaries import read_metadata
 from muster.model import arguments
 from muster.model.steps import KernelStep
+from support import commands
 
 pytestmark = pytest.mark.slow
 
@@ -105,7 +107,8 @@ def sample(manifest, target):
         mixed = signature.b and signature.b.dtype != signature.a.dtype and signature.b.dtype
         return instance.op, len(signature.ds), instance.scalars, instance.split, instance.stages, mixed
 
-    return list(one_of_each(manifest.select(target=target), kind).values())
+    instances = manifest.select(target=target)
+    return list(one_of_each((i for i in instances if not i.signature.details), kind).values())
 
 
 @pytest.mark.parametrize("target", [*INSTRUCTIONS, "sm_80", "sm_90", "sm_100", "sm_120"])
@@ -115,6 +118,12 @@ def test_argument_metadata_agrees_with_the_manifest(manifest, built, target):
         assert metadata.target == target
         declared = arguments.layout(step.args)
         assert arguments.layout(step.args, metadata.kernels[step.symbol]).format == declared.format
+
+
+def test_the_opt_in_kernels_lint_clean_on_sm_90(manifest, opt_in, tmp_path):
+    instances = [instance for instance in manifest.select(target="sm_90") if instance.name in opt_in]
+    result = commands.muster("lint", muster.build(instances, tmp_path))
+    assert result.stdout == f"{len(instances)} instances: {len(instances)} sound\n"
 
 
 @pytest.mark.parametrize("target", INSTRUCTIONS)

@@ -11,7 +11,7 @@ from muster.catalogue.matching import Matcher
 from muster.catalogue.suites import find_suite
 from support.commands import report_of
 
-SUITES = ["ck_gemm_add", "ck_splitk", "rocwmma_gemm", "cutlass_reduction"]
+SUITES = ["ck_gemm_add", "ck_splitk", "rocwmma_gemm", "cutlass_reduction", "quantized"]
 #: Each operation, each way to split k, the tuned path, and dtypes of 4 to 64 bits.
 CROSS_SECTION = [
     "gemm_add_add_fastgelu_f16_f16_f32_f16_row_row_row_workspace_8x12x8_host",
@@ -41,8 +41,8 @@ def all_passed(instances):
 
 
 def suite_instances(manifest, suite, target):
-    matcher = Matcher(manifest.select(target=target))
-    return [i for test in find_suite(suite, manifest.plugins).tests for i in matcher.matching(test)]
+    tests, matcher = find_suite(suite, manifest.plugins).tests, Matcher(manifest)
+    return [i for test in tests for i in matcher.matching(test) if i.target == target]
 
 
 @pytest.mark.slow
