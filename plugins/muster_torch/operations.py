@@ -37,5 +37,34 @@ def scaled_mm(a: Any, b: Any, d0: Any, d1: Any, fast: bool) -> Any:
     return torch._scaled_mm(a, b, d0, d1[None], out_dtype=torch.bfloat16, use_fast_accum=bool(fast))
 
 
+def blockwise_mm(a: Any, b: Any, scale_a: Any, scale_b: Any) -> Any:
+    return torch._scaled_mm(a, b, scale_a, scale_b, out_dtype=torch.bfloat16)
+
+
+def pack_int4(b: Any, scale_b: Any, offset_b: Any, inner_tiles: int) -> dict[str, Any]:
+    """PyTorch's own packers. The CPU's takes an int32 for each value, and CUDA's the high nibble first."""
+    first, second = b.T & 15, b.T >> 4
+    if b.is_cuda:
+        weights = torch._convert_weight_to_int4pack((first << 4 | second).contiguous(), inner_tiles)
+    else:
+        values = torch.stack((first, second), -1).flatten(1).int()
+        weights = torch._convert_weight_to_int4pack_for_cpu(values, inner_tiles)
+    return {"weights": weights, "scales": torch.stack((scale_b, offset_b), -1)}
+
+
+def int4_weight_mm(a: Any, weights: Any, scales: Any, n: int, block_k: int, inner_tiles: int) -> Any:
+    scales = scales.view(a.dtype).view(-1, n, 2)
+    if a.is_cuda:
+        weights = weights.view(torch.int32).view(n // 8, -1, 32, inner_tiles // 2)
+        return torch._weight_int4pack_mm(a, weights, block_k, scales)
+    return torch._weight_int4pack_mm_for_cpu(a, weights.view(n, -1), block_k, scales)
+
+
+def sparse_mm(a: Any, b: Any) -> Any:
+    """It compresses at each call, since only cuSPARSELt knows the size that `buffers` would need."""
+    out_dtype = torch.int32 if a.dtype == torch.int8 else None
+    return torch._cslt_sparse_mm(torch._cslt_compress(a), b, out_dtype=out_dtype)
+
+
 def total(a: Any) -> Any:
     return torch.sum(a, 0)

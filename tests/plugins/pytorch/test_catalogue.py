@@ -33,13 +33,17 @@ def test_a_build_for_cuda_adds_the_gpus_instances(monkeypatch):
 def test_every_operation_on_the_cpu_meets_its_contract(manifest):
     """The sizes avoid the two faults that the manual records."""
     run = sweep(
-        manifest, manifest.select(target="host"), problems=muster.Problem(5, 7, 32), level="quick", workers=1
+        manifest,
+        manifest.select(target="host"),
+        problems=muster.Problem(5, 16, 256),
+        level="quick",
+        workers=1,
     )
-    assert [result.verdict for result in run.instances] == ["passed"] * 20
+    assert [result.verdict for result in run.instances] == ["passed"] * 25
 
 
 @pytest.mark.gpu
 def test_every_operation_on_a_gpu_passes_the_default_level(manifest):
     run = sweep(manifest, [instance for instance in manifest if instance.target != "host"])
-    assert len(run.instances) == 21
+    assert len(run.instances) == 30
     assert {result.name: result.findings for result in run.instances if result.verdict != "passed"} == {}
