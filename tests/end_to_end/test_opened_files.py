@@ -10,6 +10,7 @@ import pytest
 import muster as api
 import muster_sweep
 from muster.calling.selection_file import read_selection
+from muster_sweep.store import schema
 from muster_sweep.store.merging import merge
 from support import modules
 from support.commands import gemm, kernel, muster, write_pack
@@ -126,6 +127,14 @@ def test_a_variable_that_leads_elsewhere_is_a_change(tmp_path, pack, monkeypatch
     assert swept(pack, first := tmp_path / "a") == "passed"
     monkeypatch.setenv("SCALES", str(tmp_path))
     assert swept(pack, tmp_path / "b", since=first) == "wrong"
+
+
+def test_what_muster_opens_after_a_crash_is_not_the_instances(tmp_path):
+    pack = scaled_pack(tmp_path, 'static float scale() { number_in("scale"); abort(); }')
+    assert swept(pack, tmp_path / "a") == "crashed"
+    with schema.reading(tmp_path / "a") as database:
+        paths = {path for _, text in schema.opened_rows(database) for path, _ in json.loads(text)["files"]}
+    assert paths == {str(tmp_path / "scale")}
 
 
 def test_a_merged_run_keeps_what_its_shards_opened(tmp_path, pack):

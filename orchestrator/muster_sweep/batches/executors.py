@@ -21,7 +21,7 @@ class Executors:
     def supervisor(self, spec: ExecutorSpec) -> Supervisor:
         key = spec.device, spec.checker
         if key not in self._supervisors:
-            self._supervisors[key] = Supervisor(spec, OpenWatcher())
+            self._supervisors[key] = Supervisor(spec, OpenWatcher(spec.checker))
         return self._supervisors[key]
 
     def check(self, batch: Batch, spec: ExecutorSpec) -> Iterator[Update]:

@@ -1,6 +1,7 @@
 """The health check: a small product that the host computes, and that the device's checker must agree with."""
 
 import struct
+from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
@@ -51,7 +52,8 @@ def require_health(supervisor: Supervisor) -> None:
     """Raises Unhealthy. A kernel's host code may have spoilt the executor, so a new one has the last word."""
     for _ in range(2):
         try:
-            fault = supervisor.request("call", _examine, _contract(), seconds=lambda _: START_UP_SECONDS)
+            with supervisor.watcher.ignoring() if supervisor.watcher else nullcontext():
+                fault = supervisor.request("call", _examine, _contract(), seconds=lambda _: START_UP_SECONDS)
         except (Death, ExecutorError) as error:
             fault = str(error)
         if not fault:

@@ -4,8 +4,8 @@ import os
 import re
 import socket
 import sys
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -41,7 +41,9 @@ class OpenWatcher:
     whatever its executor has, apart from the files that were written there.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, checker: str | None) -> None:
+        """The device checker's binary is no instance's file, though its loop of launches is loaded late."""
+        self._checker, self._is_ignoring = checker, False
         self.listener: Listener | None = None
         self._fingerprints = Fingerprints()
         self._executor: int | None = None
@@ -66,6 +68,15 @@ class OpenWatcher:
                 self._of_executor.add(UNSEEN)
         self._untaken |= self._of_executor
 
+    @contextmanager
+    def ignoring(self) -> Iterator[None]:
+        """For a request that runs no instance, but has its phases timed as if it did."""
+        self._is_ignoring = True
+        try:
+            yield
+        finally:
+            self._is_ignoring = False
+
     def answer(self, page: ProgressPage) -> None:
         """Let a waiting call go on. Its file is hashed first, so the digest is of the bytes that it finds."""
         assert self.listener
@@ -80,7 +91,7 @@ class OpenWatcher:
         path, use = request.path.rstrip("/") or "/", request.use
         if use is Use.write:
             self._written.add(path)
-        if path in self._written or _is_ignored(path):
+        if self._is_ignoring or path in self._written or path == self._checker or _is_ignored(path):
             return
         if phase is Phase.loading and (use is Use.stat or Path(path).name in self._names_being_loaded()):
             return  # Muster and the loader are looking at what the fingerprint covers.
