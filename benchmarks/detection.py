@@ -3,7 +3,8 @@
     python benchmarks/detection.py host|sm_90 [--seeds 20] [-j N]
 
 Muster counts a fault only if every seed gives it the right verdict, and a false alarm if any seed fails a
-correct kernel. A recipe counts any failure, crash or hang. The exit status is 1 if Muster misjudges anything.
+correct kernel. A recipe counts any failure, crash or hang, and is tried only on kernels with plain operands.
+The exit status is 1 if Muster misjudges anything.
 """
 
 import argparse
@@ -22,7 +23,7 @@ sys.path.insert(0, str(HERE.parent / "tests"))
 
 import recipes  # noqa: E402
 
-from end_to_end.faults import collection  # noqa: E402
+from end_to_end.faults import collection, quantized  # noqa: E402
 
 RECIPES = {"allclose": "allclose at 1e-2", "profiler": "cutlass_profiler's rule"}
 HANG_SECONDS = "2"
@@ -79,7 +80,10 @@ def main() -> int:
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("-j", type=int, default=len(os.sched_getaffinity(0)), help="processes at a time")
     arguments = parser.parse_args()
-    faulty, correct = collection.faulty(arguments.target), collection.CORRECT
+    plain = [*collection.faulty(arguments.target), *collection.CORRECT]
+    kinds = collection.FAULTY | quantized.FAULTY
+    faulty = [s for group in kinds.values() for s in group if s.only in ("", arguments.target)]
+    correct = [*collection.CORRECT, *quantized.CORRECT]
     hanging = [specimen for specimen in faulty if specimen.verdicts == "hung"]
     groups = [
         ([s for s in [*correct, *faulty] if s.level == "default" and s not in hanging], []),
@@ -89,11 +93,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(arguments.j) as pool:
         pack = collection.write_pack(Path(folder) / "pack.json", [*faulty, *correct], arguments.target)
         muster.build(muster.Manifest.load([pack]))
-        jobs = {
-            (s.name, r): pool.submit(fails_recipe, pack, s.name, r)
-            for s in [*faulty, *correct]
-            for r in RECIPES
-        }
+        jobs = {(s.name, r): pool.submit(fails_recipe, pack, s.name, r) for s in plain for r in RECIPES}
         failed = {key: job.result() for key, job in jobs.items()}
         misjudged: set[str] = set()
         for specimens, options in groups:
@@ -104,14 +104,16 @@ def main() -> int:
         f"| {arguments.target} | Kernels | Muster, {arguments.seeds} seeds | {' | '.join(RECIPES.values())} |"
     )
     print("|---|---|---|---|---|")
-    rows = {kind: [s for s in group if s in faulty] for kind, group in collection.FAULTY.items()}
+    rows = {kind: [s for s in group if s in faulty] for kind, group in kinds.items()}
     for title, specimens in (rows | {"**Faults caught**": faulty, "**False alarms**": correct}).items():
         wrong = sum(specimen.name in misjudged for specimen in specimens)
-        counts = [sum(failed[specimen.name, recipe] for specimen in specimens) for recipe in RECIPES]
+        tried = [specimen for specimen in specimens if specimen in plain]
+        share = f" of {len(tried)}" * (tried != specimens)
+        counts = [f"{sum(failed[s.name, r] for s in tried)}{share}" if tried else "-" for r in RECIPES]
         ours = wrong if specimens is correct else len(specimens) - wrong
-        print(f"| {title} | {len(specimens)} | {ours} | {' | '.join(map(str, counts))} |")
+        print(f"| {title} | {len(specimens)} | {ours} | {' | '.join(counts)} |")
     for recipe, title in RECIPES.items():
-        names = ", ".join(specimen.name for specimen in correct if failed[specimen.name, recipe])
+        names = ", ".join(specimen.name for specimen in correct if failed.get((specimen.name, recipe)))
         print(f"\nFalse alarms of {title}: {names or 'none'}.")
     return int(bool(misjudged))
 

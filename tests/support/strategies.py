@@ -141,7 +141,18 @@ def scenarios(draw, largest_k=70, is_detailed=None):
     """A contract, and a case whose probe applies to it."""
     contract = draw(contracts(is_detailed))
     scalars = st.sampled_from([1, 0, 2, -1, 0.75, DType.f32.number.nearest(0.7)])
-    probes = ["exact", "exact", "real", "real", "single", "heavy", "range_a", "range_b", "subnormal_a"]
+    probes = [
+        "exact",
+        "exact",
+        "real",
+        "real",
+        "single",
+        "ends",
+        "heavy",
+        "range_a",
+        "range_b",
+        "subnormal_a",
+    ]
     probe = draw(
         st.sampled_from(
             [*probes, "range_a", "nan_a", "nan_b", "inf_a", "inf_b", "periodic", "periodic", "periodic-real"]
@@ -161,6 +172,7 @@ def scenarios(draw, largest_k=70, is_detailed=None):
         alpha=draw(scalars),
         beta=draw(scalars),
         probe=probe,
+        part=draw(st.integers(0, 3)) if probe in ("ends", "subnormal_a") else 0,
         padding=draw(st.sampled_from(["none", "odd"])),
         place=draw(st.sampled_from(["end", "start", "skew"])),
         poison=draw(st.sampled_from(["nan", "large"])),

@@ -53,7 +53,9 @@ def default(computation: Computation) -> Iterator[Candidate]:
         # The other sizes of the operands that have this axis must span blocks too, or an index could be lost.
         beside = replace(_BESIDE, k=2 * boundaries["k"][0] + 1) if "k" in boundaries else _BESIDE
         for size in dict.fromkeys((sizes[0], *sizes[1 - _MOST_PER_AXIS :])):
-            for own in (size - 1, size, size + 1, 2 * size, 3 * size - 1, 4 * size + size // 2 + 1):
+            # A block's half and its quarter are whole tiles, so a test for a ragged tile misses them.
+            partial = (size + size // 2, 2 * size + size // 4)
+            for own in (size - 1, size, size + 1, *partial, 2 * size, 3 * size - 1, 4 * size + size // 2 + 1):
                 yield replace(beside, **{axis: own}, twice=own <= size + 1)
     if boundaries:
         yield replace(_spanning(computation, 2, 0), probe="periodic")
@@ -62,6 +64,8 @@ def default(computation: Computation) -> Iterator[Candidate]:
         yield replace(_spanning(computation, 1, 5), probe="real", scalars=(1, 1))
     if computation.is_quantized:
         yield from _precision(computation)
+    if any(f.quantization or f.sparsity or f.dtype.bits < 8 for f in computation.factors):
+        yield from (Candidate(*sizes, probe="ends", scalars=(1, 1)) for sizes in ((9, 10, 33), (3, 3, 520)))
 
 
 def _precision(computation: Computation) -> Iterator[Candidate]:

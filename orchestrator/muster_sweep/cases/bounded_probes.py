@@ -5,7 +5,7 @@ import math
 from msgspec.structs import replace
 
 from muster import Layout
-from muster.model.dtypes import Format
+from muster.model.dtypes import Format, Specials
 from muster.model.tensors import Role, Tensor
 from muster_sweep.cases import precision
 from muster_sweep.cases.case import Case
@@ -40,6 +40,49 @@ def single(contract: DataContract, case: Case, _: str) -> Inputs | None:
     weights = stagger(sparse, summed, case)[0]
     fills[sparse.name] = replace(fills[sparse.name], period=case.size(summed), **weights)
     return Inputs(_normalized(contract, fills), 1, False)
+
+
+def ends(contract: DataContract, case: Case, _: str) -> Inputs | None:
+    """What random values seldom or never hold. Its parts put each factor's integers at each of their ends."""
+    computation, inputs = contract.computation, real(contract, case, "")
+    if inputs is None:
+        return None
+    fills, parts = dict(inputs.fills), 1
+    for factor in computation.factors:
+        number, own, stored = factor.dtype.number, computation.parts_of(factor), fills[factor.name]
+        assert stored
+        is_high = bool(case.part // parts % 2)
+        if number.is_integer and factor.quantization:
+            parts *= 2
+            fills[factor.name] = _at_end(stored, is_high)
+            if (zero := own.get("zero")) and zero.dtype.number.is_integer and (fill := fills[zero.name]):
+                fills[zero.name] = _at_end(fill, not is_high)
+        elif not number.is_integer and number.specials is not Specials.fnuz:
+            fills[factor.name] = replace(stored, has_negative_zeros=True)
+        if (scale := own.get("scale")) and (fill := fills[scale.name]):
+            if "offset" in own and scale.dtype.number.precision:  # A block of equal values has the scale 0.
+                fills[scale.name] = replace(fill, period=2, row_weight=1, column_weight=1, phase=case.part)
+            elif scale.dtype.bits == 8 and _takes_subnormal_scales(contract, scale):
+                fills[scale.name] = replace(_subnormals(scale.dtype.number), is_signed=False)
+    return replace(inputs, fills=fills, parts=parts)
+
+
+def _at_end(fill: Fill, is_high: bool) -> Fill:
+    """The two least, or the two greatest, of `_integers`."""
+    return replace(fill, low=(fill.mask - 1) * is_high, mask=1)
+
+
+def _subnormals(number: Format) -> Fill:
+    return Fill(1, (1 << number.precision) - 1, number.min_exponent - number.precision)
+
+
+def _takes_subnormal_scales(contract: DataContract, scale: Tensor) -> bool:
+    """Whether its subnormal numbers, and their products, are normal in all that a kernel computes in."""
+    number, numerics = scale.dtype.number, contract.numerics
+    formats = [*precision.sum_formats(contract), *precision.finished_formats(contract)]
+    formats += [numerics.operand_dtype.number] if numerics.operand_dtype else []
+    is_roomy = all(own.min_exponent < 4 * number.min_exponent for own in formats)
+    return number.has_range and number.precision > 0 and is_roomy and not numerics.flush
 
 
 def _ordinary_fills(contract: DataContract, terms: int, split_k: int) -> dict[str, Fill] | None:
@@ -208,14 +251,19 @@ def _shared_ranges(
 
 
 def subnormal(contract: DataContract, case: Case, name: str) -> Inputs | None:
-    computation, inputs = contract.computation, real(contract, case, "")
+    """One part for a factor's stored numbers, and one for its scales."""
+    computation, numerics, inputs = contract.computation, contract.numerics, real(contract, case, "")
     tiny, scales = computation.by_name[name], precision.scales_of(contract)
-    if inputs is None or contract.numerics.flush or not tiny.dtype.number.has_range:
-        return None
-    if contract.numerics.operand_dtype or any(f.dtype.number.has_unused_bits for f in computation.factors):
+    groups = []
+    is_rounded = numerics.operand_dtype or any(f.dtype.number.has_unused_bits for f in computation.factors)
+    if tiny.dtype.number.has_range and not numerics.flush and not is_rounded:
+        groups.append([tiny, *(d for d in computation.epilogue_inputs if d not in scales)])
+    if (scale := computation.parts_of(tiny).get("scale")) and _takes_subnormal_scales(contract, scale):
+        groups.append([scale])
+    if inputs is None or not groups:
         return None
     fills = dict(inputs.fills)
-    for tensor in (tiny, *(d for d in computation.epilogue_inputs if d not in scales)):
+    for tensor in groups[case.part % len(groups)]:
         if (number := tensor.dtype.number).has_range:
-            fills[tensor.name] = Fill(1, (1 << number.precision) - 1, number.min_exponent - number.precision)
-    return replace(inputs, fills=fills)
+            fills[tensor.name] = replace(_subnormals(number), is_signed=tensor is not scale)
+    return replace(inputs, fills=fills, parts=len(groups))

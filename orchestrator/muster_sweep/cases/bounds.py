@@ -152,7 +152,8 @@ def bound_of(contract: DataContract, case: Case, inputs: Inputs) -> Bound:
     if numerics.sum_dtype:
         finished = numerics.sum_dtype.number
         finished_step = 2.0**-finished.precision / (2 if numerics.rounding == "nearest" else 1)
-        finished_max = finished.max / most_alpha
+        # A sum of stored numbers may be rounded before it is scaled.
+        finished_max = finished.max / most_alpha / (max(sum_gain, 1) if computation.is_quantized else 1)
         floor += _underflow(finished, finished.precision, may_flush) / least_alpha
     return Bound(
         relative=relative,

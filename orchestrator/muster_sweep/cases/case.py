@@ -16,7 +16,7 @@ MAX_REPEATS = 1_000_000
 #: The words that a case's text fields take.
 CHOICES = {
     "probe": (
-        *("exact", "heavy", "real", "single", "periodic", "periodic-heavy", "periodic-real"),
+        *("exact", "heavy", "real", "single", "ends", "periodic", "periodic-heavy", "periodic-real"),
         *(f"{kind}_{factor}" for kind in ("range", "subnormal", "nan", "inf") for factor in "ab"),
     ),
     "padding": ("none", "odd", "wide", "equal", "huge_ld", "huge_stride"),

@@ -75,7 +75,7 @@ def _small_fills(contract: DataContract, amplitude: int) -> dict[str, Fill]:
         parts = computation.parts_of(factor)
         exponent = -(jitter + 1) // 2 * _has_fractions(parts)
         own = {
-            "scale": Fill(1, 0, exponent, jitter, is_signed=False),
+            "scale": Fill(1, 0, exponent, jitter, is_signed="scale" in parts and _takes_sign(parts["scale"])),
             "zero": Fill(1, _SHIFT_AMPLITUDE - 1, is_signed=factor.dtype.number.is_signed),
             "offset": Fill(1, _SHIFT_AMPLITUDE - 1, exponent),
         }
@@ -85,6 +85,11 @@ def _small_fills(contract: DataContract, amplitude: int) -> dict[str, Fill]:
 
 def _is_whole(tensor: Tensor) -> bool:
     return tensor.dtype.number.is_integer
+
+
+def _takes_sign(scale: Tensor) -> bool:
+    """Hardware takes a scale of 8 bits to be unsigned."""
+    return scale.dtype.bits > 8
 
 
 def _has_fractions(parts: dict[str, Tensor]) -> bool:
@@ -171,6 +176,10 @@ def _small_numbers(contract: DataContract, case: Case) -> tuple[dict[str, Fill],
     terms, typical = most_terms[amplitude], _typical_product(contract, amplitude)
     period = max(-(-depth // max(terms, 1)), 1) if may_be_thinned(computation) else 1
     fills = dict(_small_fills(contract, amplitude))
+    for scale in precision.block_scales_of(contract) if case.is_periodic else ():
+        if fills[scale.name].jitter == 1 and not fills[scale.name].is_signed:
+            # A chequerboard of only two values would hide an index that is off by an even number.
+            fills[scale.name] = replace(fills[scale.name], alternates=False)
     if depth and epilogue_traits.flattens(computation.epilogue):
         # Bring sums to where the function bends, or it would flatten a lost product away.
         fills = _scaled(contract, fills, math.ceil(math.log2(typical * math.sqrt(-(-depth // period)) / 3)))
@@ -231,6 +240,7 @@ def heavy(contract: DataContract, case: Case, _: str) -> Inputs | None:
     computation = contract.computation
     factors, depth = computation.factors, case.size(computation.operation.summed)
     fills = dict(_small_fills(contract, _SHIFT_AMPLITUDE))
+    fills |= {s.name: replace(fills[s.name], is_signed=False) for s in precision.block_scales_of(contract)}
     gain = _units(contract, fills) / _SHIFT_AMPLITUDE ** len(factors)
     spare = int(_budget(contract, case.alpha, case.beta) // depth / gain).bit_length() - 1
     if spare < 2 * len(factors):

@@ -59,6 +59,8 @@ class Fill(Struct, frozen=True):
     kept: int = 0
     place_length: int = 0
     is_sparse_in_rows: bool = False
+    #: Whether a zero is -0 half of the time.
+    has_negative_zeros: bool = False
 
     @property
     def largest(self) -> float:

@@ -24,6 +24,7 @@ _PROBES: dict[str, Callable[[DataContract, Case, str], Inputs | None]] = {
     "inf": exact_probes.infinity,
     "real": bounded_probes.real,
     "single": bounded_probes.single,
+    "ends": bounded_probes.ends,
     "range": bounded_probes.over_range,
     "subnormal": bounded_probes.subnormal,
 }

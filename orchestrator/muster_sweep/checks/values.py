@@ -72,7 +72,11 @@ def generate_period(buffer: Buffer) -> Array:
         infinity = np.where(line // NON_FINITE_PERIOD % 2, -np.inf, np.inf)
         special = np.nan if fill.non_finite is NonFinite.nan else infinity
         values = np.where(line % NON_FINITE_PERIOD == 0, special, values)
-    return np.where(_is_kept(fill, plane, row, column), values, 0.0) if fill.kept else np.asarray(values)
+    if fill.kept:
+        values = np.where(_is_kept(fill, plane, row, column), values, 0.0)
+    if fill.has_negative_zeros:
+        values = np.where((values == 0) & (random >> np.uint64(63) > 0), -0.0, values)
+    return np.asarray(values)
 
 
 def _is_kept(fill: Fill, plane: Array, row: Array, column: Array) -> Array:

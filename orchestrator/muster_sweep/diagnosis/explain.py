@@ -27,6 +27,7 @@ _ON_OTHER_VALUES = {
     "heavy": "large whole numbers",
     "real": "values that use every bit of their dtype",
     "single": "values that use every bit of their dtype",
+    "ends": "rare values: integers at the ends of their range, -0, or scales that are 0 or subnormal",
     "range": "values near the ends of their dtype's range",
     "subnormal": "subnormal values",
 }
@@ -194,11 +195,29 @@ def _left_unwritten(runner: Runner, member: int, run: Rerun) -> tuple[Array, str
     others = large if case.poison == "nan" else rerun(runner, member, replace(case, poison="nan", repeats=1))
     assert others.shown
     if runner.instances[member].deterministic and (others.shown.bits != seen.bits).any():
-        memory = (
-            "the workspace, or in memory outside an input" if run.workspace else "memory outside an input"
-        )
-        return nothing, f"The result depends on what lies in {memory}."
+        places = ["the workspace"] * bool(run.workspace) + ["memory outside an input"]
+        places += ["a part of a buffer that `prepare` does not fill"] * bool(contract.buffers)
+        cause = f"The result depends on what lies in {', or in '.join(places)}."
+        return nothing, _padding_at_fault(runner, member, case) or cause
     return nothing, ""
+
+
+def _padding_at_fault(runner: Runner, member: int, case: Case) -> str:
+    """Advice, if the case passes once the padding of some packed inputs holds zeros."""
+    computation = runner.contract.computation
+    packed = [tensor.name for tensor in computation.inputs if tensor.packing and not tensor.is_zero_padded]
+    for names in [[name] for name in packed] + [packed] * (len(packed) > 1):
+        tensors = tuple(
+            replace(t, is_zero_padded=True) if t.name in names else t for t in computation.tensors
+        )
+        contract = replace(runner.contract, computation=replace(computation, tensors=tensors))
+        if not rerun(runner, member, replace(case, repeats=1), contract).failures:
+            listed = ", ".join(tensor.name for tensor in tensors if tensor.is_zero_padded)
+            return (
+                f"The result depends on the padding of {' and '.join(names)}. "
+                f"If its callers fill that with zeros, declare `zero_padded: [{listed}]`."
+            )
+    return ""
 
 
 def _keeps_poison(run: Rerun) -> Array:

@@ -29,6 +29,7 @@ _REPRO_REPEATS = 2000
 #: A case this small is cheap to describe with NumPy.
 _SMALL_WORK = 1 << 28
 _SMALL_OUTPUT = 1 << 21
+_LUCKY_SEEDS = 6
 _UNREPEATED = "It did not recur on a rerun."
 _MODES = {
     "refill": "after a call with other values at the same addresses. It keeps something from call to call.",
@@ -68,7 +69,9 @@ class Investigation:
         return found
 
     def _passes(self, case: Case) -> bool:
-        return self._fit(case) == case and self._try(case).verdict is Verdict.passed
+        """On several sets of values, since a shrunk case has few elements and may pass by chance."""
+        others = (replace(case, seed=case.seed + step) for step in range(_LUCKY_SEEDS))
+        return self._fit(case) == case and all(self._try(own).verdict is Verdict.passed for own in others)
 
     def _conclude(self, case: Case, outcome: Outcome, first_case: Case) -> Conclusion | None:
         if outcome.flags:

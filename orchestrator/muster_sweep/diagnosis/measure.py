@@ -184,7 +184,18 @@ class Measurement:
         chosen = {key: ladder[-1] for key, ladder in ladders.items()}
         for key, ladder in ladders.items():
             chosen[key] = self._least([{}, *ladder], [rung for other, rung in chosen.items() if other != key])
-        return _joined(chosen.values())
+        return self._as_rounded_operands(_joined(chosen.values()))
+
+    def _as_rounded_operands(self, changes: Declaration) -> Declaration:
+        """Where no tensor is f16, errors that take a sum or two keys in f16 are more likely those of bf16."""
+        keys = changes.keys() & {"partial", "epilogue_dtype", "sum_dtype", "operand_dtype"}
+        rung: Declaration = {"operand_dtype": "bf16"}
+        is_possible = any(rung in family.get("operand_dtype", ()) for family in self._families)
+        has_f16 = any(tensor.dtype is DType.f16 for tensor in self._instance.tensors)
+        if has_f16 or not is_possible or not ("partial" in keys or len(keys) > 1):
+            return changes
+        other = {key: value for key, value in changes.items() if key not in keys} | rung
+        return other if "f16" in changes.values() and self._explains([other]) else changes
 
     def _least(self, rungs: Sequence[Declaration], others: Sequence[Declaration]) -> Declaration:
         """The first rung that is enough. The last one is known to be."""
@@ -238,7 +249,7 @@ def _without(changes: Declaration, key: str) -> Declaration:
 
 
 def _is_extreme(case: Case) -> bool:
-    return case.probe.startswith(("heavy", "periodic-heavy", "range", "subnormal"))
+    return case.probe.startswith(("heavy", "periodic-heavy", "range", "subnormal", "ends"))
 
 
 def _most_telling(failed: Iterator[Case]) -> Case | None:

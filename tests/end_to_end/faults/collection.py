@@ -39,6 +39,9 @@ class Specimen:
     def accepts(self, verdict):
         return verdict in self.verdicts.split()
 
+    def entry(self, target):
+        return entry(self, target)
+
 
 S = Specimen
 MENDED = "_as_declared"
@@ -286,7 +289,7 @@ def entry(specimen, target):
 
 def write_pack(path, specimens, target):
     path.write_text(
-        json.dumps({"muster": 1, "name": "specimens", "instances": [entry(s, target) for s in specimens]})
+        json.dumps({"muster": 1, "name": "specimens", "instances": [s.entry(target) for s in specimens]})
     )
     return path
 

@@ -31,7 +31,7 @@ DEVICE u64 encode_non_finite(const DeviceFormat &format, double value) {
 DEVICE u64 encode(const DeviceFormat &format, double value) {
   if (format.is_integer) return u64(i64(value)) & low_bits(format.width);
   if (format.width == 64) return bits_of(value);
-  if (value == 0) return 0;
+  if (value == 0) return bits_of(value) >> 63 << (format.width - 1);
   if (!is_finite(value)) return encode_non_finite(format, value);
   i64 exponent = exponent_of(value);
   if (exponent < format.min_exponent) exponent = format.min_exponent;

@@ -28,22 +28,24 @@ DEVICE bool is_kept(const Fill &fill, u64 plane, u64 row, u64 column) {
 DEVICE double value_at(const Values &values, u64 plane, u64 row, u64 column, u64 part) {
   const Fill &fill = values.fill;
   if (values.planes == 1) plane = 0;
-  if (part >= values.parts || (fill.kept && !is_kept(fill, plane, row, column))) return 0;
+  if (part >= values.parts) return 0;
+  u64 random = mix(fill.seed, ((plane * values.rows + row) * values.columns + column) * values.parts + part);
+  const double zero = double_of((random >> 63 & fill.has_negative_zeros) << 63);
+  if (fill.kept && !is_kept(fill, plane, row, column)) return zero;
   const u64 line = fill.by_row ? row : column;
   if (fill.non_finite != kNever && u32(line) % kNonFinitePeriod == 0)
     return fill.non_finite == kNan ? not_a_number() : u32(line) / kNonFinitePeriod % 2 ? -infinity() : infinity();
   if (fill.period > 1) {
     const u64 key = fill.plane_weight * plane + fill.row_weight * row + fill.column_weight * column + fill.phase;
-    if (key % fill.period) return 0;
+    if (key % fill.period) return zero;
   }
-  u64 random = mix(fill.seed, ((plane * values.rows + row) * values.columns + column) * values.parts + part);
   constexpr u64 kAlternating = 1ull << 56 | 1;
   if (fill.alternates) random = (random & ~kAlternating) | ((plane + row + column + (fill.seed >> 4)) & 1) * kAlternating;
   i64 exponent = fill.exponent + i64(random >> 56 & fill.jitter);
   if (fill.spread) exponent += spread_at(fill, line);
   const u64 whole = bits_of(double(i64(fill.low + (random & fill.mask)))) & ~0ull << (52 - fill.precision);
   const double value = scaled(double_of(whole | (random >> 63 & fill.is_signed) << 63), exponent) + int(fill.centre);
-  return least(greatest(value, values.min), values.max);
+  return value == 0 ? zero : least(greatest(value, values.min), values.max);
 }
 
 // A real factor's value, and what the same formula gives if nothing in it cancels.

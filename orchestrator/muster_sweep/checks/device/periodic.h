@@ -117,7 +117,7 @@ KERNEL(muster_accepted, AcceptedParams) {
     u64 bits = 0;
     for (u64 i = 0; i < per_word; i++) {
       const double low = params.output.limits[word * per_word + i].low;
-      bits |= (low == low && (is_finite(low) || !format.is_integer) ? encode(format, low) : 0) << i * format.width;
+      bits |= (low == low && (is_finite(low) || !format.is_integer) ? encode(format, low + 0.0) : 0) << i * format.width;
     }
     params.accepted[word] = bits;
   }
