@@ -18,6 +18,7 @@ from support.programs import need
 
 ROOT = Path(__file__).parents[2]
 KERNELS = Path(__file__).with_name("kernels.cpp")
+QUANTIZED = Path(__file__).with_name("quantized") / "pack.yaml"
 ACME = ROOT / "examples" / "acme"
 #: For a sweep that needs the default level's small cases, and not its large ones.
 SMALL_CASES = ("--work-limit", 100_000)

@@ -91,6 +91,7 @@ _KNOWN = {
 
 SCHEMAS = {
     "pack": _file("Muster pack", reader.VERSION, _PACK, "instances") | {"definitions": _DEFINITIONS},
-    "suite": _file("Muster suite", suites.VERSION, _SUITE),
+    "suite": _file("Muster suite", suites.VERSION, _SUITE)
+    | {"definitions": {"variable": _DEFINITIONS["variable"]}},
     "known": _file("Muster known failures", known.VERSION, _KNOWN),
 }

@@ -38,8 +38,10 @@ _PACKING_ADVICE = (
 )
 
 
-def _by_input(read: Callable[[Any], T], value: Any) -> tuple[tuple[str, T], ...]:
+def _by_input(read: Callable[[Any], T], value: Any, kind: str, example: str) -> tuple[tuple[str, T], ...]:
     """A mapping's pairs, in the order of their names. A null value drops an inherited one."""
+    if isinstance(value, str) or not {*PARTS, "block"}.isdisjoint(map(normal_key, fields.mapping(value))):
+        raise Invalid(f"say which {kind} this is for, as in `{{b: {example}}}`")
     given = Fields(value, list(map(normal_key, fields.mapping(value))))
     return tuple((name, given.need(name, read)) for name in sorted(given.values))
 
@@ -50,7 +52,7 @@ def read_inputs(value: Any) -> tuple[str, ...]:
 
 
 def read_quantizations(value: Any, context: Context) -> tuple[tuple[str, Quantization], ...]:
-    pairs = _by_input(partial(_quantization, context), value)
+    pairs = _by_input(partial(_quantization, context), value, "factor", '{scale: "f16:row", block: [32, 1]}')
     return tuple((name, quantization) for name, quantization in pairs if quantization != Quantization())
 
 
@@ -107,7 +109,7 @@ def read_packings(value: Any, context: Context) -> tuple[tuple[str, Packing], ..
         except Invalid as error:
             raise Invalid(f"{error}. {_PACKING_ADVICE}") from None
 
-    return _by_input(one, value)
+    return _by_input(one, value, "input", '"(k1 k2:4) n -> k1 n k2"')
 
 
 def _packing(context: Context, text: str) -> Packing:
@@ -158,7 +160,7 @@ def read_sparsities(value: Any) -> tuple[tuple[str, Sparsity], ...]:
             raise Invalid(f'expected "2:4", "1:2" or "4:8", in quotes, not {item!r}')
         return Sparsity(text)
 
-    return _by_input(one, value)
+    return _by_input(one, value, "factor", '"2:4"')
 
 
 def read_buffer_sizes(value: Any) -> Definitions:
@@ -182,6 +184,9 @@ def check_details(signature: Signature) -> None:
             raise Invalid(f"{tensor.name} has no `packing`, so it has no padding to fill", "zero_padded")
         if not tensor.has_batches and len(tensor.axes) > 2:
             raise Invalid(f"{tensor.name} is a stack of matrices, which cannot be broadcast", "broadcast")
+        if tensor.packing:
+            with under("packing", tensor.name):
+                _check_packing(computation.factor_of(tensor), tensor.packing)
         if tensor.quantization:
             with under("quantized", tensor.name):
                 _check_quantization(computation, tensor, tensor.quantization)
@@ -193,6 +198,14 @@ def check_details(signature: Signature) -> None:
 def _check_names(key: str, names: Collection[str], kind: str, known: Collection[str]) -> None:
     for name in (name for name in names if name not in known):
         raise Invalid(unknown(kind, name, known), key, *[name] * isinstance(names, Mapping))
+
+
+def _check_packing(matrix: Tensor, packing: Packing) -> None:
+    """Factors may have any names, but those of the other axis show that a weight was taken to be n x k."""
+    rows, columns = matrix.axes[-2:]
+    initials = [{name[0].lower() for name, _ in side} for side in (packing.rows, packing.columns)]
+    if initials == [{columns}, {rows}]:
+        raise Invalid(f"{matrix.name} is {rows} x {columns}, so the factors of {rows} come first on the left")
 
 
 def _check_quantization(computation: Computation, factor: Tensor, quantization: Quantization) -> None:

@@ -197,7 +197,7 @@ def _edits(key: str, old: Any, new: Any) -> Iterator[Edit]:
             old, new = _aligned(old, new)
         for name in old | new:
             yield from _edits(f"{key}.{name}", old.get(name), new.get(name))
-    elif isinstance(old, list) and isinstance(new, list) and key.endswith(("launch", ".args")):
+    elif isinstance(old, list) and isinstance(new, list) and key.endswith(("prepare", "launch", ".args")):
         if len(old) == len(new):
             for index, pair in enumerate(zip(old, new, strict=True)):
                 yield from _edits(f"{key}[{index}]", *pair)
