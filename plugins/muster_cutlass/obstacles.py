@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from cutlass_library import library
+
 #: The dtypes that the first release described.
 FIRST_DTYPES = {"s32": "i32", "s8": "i8", "s4": "i4", "void": "none"} | {
     name: name for name in ("f64", "f32", "tf32", "f16", "bf16", "e4m3", "e5m2", "cf32")
@@ -41,7 +43,16 @@ def _obstacle(operation: Any) -> str:
         "conjugated": any(tensor.complex_transform.name == "conj" for tensor in tensors),
         "complex_on_blackwell": operation.is_3x and operation.A.element.name == "cf32",
         "scaling_output": "BlockScaled" in kind and operation.ScaleFactorD.element.name != "void",
-        # A checkout's generator may have anything.
-        "of_unknown_kind": kind not in _KINDS or not operation.epilogue_functor.name.startswith("LinearComb"),
+        "of_unknown_kind": not _is_known(operation),
     }
     return next((name for name, is_so in holds.items() if is_so), "")
+
+
+def _is_known(operation: Any) -> bool:
+    """A checkout's generator may have anything. Of mixed inputs, only a narrow a is known to have scales."""
+    a, b = (library.DataTypeSize[tensor.element] for tensor in (operation.A, operation.B))
+    return (
+        operation.gemm_kind.name in _KINDS
+        and operation.epilogue_functor.name in ("LinearCombination", "LinearCombinationClamp")
+        and not (operation.mixed_input_mode and a > b)
+    )

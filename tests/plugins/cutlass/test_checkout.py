@@ -91,6 +91,16 @@ def test_a_generator_that_has_become_broken_is_named(checkout):
     assert f'generator failed in "{file}", line 2: NameError' in result.stdout + result.stderr
 
 
+def test_an_epilogue_that_the_plugin_does_not_know_is_not_taken_for_a_linear_one(checkout):
+    with (checkout / "python/cutlass_library/generator.py").open("a") as generator:
+        generator.write(
+            "\nRelu = enum.Enum('Functor', 'LinearCombinationRelu').LinearCombinationRelu"
+            "\nCreateGemmOperator.__defaults__ = (None, Relu, SwizzlingFunctor.Identity8)"
+        )
+    instance = muster.Manifest.load(plugins=["cutlass"]).get(SIMT)
+    assert (instance.op, instance.requires) == ("unchecked_gemm", ("not of_unknown_kind",))
+
+
 def test_a_folder_that_is_no_checkout_is_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("MUSTER_CUTLASS_DIR", str(tmp_path))
     with pytest.raises(
