@@ -81,6 +81,7 @@ def numerics_line(declaration: Declaration) -> str:
 
 def sizes_of(case: Case) -> str:
     """A case's problem as findings state it."""
-    return " ".join(
+    text = " ".join(
         f"{name}={value}" for name, value in case.problem().items() if len(name) == 1 or value != 1
     )
+    return f"{text.replace('batch=', 'groups=')} group_sizes={case.group_sizes}" if case.group_sizes else text

@@ -36,13 +36,14 @@ def instances() -> Iterator[muster.Instance]:
 def _instance(name: str, signature: Signature, fast: bool) -> muster.Instance:
     uses = [prefix + operand for operand in signature.operands for prefix in ("", "ld_", "stride_")]
     uses += ["m", "n", "k", "batch", "workspace", "stream", "fast", *["alpha", "beta"] * len(signature.ds)]
-    line = "n" if signature.out.layout is Layout.row else "m"
+    out = signature.computation.output
+    line = "n" if out.layout is Layout.row else "m"
     keys: dict[str, Any] = {"target": "sm_80"}
     keys |= {key: str(getattr(signature, key)) for key in ("a", "b", "out", "acc", "epilogue")}
     if signature.a.dtype is DType.i8:
         keys["requires"] = ["k % 4 == 0", f"{line} % 4 == 0"]
     elif signature.a.dtype is DType.e4m3:
-        keys["requires"] = ["k % 16 == 0", f"{line} % {ALIGN * 8 // signature.out.dtype.bits} == 0"]
+        keys["requires"] = ["k % 16 == 0", f"{line} % {ALIGN * 8 // out.dtype.bits} == 0"]
         # Hopper's fp8 tensor cores keep 13 fraction bits, with fast accumulation or without.
         keys |= {"target": "sm_89", "numerics": {"acc_bits": 13}}
     return muster.define(

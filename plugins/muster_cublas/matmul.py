@@ -117,7 +117,7 @@ class Matmul:
     """A Python step for one signature. For an output in rows, cuBLAS computes the transpose, Bᵀ·Aᵀ."""
 
     def __init__(self, signature: Signature) -> None:
-        operands, order = signature.operands, signature.out.layout
+        operands, order = signature.operands, signature.computation.output.layout
         self._names = (*("ba" if order is Layout.row else "ab"), "d0" if signature.ds else "out", "out")
         first, second = (operands[name].layout is not order for name in self._names[:2])
         self._transposed, self._acc = (first, second), str(signature.acc)

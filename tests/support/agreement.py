@@ -41,11 +41,12 @@ class Checkers:
         filled = list(map(self.read, windows))
         self.numpy.prepare(testbed)
         assert filled == list(map(self.read, windows))
-        agreed = self._assert_same_limits(testbed)
+        outputs = [replace(testbed, focus=name) for name in self.numpy.expectations]
+        agreed = [self._assert_same_limits(own, index) for index, own in enumerate(outputs)]
 
         rng = np.random.default_rng(case.seed)
         workspace = self.allocator.workspace(testbed, int(rng.integers(1, 40)))
-        launches = [self._damage(testbed, filled, rng) for _ in range(2)]
+        launches = [self._damage(outputs, filled, rng) for _ in range(2)]
         stray = rng.integers(workspace.window.size)
         found = []
         repeats = (Repeat.remember, Repeat.compare) if case.seed % 2 else (Repeat.ignore, Repeat.ignore)
@@ -61,20 +62,26 @@ class Checkers:
                 assert self.page.finished == serial
             found.append(checker.collect(2))
         on_device, by_numpy = found
-        if agreed.all():
+        if all(own.all() for own in agreed):
             assert on_device == by_numpy
         else:  # Float64 sums in another order move a limit by a hair, so only the rest can be compared.
             for key in ("changed", "differs"):
                 assert getattr(on_device.get(1), key, None) == getattr(by_numpy.get(1), key, None)
 
-    def _assert_same_limits(self, testbed):
-        out, expected = testbed.output, self.numpy.expectation
+    def _assert_same_limits(self, testbed, index):
+        out, expected = testbed.output, self.numpy.expectations[testbed.output_name]
         bounded = core_testbed(testbed, lambda *_: 0).output if testbed.core else out
-        raw = self.context.read(self.device.limits, bounded.numbers * 16)
+        raw = self.context.read(self.device.outputs[index].limits, bounded.numbers * 16)
         limits = values.repeated(np.frombuffer(raw).reshape(-1, 2)[values.positions(bounded)], out.shape)
         low, high = np.moveaxis(limits, -1, 0)
         unknown = np.isnan(expected.low)
-        assert (np.isnan(low) == unknown).all()
+        assert (np.isnan(low) == unknown).all() and (high[unknown] == expected.high[unknown]).all()
+        if expected.candidates is not None:
+            marks = self.context.read(self.device.outputs[index].candidates, 4 * expected.candidates.size)
+            marked = np.frombuffer(marks, np.int32).reshape(expected.candidates.shape)
+            agreed = unknown | (marked == expected.candidates).all(axis=-1, keepdims=True)
+            assert (~agreed).sum() <= 1 + agreed.size // 100
+            return agreed
         agreed = unknown | ((low == expected.low) & (high == expected.high))
         agreed |= np.isnan(high) & np.isnan(expected.high)
         with np.errstate(invalid="ignore", over="ignore"):
@@ -85,11 +92,21 @@ class Checkers:
             assert (~agreed).sum() <= 1 + agreed.size // 100
         return agreed
 
-    def _damage(self, testbed, filled, rng):
-        """What a kernel might leave: a right output with, by chance, wrong, unwritten and stray parts."""
-        out, expected = testbed.output, self.numpy.expectation
+    def _damage(self, outputs, filled, rng):
+        """What a kernel might leave: right outputs with, by chance, wrong, unwritten and stray parts."""
+        written = [
+            self._written(testbed, image, rng) for testbed, image in zip(outputs, filled, strict=False)
+        ]
+        contents = list(map(bytearray, [*written, *filled[len(written) :]]))
+        if rng.random() < 0.4:
+            victim = contents[rng.integers(len(contents))]
+            victim[rng.integers(len(victim))] ^= 1 << int(rng.integers(8))
+        return contents
+
+    def _written(self, testbed, image, rng):
+        out, expected = testbed.output, self.numpy.expectations[testbed.output_name]
         at = values.positions(out)
-        bits = values.from_bytes(out.dtype, filled[0]).copy()
+        bits = values.from_bytes(out.dtype, image).copy()
         with np.errstate(all="ignore"):
             chosen = np.nan_to_num(
                 np.where(rng.random(at.shape) < 0.5, expected.low, expected.high),
@@ -106,8 +123,4 @@ class Checkers:
         bits[at] = np.select(
             [luck < rate / 3, luck < rate * 2 / 3, luck < rate], [noise, right ^ 1, bits[at]], right
         )
-        contents = [bytearray(values.to_bytes(out.dtype, bits)), *map(bytearray, filled[1:])]
-        if rng.random() < 0.4:
-            victim = contents[rng.integers(len(contents))]
-            victim[rng.integers(len(victim))] ^= 1 << int(rng.integers(8))
-        return contents
+        return values.to_bytes(out.dtype, bits)

@@ -31,9 +31,21 @@ def rounded(x, number, truncates, bits=None):
     return np.where(abs(x) > number.max, np.copysign(np.inf, x), x)
 
 
+def ids_of(testbed):
+    """The group of each plane and row of the results."""
+    case, computation = testbed.case, testbed.contract.computation
+    if not computation.groups:
+        return np.repeat(np.arange(case.batch)[:, None], case.m, axis=1)
+    return np.frombuffer(testbed.group_ids, np.int32).reshape(testbed.result_shape[:2])
+
+
 def products(testbed, factors):
     """Every term of every sum, along the first axis."""
     case, computation = testbed.case, testbed.contract.computation
+    if computation.shares_rows:
+        ids, (a, b) = ids_of(testbed)[0], factors
+        rows = np.repeat(a[0], computation.groups.top_k, axis=0)
+        return np.einsum("rk,rkn->krn", rows, b[ids % len(b)])[:, None]
     if len(factors) == 2:
         a, b = (np.broadcast_to(factor, (case.batch, *factor.shape[1:])) for factor in factors)
         return np.einsum("zmk,zkn->kzmn", a, b)
@@ -100,17 +112,57 @@ def summed(testbed, terms, rng, truncates):
         total = rounded(
             total + rounded(partial, numerics.partial.number, truncates), numerics.partial.number, truncates
         )
-    if numerics.sum_dtype:
-        return rounded(total, numerics.sum_dtype.number, numerics.rounding == "toward_zero")
     return total
 
 
-def finished(testbed, variables, rng, truncates):
+def combined(reduction, terms, add, held, rng):
+    """Reduce along the first axis. A mean may divide before the sum or after it. A tie goes to any index."""
+    if reduction == "mean":
+        factor = 1 / np.float64(len(terms))
+        is_whole = held(np.array(0.5)) != 0.5
+        if is_whole or rng.random() < 0.5:
+            return held(add(terms) * (factor if is_whole else held(factor)))
+        return add(held(terms * held(factor)))
+    if reduction == "norm2":
+        return held(np.sqrt(add(held(terms * terms))))
+    if reduction == "sum":
+        return add(terms)
+    keys = held({"min": -terms, "argmin": -terms, "amax": abs(terms)}.get(reduction, terms))
+    best = keys.max(axis=0, initial=-np.inf)
+    if reduction in ("argmax", "argmin"):
+        return np.argmax((keys == best) * rng.uniform(1, 2, keys.shape), axis=0) if len(keys) else best
+    return -best if reduction == "min" else best
+
+
+def statistic(testbed, output, results, rng, truncates):
+    number = testbed.contract.numerics.epilogue_dtype.number
+
+    def held(x):
+        return rounded(x, number, truncates)
+
+    def add(terms):
+        return functools.reduce(lambda x, y: held(x + y), rng.permutation(terms), np.zeros(terms.shape[1:]))
+
+    if output.layout == "per_row":
+        return combined(output.reduction, np.moveaxis(results, 2, 0), add, held, rng)[..., None]
+    planes, ids = [], ids_of(testbed)
+    for group in range(testbed.case.batch):
+        plane, (rows,) = group % len(ids), np.nonzero(ids[group % len(ids)] == group)
+        places = rows[:, None] * results.shape[2] + np.arange(results.shape[2])
+        terms, places = results[plane, rows], rows if output.layout == "per_col" else places.ravel()
+        found = combined(
+            output.reduction, terms if output.layout == "per_col" else terms.reshape(-1, 1), add, held, rng
+        )
+        planes.append(places[found] if output.reduction.is_index and len(places) else found)
+    return np.array(planes, float)[:, None]
+
+
+def finished(testbed, variables, rng, truncates, formula=None):
     """The epilogue's own text, evaluated with one rounding for each operation and inexact functions."""
-    numerics, name = testbed.contract.numerics, testbed.contract.computation.epilogue
+    numerics, name = testbed.contract.numerics, formula or testbed.contract.computation.epilogue
     text = (
         "alpha * acc"
-        if name == "linear_combination" and testbed.case.beta == 0
+        if name == "linear_combination" and "d0" not in variables
         else epilogues.NAMED.get(name, name)
     )
 
@@ -128,6 +180,10 @@ def finished(testbed, variables, rng, truncates):
         "min": np.minimum,
         "max": np.maximum,
         "abs": abs,
+        "clamp": lambda x, low, high: np.minimum(np.maximum(x, low), high),
+        "round": np.rint if truncates else lambda x: np.trunc(x + np.copysign(0.5, x)),
+        "sqrt": lambda x: inexact(np.sqrt(x)),
+        "rsqrt": lambda x: inexact(1 / np.sqrt(x)),
         "relu": lambda x: np.maximum(x, 0),
         "exp": lambda x: inexact(np.exp(x)),
         "tanh": lambda x: inexact(np.tanh(x)),
@@ -164,8 +220,8 @@ def finished(testbed, variables, rng, truncates):
     return evaluate(ast.parse(text, mode="eval").body)
 
 
-def stored(testbed, x):
-    numerics, dtype = testbed.contract.numerics, testbed.contract.computation.output.dtype
+def stored(testbed, x, dtype):
+    numerics = testbed.contract.numerics
     x = np.stack([x.real, x.imag][: dtype.parts], axis=-1)
     x = rounded(x, dtype.number, numerics.rounding == "toward_zero")
     if numerics.overflow == "saturate" or dtype is DType.e2m1:
@@ -176,6 +232,8 @@ def stored(testbed, x):
 
 
 def simulate(testbed, rng, lose=None):
+    """What each output holds, by name."""
+    computation, numerics = testbed.contract.computation, testbed.contract.numerics
     truncates = rng.random() < 0.5
     operands = {name: values.joined(values.generate(b)) for name, b in testbed.buffers.items() if b.fill}
     with np.errstate(all="ignore"):
@@ -185,9 +243,38 @@ def simulate(testbed, rng, lose=None):
         terms = terms_of(testbed, operands, rng, truncates)
         if lose is not None:
             terms = terms * (np.arange(len(terms)) != lose)[:, None, None, None]
-        variables = operands | {
-            "acc": summed(testbed, terms, rng, truncates),
-            "alpha": testbed.case.alpha,
-            "beta": testbed.case.beta,
-        }
-        return stored(testbed, finished(testbed, variables, rng, truncates))
+
+        def reduced(reduction, terms):
+            def held(x):
+                return rounded(x, computation.acc.number, truncates)
+
+            return combined(reduction, terms, lambda own: summed(testbed, own, rng, truncates), held, rng)
+
+        if computation.reduction.is_index:
+            return {"out": reduced(computation.reduction, terms)[..., None]}
+        acc = reduced(computation.reduction, terms)
+        if numerics.sum_dtype:
+            acc = rounded(acc, numerics.sum_dtype.number, numerics.rounding == "toward_zero")
+        variables = operands | {"acc": acc, "alpha": testbed.case.alpha, "beta": testbed.case.beta}
+        if computation.gate:
+            pair = (
+                np.split(acc, 2, axis=2) if computation.gate == "halves" else (acc[..., ::2], acc[..., 1::2])
+            )
+            variables |= {"acc0": pair[0], "acc1": pair[1]}
+        for d in computation.epilogue_inputs:
+            if computation.shares_rows and d.has_batches and d.name in operands:
+                variables[d.name] = operands[d.name][ids_of(testbed), 0]
+        variables["result"], held = finished(testbed, variables, rng, truncates), {}
+        for output in computation.outputs:
+            x = np.broadcast_to(
+                finished(testbed, variables, rng, truncates, output.value or "result"),
+                (*ids_of(testbed).shape, testbed.case.n),
+            )
+            if output.is_broadcast:
+                x = statistic(testbed, output, x, rng, truncates)
+            elif output.reduction:
+                x = reduced(output.reduction, abs(terms) if computation.reduction == "amax" else terms)
+            held[output.name] = stored(testbed, x, output.dtype)
+            if output.name == "out" and rng.random() < 0.5:
+                variables["result"] = values.joined(held["out"])
+        return held

@@ -2,10 +2,13 @@
 
 from hypothesis import assume
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 import muster
 from muster import DType
 from muster.model import epilogues
+from muster.model.groups import DISTRIBUTIONS
+from muster.model.outputs import Reduction
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import data_contract
 from muster_sweep.cases.probes import shape_of_inputs
@@ -26,8 +29,15 @@ POLYNOMIALS = [
 CURVES = [
     *("add_relu", "add_silu", "fastgelu", "add_add_fastgelu", "gelu(alpha * acc + d0)", "gelu_tanh(acc)"),
     *("tanh(acc) - d0", "exp(-abs(acc) / 8)", "min(max(acc, 0), 6)", "acc if acc > d0 else 0.1 * acc"),
-    "acc / (1 + d0 ** 2)",
+    *(
+        "acc / (1 + d0 ** 2)",
+        "clamp(round(acc * d0), -7, 7)",
+        "sqrt(abs(acc) + 1)",
+        "acc * rsqrt(1 + d0 ** 2)",
+    ),
 ]
+GATED = ["silu(acc0) * acc1", "relu(acc0 + d0) * (alpha * acc1)"]
+REDUCTIONS = list(map(str, Reduction))
 PACKINGS = [
     "(r1 r2:4) (c1 c2:16) -> c1 r1 c2 r2",
     "(r1 r2:2 r3:3) (c1:2 c2) -> r1 c2 r3 c1 r2",
@@ -57,7 +67,7 @@ def details(pick, op, is_integer, is_complex, ds):
         if op == "gemm":
             sparse[name] = pick([None, None, None, "2:4", "1:2", "4:8"])
     packing = {name: pick(PACKINGS) for name in inputs if pick([False, False, True])}
-    return inputs, {
+    return {
         "quantized": quantized,
         "sparse": sparse,
         "packing": packing,
@@ -66,8 +76,41 @@ def details(pick, op, is_integer, is_complex, ds):
     }
 
 
+def results(pick, op, is_complex, is_quantized):
+    """Groups, a gate, a reduction and more outputs."""
+    keys, outputs = {}, {}
+    if op == "gemm":
+        layouts = [
+            {"layout": "contiguous", "align": pick([1, 4])},
+            "masked",
+            {"layout": "routed", "top_k": pick([1, 2])},
+        ]
+        keys["groups"] = pick([None, *layouts])
+    if is_complex:
+        return keys
+    if op == "gemm" and (gate := pick([None, None, "halves", "interleaved"])):
+        keys |= {"gate": gate, "epilogue": pick(GATED)}
+    if op == "reduce" and not is_quantized:
+        keys["reduction"] = reduction = pick(REDUCTIONS)
+        if reduction.startswith("arg"):
+            return keys | {"epilogue": "identity", "out": "i32:row"}
+        if index := {"max": "argmax", "amax": "argmax", "min": "argmin"}.get(reduction):
+            outputs["index"] = pick([None, {"type": "i32:col", "reduction": index}])
+    for number in range(pick([0, 1, 1, 2])):
+        layout = pick(list(muster.Layout))
+        reduction = None if layout in ("row", "col") else pick(REDUCTIONS)
+        dtype = "i32" if reduction in ("argmax", "argmin") else pick(["f32", "f32", "f16", "e4m3", "i32"])
+        value = pick(["result", "abs(result)", "result * result", "acc1" if "gate" in keys else "acc"])
+        outputs[f"more{number}"] = {"type": f"{dtype}:{layout}", "value": value, "reduction": reduction}
+    return (
+        keys
+        | {"outputs": outputs}
+        | ({"out": None} if any(outputs.values()) and pick([False, False, True]) else {})
+    )
+
+
 @st.composite
-def contracts(draw, is_detailed=None):
+def contracts(draw, is_detailed=None, has_more_results=None):
     def pick(options):
         return draw(st.sampled_from(options))
 
@@ -106,53 +149,39 @@ def contracts(draw, is_detailed=None):
         pick(["gemm", "gemm", "reduce", "epilogue"]),
         pick(POLYNOMIALS + CURVES * (kind != "complex")),
     )
-    count = sum(name[0] == "d" for name in epilogues.variables(epilogue))
-    operands = ["a", *["b"] * (op == "gemm"), *(f"d{index}" for index in range(count)), "out"]
-    keys = {}
-    if pick([False, True]) if is_detailed is None else is_detailed:
-        names, keys = details(
-            pick, op, kind == "integer", kind == "complex", operands[1 + (op == "gemm") : -1]
-        )
-        operands = [*names, "out"]
-    strides = [f"i64 ld_{name}" for name in operands if name not in keys.get("packing", ())]
-    strides += [f"i64 stride_{name}" for name in operands]
-    instance = muster.define(
-        name="drawn",
-        op=op,
-        target="host",
-        a=f"{pick(inputs)}:{pick(['row', 'col'])}",
-        b=f"{pick(inputs)}:{pick(['row', 'col'])}" if op == "gemm" else None,
-        ds=[f"{pick(ds)}:{pick(list(muster.Layout))}" for _ in range(count)],
-        out=f"{pick(outputs)}:{pick(['row', 'col'])}",
-        acc=acc,
-        epilogue=epilogue,
-        numerics=numerics,
-        **keys,
-        align=pick([1, 4, 16, 256]),
-        launch=[
-            {"module": "none.so", "symbol": "none", "args": [*strides, "i32 batch", "f64 alpha", "f64 beta"]}
-        ],
-    )
+    is_detailed = pick([False, True]) if is_detailed is None else is_detailed
+    keys = {"epilogue": epilogue, "out": f"{pick(outputs)}:{pick(['row', 'col'])}"}
+    if pick([False, True]) if has_more_results is None else has_more_results:
+        keys |= results(pick, op, kind == "complex", is_detailed)
+    names = [name for name in sorted(epilogues.variables(keys["epilogue"])) if name[0] == "d"]
+    if is_detailed:
+        keys |= details(pick, op, kind == "integer", kind == "complex", names)
+    keys |= {
+        "name": "drawn",
+        "op": op,
+        "target": "host",
+        "a": f"{pick(inputs)}:{pick(['row', 'col'])}",
+        "b": f"{pick(inputs)}:{pick(['row', 'col'])}" if op == "gemm" else None,
+        "ds": [f"{pick(ds)}:{pick(list(muster.Layout))}" for _ in names],
+        "acc": acc,
+        "numerics": numerics,
+        "align": pick([1, 4, 16, 256]),
+    }
+    step = {"module": "none.so", "symbol": "none"}
+    strides = muster.define(**keys, launch=[step]).computation.packed_strides()
+    counts = [*strides, "groups" if keys.get("groups") else "batch"]
+    args = [*(f"i64 {name}" for name in counts), "f64 alpha", "f64 beta"]
+    instance = muster.define(**keys, launch=[step | {"args": args}])
     return data_contract(instance)
 
 
 @st.composite
-def scenarios(draw, largest_k=70, is_detailed=None):
+def scenarios(draw, largest_k=70, **kinds):
     """A contract, and a case whose probe applies to it."""
-    contract = draw(contracts(is_detailed))
+    contract = draw(contracts(**kinds))
     scalars = st.sampled_from([1, 0, 2, -1, 0.75, DType.f32.number.nearest(0.7)])
-    probes = [
-        "exact",
-        "exact",
-        "real",
-        "real",
-        "single",
-        "ends",
-        "heavy",
-        "range_a",
-        "range_b",
-        "subnormal_a",
-    ]
+    probes = ["exact", "exact", "real", "real", "single", "ends", "heavy", "range_a", "range_b"]
+    probes += ["subnormal_a"] + ["peak"] * 3 * bool(contract.computation.statistics)
     probe = draw(
         st.sampled_from(
             [*probes, "range_a", "nan_a", "nan_b", "inf_a", "inf_b", "periodic", "periodic", "periodic-real"]
@@ -178,5 +207,10 @@ def scenarios(draw, largest_k=70, is_detailed=None):
         poison=draw(st.sampled_from(["nan", "large"])),
         seed=draw(st.integers(0, 1000)),
     )
+    if probe == "peak":
+        case = replace(case, part=draw(st.integers(0, 5)))
+    if groups := contract.computation.groups:
+        count = case.batch + draw(st.integers(groups.top_k - 1, 3))
+        case = replace(case, batch=count, group_sizes=draw(st.sampled_from(DISTRIBUTIONS)))
     assume(shape_of_inputs(contract, case))
     return contract, case

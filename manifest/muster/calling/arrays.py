@@ -106,9 +106,11 @@ class Array(Struct, frozen=True):
     strides: tuple[float, ...]
     #: Why it may not be written, or "" if it may.
     immutability: str
+    #: The keyword under which it was given, if any.
+    name: str = ""
 
 
-def described(address: int, descriptor: Descriptor) -> Array:
+def described(address: int, descriptor: Descriptor, keyword: str = "") -> Array:
     device, dtype, shape, given, immutability = descriptor
     packed = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     strides: list[float] = list(packed if given is None else given)
@@ -118,7 +120,7 @@ def described(address: int, descriptor: Descriptor) -> Array:
         name += f"x{lanes}" * (lanes != 1)
     else:
         name, strides = str(dtype), [stride / (dtype.itemsize or 1) for stride in strides]
-    return Array(address, ordinary(device), name, shape, tuple(strides), immutability)
+    return Array(address, ordinary(device), name, shape, tuple(strides), immutability, keyword)
 
 
 class Lent:

@@ -22,7 +22,7 @@ def bind_call(
     instance: Instance,
     launcher: Launcher,
     values: Values,
-    out: Geometry[int],
+    geometries: Mapping[str, Geometry[int]],
     cache: ContextCache,
     kept: Kept,
 ) -> BoundCall:
@@ -36,8 +36,9 @@ def bind_call(
         return _clearing_workspace(queue, size, cache) if size and "workspace" in instance.zeroed else queue
 
     queue = queue_of(Stage.launch)
-    if (output := instance.computation.output).name in instance.zeroed:
-        queue = _clearing_out(queue, len(instance.tensors) - 1, out, output.dtype.bits, cache)
+    for index, tensor in enumerate(instance.tensors):
+        if tensor.name in instance.zeroed:
+            queue = _clearing_out(queue, index, geometries[tensor.name], tensor.dtype.bits, cache)
     workspace = _Scratch(instance, {"workspace": size})
     if instance.prepare:
         buffers = _Scratch(instance, launcher.buffer_sizes(values))
@@ -64,7 +65,7 @@ def _uncapturable(queue: Queue, cache: ContextCache) -> Queue:
 
 
 def _clearing_out(queue: Queue, index: int, out: Geometry[int], bits: int, cache: ContextCache) -> Queue:
-    """Zero out before the launch. Its padding may belong to another array, so that is left alone."""
+    """Zero an output before the launch. Its padding may belong to another array, so that is left alone."""
     size, pitch, stride = (count * bits // 8 for count in (out.length, out.ld, out.stride))
     planes, lines = out.planes, out.lines
     if lines == 1:

@@ -3,13 +3,14 @@
 import cmath
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
-from numbers import Complex
-from typing import Any, TypeVar
+from numbers import Complex, Integral
+from typing import Any, NamedTuple
 
-from muster.calling.array_layout import ArrayProblem, problem_of, values_for
-from muster.calling.arrays import CPU, PRODUCERS, Array, described, ordinary, stream_handle
+from muster.calling.array_layout import ArrayProblem, group_values, problem_of, values_for
+from muster.calling.arrays import CPU, PRODUCERS, Array, Descriptor, described, ordinary, stream_handle
 from muster.calling.bound_calls import BoundCall, bind_call
 from muster.calling.device_cache import Checked, ContextCache, DeviceCache, cache_of, device_name
 from muster.calling.kept import Kept
@@ -19,9 +20,8 @@ from muster.errors import MusterError, Unsupported
 from muster.launch.binding import Binder
 from muster.launch.launching import Launcher
 from muster.model.instance import Instance
-from muster.model.problems import parse_scalar
+from muster.model.problems import NOMINAL_POINTER, parse_scalar
 
-T = TypeVar("T")
 #: One way to run a call: an instance, its required files (None for any), its split_k, and the problem.
 Choice = tuple[Instance, Checked | None, int, ArrayProblem]
 
@@ -41,10 +41,26 @@ class _DeviceCaches(dict[int, DeviceCache]):
 _DEVICE_CACHES = _DeviceCaches()
 
 
+class _Keywords(NamedTuple):
+    """What a call gave by name."""
+
+    #: Those of its last arrays, which end with the outputs.
+    names: tuple[str, ...]
+    other_outputs: int = 0
+    max_group_size: int | None = None
+
+    def described(self, addresses: Sequence[int], descriptors: Sequence[Descriptor]) -> list[Array]:
+        names = [""] * (len(addresses) - len(self.names)) + list(self.names)
+        return list(map(described, addresses, descriptors, names))
+
+
+_PLAIN = _Keywords(("out",))
+
+
 class Dispatcher(ABC):
     """Keeps a bound call for each kind of call, so that a repeat costs little more than its launch."""
 
-    def __init__(self, instances: Iterable[Instance]) -> None:
+    def __init__(self, instances: Collection[Instance]) -> None:
         alignments = (
             size
             for instance in instances
@@ -52,31 +68,49 @@ class Dispatcher(ABC):
             if name in instance.computation.by_name
         )
         self._modulus = max([_LEAST_MODULUS, *alignments])
+        self._outputs = {output.name for instance in instances for output in instance.computation.outputs}
         self._kept = Kept()
         self._bound_calls: dict[tuple[Any, ...], tuple[AddressCheck, BoundCall]] = {}
         self._launchers: dict[tuple[ContextCache, Instance, Checked | None], Launcher] = {}
 
-    def __call__(self, *inputs: Any, out: T, alpha: complex = 1, beta: complex = 1, stream: Any = None) -> T:
-        """Queue `out = epilogue(...)` for the inputs a, b, d0, …, scale_a, …, and return out."""
+    def __call__(
+        self,
+        *inputs: Any,
+        out: Any = None,
+        alpha: complex = 1,
+        beta: complex = 1,
+        stream: Any = None,
+        **named: Any,
+    ) -> Any:
+        """Queue `out = epilogue(...)` for the inputs a, b, d0, …, scale_a, …, and return out.
+
+        Other outputs, the groups' tables and `max_group_size` are given by their names. Raises Unsupported.
+        """
+        arrays, last, keywords = (
+            self._flattened(inputs, out, named) if named or out is None else (inputs, out, _PLAIN)
+        )
         if stream is not None and type(stream) is not int:
             stream = stream_handle(stream)
         with _LOCK:
-            out_producer, modulus = PRODUCERS[type(out)], self._modulus
-            out_address, descriptor, owner = out_producer.export_out(out, stream)
+            out_producer, modulus = PRODUCERS[type(last)], self._modulus
+            out_address, descriptor, owner = out_producer.export_out(last, stream)
             cache = _DEVICE_CACHES[device := descriptor[0]]
             if not (context := cache.interop.current_context()):
                 with cache.interop.make_current():
-                    return self(*inputs, out=out, alpha=alpha, beta=beta, stream=stream)
+                    return self(*inputs, out=out, alpha=alpha, beta=beta, stream=stream, **named)
             out_stream = out_producer.current_stream(device)
             queue = (out_stream or 0) if stream is None else stream
-            # The key has three items, then three for each input and two for out. An array's first item is
+            # The key has four items, then three for each input and two for out. An array's first item is
             # its descriptor. The key holds only an address's alignment, and whether it equals out's.
-            key: list[Any] = [context, alpha, beta]
-            pointers, owners, library = [], [owner], out_producer.library
+            key: list[Any] = [context, alpha, beta, keywords]
+            pointers: list[int] = []
+            owners, library = [owner], out_producer.library
             other_streams = [] if out_stream == queue else [out_stream]
-            for array in inputs:
+            first_output = len(arrays) - keywords.other_outputs
+            for array in arrays:
                 producer = PRODUCERS[type(array)]
-                address, input_descriptor, owner = producer.export(array, queue)
+                export = producer.export if len(pointers) < first_output else producer.export_out
+                address, input_descriptor, owner = export(array, queue)
                 key += input_descriptor, address % modulus, address == out_address
                 pointers.append(address)
                 owners.append(owner)
@@ -93,8 +127,8 @@ class Dispatcher(ABC):
                 check(pointers)
             else:
                 with cache.interop.relax_capture():
-                    arrays = list(map(described, pointers, key[3::3]))
-                    _, check, call = self._choose(cache, arrays, alpha, beta)
+                    found = keywords.described(pointers, key[4::3])
+                    _, check, call = self._choose(cache, found, alpha, beta, keywords.max_group_size)
                 if len(self._bound_calls) == MAX_BOUND_CALLS:
                     del self._bound_calls[next(iter(self._bound_calls))]
                 self._bound_calls[frozen_key] = check, call
@@ -106,42 +140,82 @@ class Dispatcher(ABC):
             else:
                 call(pointers, queue)
             if out_producer.mark_written:
-                out_producer.mark_written(out)
+                out_producer.mark_written(last)
+            for array in arrays[first_output:] if keywords.other_outputs else ():
+                if mark_written := PRODUCERS[type(array)].mark_written:
+                    mark_written(array)
             return out
 
-    def prepare(self, *inputs: Any, out: Any, alpha: complex = 1, beta: complex = 1) -> None:
+    def _flattened(
+        self, inputs: Sequence[Any], out: Any, named: Mapping[str, Any]
+    ) -> tuple[Sequence[Any], Any, _Keywords]:
+        """All arrays but one output; that output, whose device and stream count; and what was named."""
+        given = {name: own for name, own in sorted(named.items()) if own is not None} | {"out": out}
+        size = given.pop("max_group_size", None)
+        if size is not None and (not isinstance(size, Integral) or size < 0):
+            raise Unsupported(f"max_group_size must be a whole number, not {size!r}")
+        outputs = [name for name, own in given.items() if name in self._outputs and own is not None]
+        if not outputs:
+            raise Unsupported(
+                f"the call names no output; write {min(self._outputs - {'out'}, default='out')}=..."
+            )
+        names = (*(name for name in given if name not in (*outputs, "out")), *outputs)
+        arrays = [*inputs, *(given[name] for name in names)]
+        return (
+            arrays[:-1],
+            arrays[-1],
+            _Keywords(names, len(outputs) - 1, None if size is None else int(size)),
+        )
+
+    def prepare(self, *inputs: Any, **keywords: Any) -> None:
         """Run the `prepare` steps of this call, and keep the result for later calls on the same inputs.
 
-        out is not written. Call this again whenever the contents of an input that those steps read change.
+        No output is written. Call this again whenever the contents of an input that those steps read change.
         """
         with _LOCK:
-            if not (instance := self._chosen([*inputs, out], alpha, beta)) or not instance.prepare:
+            if not (instance := self._chosen(*inputs, **keywords)) or not instance.prepare:
                 return
-            self._kept.inputs = inputs
+            self._kept.inputs = (
+                *inputs,
+                *(own for name, own in keywords.items() if name not in self._outputs),
+            )
             try:
-                self(*inputs, out=out, alpha=alpha, beta=beta)
+                self(*inputs, **keywords)
             finally:
                 self._kept.inputs = None
 
-    def _chosen(self, given: Sequence[Any], alpha: complex, beta: complex) -> Instance | None:
+    def _chosen(
+        self,
+        *inputs: Any,
+        out: Any = None,
+        alpha: complex = 1,
+        beta: complex = 1,
+        stream: Any = None,
+        **named: Any,
+    ) -> Instance | None:
         with _LOCK:
-            *inputs, out = given
-            exports = [PRODUCERS[type(array)].export(array, None) for array in inputs]
-            exports.append(PRODUCERS[type(out)].export_out(out, None))
-            arrays = [described(address, descriptor) for address, descriptor, _ in exports]
+            given, last, keywords = self._flattened(inputs, out, named)
+            exports = [PRODUCERS[type(array)].export(array, None) for array in given]
+            exports.append(PRODUCERS[type(last)].export_out(last, None))
+            arrays = keywords.described([own[0] for own in exports], [own[1] for own in exports])
             cache = _DEVICE_CACHES[arrays[-1].device]
-            if not cache.interop.current_context():
-                with cache.interop.make_current():
-                    return self._chosen(given, alpha, beta)
-            with cache.interop.relax_capture():
-                return self._choose(cache, arrays, alpha, beta)[0]
+            with (
+                nullcontext() if cache.interop.current_context() else cache.interop.make_current(),
+                cache.interop.relax_capture(),
+            ):
+                return self._choose(cache, arrays, alpha, beta, keywords.max_group_size)[0]
 
     @abstractmethod
     def _choices(self, cache: DeviceCache, arrays: Sequence[Array]) -> Iterator[Choice]:
         """The ways to run a call on these arrays, best first. Raises Unsupported if there is none."""
 
     def _choose(
-        self, cache: DeviceCache, arrays: Sequence[Array], alpha: complex, beta: complex
+        self,
+        cache: DeviceCache,
+        arrays: Sequence[Array],
+        alpha: complex,
+        beta: complex,
+        max_group_size: int | None,
     ) -> tuple[Instance | None, AddressCheck, BoundCall]:
         scalars = {"alpha": _scalar("alpha", alpha), "beta": _scalar("beta", beta)}
         for number, array in enumerate(arrays, 1):
@@ -151,22 +225,32 @@ class Dispatcher(ABC):
                 )
         reasons: dict[str, str] = {}
         for instance, checked, split_k, problem in self._choices(cache, arrays):
-            if 0 in arrays[-1].shape:
+            if 0 in arrays[-1].shape and not instance.computation.statistics:
                 return None, lambda pointers: None, lambda pointers, stream: None
             try:
                 values = values_for(instance, problem, scalars | {"split_k": split_k}, cache.device.sm_count)
-                check = address_check(instance, problem, values)
+                values |= group_values(instance, problem, max_group_size)
+                check = _reordered(address_check(instance, problem, values), problem.order)
                 check([array.address for array in arrays])
                 Binder(instance).bind(values)  # Nothing is built or loaded for a problem that it refuses.
                 context = cache.current_context()
                 if not (launcher := self._launchers.get(key := (context, instance, checked))):
                     launcher = self._launchers[key] = context.launcher(instance, checked)
-                out = problem.geometries[instance.computation.output.name]
-                return instance, check, bind_call(instance, launcher, values, out, context, self._kept)
+                call = bind_call(instance, launcher, values, problem.geometries, context, self._kept)
+                return instance, check, _reordered(call, problem.order)
             except Unsupported as reason:
                 reasons.setdefault(instance.name, str(reason))
         lines = [f"{name}: {reason}" for name, reason in reasons.items()]
         raise Unsupported(listed(lines))
+
+
+def _reordered(function: Callable[..., None], order: Sequence[int | None]) -> Callable[..., None]:
+    """A function of the tensors' addresses, as one of the arrays'. A missing table is not read."""
+    if list(order) == list(range(len(order))):
+        return function
+    return lambda pointers, *rest: function(
+        [NOMINAL_POINTER if at is None else pointers[at] for at in order], *rest
+    )
 
 
 def _run_first(cache: DeviceCache, call: BoundCall, pointers: list[int], stream: int) -> None:

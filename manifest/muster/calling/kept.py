@@ -17,7 +17,7 @@ def key_maker(instance: Instance, values: Values) -> Callable[[Sequence[int]], H
     texts = [text for part in (signature, *instance.prepare) for text in expressions_in(part)]
     read = instance.scope.mentions(*texts)
     if any(isinstance(step, InstanceStep) for step in instance.prepare):  # It inherits every variable.
-        read = variables_of(signature) - {instance.computation.output.name}
+        read = variables_of(signature) - {output.name for output in instance.computation.outputs}
     numbers = sorted(read - {*signature.pointers, "stream"})
     fixed = instance, *(values[name] for name in numbers)
     indices = [index for index, name in enumerate(names) if name in read]

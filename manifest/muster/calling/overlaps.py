@@ -1,4 +1,4 @@
-"""Checking a call's addresses: that each operand has memory, and that out shares none with an input."""
+"""Checking a call's addresses: that each operand has memory, and that no output shares any with another."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -64,13 +64,17 @@ def address_check(instance: Instance, problem: ArrayProblem, values: Values) -> 
     computation, alias = instance.computation, instance.alias
     if alias and any(values[prefix + alias] != values[prefix + "out"] for prefix in ("", "ld_", "stride_")):
         raise Unsupported(f"it works in place, so out must be {alias} itself")
-    names, may_overlap = list(computation.by_name), (alias, *computation.unread(values["beta"]))
-    *inputs, out = (_footprint(problem.geometries[t.name], t.dtype.bits) for t in computation.tensors)
-    before = -out.span
+    names, unread = list(computation.by_name), computation.unread(values["beta"])
+    footprints = {
+        index: _footprint(problem.geometries[tensor.name], tensor.dtype.bits)
+        for index, tensor in enumerate(computation.tensors)
+        if tensor.name in problem.geometries
+    }
     apart = [
-        (index, footprint, footprint.span)
-        for index, footprint in enumerate(inputs)
-        if names[index] not in may_overlap
+        (target, footprints[target], -footprints[target].span, index, footprint, footprint.span)
+        for target in range(len(computation.inputs), len(names))
+        for index, footprint in footprints.items()
+        if index < target and names[index] not in unread and (names[index], names[target]) != (alias, "out")
     ]
 
     def check(pointers: Sequence[int]) -> None:
@@ -79,9 +83,12 @@ def address_check(instance: Instance, problem: ArrayProblem, values: Values) -> 
                 f"{names[pointers.index(0)]} has no memory: its pointer is null, "
                 "as that of a freed, fake or distributed tensor is"
             )
-        target = pointers[-1]
-        for index, footprint, span in apart:
-            if before < (distance := target - pointers[index]) < span and overlap(footprint, out, distance):
-                raise Unsupported(f"out overlaps {names[index]}, on which it does not work in place")
+        for target, output, before, index, other, span in apart:
+            if before < (distance := pointers[target] - pointers[index]) < span and overlap(
+                other, output, distance
+            ):
+                raise Unsupported(
+                    f"{names[target]} overlaps {names[index]}, on which it does not work in place"
+                )
 
     return check

@@ -53,9 +53,9 @@ class Selection(Dispatcher):
             raise MusterError(listed([f"{self._path} has no entry {cause}", *self.stale]))
         super().__init__(valid.values())
 
-    def which(self, *inputs: Any, out: Any, alpha: complex = 1, beta: complex = 1) -> Instance | None:
+    def which(self, *inputs: Any, **keywords: Any) -> Instance | None:
         """The instance that the same call would run, or None if out is empty."""
-        return self._chosen([*inputs, out], alpha, beta)
+        return self._chosen(*inputs, **keywords)
 
     def _choices(self, cache: DeviceCache, arrays: Sequence[Array]) -> Iterator[Choice]:
         problems, device = self._problems(arrays), cache.device
@@ -87,7 +87,10 @@ class Selection(Dispatcher):
         """
         problems, refusals = {}, []
         for signature in sorted(
-            self._entries, key=lambda signature: len(signature.computation.tensors) != len(arrays)
+            self._entries,
+            key=lambda signature: (
+                len(signature.computation.tensors) - len(signature.computation.tables) != len(arrays)
+            ),
         ):
             try:
                 problems[signature] = problem_of(signature.computation, arrays)
@@ -107,7 +110,7 @@ class Selection(Dispatcher):
                 )
             )
         for index, array in enumerate(arrays):
-            layouts = {signature.computation.tensors[index].layout for signature in problems}
+            layouts = {s.computation.tensors[own.order.index(index)].layout for s, own in problems.items()}
             if len(array.shape) == 1 and array.shape[0] > 1 and layouts >= {Layout.per_row, Layout.per_col}:
                 raise MusterError(
                     f"{self._path} has entries that take input {index + 1} per row and per column; "
@@ -121,7 +124,16 @@ def _meaning(signature: Signature) -> object:
     formulas = tuple(
         (name, tuple(own.matrices), own.constant_zero, own.block) for name, own in signature.quantized
     )
-    return formulas, signature.packing, signature.zero_padded, signature.sparse
+    return (
+        formulas,
+        signature.packing,
+        signature.zero_padded,
+        signature.sparse,
+        signature.groups,
+        signature.gate,
+        signature.outputs,
+        signature.reduction,
+    )
 
 
 def _of_signature(manifest: Manifest, signature: str) -> Iterable[Instance]:

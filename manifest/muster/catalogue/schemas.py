@@ -42,6 +42,8 @@ _AXES = {
     "split_k": "Slices of k.",
     "alpha": "The epilogue's alpha.",
     "beta": "The epilogue's beta.",
+    "groups": "The groups of a grouped GEMM.",
+    "group_sizes": "Each group's rows, or a distribution such as even or skewed.",
 }
 _TEST = {
     "name": (TEXT, "Starts each test's id."),
@@ -52,7 +54,17 @@ _TEST = {
         "Tuples: the dtypes of a, b, acc, each d and out, then the layouts. Default: any.",
     ),
     "sizes": (
-        list_of(either(list_of(TEXT), mapping({key: (TEXT, text) for key, text in _AXES.items()}))),
+        list_of(
+            either(
+                list_of(TEXT),
+                mapping(
+                    {
+                        key: (list_of(TEXT) if key == "group_sizes" else TEXT, text)
+                        for key, text in _AXES.items()
+                    }
+                ),
+            )
+        ),
         "Each is m, n and k, or a mapping. Without sizes, cases are derived.",
     ),
     "problems": (list_of(TEXT), "CSV files of sizes."),
@@ -63,6 +75,11 @@ _TEST = {
         key: (list_of(TEXT), f"{text} Crossed with the other lists and with `sizes`.")
         for key, text in _AXES.items()
     },
+    "groups": (
+        either(list_of(TEXT), _INSTANCE["groups"][0]),
+        "Counts of groups. With a layout instead, match only instances with those `groups`.",
+    ),
+    "group_sizes": (list_of(list_of(TEXT)), _AXES["group_sizes"]),
 }
 _SUITE = {
     "packs": (list_of(TEXT), "Packs to take instances from."),
@@ -89,9 +106,9 @@ _KNOWN = {
     )
 }
 
+#: A suite shares some keys with a pack, but has no matrix variables.
 SCHEMAS = {
     "pack": _file("Muster pack", reader.VERSION, _PACK, "instances") | {"definitions": _DEFINITIONS},
-    "suite": _file("Muster suite", suites.VERSION, _SUITE)
-    | {"definitions": {"variable": _DEFINITIONS["variable"]}},
+    "suite": _file("Muster suite", suites.VERSION, _SUITE) | {"definitions": {"variable": {"not": {}}}},
     "known": _file("Muster known failures", known.VERSION, _KNOWN),
 }

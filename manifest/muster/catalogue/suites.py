@@ -19,16 +19,25 @@ from muster.model.dtypes import Operand, is_layout, parse_dtype, parse_layout
 from muster.model.instance import SPLITS
 from muster.model.keys import keys_of
 from muster.model.operations import Operation
-from muster.model.problems import Problem
-from muster.model.signature import COUNTS, DETAILS, SCALARS, Signature
+from muster.model.problems import AXES, Problem
+from muster.model.signature import DETAILS, Signature
 from muster.packs import forms
 from muster.packs.values import Context, read_operation
 
 VERSION = 1
 MAX_TUPLES = 100_000
 
-_AXES = (*COUNTS, *SCALARS)
-TEST_KEYS = ("name", "op", "epilogue", "types", "sizes", "problems", "split", "instances", *DETAILS, *_AXES)
+TEST_KEYS = (
+    "name",
+    "op",
+    "epilogue",
+    "types",
+    "sizes",
+    "problems",
+    "split",
+    "instances",
+    *dict.fromkeys((*DETAILS, *AXES)),
+)
 TOP_KEYS = ("muster", "packs", "plugins", "tests", *TEST_KEYS)
 
 
@@ -144,11 +153,10 @@ class _TestReader:
         entry, operations = Fields(keys, TEST_KEYS), self._operations
         operation = entry.get("op", lambda value: read_operation(value, operations), operations["gemm"])
         epilogue = entry.get("epilogue", lambda value: epilogues.canonical(fields.text(value)), "identity")
+        details = _details(entry)
         cases = self._problems(entry, operation)
         split = entry.get("split", fields.one_of("split", SPLITS), None)
         globs = entry.get("instances", fields.each(fields.text), ())
-        keys_given = (key for key in keys_of(Signature) if key.name in DETAILS and key.name in entry)
-        details = tuple(forms.read_fields(keys_given, entry, Context(())).items())
         signatures = entry.get("types", lambda value: _signatures(value, operation, epilogue), ())
         self._tuple_count += len(signatures) or 1
         if self._tuple_count > MAX_TUPLES:
@@ -162,7 +170,7 @@ class _TestReader:
         ]
 
     def _problems(self, entry: Fields, operation: Operation) -> tuple[Problem, ...]:
-        axes = {key: entry.need(key, partial(problems.parse_axis, key)) for key in _AXES if key in entry}
+        axes = {key: entry.need(key, partial(problems.parse_axis, key)) for key in AXES if key in entry}
         files = entry.get("problems", fields.some(self._shapes), ())
         sizes = entry.get("sizes", lambda value: _sizes(value, operation), () if files else ({},))
         self._problem_count += (len(sizes) + sum(map(len, files))) * problems.combinations(axes)
@@ -180,6 +188,17 @@ class _TestReader:
             except MusterError as error:
                 raise Invalid(str(error)) from None
         return self._files[path]
+
+
+def _details(entry: Fields) -> tuple[tuple[str, Any], ...]:
+    """`groups` is one of them if it names a layout, and is then taken out. Otherwise it counts the groups."""
+    groups = entry.values.get("groups")
+    names_layout = isinstance(groups, Mapping) or (isinstance(groups, str) and groups.strip().isalpha())
+    names = [name for name in DETAILS if name in entry and (name != "groups" or names_layout)]
+    details = forms.read_fields((key for key in keys_of(Signature) if key.name in names), entry, Context(()))
+    if names_layout:
+        del entry.values["groups"]
+    return tuple(details.items())
 
 
 def _rows(value: Any) -> Any:
@@ -200,7 +219,7 @@ def _rows(value: Any) -> Any:
 def _sizes(value: Any, operation: Operation) -> tuple[dict[str, Any], ...]:
     def one(size: Any) -> dict[str, Any]:
         if isinstance(size, Mapping):
-            given = Fields(size, _AXES)
+            given = Fields(size, AXES)
             return {key: given.need(key, partial(_single, key)) for key in given.values}
         parts = (
             size if isinstance(size, list | tuple) else re.findall(r"[^\s,;x×X*()\[\]]+", fields.text(size))
@@ -220,7 +239,7 @@ def _sizes(value: Any, operation: Operation) -> tuple[dict[str, Any], ...]:
 
 
 def _single(key: str, value: Any) -> Any:
-    if len(values := problems.parse_axis(key, fields.text(value))) > 1:
+    if len(values := problems.parse_axis(key, value if key == "group_sizes" else fields.text(value))) > 1:
         raise Invalid(f"expected one value, not {value!r}; give ranges beside `sizes`, as `{key}: {value}`")
     return values[0]
 

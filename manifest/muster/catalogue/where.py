@@ -11,6 +11,7 @@ from muster.errors import Invalid, MusterError, unknown
 from muster.model import expressions
 from muster.model.dtypes import Operand
 from muster.model.expressions import Definitions, Evaluator, Scope
+from muster.model.outputs import Reduction
 from muster.model.quantization import PARTS, Quantization
 from muster.model.signature import DETAILS, Signature
 from muster.tables import lets
@@ -22,8 +23,9 @@ _Pairs = tuple[tuple[str, Any], ...]
 
 _OPERANDS = tuple(operand + suffix for operand in ("a", "b", "out") for suffix in ("", "_dtype", "_layout"))
 _QUANTIZED = tuple(f"{part}_{factor}" for factor in "ab" for part in (*PARTS, "block"))
+_WORDS = ("groups", "gate", "reduction")
 #: Each of these says whether an instance has that key.
-_FLAGS = (*DETAILS, "buffers")
+_FLAGS = (*(key for key in DETAILS if key not in _WORDS), "buffers")
 
 
 def _of_signature(signature: Signature) -> tuple[Any, ...]:
@@ -34,6 +36,8 @@ def _of_signature(signature: Signature) -> tuple[Any, ...]:
         parts = (getattr(own, part) for part in PARTS)
         texts += [str(part.dtype if isinstance(part, Operand) else part or "") for part in parts]
         texts.append("x".join(map(str, own.block)) if own.matrices else "")
+    layout = signature.groups.layout if signature.groups else ""
+    texts += map(str, (layout, signature.gate or "", signature.reduction or Reduction.sum))
     flags = (bool(getattr(signature, key)) for key in _FLAGS)
     return signature.operation.name, str(signature.acc), signature.epilogue, len(signature.ds), *texts, *flags
 
@@ -50,7 +54,10 @@ def _of_traits(traits: Any) -> tuple[Any, ...]:
 #: For each column: the variables that it gives, and a function from one of its values to theirs.
 _VARIABLES: dict[str, tuple[tuple[str, ...], Callable[[Any], tuple[Any, ...]]]] = {
     **{name: ((name,), lambda value: (value,)) for name in ("name", "pack", "target")},
-    "signature": (("op", "acc", "epilogue", "num_ds", *_OPERANDS, *_QUANTIZED, *_FLAGS), _of_signature),
+    "signature": (
+        ("op", "acc", "epilogue", "num_ds", *_OPERANDS, *_QUANTIZED, *_WORDS, *_FLAGS),
+        _of_signature,
+    ),
     "tiling": (("tile_m", "tile_n", "tile_k", "stages"), _of_tiling),
     "traits": (("split", "scalars", "align", "deterministic"), _of_traits),
 }
@@ -58,9 +65,13 @@ _SOURCES = {name: source for source, (names, _) in _VARIABLES.items() for name i
 _BUILT_IN = frozenset(_SOURCES)
 
 
+def _own_names(view: View) -> set[str]:
+    return {name for table, _ in view.tables for names in table.lets.names for name in names}
+
+
 def check(text: str, view: View) -> None:
     if other_names := expressions.names(text) - _BUILT_IN - {"true", "false"}:
-        own = {name for table, _ in view.tables for names in table.lets.names for name in names}
+        own = _own_names(view)
         for name in sorted(other_names - own):
             advice = f"Give sizes as --{name}." if name in ("m", "n", "k", "batch") else "Text needs quotes."
             raise MusterError(f"--where {text!r}: {unknown('name', name, _BUILT_IN | own)}\n{advice}")
@@ -68,9 +79,10 @@ def check(text: str, view: View) -> None:
 
 def select(text: str, view: View) -> View:
     """Keep the instances for which `text` holds. One that lacks a matrix variable in it does not match."""
+    hidden = _own_names(view) & {*_QUANTIZED, *_WORDS, *_FLAGS}
     try:
         for condition in _conditions(text):
-            view = view.filtered(partial(_holding, condition))
+            view = view.filtered(partial(_holding, condition, hidden))
     except (Invalid, *expressions.EVALUATION_ERRORS) as error:
         raise MusterError(f"--where {text!r}: {error}") from None
     return view
@@ -86,10 +98,13 @@ def _conditions(text: str) -> list[str]:
     return [text] if len(runs) == 1 else [" and ".join(f"({part})" for part in run) for run in runs]
 
 
-def _holding(text: str, table: Table, rows: Rows) -> Rows:
-    """The rows for which a condition holds. It is evaluated once for each combination of what it reads."""
+def _holding(text: str, hidden: set[str], table: Table, rows: Rows) -> Rows:
+    """The rows for which a condition holds. It is evaluated once for each combination of what it reads.
+
+    The `hidden` names mean only the packs' own variables, and not the optional keys that they also spell.
+    """
     wanted = table.lets.reached(expressions.names(text))
-    slots = table.lets.narrowed(wanted)
+    slots, wanted = table.lets.narrowed(wanted), wanted - hidden
     sources = [source for source, (names, _) in _VARIABLES.items() if not wanted.isdisjoint(names)] or [
         "pack"
     ]

@@ -88,7 +88,7 @@ _COLUMNS: list[tuple[str, str, Callable[[Any], object]]] = [
     ("A", "signature", lambda signature: signature.a),
     ("B", "signature", lambda signature: signature.b or "-"),
     ("DS", "signature", lambda signature: ",".join(map(str, signature.ds)) or "-"),
-    ("OUT", "signature", lambda signature: signature.out),
+    ("OUT", "signature", lambda signature: signature.out or "-"),
     ("ACC", "signature", lambda signature: signature.acc),
     ("TILE", "tiling", lambda tiling: "x".join(map(str, tiling.tile or "-"))),
     ("EPILOGUE", "signature", lambda signature: signature.epilogue),

@@ -10,9 +10,10 @@ from msgspec import Struct
 
 from muster.devices.context import Launch, LoadError
 from muster.errors import Unsupported
-from muster.model import arguments, epilogues, tensor_maps
+from muster.model import arguments, tensor_maps
 from muster.model.dtypes import DType
 from muster.model.expressions import EVALUATION_ERRORS, Definitions, Evaluator, Scope, Values, scope_of, used
+from muster.model.groups import explicit_sizes, parse_group_sizes
 from muster.model.instance import Instance, InstanceStep, Step
 from muster.model.parameters import passed_on, runtime_parameters
 from muster.model.problems import NOMINAL_POINTER, Problem, least_count, nominal_values
@@ -71,7 +72,9 @@ class Binder:
 
     def __init__(self, instance: Instance, scalar_address: ScalarAddress = lambda _: NOMINAL_POINTER) -> None:
         let = dict(instance.let)
-        self._requires = [(text, _compiled(let, text)) for text in instance.requires]
+        self._requires = [
+            (text, _compiled(let, text)) for text in (*instance.computation.requires, *instance.requires)
+        ]
         self._workspace = _compiled(let, instance.workspace)
         self._buffers, self._let = instance.signature.buffers, instance.let
         steps = [
@@ -227,10 +230,12 @@ def _callee_binder(
         if prefix + source in caller.computation.packed_strides()
     }
     rules = {k: v for k, v in callee.computation.packed_strides().items() if k not in bound and k not in kept}
+    # A callee without groups works on the one matrix that holds all their rows.
+    own = {"batch": 1} if caller.computation.shares_rows and not callee.signature.groups else {}
     packed = _compile(tuple(rules.items()), tuple(rules))
 
     def bind(values: Values) -> list[BoundStep]:
-        inner = {**values, **{name: values[source] for name, source in kept.items()}}
+        inner = {**values, **own, **{name: values[source] for name, source in kept.items()}}
         inner.update(zip(bound, evaluate(values), strict=True))
         inner.update(zip(rules, packed(inner), strict=True))
         try:
@@ -250,9 +255,9 @@ def accepted_values(
     """
     signature = instance.signature
     result = {}
-    for name, value in given.items():
+    for name, value in _with_groups(instance, given).items():
         if name in SCALARS:
-            if name not in epilogues.variables(signature.epilogue):
+            if name not in signature.computation.variables:
                 continue
             number = instance.scalars.number
             held = complex(
@@ -267,10 +272,28 @@ def accepted_values(
             value = value if held == value else held if held.imag else held.real
         elif name in "mnk" and name not in signature.operation.sizes:
             continue
-        if name not in "mnk" and name not in variables and value != 1:
+        if name not in ("m", "n", "k", "group_sizes") and name not in variables and value != 1:
             raise Unsupported(f"does not take {name} as an argument")
         result[name] = value
     return result
+
+
+def _with_groups(instance: Instance, given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The count of groups as the batch, with the sizes that follow from explicit group sizes."""
+    if "groups" not in given and "group_sizes" not in given:
+        return given
+    own, groups = dict(given), instance.signature.groups
+    text = parse_group_sizes(own.pop("group_sizes")) if "group_sizes" in own else ""
+    counts = {own.pop("groups", None), len(sizes := explicit_sizes(text)) or None} - {None}
+    if not groups:
+        if sizes or counts - {1}:
+            raise Unsupported("it has no groups")
+        return own
+    if len(counts := counts | {own.pop("batch", None)} - {None}) > 1:
+        raise Unsupported(f"the problem has both {' and '.join(sorted(map(str, counts)))} groups")
+    if sizes:
+        groups.check_sizes(sizes, own.setdefault("m", groups.least_m(sizes)))
+    return own | dict(zip(["batch"], counts, strict=False)) | ({"group_sizes": text} if text else {})
 
 
 def why_unsupported(instance: Instance, problem: Problem, *, sm_count: int | None = None) -> str | None:
@@ -289,12 +312,13 @@ def why_unsupported(instance: Instance, problem: Problem, *, sm_count: int | Non
         given = accepted_values(instance, runtime_parameters(instance), problem.given())
         values = nominal_values(instance.computation, given, sm_count or 1, instance.signature.buffers)
         missing = set(instance.signature.operation.sizes).difference(given)
+        missing |= {"batch"} - given.keys() if instance.signature.groups else set()
         if sm_count is None:
             missing |= instance.scope.mentions(*instance.requires) & {"sm_count"}
         if not missing:
             Binder(instance).bind(values)
             return None
-        strides = scope_of(tuple(instance.computation.packed_strides().items()))
+        strides = scope_of(tuple(instance.computation.derived().items()))
         for text in instance.requires:
             if not strides.mentions(*instance.scope.mentions(text)) & missing:
                 try:

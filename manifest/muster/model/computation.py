@@ -6,19 +6,26 @@ from msgspec import Struct
 
 from muster.model import epilogues
 from muster.model.dtypes import DType
+from muster.model.groups import Groups
 from muster.model.operations import Operation
+from muster.model.outputs import Reduction
 from muster.model.tensors import Role, Tensor
 
 
 class Computation(Struct, frozen=True, cache_hash=True, dict=True):
-    """The operation sums the factors' products in `acc`, and the epilogue makes the output from that."""
+    """The operation sums the factors' products in `acc`, and the epilogue makes the outputs from that."""
 
     operation: Operation
-    #: The inputs, and then the output. Each input's random values depend on its place here, so a new kind of
+    #: The inputs, and then the outputs. Each input's random values depend on its place here, so a new kind of
     #: input must come after the others.
     tensors: tuple[Tensor, ...]
     acc: DType
     epilogue: str
+    #: How the operation combines its terms.
+    reduction: Reduction = Reduction.sum
+    groups: Groups | None = None
+    #: With "halves" or "interleaved", the epilogue reads two sums, from twice as many columns.
+    gate: str | None = None
 
     @cached_property
     def by_name(self) -> dict[str, Tensor]:
@@ -37,9 +44,42 @@ class Computation(Struct, frozen=True, cache_hash=True, dict=True):
         return tuple(tensor for tensor in self.tensors if tensor.role is not Role.output)
 
     @cached_property
+    def tables(self) -> tuple[Tensor, ...]:
+        return self._having(Role.table)
+
+    @cached_property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return self._having(Role.output)
+
+    @cached_property
     def output(self) -> Tensor:
-        (output,) = self._having(Role.output)
-        return output
+        """`out`, or the first of the others if it has none."""
+        return self.outputs[0]
+
+    @cached_property
+    def statistics(self) -> tuple[Tensor, ...]:
+        """The outputs that combine the values of whole rows, columns or matrices."""
+        return tuple(output for output in self.outputs if output.is_broadcast)
+
+    @cached_property
+    def formulas(self) -> tuple[str, ...]:
+        """The epilogue, and the values of the other outputs."""
+        return self.epilogue, *(output.value for output in self.outputs if output.value)
+
+    @cached_property
+    def variables(self) -> frozenset[str]:
+        """All that those read."""
+        return frozenset[str]().union(*map(epilogues.variables, self.formulas))
+
+    @property
+    def shares_rows(self) -> bool:
+        """Whether it has groups whose rows all lie in one matrix."""
+        return bool(self.groups and self.groups.shares_rows)
+
+    @property
+    def requires(self) -> tuple[str, ...]:
+        """What every problem must meet, whatever the instance."""
+        return (f"groups >= {self.groups.top_k}",) if self.groups and self.groups.top_k > 1 else ()
 
     @cached_property
     def is_quantized(self) -> bool:
@@ -63,13 +103,23 @@ class Computation(Struct, frozen=True, cache_hash=True, dict=True):
             return self.operation.inputs[self.factors.index(factor)]
         return self.operation.output
 
+    def is_partition_index(self, output: Tensor) -> bool:
+        """Whether an output holds the partition in which a `reduce` found its extreme."""
+        return self.reduction.is_index or bool(output.reduction and not output.is_broadcast)
+
     def packed_strides(self) -> dict[str, str]:
         """The expression for every `ld_` and `stride_` when nothing is padded."""
         return {name: text for tensor in self.tensors for name, text in tensor.packed_strides().items()}
 
+    def derived(self) -> dict[str, str]:
+        """The variables that follow from the sizes: those strides, and those of the groups."""
+        return self.packed_strides() | (self.groups.variables if self.groups else {})
+
     def unread(self, beta: complex) -> tuple[str, ...]:
         """The inputs that must have no effect, even if they hold NaN: under the BLAS rule, d0 at beta = 0."""
-        return ("d0",) if beta == 0 and self.epilogue == epilogues.BLAS else ()
+        if beta != 0 or self.epilogue != epilogues.BLAS:
+            return ()
+        return () if any("d0" in epilogues.variables(value) for value in self.formulas[1:]) else ("d0",)
 
     def program(self, beta: complex) -> epilogues.Program:
         """The epilogue, without the inputs that are not read."""

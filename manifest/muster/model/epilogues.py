@@ -7,6 +7,7 @@ from functools import lru_cache
 from muster.errors import Invalid, unknown
 from muster.model import expressions
 from muster.model.expressions import Definitions
+from muster.model.outputs import RESULT
 
 MAX_POWER = 8
 
@@ -37,6 +38,8 @@ BLAS = "linear_combination"
 Instruction = tuple[str, float | str | None]
 Program = tuple[Instruction, ...]
 
+#: The variables other than ds that may be a whole epilogue.
+_BARE = ("acc", "acc0", "acc1", RESULT, "alpha", "beta")
 _DUP: Instruction = ("dup", None)
 _MUL: Instruction = ("mul", None)
 _SIGMOID: Instruction = ("sigmoid", None)
@@ -50,8 +53,9 @@ _UNARY: dict[str, Program] = {
         *(_DUP, _DUP, _DUP, _MUL, ("const", 0.044715), _MUL, ("const", 1.0), ("add", None), _MUL),
         *(("const", 1.5957691216057308), _MUL, _SIGMOID, _MUL),
     ),
-    **{name: ((name, None),) for name in ("sigmoid", "tanh", "exp", "abs")},
+    **{name: ((name, None),) for name in ("sigmoid", "tanh", "exp", "abs", "round", "sqrt", "rsqrt")},
 }
+_FUNCTIONS = (*_UNARY, "min", "max", "clamp")
 #: The instructions that mean something for complex values.
 COMPLEX_INSTRUCTIONS = frozenset({"const", "load", "dup", "add", "sub", "mul", "neg"})
 
@@ -66,7 +70,7 @@ def canonical(text: str, definitions: Definitions = ()) -> str:
     for name, definition in expressions.scope_of(definitions).used(text):
         expanded[name] = _substituted(definition, expanded)
     result = _substituted(text, expanded)
-    if result.isidentifier() and result not in ("acc", "alpha", "beta") and not result[1:].isdigit():
+    if result.isidentifier() and result not in _BARE and not result[1:].isdigit():
         raise Invalid(unknown("epilogue", result, NAMED))
     program(result)
     return result
@@ -130,6 +134,9 @@ def _instructions(node: ast.expr) -> Iterator[Instruction]:
             for other in others:
                 yield from _instructions(other)
                 yield name, None
+        case ast.Call(ast.Name("clamp"), [value, low, high]):
+            yield from (*_instructions(value), *_instructions(low), ("max", None))
+            yield from (*_instructions(high), ("min", None))
         case ast.IfExp(
             ast.Compare(left, [ast.Lt() | ast.Gt() | ast.LtE() | ast.GtE() as op], [right]), yes, no
         ):
@@ -138,10 +145,11 @@ def _instructions(node: ast.expr) -> Iterator[Instruction]:
             for part in (*compared, *((yes, no) if isinstance(op, ast.Lt | ast.Gt) else (no, yes))):
                 yield from _instructions(part)
             yield "select", None
-        case ast.Call(ast.Name(name)) if name not in (*_UNARY, "min", "max"):
-            raise Invalid(unknown("epilogue function", name, [*_UNARY, "min", "max"]))
+        case ast.Call(ast.Name(name)) if name not in _FUNCTIONS:
+            raise Invalid(unknown("epilogue function", name, _FUNCTIONS))
         case _:
             raise Invalid(
                 f"an epilogue cannot hold {ast.unparse(node)!r}; it has + - * /, whole powers up to "
-                f"{MAX_POWER}, `x if a < b else y`, min, max, and {', '.join(_UNARY)} of one argument"
+                f"{MAX_POWER}, `x if a < b else y`, min, max, clamp(x, low, high), and "
+                f"{', '.join(_UNARY)} of one argument"
             )

@@ -63,6 +63,10 @@ FUNCTIONS: dict[str, tuple[Callable[..., Any], int, int]] = {
     "int": (int, 1, 1),
     "ceil": (math.ceil, 1, 1),
     "floor": (math.floor, 1, 1),
+    "clamp": (lambda x, low, high: min(max(x, low), high), 3, 3),
+    "round": (round, 1, 1),
+    "sqrt": (math.sqrt, 1, 1),
+    "rsqrt": (lambda x: 1 / math.sqrt(x), 1, 1),
     "real": (lambda z: z.real, 1, 1),
     "imag": (lambda z: z.imag, 1, 1),
 }

@@ -89,7 +89,11 @@ class Instance(Struct, frozen=True, kw_only=True, dict=True):
     workspace: Annotated[str, Key(Form.expression, "Its size in bytes.", group="conditions")] = "0"
     zeroed: Annotated[
         tuple[str, ...],
-        Key(Form.buffers, "What the caller clears before each launch.", choices=("out", "workspace")),
+        Key(
+            Form.buffers,
+            "What the caller clears before each launch: outputs, or the workspace.",
+            choices=lambda signature: (*(own.name for own in signature.computation.outputs), "workspace"),
+        ),
     ] = ()
     deterministic: Annotated[
         bool,

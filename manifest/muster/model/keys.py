@@ -50,6 +50,9 @@ class Form(Enum):
     quantizations = auto()
     packings = auto()
     sparsities = auto()
+    groups = auto()
+    outputs = auto()
+    reduction = auto()
     #: A set of inputs' names.
     inputs = auto()
     #: A mapping from new pointers' names to expressions for their bytes.

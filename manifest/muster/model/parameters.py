@@ -1,10 +1,10 @@
 """The variables that an instance takes as arguments, which are all that a sweep varies."""
 
-from muster.model import epilogues
 from muster.model.instance import Instance, InstanceStep, Step
 from muster.model.keys import expressions_in
 from muster.model.signature import SCALARS
 from muster.model.steps import FunctionStep
+from muster.model.tensors import Role
 
 
 def runtime_parameters(instance: Instance) -> frozenset[str]:
@@ -15,13 +15,15 @@ def runtime_parameters(instance: Instance) -> frozenset[str]:
     for name in set[str]().union(*taken) - result:
         # Only a callee takes this one. It counts if varying it keeps all the steps consistent.
         if name in SCALARS:
-            counts = name in epilogues.variables(instance.signature.epilogue)
+            counts = name in instance.computation.variables
         elif name.startswith(("ld_", "stride_")):
             counts = all(name in step for step in taken if name.partition("_")[2] in step)
         else:
             counts = all(name in step for step in taken)
         if counts:
             result.add(name)
+    if instance.signature.groups:  # Its tables tell it how many groups there are, if no argument does.
+        result.add("batch")
     if instance.alias:
         for prefix in ("ld_", "stride_"):
             pair = {prefix + "out", prefix + instance.alias}
@@ -35,9 +37,12 @@ def _mentioned(instance: Instance, step: Step) -> frozenset[str]:
     named = instance.scope.mentions(*expressions_in(step))
     if not isinstance(step, FunctionStep):
         return frozenset(named)
-    tensors, is_batched = instance.tensors, step.batched or "batch" in named
-    taken = {*named, *instance.computation.by_name, *["batch"] * is_batched}
-    taken.update(name for name in SCALARS if name in epilogues.variables(instance.signature.epilogue))
+    tensors, is_batched = (
+        instance.tensors,
+        step.batched or "batch" in named or bool(instance.signature.groups),
+    )
+    taken = {*named, *(t.name for t in tensors if t.role is not Role.table), *["batch"] * is_batched}
+    taken.update(name for name in SCALARS if name in instance.computation.variables)
     if not step.contiguous and step.arrays != "jax":  # JAX's arrays have no strides.
         taken.update(tensor.geometry.ld for tensor in tensors if not tensor.packing)
         taken.update(tensor.geometry.stride for tensor in tensors if is_batched or len(tensor.axes) > 2)

@@ -14,8 +14,11 @@ from msgspec.structs import replace
 from muster.errors import Invalid
 from muster.model.computation import Computation
 from muster.model.expressions import Definitions, Evaluator, Scope
+from muster.model.groups import parse_group_sizes
 from muster.model.signature import COUNTS, SCALARS
 
+#: A problem's fields.
+AXES = (*COUNTS, *SCALARS, "groups", "group_sizes")
 MAX_PROBLEMS = 2_000_000
 MAX_SIZE = 2**40
 #: What stands for every pointer while no memory exists. It meets any alignment.
@@ -32,9 +35,13 @@ class Problem(Struct, frozen=True):
     split_k: int | None = None
     alpha: complex | None = None
     beta: complex | None = None
+    #: For a grouped instance, this takes the place of the batch.
+    groups: int | None = None
+    #: A distribution's name, such as "skewed", or each group's rows, as in "3+0+5".
+    group_sizes: str | None = None
 
     def given(self) -> dict[str, Any]:
-        return {name: value for name in (*COUNTS, *SCALARS) if (value := getattr(self, name)) is not None}
+        return {name: value for name in AXES if (value := getattr(self, name)) is not None}
 
     def __str__(self) -> str:
         return " ".join(f"{name}={value}" for name, value in self.given().items())
@@ -88,7 +95,18 @@ def least_count(name: str) -> int:
     return 0 if name in ("m", "n", "k") else 1
 
 
+def _parse_distributions(spec: object) -> list[str]:
+    """A list of plain numbers is the sizes of one problem's groups."""
+    items = spec if isinstance(spec, list | tuple) else list(filter(str.strip, re.split("[,;]", str(spec))))
+    if not items:
+        raise Invalid("no group sizes are given")
+    is_one = all(str(item).strip().isdecimal() for item in items)
+    return list(dict.fromkeys(map(parse_group_sizes, [items] if is_one else items)))
+
+
 def parse_axis(name: str, spec: object) -> Sequence[Any]:
+    if name == "group_sizes":
+        return _parse_distributions(spec)
     return parse_scalars(spec) if name in SCALARS else parse_counts(spec, least_count(name))
 
 
@@ -104,7 +122,7 @@ def check_count(count: int) -> None:
 def grid(axes: Mapping[str, Sequence[Any]]) -> list[Problem]:
     """Every combination of the values given for some of a problem's fields."""
     check_count(combinations(axes))
-    columns = [axes.get(name, [None]) for name in (*COUNTS, *SCALARS)]
+    columns = [axes.get(name, [None]) for name in AXES]
     return list(itertools.starmap(Problem, itertools.product(*columns)))
 
 
@@ -121,7 +139,7 @@ def crossed(listed: Sequence[Problem], axes: Mapping[str, Sequence[Any]]) -> lis
 
 @lru_cache(maxsize=4096)
 def _packed(computation: Computation) -> tuple[tuple[str, ...], Evaluator]:
-    strides = computation.packed_strides()
+    strides = computation.derived()
     return tuple(strides), Scope(tuple(strides.items())).compile(*strides)
 
 
@@ -130,6 +148,7 @@ def nominal_values(
 ) -> dict[str, Any]:
     """A value for every variable, as for packed tensors in memory that does not exist yet."""
     values = {**dict.fromkeys((*COUNTS, *SCALARS), 1), **given, "sm_count": sm_count, "stream": 0}
+    values.pop("group_sizes", None)  # As a variable, it is a pointer.
     names, evaluate = _packed(computation)
     pointers = dict.fromkeys((*computation.by_name, *dict(buffers), "workspace"), NOMINAL_POINTER)
     return {**dict(zip(names, evaluate(values), strict=True)), **pointers, **values}

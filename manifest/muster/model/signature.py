@@ -10,8 +10,10 @@ from msgspec.structs import replace
 from muster.model.computation import Computation
 from muster.model.dtypes import DType, Layout, Operand
 from muster.model.expressions import Definitions
+from muster.model.groups import TABLES, Groups
 from muster.model.keys import Form, Key
 from muster.model.operations import Operation
+from muster.model.outputs import Output, Reduction
 from muster.model.packing import Packing
 from muster.model.quantization import Quantization
 from muster.model.sparsity import Sparsity
@@ -24,8 +26,18 @@ SCALARS = ("alpha", "beta")
 COUNTS = ("m", "n", "k", "batch", "split_k")
 #: Bytes, for a pointer whose alignment a contract does not state.
 DEFAULT_ALIGN = 16
-#: The keys that say more of the tensors than their dtypes and layouts. Each is empty by default.
-DETAILS = ("quantized", "packing", "zero_padded", "sparse", "broadcast")
+#: The keys that say more of a computation than its dtypes, layouts and epilogue. Each is empty by default.
+DETAILS = (
+    "quantized",
+    "packing",
+    "zero_padded",
+    "sparse",
+    "broadcast",
+    "groups",
+    "gate",
+    "outputs",
+    "reduction",
+)
 
 
 class Signature(Struct, frozen=True, cache_hash=True):
@@ -35,7 +47,7 @@ class Signature(Struct, frozen=True, cache_hash=True):
     a: Annotated[Operand, Key(Form.matrix, "The first input, as dtype:layout.")]
     b: Annotated[Operand | None, Key(Form.matrix, "The second input, as dtype:layout.", default=None)]
     ds: Annotated[tuple[Operand, ...], Key(Form.operands, "The epilogue's operands.", default=())]
-    out: Annotated[Operand, Key(Form.matrix, "The output, as dtype:layout.")]
+    out: Annotated[Operand | None, Key(Form.matrix, "The output, as dtype:layout.", default=None)]
     acc: Annotated[DType, Key(Form.dtype, "The accumulator's dtype.")]
     epilogue: Annotated[
         str,
@@ -57,6 +69,17 @@ class Signature(Struct, frozen=True, cache_hash=True):
     broadcast: Annotated[
         tuple[str, ...], Key(Form.inputs, "The inputs that have one matrix for all batches.")
     ] = ()
+    groups: Annotated[Groups | None, Key(Form.groups, "How a GEMM's rows are divided among several bs.")] = (
+        None
+    )
+    gate: Annotated[
+        str | None,
+        Key(Form.choice, "Where b has the columns of acc0 and acc1.", choices=("halves", "interleaved")),
+    ] = None
+    outputs: Annotated[tuple[tuple[str, Output], ...], Key(Form.outputs, "More outputs, by name.")] = ()
+    reduction: Annotated[
+        Reduction | None, Key(Form.reduction, "How a reduce combines its partitions. Default: sum.")
+    ] = None
     #: These are no part of what is computed. They are here because every expression can read their names.
     buffers: Annotated[
         Definitions, Key(Form.buffer_sizes, "The bytes of each buffer that `prepare` fills.")
@@ -112,26 +135,49 @@ def default_alignments(signature: Signature) -> tuple[tuple[str, int], ...]:
     return tuple((name, DEFAULT_ALIGN) for name in signature.pointers)
 
 
-def named_operands(a: T, b: T | None, ds: Iterable[T], out: T) -> dict[str, T]:
-    return {"a": a, **({"b": b} if b else {}), **{f"d{index}": d for index, d in enumerate(ds)}, "out": out}
+def named_operands(a: T, b: T | None, ds: Iterable[T], out: T | None) -> dict[str, T]:
+    given = {"a": a, "b": b, **{f"d{index}": d for index, d in enumerate(ds)}, "out": out}
+    return {name: operand for name, operand in given.items() if operand}
 
 
 @lru_cache(maxsize=4096)
 def _computation(signature: Signature) -> Computation:
-    operation = signature.operation
-    terms = [*operation.inputs, *[operation.output] * (len(signature.ds) + 1)]
-    roles = [*[Role.factor] * len(operation.inputs), *[Role.epilogue_input] * len(signature.ds), Role.output]
-    *inputs, output = (
-        Tensor(name, operand.dtype, _axes(term, operand.layout), operand.layout, role)
-        for (name, operand), term, role in zip(signature.operands.items(), terms, roles, strict=True)
-    )
+    operation, groups = signature.operation, signature.groups
+    terms = dict(zip("ab", operation.inputs, strict=False))
+    rows = {"m": groups.rows} if groups else {}
+    columns = {"n": "2 * n"} if signature.gate else {}
+
+    def tensor(name: str, operand: Operand, role: Role) -> Tensor:
+        term, sizes = (terms[name], columns) if role is Role.factor else (operation.output, rows)
+        axes = tuple(sizes.get(axis, axis) for axis in _axes(term, operand.layout))
+        return Tensor(name, operand.dtype, axes, operand.layout, role)
+
+    roles = dict.fromkeys(terms, Role.factor) | {"out": Role.output}
+    tensors = [
+        tensor(name, own, roles.get(name, Role.epilogue_input)) for name, own in signature.operands.items()
+    ]
     if signature.details:
-        inputs = [_detailed(signature, tensor) for tensor in (*inputs, *_parts(signature, inputs))]
-    return Computation(operation, (*inputs, output), signature.acc, signature.epilogue)
+        tensors += _parts(signature, tensors[: len(terms)])
+        for name in TABLES if groups else ():
+            assert groups
+            tensors.append(
+                Tensor(name, DType.i32, (groups.table_length(name), "1"), Layout.per_row, Role.table)
+            )
+        for name, own in signature.outputs:
+            tensors.append(
+                replace(tensor(name, own.type, Role.output), value=own.value, reduction=own.reduction)
+            )
+        tensors = sorted(
+            (_detailed(signature, own) for own in tensors), key=lambda own: own.role is Role.output
+        )
+    reduction = signature.reduction or Reduction.sum
+    return Computation(
+        operation, tuple(tensors), signature.acc, signature.epilogue, reduction, groups, signature.gate
+    )
 
 
-def _parts(signature: Signature, inputs: Iterable[Tensor]) -> Iterator[Tensor]:
-    for factor in inputs:
+def _parts(signature: Signature, factors: Iterable[Tensor]) -> Iterator[Tensor]:
+    for factor in factors:
         if quantization := dict(signature.quantized).get(factor.name):
             axes = (*factor.axes[:-2], *quantization.blocks_along(*factor.axes[-2:]))
             for part, matrix in quantization.matrices.items():
@@ -141,12 +187,20 @@ def _parts(signature: Signature, inputs: Iterable[Tensor]) -> Iterator[Tensor]:
 def _detailed(signature: Signature, tensor: Tensor) -> Tensor:
     return replace(
         tensor,
-        has_batches=tensor.name not in signature.broadcast,
+        has_batches=tensor.name not in signature.broadcast and not _is_for_all_groups(signature, tensor),
         packing=dict(signature.packing).get(tensor.name),
         is_zero_padded=tensor.name in signature.zero_padded,
         quantization=dict(signature.quantized).get(tensor.name),
         sparsity=dict(signature.sparse).get(tensor.name),
     )
+
+
+def _is_for_all_groups(signature: Signature, tensor: Tensor) -> bool:
+    if not signature.groups or not signature.groups.shares_rows:
+        return tensor.role is Role.table
+    if tensor.role in (Role.factor, Role.quantization):
+        return tensor.name.rpartition("_")[2] == "a"
+    return tensor.layout not in (Layout.per_col, Layout.scalar)
 
 
 def _axes(term: str, layout: Layout) -> tuple[str, ...]:
@@ -159,5 +213,5 @@ def _axes(term: str, layout: Layout) -> tuple[str, ...]:
 @lru_cache(maxsize=4096)
 def variables_of(signature: Signature) -> frozenset[str]:
     """The built-in names that an instance's expressions can read."""
-    strides = signature.computation.packed_strides()
-    return frozenset((*COUNTS, *SCALARS, "sm_count", "stream", *signature.pointers, *strides))
+    names = (*COUNTS, *SCALARS, "sm_count", "stream", *signature.pointers, *signature.computation.derived())
+    return frozenset(names) - ({"batch"} if signature.groups else set())

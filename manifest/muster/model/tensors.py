@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from muster.model.dtypes import DType, Layout, Operand
 from muster.model.expressions import Evaluator, scope_of
+from muster.model.outputs import Reduction
 from muster.model.packing import Packing
 from muster.model.quantization import Quantization
 from muster.model.sparsity import Sparsity
@@ -69,12 +70,20 @@ def span_of(geometry: Geometry[int]) -> int:
     return last + 1
 
 
+def split_axis(axis: str) -> tuple[str, int]:
+    """An operand's axis as a size's name and its multiple, as "2 * n" is for a gated b."""
+    multiple, _, name = axis.rpartition(" * ")
+    return name, int(multiple or 1)
+
+
 class Role(StrEnum):
     #: It is multiplied by any other factor, and summed into the accumulator.
     factor = "factor"
     epilogue_input = "epilogue_input"
     #: A factor's scales, zero points or offsets.
     quantization = "quantization"
+    #: One of the arrays that describe the groups.
+    table = "table"
     output = "output"
 
 
@@ -95,6 +104,9 @@ class Tensor(Struct, frozen=True, cache_hash=True):
     is_zero_padded: bool = False
     quantization: Quantization | None = None
     sparsity: Sparsity | None = None
+    #: Those of an output other than `out`, as in `Output`.
+    value: str = ""
+    reduction: Reduction | None = None
 
     @property
     def operand(self) -> Operand:

@@ -18,7 +18,7 @@ from muster.model.packing import MAX_FACTORS, Factor, Packing
 from muster.model.quantization import PARTS, Quantization
 from muster.model.signature import Signature
 from muster.model.sparsity import Sparsity
-from muster.model.tensors import Tensor
+from muster.model.tensors import Tensor, split_axis
 from muster.packs.values import Context, read_count
 
 T = TypeVar("T")
@@ -173,7 +173,8 @@ def read_buffer_sizes(value: Any) -> Definitions:
 def check_details(signature: Signature) -> None:
     """Hold the keys against the tensors that they name."""
     computation = signature.computation
-    factors, inputs = ([tensor.name for tensor in own] for own in (computation.factors, computation.inputs))
+    factors = [tensor.name for tensor in computation.factors]
+    inputs = [tensor.name for tensor in computation.inputs if tensor not in computation.tables]
     _check_names("quantized", dict(signature.quantized), "factor", factors)
     _check_names("sparse", dict(signature.sparse), "factor", factors)
     _check_names("packing", dict(signature.packing), "input", inputs)
@@ -212,7 +213,7 @@ def _check_quantization(computation: Computation, factor: Tensor, quantization: 
     if computation.acc.parts == 2:
         raise Invalid("complex values cannot be quantized")
     for size, axis in zip(quantization.block, factor.axes[-2:], strict=True):
-        if isinstance(size, str) and size != axis:
+        if isinstance(size, str) and size != split_axis(axis)[0]:
             shape = " x ".join(factor.axes[-2:])
             raise Invalid(
                 f"{factor.name} is {shape}, so {size} is in the wrong place. {_BLOCK_ADVICE}", "block"

@@ -17,13 +17,15 @@ from muster.files.syntax import normal_key
 from muster.model import epilogues, operations
 from muster.model.dtypes import DType, Layout, parse_dtype
 from muster.model.expressions import Definitions
+from muster.model.groups import GroupLayout
 from muster.model.instance import Step
 from muster.model.keys import Form, Key, keys_of
 from muster.model.numerics import parse_float_dtype, parse_signed_dtype
+from muster.model.outputs import Reduction
 from muster.model.signature import written
 from muster.model.sparsity import Sparsity
 from muster.model.steps import CallStep, FunctionStep
-from muster.packs import details, sources, values
+from muster.packs import details, results, sources, values
 from muster.packs.values import Context
 
 #: Each kind of step by its first key, such as `module`.
@@ -194,7 +196,7 @@ def _write_texts(items: Iterable[object]) -> list[str]:
 
 def _write_alignments(pairs: tuple[tuple[str, int], ...]) -> int | dict[str, int]:
     alignments = dict(pairs)
-    return alignments["out"] if len(set(alignments.values())) == 1 else alignments
+    return alignments["a"] if len(set(alignments.values())) == 1 else alignments
 
 
 def _alone(read: Callable[[Any], Any]) -> Read:
@@ -225,6 +227,18 @@ _SOURCE = {
     "flags": (_TEXTS, "The compiler's flags, which follow Muster's own."),
     "libraries": (_TEXTS, "Libraries to link: names as for -l, sonames or files."),
 }
+_OPERAND = such_as(f"f32:{layout}" for layout in Layout)
+_LAYOUT = such_as(GroupLayout)
+_GROUPS = {
+    "layout": (_LAYOUT, "Where each group's rows lie."),
+    "align": (TEXT, "Each group starts at a multiple of this."),
+    "top_k": (TEXT, "The groups to which each row of a is routed."),
+}
+_OUTPUT = {
+    "type": (_OPERAND, "Its dtype and layout."),
+    "value": (TEXT, "An epilogue, which may also read `result`. Default: result."),
+    "reduction": (such_as(Reduction), "How a per_row, per_col or scalar output combines the values."),
+}
 _QUANTIZATION = {
     "scale": (_MATRIX, "A matrix with an element for each block, as dtype:layout."),
     "zero": (either(_MATRIX, TEXT), "Such a matrix, or a whole number."),
@@ -251,7 +265,7 @@ _SYNTAX = {
     Form.matrix: Syntax(_alone(values.read_matrix), _MATRIX, str),
     Form.operands: Syntax(
         _alone(fields.each(values.read_operand)),
-        list_of(either(such_as(f"f32:{layout}" for layout in Layout), VARIABLE)),
+        list_of(either(_OPERAND, VARIABLE)),
         _write_texts,
     ),
     Form.operation: Syntax(
@@ -287,6 +301,15 @@ _SYNTAX = {
         _write_by_name,
     ),
     Form.sparsities: Syntax(_alone(details.read_sparsities), _by_name(such_as(Sparsity)), _write_by_name),
+    Form.groups: Syntax(
+        _in_context(results.read_groups), either(_LAYOUT, mapping(_GROUPS, "layout", other=VARIABLE)), written
+    ),
+    Form.outputs: Syntax(
+        _in_context(results.read_outputs),
+        _by_name(either(_OPERAND, mapping(_OUTPUT, "type", other=VARIABLE))),
+        _write_by_name,
+    ),
+    Form.reduction: Syntax(_alone(results.read_own_reduction), such_as(Reduction), str),
     Form.inputs: Syntax(_alone(details.read_inputs), _TEXTS, list),
     Form.buffer_sizes: Syntax(_alone(details.read_buffer_sizes), _NAMED_EXPRESSIONS, _write_definitions),
     Form.buffers: Syntax(_read_buffers, lambda key: list_of(either(_choice_schema(key), VARIABLE)), list),

@@ -1,6 +1,5 @@
 """Reading the parts of an instance from a pack's entry, with the checks that involve several keys."""
 
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -16,8 +15,10 @@ from muster.model.instance import Instance, keys_in
 from muster.model.keys import Form, Group, keys_of
 from muster.model.numerics import check_accumulator
 from muster.model.operations import Operation
-from muster.model.signature import SCALARS, Signature, variables_of
-from muster.packs import details, forms
+from muster.model.outputs import RESULT
+from muster.model.signature import Signature, variables_of
+from muster.model.tensors import Role
+from muster.packs import details, forms, results
 from muster.packs.values import Context, read_expression, read_operation
 from muster.tables.groups import GROUPS
 
@@ -40,7 +41,7 @@ def check_definitions(definitions: Definitions, signature: Signature) -> None:
     variables = variables_of(signature)
     with under("let"):
         scope = scope_of(definitions)
-    known = variables | {"acc"}
+    known = variables | {"acc", "acc0", "acc1", RESULT}
     with suppress(Invalid):
         if scope.mentions(*scope.definitions) <= known:
             return
@@ -84,11 +85,7 @@ def read_signature(entry: Fields, definitions: Definitions, operations: Mapping[
         raise Invalid("the key 'b' is missing")
     if len(signature.ds) > MAX_DS:
         raise Invalid(f"{len(signature.ds)} ds are past the limit of {MAX_DS}", "ds")
-    known = ["acc", *SCALARS, *(f"d{index}" for index in range(len(signature.ds)))]
-    for name in sorted(epilogues.variables(signature.epilogue).difference(known)):
-        if re.fullmatch(r"d\d+", name):
-            raise Invalid(f"{signature.epilogue} reads {name}, which `ds` does not list", "epilogue")
-        raise Invalid(unknown("name", name, known), "epilogue")
+    results.check_results(signature)
     details.check_details(signature)
     _check_kinds(signature)
     _check_buffers(signature, definitions)
@@ -96,11 +93,10 @@ def read_signature(entry: Fields, definitions: Definitions, operations: Mapping[
 
 
 def _check_buffers(signature: Signature, definitions: Definitions) -> None:
-    taken = {*variables_of(replace(signature, buffers=())), "acc", "all", "none"} if signature.buffers else ()
+    taken = variables_of(replace(signature, buffers=())) if signature.buffers else frozenset()
     for name, size in signature.buffers:
         with under("buffers", name):
-            if name in taken or name.startswith(("ld_", "stride_")):
-                raise Invalid(f"{name} is one of Muster's own names; give the buffer another")
+            results.check_new_name(name, taken)
             read_expression(size, context := Context(definitions, signature))
             for other in sorted(context.scope.mentions(size) & {*signature.pointers, "stream"}):
                 raise Invalid(f"a buffer's size cannot depend on the address {other}")
@@ -108,12 +104,12 @@ def _check_buffers(signature: Signature, definitions: Definitions) -> None:
 
 def _check_kinds(signature: Signature) -> None:
     computation = signature.computation
-    summed = [tensor for tensor in computation.inputs if tensor not in computation.epilogue_inputs]
+    summed = [tensor for tensor in computation.inputs if tensor.role in (Role.factor, Role.quantization)]
     check_accumulator(signature.acc, [tensor.dtype for tensor in summed])
     if not signature.acc.number.is_signed and any(own.is_shifted for _, own in signature.quantized):
         raise Invalid(f"{signature.acc} is unsigned, but a zero point makes values negative", "acc")
     if signature.acc.parts == 2 or any(operand.dtype.parts == 2 for operand in signature.operands.values()):
-        if not signature.acc.parts == signature.out.dtype.parts == 2:
+        if not signature.acc.parts == computation.output.dtype.parts == 2:
             raise Invalid("with complex values, acc and out must both be complex, such as cf32", "acc")
         for instruction, _ in epilogues.program(signature.epilogue):
             if instruction not in epilogues.COMPLEX_INSTRUCTIONS:

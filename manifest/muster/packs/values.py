@@ -129,8 +129,11 @@ def read_alias(value: Any, context: Context) -> str | None:
     signature = context.signature
     inputs = [name for name in signature.operands if name != "out"]
     name = Fields(value, ("out",)).get("out", fields.one_of("input", inputs), None)
-    tensor, out = signature.computation.by_name[name or "out"], signature.computation.output
-    if replace(tensor, name=out.name, role=out.role) != out:
+    out = signature.computation.output
+    tensor = signature.computation.by_name[name or out.name]
+    if name and signature.groups:
+        raise Invalid("a grouped GEMM cannot work in place")
+    if (name and not signature.out) or replace(tensor, name=out.name, role=out.role) != out:
         raise Invalid(
             f"out can share a buffer only with an input of its own dtype, layout and shape, not {name}"
         )

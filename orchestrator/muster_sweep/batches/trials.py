@@ -19,6 +19,9 @@ from muster_sweep.execution.outcomes import Trial
 #: The multiply-adds of one chunk. They are run again if one of its trials kills the executor.
 _CHUNK_WORK = {"host": 100_000_000, "device": 2_000_000_000_000}
 
+#: What a grouped instance gets, as nearly as its `requires` allows, if a named problem does not say.
+_SOME_GROUPS = {"batch": 5}
+
 #: Called with a problem, the instance that cannot run it, and the reason.
 Decline = Callable[[Problem, int, str], None]
 
@@ -76,9 +79,19 @@ class Trials:
         if "alpha" not in pinned and not shows_product(computation.epilogue, alpha=2, beta=-1):
             raise Unsupported(BLIND)
 
-    def _named(self, pinned: Mapping[str, Any]) -> Iterable[tuple[Case, list[int]]]:
-        cases = cases_for_problem(self._contract, pinned, self._batch.level, self._batch.seed)
-        return ((case, self._everyone) for case in cases)
+    def _named(self, pinned: Mapping[str, Any]) -> Iterator[tuple[Case, list[int]]]:
+        members: dict[int | None, list[int]] = {None: self._everyone}
+        if self._contract.computation.groups and "batch" not in pinned:
+            members = {}
+            for member, instance in enumerate(self._batch.instances):
+                sizes = Deriver(instance, self._contract, self._device, pinned).fit_sizes(
+                    _SOME_GROUPS, "none"
+                )
+                members.setdefault((sizes or _SOME_GROUPS)["batch"], []).append(member)
+        for count, own in members.items():
+            given = {**pinned, "batch": count} if count else pinned
+            for case in cases_for_problem(self._contract, given, self._batch.level, self._batch.seed):
+                yield case, own
 
     def _derived(self, problem: Problem, pinned: Mapping[str, Any]) -> Iterable[tuple[Case, list[int]]]:
         cases: dict[Case, list[int]] = {}

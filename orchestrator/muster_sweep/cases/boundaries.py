@@ -8,7 +8,7 @@ from operator import mul
 from msgspec.structs import replace
 
 from muster.model.computation import Computation
-from muster.model.tensors import Tensor
+from muster.model.tensors import Tensor, split_axis
 from muster_sweep.cases.candidate import Candidate
 from muster_sweep.cases.periods import blocks_along
 
@@ -24,7 +24,8 @@ def boundaries_of(computation: Computation) -> dict[str, list[int]]:
     found = {axis: set(blocks_along(computation, axis)) for axis in computation.operation.sizes}
     for tensor in computation.inputs:
         for axis, size in _packed(computation, tensor):
-            found.get(axis, set()).add(size)
+            name, multiple = split_axis(axis)
+            found.get(name, set()).add(max(size // multiple, 1))
         if tensor.sparsity:
             found[computation.operation.summed].add(tensor.sparsity.group)
     return {axis: sorted(sizes - {1}) for axis, sizes in found.items() if sizes - {1}}

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from muster import Layout
 from muster.model.dtypes import Format, Specials
+from muster.model.outputs import Reduction
 from muster.model.tensors import Role, Tensor
 from muster_sweep.cases import precision
 from muster_sweep.cases.case import Case
@@ -87,6 +88,7 @@ def _takes_subnormal_scales(contract: DataContract, scale: Tensor) -> bool:
 
 def _ordinary_fills(contract: DataContract, terms: int, split_k: int) -> dict[str, Fill] | None:
     computation, bits = contract.computation, precision.sum_bits(contract)
+    terms = terms if computation.reduction.adds else 1
     if bits is not None and terms * math.prod(map(addends, computation.factors)) + split_k > 2**bits / 4:
         return None  # The bound would let anything through.
     integer_bits = max((30 - terms.bit_length()) // len(computation.factors), 7)
@@ -175,6 +177,10 @@ def over_range(contract: DataContract, case: Case, name: str) -> Inputs | None:
             ranges[d.name] = d.dtype.number.min_exponent, min(d.dtype.number.max_exponent, ceiling)
     for spreading, (bottom, top) in ranges.items():
         fill = fills[spreading]
+        if computation.gate or computation.reduction is Reduction.norm2:  # Two such values are multiplied.
+            top = min(
+                top, max(int(math.log2(precision.sum_max(contract))) // 2 - depth.bit_length() - _HEADROOM, 0)
+            )
         if top < computation.by_name[spreading].dtype.number.max_exponent:
             top -= fill.jitter  # At the dtype's own top, the jitter gives its largest value instead.
         fills[spreading] = replace(

@@ -5,7 +5,8 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from muster.model.dtypes import Format, Specials
+from muster.model.dtypes import Format
+from muster.model.outputs import Reduction
 from muster.model.tensors import Tensor
 from muster_sweep.cases import exact_probes, precision
 from muster_sweep.cases.case import Case
@@ -56,6 +57,16 @@ class Bound(Struct, frozen=True):
     saturates: bool
     #: Whether an element whose sum is not finite must not be finite. Otherwise it is not judged.
     keeps_non_finite: bool
+    #: Whether sums are integers, so that a mean or a norm may be rounded to one.
+    has_whole_sums: bool
+    #: In a statistic, an addition's error is at most `statistic_step` · magnitude + `statistic_tiny`. There
+    #: are `statistic_extra` beyond one for each value. Whole multiples of one unit add up exactly to
+    #: `statistic_limit` units, and the statistic is not judged past `statistic_max`.
+    statistic_step: float
+    statistic_tiny: float
+    statistic_extra: float
+    statistic_limit: float
+    statistic_max: float
 
 
 def _underflow(number: Format, bits: int, may_flush: bool) -> float:
@@ -64,7 +75,7 @@ def _underflow(number: Format, bits: int, may_flush: bool) -> float:
 
 def _sums_are_exact(contract: DataContract, case: Case, inputs: Inputs) -> bool:
     """Whether alpha·sum + beta·d is a whole number of units, within the limit, at every step."""
-    if not inputs.is_integral:
+    if not inputs.is_integral or precision.rounds_any_sum(contract):
         return False
     total, exponent = float(inputs.terms), 0
     for factor in contract.computation.factors:
@@ -91,7 +102,16 @@ def _operand_error(contract: DataContract) -> float:
     if dtype := contract.numerics.operand_dtype:
         narrowed = sum(_roundings(contract, factor, dtype.number) for factor in factors)
         growth *= (1 + 2.0**-dtype.number.precision) ** (narrowed + len(precision.scales_of(contract)))
-    return growth - 1
+    return growth ** (2 if computation.reduction is Reduction.norm2 else 1) - 1
+
+
+def _extreme_error(contract: DataContract, bits: int) -> tuple[float, float]:
+    """The relative and absolute error of a value that is only compared, in the dtype of the sums."""
+    number, formats = contract.computation.factors[0].dtype.number, precision.sum_formats(contract)
+    is_held = number.precision <= bits and (
+        number.is_integer or all(own.min_exponent <= number.min_exponent for own in formats)
+    )
+    return (0.0, 0.0) if is_held else (2.0**-bits, max(_underflow(own, bits, True) for own in formats))
 
 
 def _roundings(contract: DataContract, factor: Tensor, number: Format) -> int:
@@ -125,15 +145,21 @@ def bound_of(contract: DataContract, case: Case, inputs: Inputs) -> Bound:
     computation, numerics = contract.computation, contract.numerics
     # Only the deep level's own probe holds a kernel to subnormal numbers.
     may_flush = numerics.flush or not case.probe.startswith("subnormal")
-    may_flush |= contract.atomics_flush and computation.output.dtype.number.width == 32
+    may_flush |= contract.atomics_flush and any(
+        own.dtype.bits // own.dtype.parts == 32 for own in computation.outputs
+    )
     bits, is_exact = precision.sum_bits(contract), _sums_are_exact(contract, case, inputs)
     underflow_gain, sum_gain = _early_scaling(contract, inputs)
     least_alpha, most_alpha = min(abs(case.alpha), 1) or 1, max(abs(case.alpha), 1)
     relative = floor = 0.0
-    if bits is not None and not is_exact:
+    if bits is not None and not is_exact and not computation.reduction.adds:
+        relative, floor = _extreme_error(contract, bits)
+    elif bits is not None and not is_exact:
         terms = inputs.terms * computation.acc.parts * math.prod(map(addends, computation.factors))
         quantized = (factor for factor in computation.factors if factor.quantization)
-        roundings = terms + case.split_k + _EXTRA_ROUNDINGS
+        roundings = (
+            terms + case.split_k + _EXTRA_ROUNDINGS + DIVISION_STEPS * precision.rounds_any_sum(contract)
+        )
         roundings += sum(_roundings(contract, factor, computation.acc.number) for factor in quantized)
         relative = math.expm1(min(roundings * (2.0**-bits + REFERENCE_STEP), 50))
         flushes = may_flush or contract.atomics_flush
@@ -155,6 +181,7 @@ def bound_of(contract: DataContract, case: Case, inputs: Inputs) -> Bound:
         # A sum of stored numbers may be rounded before it is scaled.
         finished_max = finished.max / most_alpha / (max(sum_gain, 1) if computation.is_quantized else 1)
         floor += _underflow(finished, finished.precision, may_flush) / least_alpha
+    combining = [epilogue] if partial.is_integer else [epilogue, partial]
     return Bound(
         relative=relative,
         floor=floor,
@@ -172,7 +199,12 @@ def bound_of(contract: DataContract, case: Case, inputs: Inputs) -> Bound:
         is_integer=epilogue.is_integer,
         may_flush=may_flush,
         may_truncate=numerics.rounding == "toward_zero",
-        saturates=numerics.overflow == "saturate"
-        or computation.output.dtype.number.specials is Specials.none,
+        saturates=numerics.overflow == "saturate",
         keeps_non_finite=exact_probes.keeps_non_finite(contract, case),
+        has_whole_sums=bits is None,
+        statistic_step=2.0 ** -min(number.precision for number in combining) + REFERENCE_STEP,
+        statistic_tiny=max(_underflow(number, number.precision, True) for number in combining),
+        statistic_extra=case.split_k + _EXTRA_ROUNDINGS + DIVISION_STEPS,
+        statistic_limit=min(min(number.exact_limit for number in combining), 2**50) / 2,
+        statistic_max=min(number.max for number in combining),
     )

@@ -24,3 +24,4 @@ class Candidate(Struct, frozen=True):
     mode: str = "plain"
     #: It is dropped if `requires` makes it cost more than this.
     most_cost: int | None = None
+    group_sizes: str = ""

@@ -9,14 +9,17 @@ from msgspec import Struct
 from muster import MusterError
 from muster.errors import unknown
 from muster.model.computation import Computation
+from muster.model.groups import explicit_sizes, parse_group_sizes
 from muster.model.problems import least_count, parse_counts, parse_scalar
+from muster.model.tensors import split_axis
 
 MAX_REPEATS = 1_000_000
 
 #: The words that a case's text fields take.
 CHOICES = {
     "probe": (
-        *("exact", "heavy", "real", "single", "ends", "periodic", "periodic-heavy", "periodic-real"),
+        *("exact", "heavy", "real", "single", "ends", "peak"),
+        *("periodic", "periodic-heavy", "periodic-real"),
         *(f"{kind}_{factor}" for kind in ("range", "subnormal", "nan", "inf") for factor in "ab"),
     ),
     "padding": ("none", "odd", "wide", "equal", "huge_ld", "huge_stride"),
@@ -49,22 +52,30 @@ class Case(Struct, frozen=True, cache_hash=True):
     #: Whether it is launched after a call with other values, from a graph, or beside another launch.
     mode: str = "plain"
     seed: int = 0
+    #: As in a Problem. A grouped case has this, and its `batch` counts the groups.
+    group_sizes: str = ""
 
     def __str__(self) -> str:
         """The form that `muster repro --case` takes."""
         pairs = zip(self.__struct_fields__, msgspec.structs.astuple(self), _DEFAULTS, strict=True)
         shown = (f"{name}={value}" for name, value, default in pairs if value != default or len(name) == 1)
-        return ",".join(shown).replace("(", "").replace(")", "")
+        text = ",".join(shown).replace("(", "").replace(")", "")
+        return text.replace("batch=", "groups=") if self.group_sizes else text
 
     def size(self, axis: str) -> int:
-        """The size called m, n or k; 1 for an empty name."""
+        """The size called m, n or k, or a multiple such as "2 * n"; 1 for an empty name."""
+        if " " in axis:
+            name, multiple = split_axis(axis)
+            return multiple * self.size(name)
         return int(getattr(self, axis)) if axis else 1
 
     def work(self, computation: Computation) -> int:
         """Multiply-adds, but at least 1."""
-        total = self.batch
+        total = self.batch * (2 if computation.gate else 1)
         for axis in computation.operation.sizes:
             total *= self.size(axis)
+        if computation.groups and computation.shares_rows:  # Each b counts, even if no row takes it.
+            total = total * max(self.m * computation.groups.top_k, self.batch) // max(self.m * self.batch, 1)
         return max(total, 1)
 
     def elements(self, indices: str) -> int:
@@ -94,12 +105,16 @@ def parse_case(text: str) -> Case:
     given: dict[str, Any] = {}
     for item in text.replace(",", " ").split():
         name, _, value = item.partition("=")
+        if name == "groups":
+            name, given["group_sizes"] = "batch", given.get("group_sizes", "even")
         if name not in Case.__struct_fields__:
             raise MusterError(unknown("field of a case", name, Case.__struct_fields__))
         if name in CHOICES:
             if value not in CHOICES[name]:
                 raise MusterError(unknown(name, value, CHOICES[name]))
             given[name] = value
+        elif name == "group_sizes":
+            given[name] = parse_group_sizes(value)
         elif name == "fenced":
             given[name] = value
         elif name in ("alpha", "beta"):
@@ -108,4 +123,6 @@ def parse_case(text: str) -> Case:
             given[name] = parse_counts([value], 0 if name in ("part", "seed") else least_count(name))[0]
     if given.get("repeats", 1) > MAX_REPEATS:
         raise MusterError(f"repeats is past the limit of {MAX_REPEATS:,}")
+    if sizes := explicit_sizes(given.get("group_sizes", "")):
+        given.setdefault("batch", len(sizes))
     return Case(**given)

@@ -46,7 +46,7 @@ class DataContract(Struct, frozen=True, cache_hash=True):
 def data_contract(instance: Instance) -> DataContract:
     varied = ("ld_", "stride_", "batch", "split_k", "alpha", "beta")
     buffers = instance.signature.buffers
-    added = (instance.numerics.partial.number, instance.computation.output.dtype.number)
+    added = (instance.numerics.partial.number, *(own.dtype.number for own in instance.computation.outputs))
     return DataContract(
         instance.computation,
         _numerics_on_target(instance),

@@ -15,6 +15,8 @@ Sizes = Mapping[str, int]
 #: In multiply-adds of a naive kernel: filling and checking an element of a factor, and one of the output;
 #: generating an element of the core; and one term of its reference, for a real GEMM and for anything else.
 _FACTOR, _OUTPUT, _GENERATED, _PRODUCT_TERM, _OTHER_TERM = 2, 6, 20, 1, 20
+#: Bounding an element of an output.
+_BOUNDED = 30
 #: What it costs a kernel to start on a batch.
 _PLANE = 200
 
@@ -53,6 +55,12 @@ class CostModel(Struct, frozen=True, cache_hash=True):
     output: str
     periods: tuple[tuple[str, int], ...]
     term_weight: int
+    #: If groups share their rows, the rows of the output for each of a's, and otherwise 0.
+    shared_rows: int = 0
+    #: The columns of b for each of the output's.
+    columns: int = 1
+    #: For an output whose values do not repeat, what bounding an element costs.
+    bounding: int = 0
 
     def __call__(self, sizes: Sizes) -> int:
         return _function(self)(sizes["m"], sizes["n"], sizes["k"], sizes["batch"], sizes["split_k"])
@@ -64,7 +72,13 @@ def cost_model(computation: Computation) -> CostModel:
     is_product = len(operation.inputs) == 2 and computation.acc.parts == 1
     periods = tuple(periods_of(computation).items())
     return CostModel(
-        operation.inputs, operation.output, periods, _PRODUCT_TERM if is_product else _OTHER_TERM
+        operation.inputs,
+        operation.output,
+        periods,
+        _PRODUCT_TERM if is_product else _OTHER_TERM,
+        computation.groups.top_k if computation.groups and computation.shares_rows else 0,
+        2 if computation.gate else 1,
+        0 if periods else _BOUNDED * len(computation.outputs),
     )
 
 
@@ -78,7 +92,13 @@ def _function(model: CostModel) -> Callable[[int, int, int, int, int], int]:
     def counts(*sizes: int) -> tuple[int, int, int]:
         """The elements of the factors and of the output, and the multiply-adds."""
         *factors, output, work = (sizes[3] * math.prod([sizes[index] for index in term]) for term in terms)
-        return sum(factors), output, work
+        if rows := model.shared_rows:
+            factors[0], output, work = (
+                factors[0] // sizes[3],
+                output // sizes[3] * rows,
+                work // sizes[3] * rows,
+            )
+        return sum(factors) + (model.columns - 1) * factors[-1], output, work * model.columns
 
     def cost(m: int, n: int, k: int, batch: int, split_k: int) -> int:
         factors, output, work = counts(m, n, k, batch)
@@ -87,7 +107,7 @@ def _function(model: CostModel) -> Callable[[int, int, int, int, int], int]:
         return (
             work
             + _FACTOR * factors
-            + (_OUTPUT + 2 * (split_k - 1)) * output
+            + (_OUTPUT + model.bounding + 2 * (split_k - 1)) * output
             + reference
             + _PLANE * batch * split_k
         )

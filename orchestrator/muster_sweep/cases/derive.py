@@ -10,13 +10,16 @@ from msgspec.structs import replace
 
 from muster import Device, Instance, LoadError, Unsupported
 from muster.launch.binding import Binder, BoundStep
+from muster.model.groups import explicit_sizes
 from muster.model.signature import COUNTS, SCALARS
+from muster_sweep.cases import group_edges
 from muster_sweep.cases.candidate import Candidate, Scalars
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.costs import cost_model
 from muster_sweep.cases.exact_probes import has_signed_products
 from muster_sweep.cases.fitting import Fitter
+from muster_sweep.cases.grouping import made_explicit
 from muster_sweep.cases.probes import shape_of_inputs
 from muster_sweep.cases.series import Series
 from muster_sweep.cases.strides import case_values
@@ -95,7 +98,7 @@ class Deriver:
         self._series = Series(instance, contract, device, pinned)
         self._tile = self._series.tile
         self._cost = cost_model(contract.computation)
-        self._requires = (*instance.requires, *learnt)
+        self._requires = (*contract.computation.requires, *instance.requires, *learnt)
         self._binder = Binder(instance)
         self._fitters: dict[tuple[str, tuple[str, ...]], Fitter] = {}
         self._obstacle = ""
@@ -128,7 +131,16 @@ class Deriver:
             for index, candidate in enumerate(series):
                 for case in self._cases_of(candidate, index, paddings, level, seed):
                     # `requires` may move several large problems to the same sizes.
-                    problem = case.m, case.n, case.k, case.batch, case.split_k, case.probe, case.mode
+                    problem = (
+                        case.m,
+                        case.n,
+                        case.k,
+                        case.batch,
+                        case.split_k,
+                        case.probe,
+                        case.mode,
+                        case.group_sizes,
+                    )
                     if not (case.is_periodic and problem in seen) or candidate.twice:
                         cases |= dict.fromkeys(_parts(self._contract, case))
                     seen.add(problem)
@@ -150,6 +162,8 @@ class Deriver:
         is_host = self._device.target == "host"
         if candidate.mode == ("graph" if is_host else "threads"):
             return
+        if groups := self._contract.computation.groups:
+            candidate = group_edges.grouped(groups, candidate, index)
         first = index % 4 * 2 if candidate.twice else index % 8
         for is_padded, place, poison in _ARRANGEMENTS[first : first + 1 + candidate.twice]:
             padding = paddings[0] if candidate.padding == "none" else candidate.padding or paddings[is_padded]
@@ -178,6 +192,11 @@ class Deriver:
         if sizes is None or (candidate.most_cost and self._cost(sizes) > candidate.most_cost):
             return None
         case = replace(case, **sizes, probe=candidate.probe)
+        if groups := self._contract.computation.groups:
+            case = replace(
+                case, group_sizes=self._pinned.get("group_sizes") or candidate.group_sizes or "even"
+            )
+            case = made_explicit(groups, case) if explicit_sizes(case.group_sizes) else case
         if candidate.repeats > 1:
             case = self._repeated(case, candidate.repeats, level)
         pinned = {name: value for name, value in self._pinned.items() if name in SCALARS}
@@ -216,6 +235,8 @@ def cases_for_problem(
     """The cases for a problem whose sizes are all given. The quick level launches it once."""
     exact = Case(**{**_held(contract, _rotated(contract, 0)), **pinned}, seed=seed)
     operation = contract.computation.operation
+    is_free = bool(contract.computation.groups) and not exact.group_sizes
+    exact = replace(exact, group_sizes="random") if is_free else exact
     is_huge = max(map(exact.elements, (*operation.inputs, operation.output))) > _MOST_NOT_PERIODIC
     prefix = "periodic-" * is_huge
     exact = replace(exact, probe="periodic" if is_huge else "exact")
@@ -232,6 +253,9 @@ def cases_for_problem(
         real = replace(real, probe=exact.probe)
     yield real
     yield from _parts(contract, replace(exact, probe=prefix + "heavy", place="skew"))
+    yield from _parts(contract, replace(exact, probe="peak"))
+    for distribution in ("mostly_empty", "only_last") if is_free and exact.batch > 1 else ():
+        yield from _parts(contract, replace(exact, group_sizes=distribution))
     if level == "deep":
         yield from _parts(contract, replace(opposite, place="skew"))
         # A larger alpha would overflow in a kernel that applies it to an input.

@@ -5,7 +5,8 @@ from functools import lru_cache
 from muster.model import epilogues
 
 _COMPARISONS = {"min", "max", "select"}
-_FUNCTIONS = {"sigmoid", "tanh", "exp", "phi"}
+#: The instructions whose error is `function_error`.
+FUNCTIONS = {"sigmoid", "tanh", "exp", "phi", "sqrt", "rsqrt"}
 
 
 @lru_cache(maxsize=4096)
@@ -15,17 +16,18 @@ def _instructions(epilogue: str) -> frozenset[str]:
 
 def flattens(epilogue: str) -> bool:
     """Whether it may give nearly one result for all large sums."""
-    return bool(_instructions(epilogue) & {*_FUNCTIONS, "min", "select", "div"})
+    is_gated = "acc0" in epilogues.variables(epilogue)  # The product of two large sums may overflow.
+    return is_gated or bool(_instructions(epilogue) & {*FUNCTIONS, "min", "select", "div"})
 
 
 def keeps_nan(epilogue: str) -> bool:
     """Whether every way of computing it turns a sum of NaN into NaN."""
-    return not _instructions(epilogue) & _COMPARISONS
+    return not _instructions(epilogue) & {*_COMPARISONS, "round"}
 
 
 def keeps_infinity(epilogue: str) -> bool:
     """Whether every way of computing it turns an infinite sum into an infinity or NaN."""
-    return not _instructions(epilogue) & {*_COMPARISONS, *_FUNCTIONS, "div"}
+    return not _instructions(epilogue) & {*_COMPARISONS, *FUNCTIONS, "div", "round"}
 
 
 @lru_cache(maxsize=4096)
@@ -39,13 +41,13 @@ def scales(epilogue: str) -> frozenset[str]:
             stack.append(frozenset([str(operand)] if is_tensor else []))
         elif instruction == "dup":
             stack.append(stack[-1])
-        elif instruction in _FUNCTIONS:
+        elif instruction in (*FUNCTIONS, "round"):
             stack[-1] = frozenset()  # No kernel moves a function's value across the sum.
         elif instruction == "select":
             stack[-4:] = [stack[-2] | stack[-1]]
         elif instruction not in ("neg", "abs"):
             right, left = stack.pop(), stack.pop()
             if instruction in ("mul", "div") and left and right:
-                found = found.union(*(side for side in (left, right) if "acc" not in side))
+                found = found.union(*(side for side in (left, right) if not side & {"acc", "acc0", "acc1"}))
             stack.append(left | right)
     return found

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from muster.model.computation import Computation
 from muster.model.dtypes import Specials
-from muster.model.tensors import Tensor
+from muster.model.outputs import Reduction
+from muster.model.tensors import Tensor, split_axis
 from muster_sweep.cases import epilogue_traits, precision
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
@@ -30,7 +31,7 @@ _ROOMY_SUM = 1 << 16
 
 @lru_cache(maxsize=4096)
 def has_signed_products(contract: DataContract) -> bool:
-    return any(
+    return contract.computation.reduction is not Reduction.norm2 and any(
         factor.dtype.number.is_signed or (factor.quantization and factor.quantization.zero)
         for factor in contract.computation.factors
     )
@@ -52,13 +53,13 @@ def operand_limit(contract: DataContract) -> float:
 
 def _stored_limit(contract: DataContract, factor: Tensor) -> int:
     """How far stored numbers may lie from their centre, for their values to stay exact."""
-    small = dequantized(contract.computation, _small_fills(contract, _SHIFT_AMPLITUDE), factor)
+    small = dequantized(contract.computation, small_fills(contract, _SHIFT_AMPLITUDE), factor)
     own = factor.dtype.number.exact_limit - abs(small.stored.centre)
     return int(min(own, operand_limit(contract) * _SHIFT_AMPLITUDE / small.significand))
 
 
 @lru_cache(maxsize=4096)
-def _small_fills(contract: DataContract, amplitude: int) -> dict[str, Fill]:
+def small_fills(contract: DataContract, amplitude: int) -> dict[str, Fill]:
     """For the factors and their parts. Scales are powers of two, and offsets multiples of the least."""
     computation, fills = contract.computation, {}
     jitter = 3 if precision.sum_limit(contract) >= _ROOMY_SUM else 1
@@ -100,6 +101,8 @@ def _has_fractions(parts: dict[str, Tensor]) -> bool:
 @lru_cache(maxsize=4096)
 def _budget(contract: DataContract, alpha: complex, beta: complex) -> int:
     """What the products' magnitudes may add up to. Half of the limit is left for ds that join the sum."""
+    if precision.rounds_any_sum(contract):
+        return 0
     widening = math.prod(factor.dtype.parts for factor in contract.computation.factors) * scale_gain(contract)
     units = max(precision.scalar_units(contract, alpha, beta)[0], 1)
     return int(precision.sum_limit(contract) / 2 / units / widening)
@@ -131,7 +134,7 @@ def _scaled(contract: DataContract, fills: dict[str, Fill], shift: int) -> dict[
     return scaled
 
 
-def _with_small_ds(contract: DataContract, fills: dict[str, Fill]) -> dict[str, Fill | None]:
+def with_small_ds(contract: DataContract, fills: dict[str, Fill]) -> dict[str, Fill | None]:
     return {**fills, **{d.name: Fill(1, D_AMPLITUDE - 1) for d in contract.computation.epilogue_inputs}}
 
 
@@ -145,7 +148,8 @@ def _typical_product(contract: DataContract, amplitude: int) -> float:
 def _units(contract: DataContract, fills: dict[str, Fill]) -> int:
     """The largest magnitude of a product, as a multiple of the least."""
     computation = contract.computation
-    return math.ceil(math.prod(dequantized(computation, fills, f).units for f in computation.factors))
+    product = math.prod(dequantized(computation, fills, f).units for f in computation.factors)
+    return math.ceil(product**2 if computation.reduction is Reduction.norm2 else product)
 
 
 @lru_cache(maxsize=4096)
@@ -157,7 +161,7 @@ def _most_terms(contract: DataContract, budget: int) -> dict[int, int]:
     limit, most = precision.sum_limit(contract), max(min(_stored_limit(contract, f) for f in factors), 1)
     terms = {}
     for amplitude in (amplitude for amplitude in (4, 2, 1) if amplitude <= most):
-        product = _units(contract, _small_fills(contract, amplitude))
+        product = _units(contract, small_fills(contract, amplitude))
         # With a scalar such as 0.3 nothing is exact, so keep the bound on the sum's error below one product.
         exact_terms = budget // product if budget >= 4 else math.sqrt(limit / 8 / product) - 4
         visible_terms = visible / product
@@ -175,7 +179,7 @@ def _small_numbers(contract: DataContract, case: Case) -> tuple[dict[str, Fill],
     amplitude = next((amplitude for amplitude, terms in most_terms.items() if terms >= depth), 1)
     terms, typical = most_terms[amplitude], _typical_product(contract, amplitude)
     period = max(-(-depth // max(terms, 1)), 1) if may_be_thinned(computation) else 1
-    fills = dict(_small_fills(contract, amplitude))
+    fills = dict(small_fills(contract, amplitude))
     for scale in precision.block_scales_of(contract) if case.is_periodic else ():
         if fills[scale.name].jitter == 1 and not fills[scale.name].is_signed:
             # A chequerboard of only two values would hide an index that is off by an even number.
@@ -207,13 +211,13 @@ def exact(contract: DataContract, case: Case, _: str) -> Inputs:
     summed = contract.computation.operation.summed
     fills, period = _small_numbers(contract, case)
     if period == 1 or summed not in (sparse := may_be_thinned(contract.computation)[0]).axes or case.is_empty:
-        return Inputs(_with_small_ds(contract, fills), case.size(summed), True)
+        return Inputs(with_small_ds(contract, fills), case.size(summed), True)
     weights, lines = stagger(sparse, summed, case)
     step = 1 if period <= _FULL_PASSES else lines
     fills[sparse.name] = replace(
         fills[sparse.name], period=period, phase=case.part * step % period, **weights
     )
-    return Inputs(_with_small_ds(contract, fills), -(-case.size(summed) // period), True, -(-period // step))
+    return Inputs(with_small_ds(contract, fills), -(-case.size(summed) // period), True, -(-period // step))
 
 
 def periodic(contract: DataContract, case: Case, _: str) -> Inputs:
@@ -223,7 +227,7 @@ def periodic(contract: DataContract, case: Case, _: str) -> Inputs:
     depth, core = case.size(summed), core_of(computation, case) or case
     thinned = [factor for factor in may_be_thinned(computation) if summed in factor.axes]
     if period == 1 or case.is_empty or not thinned:
-        return Inputs(_with_small_ds(contract, fills), depth, True)
+        return Inputs(with_small_ds(contract, fills), depth, True)
     staggers = {factor.name: stagger(factor, summed, core) for factor in thinned}
     sparse = max(staggers, key=lambda name: staggers[name][1])
     weights, lines = staggers[sparse]
@@ -231,7 +235,7 @@ def periodic(contract: DataContract, case: Case, _: str) -> Inputs:
     fills[sparse] = replace(fills[sparse], period=period, phase=phase, **weights)
     affordable = max(min(_PERIODIC_WORK // case.work(computation), _FULL_PASSES), 1)
     return Inputs(
-        _with_small_ds(contract, fills), -(-depth // period), True, min(-(-period // lines), affordable)
+        with_small_ds(contract, fills), -(-depth // period), True, min(-(-period // lines), affordable)
     )
 
 
@@ -239,7 +243,7 @@ def heavy(contract: DataContract, case: Case, _: str) -> Inputs | None:
     """The largest positive whole numbers whose sums are exact. A narrower partial sum cannot hold them."""
     computation = contract.computation
     factors, depth = computation.factors, case.size(computation.operation.summed)
-    fills = dict(_small_fills(contract, _SHIFT_AMPLITUDE))
+    fills = dict(small_fills(contract, _SHIFT_AMPLITUDE))
     fills |= {s.name: replace(fills[s.name], is_signed=False) for s in precision.block_scales_of(contract)}
     gain = _units(contract, fills) / _SHIFT_AMPLITUDE ** len(factors)
     spare = int(_budget(contract, case.alpha, case.beta) // depth / gain).bit_length() - 1
@@ -256,7 +260,7 @@ def heavy(contract: DataContract, case: Case, _: str) -> Inputs | None:
     formats = (computation.output.dtype.number, *precision.finished_formats(contract))
     room = min(number.max for number in formats) / 16
     scaled = _scaled(contract, fills, math.ceil(math.log2(largest / room)))
-    return Inputs(_with_small_ds(contract, scaled), depth, True)
+    return Inputs(with_small_ds(contract, scaled), depth, True)
 
 
 def nan(contract: DataContract, case: Case, name: str) -> Inputs | None:
@@ -280,6 +284,9 @@ def keeps_non_finite(contract: DataContract, case: Case) -> bool:
     return (
         kind in keeps
         and not has_zeros
+        and computation.reduction is Reduction.sum
+        and not computation.gate
+        and not computation.output.value
         and keeps[kind](computation.epilogue)
         and shows_product(computation.epilogue, case.alpha, case.beta)
         and numerics.overflow != "saturate"
@@ -295,11 +302,12 @@ def _non_finite(contract: DataContract, case: Case, name: str, kind: NonFinite) 
     if period > 1 or contract.numerics.finite_only or not computation.by_name[name].dtype.number.has_range:
         return None
     by_row = name == computation.factors[0].name
-    axis = computation.by_name[name].axes[-2 if by_row else -1]
-    has_clean_sums = axis in computation.operation.output and case.size(axis) > 1
+    axis = split_axis(computation.by_name[name].axes[-2 if by_row else -1])[0]
+    has_clean_sums = axis in computation.operation.output and case.size(axis) > 1 + bool(computation.gate)
+    has_clean_sums &= any(split_axis(own)[0] == axis for output in computation.outputs for own in output.axes)
     if not has_clean_sums and not keeps_non_finite(contract, case):
         return None
     if kind is NonFinite.infinity:  # With one sign in each sum, infinities do not cancel to NaN.
         fills = {other: replace(fill, is_signed=False) for other, fill in fills.items()}
     fills[name] = replace(fills[name], non_finite=kind, by_row=by_row)
-    return Inputs(_with_small_ds(contract, fills), case.size(computation.operation.summed), True)
+    return Inputs(with_small_ds(contract, fills), case.size(computation.operation.summed), True)

@@ -7,6 +7,7 @@ from muster import Device
 from muster.model.tensors import Role, Tensor
 from muster_sweep.cases.candidate import Candidate
 from muster_sweep.cases.contract import DataContract
+from muster_sweep.cases.periods import periods_of
 
 #: The most that a size can be, where it is a signed 32-bit integer.
 _LARGEST_SIZE = 2**31 - 1
@@ -52,6 +53,8 @@ def really_large(contract: DataContract, device: Device, tm: int, tn: int) -> It
     """
     computation = contract.computation
     yield thin(k=2**22 + 67)
+    if not periods_of(computation):  # The checkers could not hold the limits of the others.
+        return
     for m, n in ((2**24 * tm + 1, 1), (1, 2**24 * tn + 1)):
         if max(m, n) <= _LARGEST_SIZE:
             yield thin(m, n)

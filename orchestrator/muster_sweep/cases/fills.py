@@ -61,12 +61,24 @@ class Fill(Struct, frozen=True):
     is_sparse_in_rows: bool = False
     #: Whether a zero is -0 half of the time.
     has_negative_zeros: bool = False
+    #: This is added to the magnitudes in one row, and to those in one column, unless its index is -1.
+    lift: int = 0
+    lifted_row: int = -1
+    lifted_column: int = -1
+    #: If the planes come in stacks of this many, `lift` is added at one place along each element's stack.
+    lifted_depth: int = 0
+    is_negative: bool = False
 
     @property
     def largest(self) -> float:
         """The largest magnitude, where there is no spread."""
-        reach = math.ldexp(self.low + self.mask, self.exponent + self.jitter)
-        return abs(self.centre) + reach if self.is_signed else max(abs(self.centre), abs(self.centre + reach))
+        lifts = (self.lifted_row >= 0) + (self.lifted_column >= 0) + bool(self.lifted_depth)
+        reach = math.ldexp(self.low + self.mask + max(self.lift, 0) * lifts, self.exponent + self.jitter)
+        return (
+            abs(self.centre) + reach
+            if self.is_signed or self.is_negative
+            else max(abs(self.centre), abs(self.centre + reach))
+        )
 
     @property
     def least(self) -> float:

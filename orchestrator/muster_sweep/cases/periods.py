@@ -6,6 +6,7 @@ from functools import cache
 from msgspec.structs import replace
 
 from muster.model.computation import Computation
+from muster.model.tensors import split_axis
 from muster_sweep.cases.case import Case
 
 #: These are primes, and none divides 2^8 − 1, 2^16 − 1 or 2^32 − 1. So an index that is off by some tiles, or
@@ -17,8 +18,14 @@ _LARGE_BLOCK, _LARGE_BLOCKS = 8, 7
 
 @cache
 def periods_of(computation: Computation) -> dict[str, int]:
-    """The sizes along which values repeat. A sum does not, nor does an axis that stacks matrices."""
+    """The sizes along which values repeat. A sum does not, nor does an axis that stacks matrices.
+
+    Nothing repeats with groups, indices or several outputs, and columns do not if a gate pairs distant ones.
+    """
+    if computation.groups or computation.formulas[1:] or computation.reduction.is_index:
+        return {}
     stacking = {axis for tensor in computation.tensors for axis in tensor.axes[:-2]}
+    stacking |= {"n"} if computation.gate == "halves" else set()
     names = (*computation.operation.output, "batch")
     return {name: _period(computation, name) for name in names if name not in stacking}
 
@@ -36,7 +43,7 @@ def blocks_along(computation: Computation, axis: str) -> list[int]:
         for factor in computation.factors
         if factor.quantization
         for own, size in zip(factor.axes[-2:], factor.quantization.block_sizes, strict=True)
-        if own == axis and size
+        if split_axis(own)[0] == axis and size
     ]
 
 

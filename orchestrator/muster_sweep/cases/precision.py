@@ -2,8 +2,8 @@
 
 from functools import lru_cache
 
-from muster.model import epilogues
 from muster.model.dtypes import Format
+from muster.model.outputs import Reduction
 from muster.model.tensors import Tensor
 from muster_sweep.cases import epilogue_traits
 from muster_sweep.cases.contract import DataContract
@@ -28,6 +28,13 @@ def sum_limit(contract: DataContract) -> int:
     bits = sum_bits(contract)
     limits = (number.exact_limit for number in sum_formats(contract))
     return min(*limits, 2 << (50 if bits is None else min(bits, 50)))
+
+
+def rounds_any_sum(contract: DataContract) -> bool:
+    """Whether a kernel may scale each term by a number that has many bits, as for a mean or a safe norm."""
+    return (
+        contract.computation.reduction in (Reduction.mean, Reduction.norm2) and sum_bits(contract) is not None
+    )
 
 
 def sum_max(contract: DataContract) -> float:
@@ -66,7 +73,7 @@ def block_scales_of(contract: DataContract) -> tuple[Tensor, ...]:
 @lru_cache(maxsize=4096)
 def scalar_units(contract: DataContract, alpha: complex, beta: complex) -> tuple[float, float]:
     """|alpha| and |beta| as multiples of the largest power of two, up to 1, that divides both."""
-    used = epilogues.variables(contract.computation.epilogue)
+    used = contract.computation.variables
     scalars = [value if name in used else 1 for name, value in (("alpha", alpha), ("beta", beta))]
     parts = [float(part) for value in scalars for part in (value.real, value.imag)]
     unit = float(min(max(part.as_integer_ratio()[1] for part in parts), 1 << 64))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from muster.model.computation import Computation
 from muster.model.tensors import Tensor
-from muster_sweep.cases import bounded_probes, exact_probes
+from muster_sweep.cases import bounded_probes, exact_probes, peak_probes
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.fills import KEPT, Fill, Inputs
@@ -25,9 +25,11 @@ _PROBES: dict[str, Callable[[DataContract, Case, str], Inputs | None]] = {
     "real": bounded_probes.real,
     "single": bounded_probes.single,
     "ends": bounded_probes.ends,
+    "peak": peak_probes.results,
     "range": bounded_probes.over_range,
     "subnormal": bounded_probes.subnormal,
 }
+_EXACT = ("exact", "periodic", "heavy", "periodic-heavy")
 
 
 @lru_cache(maxsize=4096)
@@ -37,7 +39,10 @@ def _unseeded(contract: DataContract, case: Case) -> Inputs | None:
         return None
     if case.is_empty and kind not in ("exact", "periodic"):
         return None
-    inputs = _PROBES[kind](contract, case, name)
+    seeks_extreme = kind in _EXACT and not contract.computation.reduction.adds
+    if seeks_extreme and not case.k:
+        return None
+    inputs = (peak_probes.partitions if seeks_extreme else _PROBES[kind])(contract, case, name)
     if inputs is None:
         return None
     computation = contract.computation
@@ -49,7 +54,7 @@ def _unseeded(contract: DataContract, case: Case) -> Inputs | None:
 def as_allowed(computation: Computation, tensor: Tensor, fill: Fill) -> Fill:
     """An unsigned tensor gets the magnitudes that a signed one would, and a sparse one gets its zeros."""
     if not tensor.dtype.number.is_signed and not fill.centre:
-        fill = replace(fill, is_signed=False)
+        fill = replace(fill, is_signed=False, is_negative=False)
     if tensor.sparsity:
         (kept, length), in_rows = KEPT[tensor.sparsity], tensor.axes[-1] == computation.operation.summed
         fill = replace(fill, kept=kept, place_length=length, is_sparse_in_rows=in_rows)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from muster import Device, Instance
 from muster.model.signature import COUNTS
-from muster_sweep.cases import boundaries, extremes
+from muster_sweep.cases import boundaries, extremes, group_edges, peak_probes
 from muster_sweep.cases.candidate import Candidate
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.costs import Budget, budget_of, cost_model
@@ -45,14 +45,20 @@ class Series:
 
     def at(self, level: str, seed: int, fitter: Fitter) -> Iterator[Iterable[Candidate]]:
         """The small ones come first, so that a failure is first seen where it is easy to explain."""
+        groups, tile = self._contract.computation.groups, self.tile.values()
         if level == "quick":
             yield self._edges.quick()
+            yield group_edges.quick(groups, *tile) if groups else ()
             yield _limited(boundaries.quick(self._contract.computation), budget_of("host", level).most)
             return
         contract, budget = self._contract, budget_of(self._device.target, level)
         yield self._edges.default()
         yield self._empty()
         yield _limited(boundaries.default(contract.computation), budget.most)
+        if groups:
+            yield _limited(group_edges.default(groups, *tile), budget.most)
+        if contract.computation.statistics:
+            yield _limited(peak_probes.candidates(*tile), budget.most)
         if level == "deep":
             yield _limited(self._edges.deep(), budget.workload)
         if 0 in self._fixed.values():

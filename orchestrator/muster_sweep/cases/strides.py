@@ -7,6 +7,7 @@ from muster.model.expressions import Definitions, Evaluator, scope_of
 from muster.model.problems import NOMINAL_POINTER
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
+from muster_sweep.cases.grouping import sizes_in
 
 #: Elements. Wide padding suits a contract that asks more of its strides than of its pointers.
 _WIDE = 256
@@ -19,7 +20,7 @@ HUGE_COUNT = 4
 @lru_cache(maxsize=4096)
 def stride_rules(contract: DataContract, padding: str) -> Definitions:
     """Each stride that the instances take is padded by an amount of its own, and keeps its alignment."""
-    rules = contract.computation.packed_strides()
+    rules = contract.computation.derived()
     names = list(contract.computation.by_name)
     for tensor in contract.computation.tensors:
         if (ld := tensor.geometry.ld) in contract.parameters and tensor.has_ld:
@@ -61,5 +62,7 @@ def case_values(contract: DataContract, case: Case, sm_count: int) -> dict[str, 
     names, evaluate = _evaluator(contract, case.padding)
     values.update(zip(names, evaluate(values), strict=True))
     values.update({name: NOMINAL_POINTER for name, _ in contract.align})
+    if groups := contract.computation.groups:
+        values["max_group_size"] = max(sizes_in(groups, case))
     values.update(sm_count=sm_count, stream=0)
     return values

@@ -24,6 +24,9 @@ _OPERATIONS: dict[str, tuple[int, Callable[..., Any]]] = {
     "sigmoid": (1, lambda x: (1 + math.tanh(x / 2)) / 2),
     "tanh": (1, math.tanh),
     "phi": (1, lambda x: math.erfc(-x / math.sqrt(2)) / 2),
+    "round": (1, lambda x: round(x, 0)),
+    "sqrt": (1, lambda x: math.sqrt(abs(x))),
+    "rsqrt": (1, lambda x: 1 / math.sqrt(abs(x))),
     "select": (4, lambda left, right, then, otherwise: then if left < right else otherwise),
 }
 
@@ -33,7 +36,15 @@ def shows_product(epilogue: str, alpha: complex, beta: complex) -> bool:
     """False if very different sums all give one result, as they do where alpha is 0."""
     try:
         return any(
-            len({_evaluate(epilogue, {"acc": acc, "alpha": alpha, "beta": beta}, d) for acc in _SUMS}) > 1
+            len(
+                {
+                    _evaluate(
+                        epilogue, {"acc": acc, "acc0": acc, "acc1": acc + 1, "alpha": alpha, "beta": beta}, d
+                    )
+                    for acc in _SUMS
+                }
+            )
+            > 1
             for d in _DS
         )
     except ZeroDivisionError:

@@ -7,14 +7,17 @@ from msgspec.structs import replace
 
 from muster import Context, Device, OutOfMemory, Unsupported
 from muster.launch.binding import buffer_sizes
+from muster.model.computation import Computation
 from muster.model.dtypes import Format, Specials
 from muster.model.expressions import Values
+from muster.model.groups import GroupLayout
 from muster.model.tensors import Geometry, Role, Tensor, element_count, span_of
 from muster_sweep.cases.bounds import bound_of
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.dequantized import is_shifted
 from muster_sweep.cases.fills import Fill
+from muster_sweep.cases.grouping import tables_of
 from muster_sweep.cases.periods import core_of
 from muster_sweep.cases.probes import inputs_of
 from muster_sweep.cases.strides import case_values
@@ -78,7 +81,9 @@ class Allocator:
         cores = {t: t.geometry_at(core_values) for t in computation.tensors} if core_values else None
         self.give_back()
         sizes = buffer_sizes(contract.buffers, contract.let, values)
-        self._find_room(geometries, None if self._on_host else cores, sum(sizes.values()))
+        results = case.elements(computation.operation.output) if computation.statistics else 0
+        other = 2 * sum(sizes.values()) + 2 * _CHECKER_BYTES * results
+        self._find_room(computation, geometries, None if self._on_host else cores, other)
         if (inputs := inputs_of(contract, case)) is None:
             raise Unsupported(f"the {case.probe} probe can tell nothing about this problem")
         fills = {contract.owner(name): fill for name, fill in inputs.fills.items()}
@@ -87,6 +92,11 @@ class Allocator:
             for tensor in computation.tensors
             if tensor.name != contract.alias
         }
+        if computation.groups:
+            own |= {
+                name: replace(own[name], data=data)
+                for name, data in tables_of(computation.groups, case).items()
+            }
         buffers = {name: own[contract.owner(name)] for name in computation.by_name}
         values.update({name: buffer.window.pointer for name, buffer in buffers.items()}, stream=self._stream)
         values["workspace"] = self._arenas["workspace"].hold(0) - 4096  # Unmapped, for those that need none.
@@ -101,16 +111,19 @@ class Allocator:
             self._free_arenas()
             self._lease.release()
 
-    def _find_room(self, geometries: Geometries, cores: Geometries | None, prepared: int) -> None:
+    def _find_room(
+        self, computation: Computation, geometries: Geometries, cores: Geometries | None, other: int
+    ) -> None:
         """With `cores`, only those are copied and bounded, and the whole tensors are compared with them.
 
-        But packed tensors and prepared buffers repeat nothing, so they are always copied.
+        But packed tensors are always copied. `other` counts the bytes that are no tensor's.
         """
         packed = (t.bytes_of(element_count(own)) for t, own in geometries.items() if cores and t.packing)
-        needed, largest = 2 * (prepared + sum(packed)), (0, "")
-        batch = next(own.planes for t, own in (cores or geometries).items() if t.role is Role.output)
+        needed, largest = other + 2 * sum(packed), (0, "")
+        batch = 1 if computation.shares_rows else (cores or geometries)[computation.output].planes
         for tensor, geometry in (cores or geometries).items():
-            numbers = element_count(geometry) * tensor.dtype.parts * (1 if tensor.has_batches else batch)
+            copies = batch if tensor.role is Role.factor and not tensor.has_batches else 1
+            numbers = element_count(geometry) * tensor.dtype.parts * copies
             largest = max(largest, (numbers, tensor.name))
             checking = _CHECKER_BYTES if tensor.role is Role.output else _CHECKER_BYTES // 4
             checking *= 1 + is_shifted(tensor)
@@ -144,6 +157,8 @@ class Allocator:
             _check_count(window.size * 8 // tensor.dtype.number.width, tensor.name)
         number = tensor.dtype.number
         padding = poison_bits(number, case.poison, False)
+        if case.poison == "large" and contract.computation.reduction.seeks_least and number.has_range:
+            padding |= 1 << (number.width - 1)  # Only a negative one would show.
         if tensor.role is Role.output:
             constant = 0 if tensor.name in contract.zeroed else poison_bits(number, case.poison, True)
         elif fill:
@@ -152,7 +167,10 @@ class Allocator:
             constant = poison_bits(number, "nan", False)
         shape, period = tensor.shape_at(values), tensor.shape_at(core_values) if core_values else None
         digits = tensor.packing.digits(*shape[1:]) if tensor.packing else ()
-        return Buffer(tensor.dtype, shape, geometry, window, fill, constant, padding, period, digits)
+        is_masked = _has_spare_rows(contract.computation, tensor)
+        return Buffer(
+            tensor.dtype, shape, geometry, window, fill, constant, padding, period, digits, b"", is_masked
+        )
 
     def _placed(
         self, contract: DataContract, case: Case, tensor: Tensor, geometry: Geometry[int]
@@ -185,6 +203,14 @@ class Allocator:
         return Workspace(
             window, size, 0 if name in contract.zeroed else 0xFF if case.poison == "nan" else 0x7B
         )
+
+
+def _has_spare_rows(computation: Computation, tensor: Tensor) -> bool:
+    """Whether a tensor is a, or has a's rows, and some of those may belong to no group."""
+    if not computation.groups or computation.groups.layout is GroupLayout.routed:
+        return False
+    has_rows = computation.factor_of(tensor) is computation.factors[0] and tensor.axes[0] == "m"
+    return has_rows and tensor.has_batches != computation.shares_rows
 
 
 def _check_count(numbers: int, name: str) -> None:

@@ -104,13 +104,17 @@ class Machine:
             quotient = Ball(value, (x.radius + np.abs(value) * y.radius) / least, x.magnitude / least)
             return self._rounded(quotient, DIVISION_STEPS, False)
         pick = np.minimum if instruction == "min" else np.maximum
-        return _between(
+        return between(
             pick(x.value - x.radius, y.value - y.radius), pick(x.value + x.radius, y.value + y.radius)
         )
 
     def _unary(self, instruction: str, x: Ball) -> Ball:
         if instruction in ("neg", "abs"):
             return Ball(-x.value if instruction == "neg" else np.abs(x.value), x.radius, x.magnitude)
+        if instruction == "round":  # A tie may go either way.
+            return between(np.ceil(x.value - x.radius - 0.5), np.floor(x.value + x.radius + 0.5))
+        if instruction in ("sqrt", "rsqrt"):
+            return self._root(x, is_reciprocal=instruction == "rsqrt")
         function = _FUNCTIONS[instruction]  # All of them rise, so the ends of the ball stay its ends.
         low, high = function(x.value - x.radius), function(x.value + x.radius)
         # exp's error grows with its argument. The others lie within ±1, and are often computed from 1 - y.
@@ -119,10 +123,19 @@ class Machine:
         )
         if instruction == "exp":
             self.unknown = self.unknown | ~(x.value + x.radius < LARGEST_EXP_ARGUMENT)
-        return self._rounded(_between(low - error, high + error), 1, False)
+        return self._rounded(between(low - error, high + error), 1, False)
+
+    def _root(self, x: Ball, is_reciprocal: bool) -> Ball:
+        """A subnormal argument may be taken for 0."""
+        least, is_small = x.value - x.radius, x.value - x.radius < self._bound.least_normal
+        self.unknown = self.unknown | (is_small if is_reciprocal else least < 0)
+        low, high = np.sqrt(np.where(is_small, 0.0, least)), np.sqrt(np.abs(x.value) + x.radius)
+        low, high = (1 / high, 1 / low) if is_reciprocal else (low, high)
+        error = self._bound.function_error * high
+        return self._rounded(between(low - error, high + error), 1, False)
 
 
-def _between(low: Array, high: Array) -> Ball:
+def between(low: Array, high: Array) -> Ball:
     value, radius = low / 2 + high / 2, high / 2 - low / 2
     return Ball(value, radius + np.where(radius > 0, REFERENCE_STEP * np.abs(value), 0.0), np.abs(value))
 
@@ -139,4 +152,4 @@ def _select(left: Ball, right: Ball, then: Ball, otherwise: Ball) -> Ball:
         np.where(may, b.value + b.radius, -np.inf)
         for may, b in ((may_be_less, then), (may_be_other, otherwise))
     ]
-    return _between(np.minimum(*lows), np.maximum(*highs))
+    return between(np.minimum(*lows), np.maximum(*highs))

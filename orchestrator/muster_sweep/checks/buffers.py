@@ -16,6 +16,8 @@ from muster_sweep.cases.fills import Fill, Inputs
 from muster_sweep.checks.memory import Window
 
 WORKSPACE_CANARY = 0xC5
+#: In `Flags`, this many low bits of a position count numbers in a window, and the rest the outputs.
+OUTPUT_BITS = 39
 
 
 class Buffer(Struct, frozen=True):
@@ -35,6 +37,10 @@ class Buffer(Struct, frozen=True):
     period: Shape | None = None
     #: With a packing, `geometry` has one row for each matrix, and these order its elements.
     digits: Digits = ()
+    #: A table's contents.
+    data: bytes = b""
+    #: Whether the rows that belong to no group hold `padding`.
+    is_masked: bool = False
 
     @property
     def lead(self) -> int:
@@ -79,10 +85,12 @@ class Testbed(Struct, frozen=True):
     core: Case | None = None
     #: The buffers that `prepare` fills.
     prepared: dict[str, Workspace] = {}
+    #: The output that is being looked at, if that is not the first.
+    focus: str = ""
 
     @property
     def output_name(self) -> str:
-        return self.contract.computation.output.name
+        return self.focus or self.contract.computation.output.name
 
     @property
     def output(self) -> Buffer:
@@ -90,9 +98,33 @@ class Testbed(Struct, frozen=True):
 
     @property
     def guarded(self) -> list[str]:
-        """The tensors' buffers, the output first. A checker numbers the workspace next, then `prepared`."""
-        inputs = (tensor.name for tensor in self.contract.computation.inputs)
-        return [self.output_name, *(name for name in inputs if name != self.contract.alias)]
+        """The tensors' buffers, the outputs first. A checker numbers the workspace next, then `prepared`."""
+        tensors = (*self.contract.computation.outputs, *self.contract.computation.inputs)
+        return [tensor.name for tensor in tensors if tensor.name != self.contract.alias]
+
+    @property
+    def group_ids(self) -> bytes:
+        """An i32 for each row of the results, in all planes; nothing, if there are no groups."""
+        return self.buffers["group_ids"].data if self.contract.computation.groups else b""
+
+    @property
+    def result_shape(self) -> Shape:
+        """The planes, rows and columns over which the epilogue runs; in a periodic case, the core's."""
+        case, computation = self.core or self.case, self.contract.computation
+        rows, columns = (case.size(axis) for axis in (*computation.operation.output, "")[:2])
+        if computation.groups and computation.shares_rows:
+            return 1, rows * computation.groups.top_k, columns
+        return case.batch, rows, columns
+
+    @property
+    def has_results(self) -> bool:
+        """Without any, a launch is judged by what it leaves alone."""
+        return all(self.result_shape) and self.values.get("max_group_size") != 0
+
+    def focused(self, position: int) -> tuple["Testbed", int]:
+        """For a position in `Flags`: the testbed with that output in focus, and the place in its window."""
+        index, own = divmod(position, 1 << OUTPUT_BITS)
+        return replace(self, focus=self.guarded[index]), own
 
     def with_other_values(self) -> "Testbed":
         buffers = {

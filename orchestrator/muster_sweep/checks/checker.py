@@ -20,7 +20,7 @@ class Repeat(IntEnum):
 
 
 class Flags(Struct, frozen=True):
-    """What a case's launches did. A position counts numbers from a window's start."""
+    """What a case's launches did. `Testbed.focused` tells where a position lies."""
 
     #: Whether the bound said anything about at least one element.
     judged: bool = True

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
+from itertools import accumulate
 from pathlib import Path
 
 from msgspec import Struct
@@ -11,13 +12,14 @@ from msgspec.structs import replace
 from muster import Backend, Context, Device, Kernel, Launch, Source
 from muster.builds.compiled import compile_cached
 from muster.launch.native import NativeCall, kernel_call
-from muster.model import epilogues, operations
+from muster.model import operations
 from muster.model.computation import Computation
 from muster_sweep.checks import device_interface as interface
 from muster_sweep.checks.buffers import Testbed, Workspace
 from muster_sweep.checks.c_structs import Packed, array_of, pack, packer_of, size_of, unpack
 from muster_sweep.checks.checker import SLOTS, Flags, Repeat
-from muster_sweep.checks.device_reference import DeviceReference, values_of
+from muster_sweep.checks.device_records import instructions_of, values_of
+from muster_sweep.checks.device_reference import DeviceReference, Prepared
 from muster_sweep.checks.grids import grid_for
 from muster_sweep.checks.memory import Arena
 from muster_sweep.checks.native_loop import NativeLoop
@@ -30,7 +32,7 @@ _NO_WORKSPACE = pack(interface.DeviceWorkspace(live=0, words=0, start=0, end=0, 
 #: The words of a periodic window that a GPU's thread takes in one go. The host takes them all.
 _RUN = {"device": 4, "host": 1 << 40}
 _STACK_CHANGE = {"const": 1, "load": 1, "dup": 1, "select": -3}
-_STACK_CHANGE |= dict.fromkeys(("add", "sub", "mul", "div", "min", "max"), -1)
+_STACK_CHANGE |= dict.fromkeys(("add", "sub", "mul", "div", "min", "max", "keep"), -1)
 
 
 def checker_source() -> Source:
@@ -47,16 +49,12 @@ def build_checker(backend: Backend, device: Device) -> str:
 @lru_cache(maxsize=4096)
 def handles(computation: Computation) -> bool:
     """Plugins' own operations, and whatever is past a limit here, are left to the NumPy checker."""
-    program, depth, deepest = epilogues.program(computation.epilogue), 0, 0
-    for instruction, _ in program:
-        depth += _STACK_CHANGE.get(instruction, 0)
-        deepest = max(depth, deepest)
+    programs = [instructions_of(computation, output, beta=1) for output in computation.outputs]
+    changes = ((_STACK_CHANGE.get(instruction, 0) for instruction, _ in program) for program in programs)
     return (
         computation.operation.formula in [known.formula for known in operations.BUILT_IN.values()]
-        and len(computation.epilogue_inputs) <= interface.MAX_EPILOGUE_INPUTS
-        and len(computation.tensors) <= interface.MAX_BUFFERS
-        and len(program) <= interface.MAX_INSTRUCTIONS
-        and deepest <= interface.MAX_STACK
+        and max(map(len, programs)) <= interface.MAX_INSTRUCTIONS
+        and all(depth <= interface.MAX_STACK for own in changes for depth in accumulate(own))
     )
 
 
@@ -104,35 +102,36 @@ class DeviceChecker:
         self._check: _KernelCall
         #: The inputs that it does not look after, by their numbers in `Flags.changed`.
         self._others: dict[int, interface.DeviceWindow] = {}
-        #: The address of the low and high limit of each number in the output's window, or in its core.
-        self.limits = 0
+        #: The present testbed's outputs, with the limits of each number in their windows or in their core.
+        self.outputs: list[interface.Output] = []
 
     def prepare(self, testbed: Testbed) -> None:
         self._testbed, self._others = testbed, {}
-        is_repeated = testbed.case.repeats > 1
-        remembered = self._arenas["remembered"].hold(testbed.output.window.size) if is_repeated else 0
-        self._check = (self._prepare_periodic if testbed.core else self._prepare_whole)(testbed, remembered)
+        self._check = (self._prepare_periodic if testbed.core else self._prepare_whole)(testbed)
 
-    def _prepare_whole(self, testbed: Testbed, remembered: int) -> _KernelCall:
-        prepared = self._reference.prepare(testbed)
-        self.limits, windows = prepared.output.limits, prepared.windows
+    def _take_outputs(self, prepared: Prepared) -> None:
+        self.outputs = prepared.outputs
+        for index in range(len(self.outputs) if self._testbed.case.repeats > 1 else 0):
+            name = self._testbed.guarded[index]
+            room = self._arenas[f"remembered {name}"].hold(self._testbed.buffers[name].window.size)
+            self.outputs[index] = replace(self.outputs[index], remembered=room)
+
+    def _prepare_whole(self, testbed: Testbed) -> _KernelCall:
+        self._take_outputs(prepared := self._reference.prepare(testbed))
         buffers = interface.Guarded(
-            output=pack(prepared.output),
-            remembered=remembered,
-            count=len(windows),
-            windows=array_of(map(pack, windows)),
+            output_count=len(self.outputs),
+            outputs=array_of(map(pack, self.outputs)),
+            count=len(prepared.windows),
+            windows=array_of(map(pack, prepared.windows)),
         )
-        launch, threads = grid_for(self._device, max([window.words for window in windows]))
+        launch, threads = grid_for(self._device, max([window.words for window in prepared.windows]))
         params = interface.CheckParams(launch=Packed(), threads=threads, buffers=pack(buffers))
         return _KernelCall(self._check_kernel, launch, pack(params)[size_of(interface.CheckedLaunch) :])
 
-    def _prepare_periodic(self, testbed: Testbed, remembered: int) -> _KernelCall:
+    def _prepare_periodic(self, testbed: Testbed) -> _KernelCall:
         core = core_testbed(testbed, lambda name, size: self._arenas[f"core of {name}"].hold(size))
-        prepared, run = (
-            self._reference.prepare(core),
-            _RUN["host" if self._device.target == "host" else "device"],
-        )
-        self.limits = prepared.output.limits
+        self._take_outputs(prepared := self._reference.prepare(core))
+        run = _RUN["host" if self._device.target == "host" else "device"]
         repetitions = []
         for index, (name, window) in enumerate(zip(testbed.guarded, prepared.windows, strict=True)):
             repetition = repetition_of(buffer := testbed.buffers[name], window.image, run)
@@ -143,7 +142,7 @@ class DeviceChecker:
             launch, threads = grid_for(self._device, repetition.words // run)
             filling = interface.RepeatParams(threads=threads, repetition=pack(repetition))
             self._repeat_kernel.launch(launch, pack(filling), self._stream)
-        output, words = pack(prepared.output), prepared.windows[0].words
+        output, words = pack(self.outputs[0]), prepared.windows[0].words
         accepted = self._arenas["accepted"].hold(words * 8)
         launch, threads = grid_for(self._device, words)
         accepting = interface.AcceptedParams(threads=threads, output=output, accepted=accepted, words=words)
@@ -151,7 +150,6 @@ class DeviceChecker:
         buffers = interface.PeriodicGuarded(
             output=output,
             accepted=accepted,
-            remembered=remembered,
             count=len(repetitions),
             windows=array_of(map(pack, repetitions)),
         )

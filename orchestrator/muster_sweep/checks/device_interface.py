@@ -8,13 +8,15 @@ from msgspec import Struct
 
 from muster.model import packing
 from muster.model.dtypes import Specials
+from muster.model.groups import TABLES
+from muster.model.outputs import MAX_OUTPUTS, Reduction
 from muster.model.quantization import PARTS
 from muster.model.tensors import Geometry
 from muster.packs.instances import MAX_DS
 from muster_sweep.cases import bounds
 from muster_sweep.cases.bounds import Bound
 from muster_sweep.cases.fills import NON_FINITE_PERIOD, Fill, NonFinite
-from muster_sweep.checks.buffers import WORKSPACE_CANARY
+from muster_sweep.checks.buffers import OUTPUT_BITS, WORKSPACE_CANARY
 from muster_sweep.checks.c_structs import I32, U64, Packed, PackedArray, declarations, pointer_to
 from muster_sweep.checks.checker import Repeat
 
@@ -27,7 +29,11 @@ THREAD_TILE = 4
 BLOCK_TILE = 64
 MAX_FACTORS = 2
 MAX_EPILOGUE_INPUTS = MAX_DS
-MAX_BUFFERS = MAX_FACTORS * (1 + len(PARTS)) + MAX_EPILOGUE_INPUTS + 1
+#: A periodic case has one output and no tables.
+MAX_PERIODIC_BUFFERS = MAX_FACTORS * (1 + len(PARTS)) + MAX_EPILOGUE_INPUTS + 1
+MAX_BUFFERS = MAX_PERIODIC_BUFFERS + len(TABLES) + MAX_OUTPUTS - 1
+#: How many values of a statistic one thread combines.
+CHUNK = 64
 MAX_INSTRUCTIONS = 80
 MAX_STACK = 12
 #: In `Slot.changed`, this many low bits hold the half-byte, and the rest the buffer's number.
@@ -38,14 +44,22 @@ PIECE_BITS = 22
 MAX_INTEGERS, MAX_REALS = 40, 8
 
 Words = Annotated[int, pointer_to("u64")]
+#: The address of `Testbed.group_ids`, or 0 if there are no groups.
+GroupIds = Annotated[int, pointer_to("const int")]
+#: For each element of an index, a flag for each place that may hold the extreme.
+Candidates = Annotated[int, pointer_to("int")]
 
 
 class Opcode(IntEnum):
-    """An epilogue's instructions. Its `load` becomes `acc`, `input`, or for alpha and beta, `const`."""
+    """An epilogue's instructions. Its `load` becomes `acc`, `input`, `scalar` or `result`."""
 
     const = auto()
     acc = auto()
     input = auto()
+    scalar = auto()
+    result = auto()
+    #: It takes the epilogue's own value off the stack, for `result` to load.
+    keep = auto()
     dup = auto()
     select = auto()
     add = auto()
@@ -60,15 +74,26 @@ class Opcode(IntEnum):
     sigmoid = auto()
     tanh = auto()
     phi = auto()
+    round = auto()
+    sqrt = auto()
+    rsqrt = auto()
+
+
+#: C++ has one namespace for the members of all enums.
+Combining = IntEnum("Combining", [f"by_{reduction}" for reduction in Reduction])  # type: ignore[misc]
 
 
 class Instruction(Struct, kw_only=True):
     opcode: Opcode
-    #: For `input`, which of the epilogue's inputs.
+    #: Which of the sums, the epilogue's inputs or the scalars it loads.
     index: I32 = 0
-    #: For `const`, its value.
-    real: float = 0
-    imag: float = 0
+    #: For `const`.
+    value: float = 0
+
+
+class Complex(Struct, kw_only=True):
+    real: float
+    imag: float
 
 
 class DeviceProgram(Struct, kw_only=True):
@@ -153,8 +178,23 @@ class Sum(Struct, kw_only=True):
     of_magnitudes: float
 
 
+class Partial(Struct, kw_only=True):
+    """Some of a statistic's values, combined. The magnitude is NaN if any of them may be anything."""
+
+    low: float
+    high: float
+    magnitude: float
+    #: How many there are, how many of those may be other than 0, and a power of two that divides them all.
+    count: float
+    terms: float
+    unit: float
+
+
 class Limits(Struct, kw_only=True):
-    """The least and the greatest value that an output number may hold, as in `Expectation`."""
+    """The least and the greatest value that an output number may hold, as in `Expectation`.
+
+    For an index, they are its first and its last entry in `Output.candidates`.
+    """
 
     low: float
     high: float
@@ -196,6 +236,10 @@ class FillParams(Struct, kw_only=True):
     columns: U64
     digit_count: U64
     digits: Annotated[PackedArray[packing.Digit], packing.MAX_FACTORS]
+    #: A table's contents, or 0.
+    data: Annotated[int, pointer_to("const u32")]
+    #: Given these, a row that belongs to no group holds `padding`.
+    group_ids: GroupIds
 
 
 class PanelParams(Struct, kw_only=True):
@@ -221,6 +265,9 @@ class ProductParams(Struct, kw_only=True):
     #: These are the panels themselves, unless a zero point or an offset makes the magnitudes differ.
     row_magnitudes: Annotated[int, pointer_to("const double")]
     column_magnitudes: Annotated[int, pointer_to("const double")]
+    #: If groups share their rows, there is one batch, and `m` counts the rows of the results.
+    group_ids: GroupIds
+    top_k: U64
     sums: Annotated[int, pointer_to("Sum")]
 
 
@@ -234,6 +281,13 @@ class SumParams(Struct, kw_only=True):
     n: U64
     parts: U64
     depth: U64
+    group_ids: GroupIds
+    top_k: U64
+    combining: Combining
+    #: If an index is wanted: where to mark the candidates, and the bound on a value's error.
+    candidates: Candidates
+    relative: float
+    floor: float
     factor_count: U64
     factors: Annotated[PackedArray[Factor], MAX_FACTORS]
     sums: Annotated[int, pointer_to("Sum")]
@@ -248,18 +302,76 @@ class Output(Struct, kw_only=True):
     #: This is set to `testbed_number` if the bound says something about at least one element.
     judged: Words
     testbed_number: U64
+    #: For an index, or else 0.
+    candidates: Candidates
+    #: Room for the first launch's window, if the case is repeated.
+    remembered: Words
 
 
 class ExpectParams(Struct, kw_only=True):
+    """For a statistic, the window is that of the packed results, and each gives a Partial and no limits."""
+
     threads: U64
     output: Packed[Output]
     placement: Packed[Placement]
     #: The numbers in the output's window.
     numbers: U64
     sums: Annotated[int, pointer_to("const Sum")]
+    #: The sums of the results' column j are those at j · `step` and, with a gate, `gate` further.
+    step: U64
+    gate: U64
+    sum_columns: U64
+    group_ids: GroupIds
+    #: How the sums were formed, and of how many terms.
+    combining: Combining
+    depth: U64
+    is_judged_anyway: bool
+    keeps_non_finite: bool
+    #: That of `out`, if `result` may have been rounded to it, or else all zeros.
+    result_format: Packed[DeviceFormat]
+    partials: Annotated[int, pointer_to("Partial")]
+    statistic: Combining
+    scalars: Annotated[PackedArray[Complex], 2]
     epilogue_inputs: Annotated[PackedArray[Values], MAX_EPILOGUE_INPUTS]
     bound: Packed[Bound]
     program: Packed[DeviceProgram]
+
+
+class Lines(Struct, kw_only=True):
+    """Where the `count` values of each element of a statistic lie among some partials."""
+
+    partials: Annotated[int, pointer_to("const Partial")]
+    #: The statistic's elements in all, and in one plane.
+    elements: U64
+    per_plane: U64
+    count: U64
+    plane_step: U64
+    element_step: U64
+    value_step: U64
+    #: Given these, an element takes only the rows of its plane's group. Each row has `per_row` of its values.
+    group_ids: GroupIds
+    per_row: U64
+
+
+class CombineParams(Struct, kw_only=True):
+    threads: U64
+    lines: Packed[Lines]
+    statistic: Combining
+    #: One for each CHUNK values of each element.
+    combined: Annotated[int, pointer_to("Partial")]
+
+
+class ConcludeParams(Struct, kw_only=True):
+    threads: U64
+    output: Packed[Output]
+    placement: Packed[Placement]
+    numbers: U64
+    #: The values, and one partial for each element that combines them all.
+    lines: Packed[Lines]
+    combined: Annotated[int, pointer_to("const Partial")]
+    statistic: Combining
+    is_judged_anyway: bool
+    bound: Packed[Bound]
 
 
 class PoisonParams(Struct, kw_only=True):
@@ -286,9 +398,8 @@ class GuardParams(Struct, kw_only=True):
 class Guarded(Struct, kw_only=True):
     """A testbed's buffers, in the order of `Testbed.guarded`."""
 
-    output: Packed[Output]
-    #: Room for the first launch's output, if the case is repeated.
-    remembered: Words
+    output_count: U64
+    outputs: Annotated[PackedArray[Output], MAX_OUTPUTS]
     count: U64
     windows: Annotated[PackedArray[DeviceWindow], MAX_BUFFERS]
 
@@ -334,9 +445,8 @@ class PeriodicGuarded(Struct, kw_only=True):
 
     output: Packed[Output]
     accepted: Words
-    remembered: Words
     count: U64
-    windows: Annotated[PackedArray[Repetition], MAX_BUFFERS]
+    windows: Annotated[PackedArray[Repetition], MAX_PERIODIC_BUFFERS]
 
 
 class CheckedLaunch(Struct, kw_only=True):
@@ -389,6 +499,8 @@ def header() -> str:
         "THREAD_TILE": THREAD_TILE,
         "BLOCK_TILE": BLOCK_TILE,
         "MAX_STACK": MAX_STACK,
+        "CHUNK": CHUNK,
+        "OUTPUT_BITS": OUTPUT_BITS,
         "HALF_BYTE_BITS": HALF_BYTE_BITS,
         "PIECE_BITS": PIECE_BITS,
         "MAX_INTEGERS": MAX_INTEGERS,
@@ -401,12 +513,23 @@ def header() -> str:
         "REFERENCE_STEP": bounds.REFERENCE_STEP,
     }
     types: list[type[Struct] | type[IntEnum]] = [
-        *(Opcode, Specials, Repeat, NonFinite),
-        *(Fill, Geometry, Bound, Instruction, DeviceProgram, DeviceFormat, Values, Factor, Placement),
-        *(DeviceWindow, DeviceWorkspace, Sum, Limits, Slot, Output, Guarded),
+        *(Opcode, Combining, Specials, Repeat, NonFinite),
+        *(
+            Fill,
+            Geometry,
+            Bound,
+            Instruction,
+            Complex,
+            DeviceProgram,
+            DeviceFormat,
+            Values,
+            Factor,
+            Placement,
+        ),
+        *(DeviceWindow, DeviceWorkspace, Sum, Partial, Lines, Limits, Slot, Output, Guarded),
         *(Repetition, PeriodicGuarded, CheckedLaunch, Register, DeviceCall),
         *(packing.Digit, FillParams, PanelParams, ProductParams, SumParams, ExpectParams),
-        *(PoisonParams, KeepParams, GuardParams, CheckParams),
+        *(CombineParams, ConcludeParams, PoisonParams, KeepParams, GuardParams, CheckParams),
         *(RepeatParams, AcceptedParams, PeriodicCheckParams, LoopParams),
     ]
     return "\n".join(declarations(constants, types))

@@ -1,5 +1,6 @@
 """Computing the reference's sums on the device."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -11,6 +12,7 @@ from muster_sweep.checks import device_interface as interface
 from muster_sweep.checks.buffers import Testbed
 from muster_sweep.checks.c_structs import Packed, array_of, pack, size_of
 from muster_sweep.checks.device_interface import BLOCK_TILE, PANEL, THREAD_TILE
+from muster_sweep.checks.device_records import combining
 from muster_sweep.checks.grids import grid_for
 from muster_sweep.checks.memory import Arena, round_up
 
@@ -43,71 +45,77 @@ class DeviceSums:
     """For each testbed, call `begin`, then fill its buffers, and then call `finish`."""
 
     def __init__(self, context: Context, device: Device, binary: str, stream: int, kept: int) -> None:
-        """Up to `kept` bytes of one problem's sums are kept, for later testbeds with the same factors."""
+        """Up to `kept` bytes of one problem's products are kept, for later testbeds with the same factors."""
         self._device, self._stream, self._kept = device, stream, kept
         self._panel_kernel = context.load(binary, "muster_panels")
         self._product_kernel = context.load(binary, "muster_product")
         self._shifted_kernel = context.load(binary, "muster_shifted_product")
+        self._grouped_kernel = context.load(binary, "muster_grouped_product")
         self._sum_kernel = context.load(binary, "muster_sum")
         self._arenas: dict[str, Arena] = defaultdict(lambda: Arena(context))
         self._problem: tuple[object, ...] = ()
         self._known: dict[bytes, int] = {}
+        #: For a `reduce` that has an index among its outputs, the partitions that may hold each extreme.
+        self.candidates = 0
 
     def begin(
-        self, testbed: Testbed, values: Mapping[str, Packed[interface.Values]]
+        self, testbed: Testbed, values: Mapping[str, Packed[interface.Values]], group_ids: int
     ) -> dict[str, tuple[int, bool]]:
         """For each factor whose fill also writes its panels: their address, and whether they hold rows."""
         computation, case = testbed.contract.computation, testbed.case
-        self._testbed = testbed
+        self._testbed, self._group_ids = testbed, group_ids if computation.shares_rows else 0
+        self._top_k = computation.groups.top_k if computation.groups else 1
         self._factors = [_factor(computation, factor, values) for factor in computation.factors]
-        if (
-            problem := (case.batch, case.m, case.n, case.k, computation.operation, computation.acc.parts)
-        ) != self._problem:
+        planes, rows, columns = testbed.result_shape
+        self._shape = planes, rows, columns * (2 if computation.gate else 1)
+        #: The planes and the lines of each factor's panels.
+        self._extents = (planes, case.m), (case.batch, self._shape[2])
+        self._is_product = len(computation.factors) == 2 and computation.acc.parts == 1
+        self._is_product &= not case.is_empty and case.m * case.n >= _FEW
+        if (problem := (self._shape, case.k, self._top_k, testbed.group_ids)) != self._problem:
             self._problem, self._known = problem, {}
-        self._panels: list[int] = []
-        is_product = len(computation.factors) == 2 and computation.acc.parts == 1
-        if (
-            not is_product
-            or case.is_empty
-            or case.m * case.n < _FEW
-            or array_of(self._factors) in self._known
-        ):
+        if not self._is_product or array_of(self._factors) in self._known:
             return {}
-        self._panels = [self._hold_panels("panels", axis) for axis in "mn"]
-        return {
-            factor.name: (self._panels[index], index == 0)
-            for index, factor in enumerate(computation.factors)
-            if _is_plain(factor)
-        }
+        self._panels = [self._hold_panels("panels", index) for index in range(2)]
+        plain = ((index, factor) for index, factor in enumerate(computation.factors) if _is_plain(factor))
+        return {factor.name: (self._panels[index], index == 0) for index, factor in plain}
 
-    def _hold_panels(self, kind: str, axis: str) -> int:
-        case = self._testbed.case
-        return self._arenas[f"{kind} along {axis}"].hold(
-            round_up(case.size(axis), PANEL) * case.batch * case.k * 8
+    def _hold_panels(self, kind: str, index: int) -> int:
+        planes, lines = self._extents[index]
+        return self._arenas[f"{kind} {index}"].hold(
+            planes * round_up(lines, PANEL) * self._testbed.case.k * 8
         )
 
     def finish(self) -> int:
         """The address of the sums."""
-        if (factors := array_of(self._factors)) in self._known:
+        if self._is_product and (factors := array_of(self._factors)) in self._known:
             return self._known[factors]
-        case, parts, count = self._testbed.case, self._testbed.output.dtype.parts, len(self._known)
-        size = case.batch * case.m * case.n * parts * size_of(interface.Sum)
-        sums = self._arenas[f"sums {count}"].hold(size)
-        if count < min(self._kept // max(size, 1), _MOST_KEPT):
+        size = math.prod(self._shape) * self._testbed.contract.computation.acc.parts * size_of(interface.Sum)
+        sums = self._arenas[f"sums {len(self._known)}"].hold(size)
+        if self._is_product and len(self._known) < min(self._kept // size, _MOST_KEPT):
             self._known[factors] = sums
-        (self._multiply if self._panels else self._sum)(sums)
+        (self._multiply if self._is_product else self._sum)(sums)
         return sums
 
     def _sum(self, sums: int) -> None:
-        case, computation = self._testbed.case, self._testbed.contract.computation
-        launch, threads = grid_for(self._device, case.batch * case.m * case.n)
+        computation, bound = self._testbed.contract.computation, self._testbed.bound
+        count, depth = math.prod(self._shape), self._testbed.case.size(computation.operation.summed)
+        has_index = any(map(computation.is_partition_index, computation.outputs))
+        self.candidates = self._arenas["candidates"].hold(4 * count * depth) if has_index else 0
+        launch, threads = grid_for(self._device, count)
         params = interface.SumParams(
             threads=threads,
-            batch=case.batch,
-            m=case.m,
-            n=case.n,
-            parts=computation.output.dtype.parts,
-            depth=case.size(computation.operation.summed),
+            batch=self._shape[0],
+            m=self._shape[1],
+            n=self._shape[2],
+            parts=computation.acc.parts,
+            depth=depth,
+            group_ids=self._group_ids,
+            top_k=self._top_k,
+            combining=combining(computation.reduction),
+            candidates=self.candidates,
+            relative=bound.relative,
+            floor=bound.floor,
             factor_count=len(self._factors),
             factors=array_of(self._factors),
             sums=sums,
@@ -115,37 +123,41 @@ class DeviceSums:
         self._sum_kernel.launch(launch, pack(params), self._stream)
 
     def _multiply(self, sums: int) -> None:
-        case, factors = self._testbed.case, self._testbed.contract.computation.factors
         magnitudes = [
             self._panels[index] if _is_plain(factor) else self._fill_panels(index, factor)
-            for index, factor in enumerate(factors)
+            for index, factor in enumerate(self._testbed.contract.computation.factors)
         ]
-        outputs = case.batch * round_up(case.m, BLOCK_TILE) * round_up(case.n, BLOCK_TILE)
-        launch, threads = grid_for(self._device, outputs // THREAD_TILE**2)
+        planes, rows, columns = self._shape
+        outputs = planes * round_up(rows, BLOCK_TILE) * round_up(columns, BLOCK_TILE)
+        launch, threads = grid_for(
+            self._device, outputs // THREAD_TILE // (1 if self._group_ids else THREAD_TILE)
+        )
         params = interface.ProductParams(
             threads=threads,
-            batch=case.batch,
-            m=case.m,
-            n=case.n,
-            k=case.k,
+            batch=planes,
+            m=rows,
+            n=columns,
+            k=self._testbed.case.k,
             row_panels=self._panels[0],
             column_panels=self._panels[1],
             row_magnitudes=magnitudes[0],
             column_magnitudes=magnitudes[1],
+            group_ids=self._group_ids,
+            top_k=self._top_k,
             sums=sums,
         )
         kernel = self._product_kernel if magnitudes == self._panels else self._shifted_kernel
-        kernel.launch(launch, pack(params), self._stream)
+        (self._grouped_kernel if self._group_ids else kernel).launch(launch, pack(params), self._stream)
 
     def _fill_panels(self, index: int, factor: Tensor) -> int:
         """Return the address of panels whose absolute values are the factor's magnitudes."""
-        case, axis = self._testbed.case, "mn"[index]
-        magnitudes = self._hold_panels("magnitudes", axis) if is_shifted(factor) else 0
-        launch, threads = grid_for(self._device, case.batch * case.size(axis) * case.k)
+        planes, lines = self._extents[index]
+        magnitudes = self._hold_panels("magnitudes", index) if is_shifted(factor) else 0
+        launch, threads = grid_for(self._device, planes * lines * self._testbed.case.k)
         params = interface.PanelParams(
             threads=threads,
             factor=self._factors[index],
-            batch=case.batch,
+            batch=planes,
             has_panels_of_rows=index == 0,
             panels=self._panels[index],
             magnitudes=magnitudes,

@@ -1,6 +1,7 @@
 """The NumPy checker. It needs only copies to and from a device, and defines what the device checker does."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import TypeVar
 
 import numpy as np
@@ -8,17 +9,17 @@ from msgspec import Struct
 
 from muster import Context
 from muster_sweep.checks import values
-from muster_sweep.checks.buffers import WORKSPACE_CANARY, Testbed, Workspace
+from muster_sweep.checks.buffers import OUTPUT_BITS, WORKSPACE_CANARY, Testbed, Workspace
 from muster_sweep.checks.checker import CLEAN, Flags, Repeat
 from muster_sweep.checks.memory import Window
-from muster_sweep.checks.reference import Expectation, expect
+from muster_sweep.checks.reference import Expectation, expect_all
 from muster_sweep.checks.values import Array
 
 T = TypeVar("T", int, tuple[int, int])
 
 
 class Observation(Struct, frozen=True):
-    """All that one launch did. The arrays are shaped like the expectation's."""
+    """All that one launch did, as seen from one output. The arrays are shaped like its expectation's."""
 
     flags: Flags
     bits: Array
@@ -33,22 +34,23 @@ class NumpyChecker:
         self._context = context
         self._publish = publish
         self._slots: dict[int, Flags] = {}
-        self.expectation: Expectation
-        self.last: Observation
+        #: Each of these has an entry for each output.
+        self.expectations: dict[str, Expectation]
+        self.last: dict[str, Observation]
 
     def prepare(self, testbed: Testbed) -> None:
         self._testbed = testbed
         self._prepared: list[bytes] = []
-        out = testbed.output
-        self._out_image, self._positions = values.image(out), values.positions(out)
-        self._images = [
-            values.to_bytes(buffer.dtype, self._out_image if buffer is out else values.image(buffer))
-            for buffer in map(testbed.buffers.__getitem__, testbed.guarded)
-        ]
-        for name, image in zip(testbed.guarded, self._images, strict=True):
-            self._write(testbed.buffers[name].window, image)
-        self.expectation = expect(testbed)
-        self._judged = self.expectation.judges_anything
+        self._remembered: dict[str, Array] = {}
+        self.expectations = expect_all(testbed)
+        self._positions = {name: values.positions(testbed.buffers[name]) for name in self.expectations}
+        self._images = []
+        for buffer in map(testbed.buffers.__getitem__, testbed.guarded):
+            self._images.append(values.to_bytes(buffer.dtype, values.image(buffer, testbed.group_ids)))
+            self._write(buffer.window, self._images[-1])
+        self._judged = not testbed.has_results or any(
+            own.judges_anything for own in self.expectations.values()
+        )
 
     def _write(self, window: Window, data: bytes) -> None:
         for address, offset in window.segments():
@@ -73,43 +75,58 @@ class NumpyChecker:
         self._context.synchronize()
         self._publish(serial)
         self.last = self._observe(repeat, workspace)
-        if (flags := self.last.flags) != CLEAN:
+        flags = reduce(_merged, (own.flags for own in self.last.values()))
+        if flags != CLEAN:
             self._slots[slot] = _merged(self._slots.get(slot, CLEAN), flags)
 
-    def _observe(self, repeat: Repeat, workspace: Workspace | None) -> Observation:
-        testbed, dtype = self._testbed, self._testbed.output.dtype
-        found = []
+    def _observe(self, repeat: Repeat, workspace: Workspace | None) -> dict[str, Observation]:
+        testbed, found, outputs = self._testbed, [], {}
         for name, image in zip(testbed.guarded, self._images, strict=True):
             found.append(self._read(window := testbed.buffers[name].window))
             if found[-1] != image:
                 self._write(window, image)
-        whole = values.from_bytes(dtype, found[0]).copy()
-        bits, initial = whole[self._positions], self._out_image[self._positions]
-        whole[self._positions] = initial
-        pairs = list(zip([values.to_bytes(dtype, whole), *found[1:]], self._images, strict=True))
+        for index, (name, positions) in enumerate(self._positions.items()):
+            dtype = testbed.buffers[name].dtype
+            whole, initial = (
+                values.from_bytes(dtype, found[index]).copy(),
+                values.from_bytes(dtype, self._images[index]),
+            )
+            outputs[name] = whole[positions], initial[positions]
+            whole[positions] = initial[positions]
+            found[index] = values.to_bytes(dtype, whole)
+        pairs = list(zip(found, self._images, strict=True))
         pairs.append(self._with_canary(workspace) if workspace else (b"", b""))
         for buffer, image in zip(testbed.prepared.values(), self._prepared, strict=False):
             pairs.append((self._read(buffer.window), image))
             self._write(buffer.window, image)
         changes = {index: _first_change(*pair) for index, pair in enumerate(pairs) if pair[0] != pair[1]}
-        rejected = self.expectation.rejects(values.from_bits(dtype, bits))
-        untouched = rejected & (bits == initial)
+        return {name: self._judge(name, *arrays, repeat, changes) for name, arrays in outputs.items()}
+
+    def _judge(
+        self, name: str, bits: Array, initial: Array, repeat: Repeat, changes: dict[int, int]
+    ) -> Observation:
+        expectation, positions = self.expectations[name], self._positions[name]
+        start = self._testbed.guarded.index(name) << OUTPUT_BITS
+
+        def first(mask: Array) -> int | None:
+            return start + int(positions[mask].min()) if mask.any() else None
+
+        rejected = expectation.rejects(values.from_bits(expectation.dtype, bits))
+        untouched, wrong = rejected & (bits == initial), first(rejected)
         if repeat is Repeat.remember:
-            self._remembered = bits
-        wrong = self._first(rejected)
+            self._remembered[name] = bits
         flags = Flags(
             judged=self._judged,
             count=int(rejected.sum()),
             wrong=wrong,
-            actual=0 if wrong is None else int(bits[self._positions == wrong][0]),
-            unwritten=self._first(untouched),
+            actual=0 if wrong is None else int(bits[positions == wrong - start][0]),
+            unwritten=first(untouched),
             changed=min(changes.items(), default=None),
-            differs=self._first(bits != self._remembered) if repeat is Repeat.compare else None,
+            differs=first((bits != self._remembered[name]) & ~expectation.is_free)
+            if repeat is Repeat.compare
+            else None,
         )
         return Observation(flags, bits, rejected, untouched, changes)
-
-    def _first(self, mask: Array) -> int | None:
-        return int(self._positions[mask].min()) if mask.any() else None
 
     def collect(self, count: int) -> dict[int, Flags]:
         slots, self._slots = self._slots, {}

@@ -1,42 +1,55 @@
 """The definition of a right answer: the least and greatest value that each output number may hold."""
 
-import math
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 from msgspec import Struct
 
 from muster import DType
-from muster.model.computation import Computation
+from muster.model import epilogues
 from muster.model.dtypes import Specials
+from muster.model.outputs import RESULT
 from muster.model.tensors import Tensor
 from muster_sweep.cases.bounds import LARGEST_CAST, Bound
-from muster_sweep.checks.ball_arithmetic import Machine, norm
+from muster_sweep.checks.ball_arithmetic import Ball, Machine, between, norm
 from muster_sweep.checks.buffers import Buffer, Testbed
+from muster_sweep.checks.statistics import finished, statistic_of
+from muster_sweep.checks.sums import group_ids, keys_of, sums_of
 from muster_sweep.checks.values import Array, generate, generate_period, joined, repeated
 
 
 class Expectation(Struct, frozen=True):
     """Arrays with the axes batch, row, column and part.
 
-    `low` is NaN where any result is allowed. Where only `high` is NaN, the result must not be finite.
+    `low` is NaN where any result is allowed. If `high` is then -inf, the element is free: it belongs to no
+    group, and may even differ between launches. Where only `high` is NaN, the result must not be finite.
     """
 
     dtype: DType
     value: Array
     low: Array
     high: Array
+    #: For an index, those from `low` to `high` that are right, along the last axis.
+    candidates: Array | None = None
+
+    @property
+    def is_free(self) -> Array:
+        return np.asarray(np.isnan(self.low) & (self.high == -np.inf))
 
     @property
     def judges_anything(self) -> bool:
-        """An empty output counts, since nothing may be written for it."""
-        return not (self.low.size and np.isnan(self.low).all())
+        return not np.isnan(self.low).all()
 
     def rejects(self, actual: Array) -> Array:
         number = self.dtype.number
         with np.errstate(invalid="ignore"):
-            if number.is_integer:
+            if self.candidates is not None:
+                accepted = (self.low <= actual) & (actual <= self.high)
+                if self.candidates.size:
+                    accepted &= np.take_along_axis(
+                        self.candidates, np.where(accepted, actual, 0).astype(int), -1
+                    )
+            elif number.is_integer:
                 accepted = (actual - self.low) % 2.0**number.width <= self.high - self.low
             else:
                 accepted = (self.low <= actual) & (actual <= self.high)
@@ -52,78 +65,125 @@ def input_values(testbed: Testbed, source: Callable[[Buffer], Array] = generate)
     return {name: joined(source(buffer)) for name, buffer in buffers if buffer.fill}
 
 
-def dequantize(computation: Computation, factor: Tensor, inputs: Mapping[str, Array]) -> tuple[Array, Array]:
-    """A factor's values, and their magnitudes: what the same formula gives if nothing in it cancels."""
-    stored = inputs[factor.name]
-    if not (quantization := factor.quantization):
-        return stored, norm(stored)
-    rows, columns = (
-        np.arange(length) // block if block else np.zeros(length, int)
-        for length, block in zip(stored.shape[1:], quantization.block_sizes, strict=True)
-    )
-    parts: dict[str, Any] = {"zero": quantization.constant_zero, "scale": 1, "offset": 0}
-    parts |= {
-        part: inputs[t.name][:, rows][:, :, columns] for part, t in computation.parts_of(factor).items()
-    }
-    zero, scale, offset = parts.values()
-    return (stored - zero) * scale + offset, (abs(stored) + abs(zero)) * abs(scale) + abs(offset)
-
-
 def expect(testbed: Testbed) -> Expectation:
-    period, shape = expect_period(testbed), testbed.output.shape
-    return Expectation(period.dtype, *(repeated(x, shape) for x in (period.value, period.low, period.high)))
+    return expect_all(testbed)[testbed.output_name]
 
 
-def expect_period(testbed: Testbed) -> Expectation:
-    """For the part of the output that a periodic case repeats, or else for all of it."""
-    contract, case, bound = testbed.contract, testbed.core or testbed.case, testbed.bound
-    computation, out = contract.computation, testbed.output
-    inputs, shape = input_values(testbed, generate_period), out.period or out.shape
-
-    def term(factor: Tensor, array: Array) -> Array:
-        sizes = tuple(map(case.size, computation.indices(factor)))
-        planes = case.batch * math.prod(map(case.size, factor.axes[:-2]))
-        return np.broadcast_to(array, (planes, *array.shape[1:])).reshape(case.batch, *sizes)
-
-    others = [tensor.name for tensor in computation.epilogue_inputs]
-    formula = (
-        ",".join(f"z{axes}" for axes in computation.operation.inputs) + f"->z{computation.operation.output}"
-    )
-    with np.errstate(all="ignore"):
-        pairs = [
-            [term(f, array) for array in dequantize(computation, f, inputs)] for f in computation.factors
-        ]
-        acc, total = (
-            np.einsum(formula, *own, optimize=True).reshape(shape) for own in zip(*pairs, strict=True)
+def expect_all(testbed: Testbed) -> dict[str, Expectation]:
+    """For each output."""
+    expectations = expect_periods(testbed)
+    if not testbed.core:
+        return expectations
+    (own,), shape = expectations.values(), testbed.output.shape
+    return {
+        testbed.output_name: Expectation(
+            own.dtype, *(repeated(x, shape) for x in (own.value, own.low, own.high))
         )
-        radius = bound.relative * total + bound.floor
-        is_unknown = ~(total + radius <= bound.sum_max) | ~(norm(acc) + radius <= bound.finished_max)
+    }
+
+
+def expect_periods(testbed: Testbed) -> dict[str, Expectation]:
+    """For the part of each output that a periodic case repeats, or else for all of it."""
+    with np.errstate(all="ignore"):
+        reference = _Reference(testbed)
+        return {output.name: reference.expect(output) for output in testbed.contract.computation.outputs}
+
+
+class _Reference:
+    def __init__(self, testbed: Testbed) -> None:
+        computation, case, bound = testbed.contract.computation, testbed.case, testbed.bound
+        self._testbed, self._bound, self._shape = testbed, bound, testbed.result_shape
+        self._inputs, self._ids = input_values(testbed, generate_period), group_ids(testbed)
+        acc, total = sums_of(testbed, self._inputs)
+        self._error = bound.relative * total + bound.floor
+        unknown = ~(total + self._error <= bound.sum_max)
+        sums, depth = Ball(acc, bound.relative * total, total), case.size(computation.operation.summed)
+        acc, radius = finished(bound, computation.reduction, sums, bound.floor, depth, bound.has_whole_sums)
+        unknown |= ~(norm(acc) + radius <= bound.finished_max)
         if bound.finished_step:
             radius = radius + bound.finished_step * (norm(acc) + radius)
-        variables = {name: (d, bound.d_relative * norm(d)) for name, d in inputs.items() if name in others}
-        variables |= {
-            name: (np.asarray(getattr(case, name) * 1.0), np.zeros(())) for name in ("alpha", "beta")
-        }
-        machine = Machine(bound, computation.acc.parts == 2, is_unknown)
-        ball = machine.run(testbed.program, variables | {"acc": (acc, radius)})
-        value = np.broadcast_to(ball.value, shape)
-        value = np.stack([value.real, value.imag][: out.dtype.parts], axis=-1)
-        radius = np.broadcast_to(ball.radius, shape)[..., None]
-        low, high = (
-            _least_stored(value - radius, out.dtype, bound),
-            -_least_stored(-value - radius, out.dtype, bound),
-        )
-        unknown = machine.unknown[..., None] | np.isnan(low) | np.isnan(high)
-        number = out.dtype.number
-        if bound.saturates:
-            low, high = np.clip(low, number.min, number.max), np.clip(high, number.min, number.max)
-        elif number.is_integer:
-            unknown |= (low < -LARGEST_CAST) | (high > LARGEST_CAST)
-        low = np.where(unknown, np.nan, low)
-        if bound.keeps_non_finite:
-            is_affected = ~np.isfinite(total)[..., None]
+        columns = {"acc": slice(None)}
+        if computation.gate == "halves":
+            columns = {"acc0": slice(self._shape[2]), "acc1": slice(self._shape[2], None)}
+        elif computation.gate:
+            columns = {"acc0": slice(0, None, 2), "acc1": slice(1, None, 2)}
+        self._is_unknown: Array = np.logical_or.reduce([unknown[..., own] for own in columns.values()])
+        self._is_not_finite = ~np.isfinite(total)
+        self._variables = {name: (acc[..., own], radius[..., own]) for name, own in columns.items()}
+        for name in ("alpha", "beta"):
+            self._variables[name] = np.asarray(getattr(case, name) * 1.0), np.zeros(())
+        for tensor in (tensor for tensor in computation.epilogue_inputs if tensor.name in self._inputs):
+            d = self._inputs[tensor.name]
+            if computation.shares_rows and tensor.has_batches:
+                d = d[self._ids, 0]
+            self._variables[tensor.name] = d, bound.d_relative * norm(d)
+
+    def expect(self, output: Tensor) -> Expectation:
+        computation = self._testbed.contract.computation
+        if computation.is_partition_index(output):
+            keys = keys_of(self._testbed, self._inputs)
+            candidates = keys >= (keys.max(axis=-1, initial=-np.inf) - 2 * self._error)[..., None]
+            return _index(output.dtype, candidates, self._is_unknown, np.zeros(self._shape, bool))
+        ball, unknown = self._evaluate(output)
+        is_free = np.broadcast_to((self._ids < 0)[..., None], self._shape)
+        if output.is_broadcast:
+            statistic = statistic_of(self._testbed, output, ball, unknown)
+            ball, unknown, is_free = statistic.ball, statistic.is_unknown, statistic.is_empty
+            if statistic.candidates is not None:
+                return _index(output.dtype, statistic.candidates, unknown, is_free)
+        value = np.broadcast_to(ball.value, is_free.shape)
+        value = np.stack([value.real, value.imag][: output.dtype.parts], axis=-1)
+        radius = np.broadcast_to(ball.radius, is_free.shape)[..., None]
+        low, high = _stored(value, radius, unknown[..., None], output.dtype, self._bound)
+        if self._bound.keeps_non_finite and not output.value:
+            is_affected = self._is_not_finite[..., None]
             low, high = np.where(is_affected, np.inf, low), np.where(is_affected, np.nan, high)
-    return Expectation(out.dtype, value, low, high)
+        return Expectation(output.dtype, value, *_freed(low, high, is_free[..., None]))
+
+    def _evaluate(self, output: Tensor) -> tuple[Ball, Array]:
+        """An output's value at each element of the results, and where that may be anything."""
+        computation, variables = self._testbed.contract.computation, self._variables
+        machine = Machine(self._bound, computation.acc.parts == 2, self._is_unknown)
+        if not output.value:
+            return machine.run(self._testbed.program, variables), machine.unknown
+        if RESULT in epilogues.variables(output.value):
+            result = machine.run(self._testbed.program, variables)
+            if not (out := computation.output).value:  # It may be taken before it is rounded, or after.
+                low, high = _stored(result.value, result.radius, machine.unknown, out.dtype, self._bound)
+                machine.unknown = machine.unknown | ~(
+                    (low >= out.dtype.number.min) & (high <= out.dtype.number.max)
+                )
+                result = between(
+                    np.minimum(low, result.value - result.radius),
+                    np.maximum(high, result.value + result.radius),
+                )
+            variables = variables | {RESULT: (result.value, result.radius)}
+        return machine.run(epilogues.program(output.value), variables), machine.unknown
+
+
+def _index(dtype: DType, candidates: Array, is_unknown: Array, is_free: Array) -> Expectation:
+    count = candidates.shape[-1]
+    first = (candidates.argmax(axis=-1) if count else np.zeros(is_free.shape))[..., None].astype(np.float64)
+    low, high = (
+        np.where(is_unknown[..., None], np.nan, 0.0),
+        np.where(is_unknown[..., None], np.inf, count - 1),
+    )
+    return Expectation(dtype, first, *_freed(low, high, is_free[..., None] | (count == 0)), candidates)
+
+
+def _freed(low: Array, high: Array, is_free: Array) -> tuple[Array, Array]:
+    return np.where(is_free, np.nan, low), np.where(is_free, -np.inf, high)
+
+
+def _stored(value: Array, radius: Array, unknown: Array, dtype: DType, bound: Bound) -> tuple[Array, Array]:
+    """The least and the greatest that an output may hold of a ball."""
+    low, high = _least_stored(value - radius, dtype, bound), -_least_stored(-value - radius, dtype, bound)
+    number, unknown = dtype.number, unknown | np.isnan(low) | np.isnan(high)
+    if bound.saturates or number.specials is Specials.none:
+        low, high = np.clip(low, number.min, number.max), np.clip(high, number.min, number.max)
+    elif number.is_integer:
+        unknown |= (low < -LARGEST_CAST) | (high > LARGEST_CAST)
+    return np.where(unknown, np.nan, low), np.where(unknown, np.inf, high)
 
 
 def _least_stored(x: Array, dtype: DType, bound: Bound) -> Array:

@@ -58,11 +58,15 @@ def generate_period(buffer: Buffer) -> Array:
             line == 0, fill.spread - 1, np.where(line == 1, 0, drawn.astype(np.int64))
         )
     whole = (np.uint64(fill.low) + (random & np.uint64(fill.mask))).astype(np.float64)
+    if fill.lift:
+        whole = whole + fill.lift * _lifts(fill, shape, plane, row, column)
     dropped = np.uint64(52 - fill.precision)
     with np.errstate(over="ignore"):
         values = np.ldexp((whole.view(np.uint64) >> dropped << dropped).view(np.float64), exponent)
     if fill.is_signed:
         values = np.where(random >> np.uint64(63), -values, values)
+    elif fill.is_negative:
+        values = -values
     values = values + fill.centre  # This also turns -0 into 0.
     if fill.period > 1:
         key = fill.plane_weight * plane + fill.row_weight * row + fill.column_weight * column + fill.phase
@@ -77,6 +81,19 @@ def generate_period(buffer: Buffer) -> Array:
     if fill.has_negative_zeros:
         values = np.where((values == 0) & (random >> np.uint64(63) > 0), -0.0, values)
     return np.asarray(values)
+
+
+def _lifts(fill: Fill, shape: tuple[int, ...], plane: Array, row: Array, column: Array) -> Array:
+    """Along a stack, half of the peaks lie at its ends or near them, and the others anywhere."""
+    if not (depth := fill.lifted_depth):
+        return np.asarray((row == fill.lifted_row) * 1 + (column == fill.lifted_column))
+    random = _mix(fill.seed + 3, (plane // depth * shape[1] + row) * shape[2] + column)
+    kind, low = (random >> np.uint64(61)).astype(np.int64), random & np.uint64(0xFFFFFFFF)
+    near = np.minimum((random >> np.uint64(32)).astype(np.int64) & 31, depth - 1) * (kind >= 2)
+    anywhere = (low * np.uint64(depth) >> np.uint64(32)).astype(np.int64)
+    return np.asarray(
+        plane % depth == np.where(kind >= 4, anywhere, np.where(kind % 2, depth - 1 - near, near))
+    )
 
 
 def _is_kept(fill: Fill, plane: Array, row: Array, column: Array) -> Array:
@@ -131,7 +148,7 @@ def positions(buffer: Buffer) -> Array:
     return np.asarray(buffer.lead + offset_of(buffer.geometry, plane, row, column) * parts + part)
 
 
-def image(buffer: Buffer) -> Array:
+def image(buffer: Buffer, group_ids: bytes = b"") -> Array:
     """The bits of every number in a buffer's window, before a launch."""
     bits = np.full(buffer.numbers, buffer.padding, unsigned(buffer.dtype))
     if buffer.digits or not buffer.fill:
@@ -139,6 +156,12 @@ def image(buffer: Buffer) -> Array:
         bits[positions(replace(buffer, shape=whole, digits=()))] = buffer.constant
     if buffer.fill:
         bits[positions(buffer)] = repeated(to_bits(buffer.dtype, generate_period(buffer)), buffer.shape)
+    if buffer.is_masked:
+        bits[positions(buffer)[np.frombuffer(group_ids, np.int32).reshape(buffer.shape[:2]) < 0]] = (
+            buffer.padding
+        )
+    if buffer.data:
+        bits[positions(buffer).ravel()] = np.frombuffer(buffer.data, np.uint32)
     return bits
 
 

@@ -13,6 +13,8 @@ from muster_sweep.cases.periods import blocks_along
 def block_at_fault(computation: Computation, case: Case, passes: Callable[[Case], bool]) -> str:
     """A sentence that names the blocks at fault, if a nearby case that lacks them passes."""
     for axis, sizes in sorted(boundaries_of(computation).items()):
+        if axis == "m" and computation.groups:  # Another m has other groups.
+            continue
         size, blocks = case.size(axis), blocks_along(computation, axis)
         for boundary in sizes:
             whole = -(-size // boundary) * boundary

@@ -10,6 +10,7 @@ from muster.model.keys import keys_of
 from muster.model.numerics import Numerics
 from muster.packs.forms import read_value, write_fields
 from muster.packs.values import Context
+from muster_sweep.cases import epilogue_traits
 from muster_sweep.verdicts import Declaration
 
 _NUMERICS = next(key for key in keys_of(Instance) if key.name == "numerics")
@@ -71,7 +72,7 @@ def _ladders(instance: Instance, narrowest: DType) -> dict[str, Ladder]:
         kept = range(narrowest.number.precision, min(numerics.acc_bits, numerics.partial.number.precision))
         found["partial"] = [sums[bits] for bits in reversed(kept) if bits in sums]
     is_whole = all(dtype.number.is_integer for dtype in (acc, *(t.dtype for t in computation.tensors)))
-    if computation.epilogue != "identity" and not is_whole:
+    if computation.formulas != ("identity",) and not is_whole:
         add("epilogue_dtype", numerics.epilogue_dtype, dtypes)
     if not acc.number.is_integer:
         operands = list(dtypes)
@@ -82,7 +83,8 @@ def _ladders(instance: Instance, narrowest: DType) -> dict[str, Ladder]:
             operands[1:] = [DType.tf32, DType.bf16] if narrowest is DType.bf16 else [DType.tf32]
         add("operand_dtype", numerics.operand_dtype or acc, operands)
         add("sum_dtype", numerics.sum_dtype or acc, dtypes)
-    if {"exp", "tanh", "sigmoid", "phi"} & {name for name, _ in epilogues.program(computation.epilogue)}:
+    instructions = {name for formula in computation.formulas for name, _ in epilogues.program(formula)}
+    if instructions & epilogue_traits.FUNCTIONS:
         errors = (error for error in _FUNCTION_ERRORS if error > numerics.function_error * FUNCTION_MARGIN)
         found["function_error"] = [{"function_error": error} for error in errors]
     if numerics.rounding == "nearest":
@@ -94,5 +96,5 @@ def _ladders(instance: Instance, narrowest: DType) -> dict[str, Ladder]:
 
 def overflows(instance: Instance) -> list[Declaration]:
     """A narrow output may saturate unannounced. One that is declared to, and wraps, is at fault."""
-    is_narrow = instance.computation.output.dtype.number.max <= DType.f16.number.max
+    is_narrow = any(own.dtype.number.max <= DType.f16.number.max for own in instance.computation.outputs)
     return [{}, {"overflow": "saturate"}] if is_narrow and instance.numerics.overflow == "wrap" else [{}]

@@ -1,5 +1,7 @@
 """Rerunning a flagged case on fresh buffers under the NumPy checker, to confirm and describe it."""
 
+import itertools
+
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,6 +15,7 @@ from muster_sweep.checks.checker import Flags
 from muster_sweep.checks.numpy_checker import NumpyChecker, Observation
 from muster_sweep.checks.reference import Expectation
 from muster_sweep.checks.values import Array
+from muster_sweep.diagnosis.group_patterns import in_groups
 from muster_sweep.diagnosis.large import explain_large, is_large
 from muster_sweep.diagnosis.patterns import failure_map, pattern
 from muster_sweep.diagnosis.statements import expected_text, statement
@@ -53,28 +56,45 @@ class Rerun(Struct):
         return values.from_bits(self.expectation.dtype, self.shown.bits)
 
 
-def rerun(runner: Runner, member: int, case: Case, contract: DataContract | None = None) -> Rerun:
+def rerun(
+    runner: Runner, member: int, case: Case, contract: DataContract | None = None, output: str = ""
+) -> Rerun:
+    """As seen from an output, or else from the first that was wrong or that varied."""
+    runs = rerun_all(runner, member, case, contract)
+    return runs[output] if output else most_telling(runs)
+
+
+def most_telling(runs: dict[str, Rerun]) -> Rerun:
+    wrong = (run for run in runs.values() if run.shown and run.shown.rejected.any())
+    varied = (run for run in runs.values() if run.varied is not None)
+    return next(itertools.chain(wrong, varied, runs.values()))
+
+
+def rerun_all(
+    runner: Runner, member: int, case: Case, contract: DataContract | None = None
+) -> dict[str, Rerun]:
     lane = runner.lane(use_numpy=True)
     checker = lane.checker
     assert isinstance(checker, NumpyChecker)
-    result = Rerun(lane.prepare(contract or runner.contract, case), checker.expectation)
+    testbed = lane.prepare(contract or runner.contract, case)
+    runs = {name: Rerun(replace(testbed, focus=name), own) for name, own in checker.expectations.items()}
 
     def observe() -> None:
-        seen = checker.last
-        failed = bool(seen.changes) or seen.flags.count > 0
-        if result.shown and (differs := seen.bits != result.shown.bits).any():
-            result.varied = differs if result.varied is None else result.varied | differs
-        if result.shown is None or (failed and not result.failures):
-            result.shown = seen
-        result.launches += 1
-        result.failures += failed
+        for name, seen in checker.last.items():
+            run, failed = runs[name], bool(seen.changes) or seen.flags.count > 0
+            if run.shown and (differs := (seen.bits != run.shown.bits) & ~run.expectation.is_free).any():
+                run.varied = differs if run.varied is None else run.varied | differs
+            if run.shown is None or (failed and not run.failures):
+                run.shown = seen
+            run.launches += 1
+            run.failures += failed
 
     try:
-        result.workspace = runner.launch(lane, result.testbed, member, 0, observe)
+        workspace = runner.launch(lane, testbed, member, 0, observe)
     finally:
         checker.collect(1)
     runner.settle()
-    return result
+    return {name: replace(run, workspace=workspace) for name, run in runs.items()}
 
 
 def explain(runner: Runner, case: Case, member: int, flags: Flags, seek_cause: bool) -> Explanation | None:
@@ -85,10 +105,11 @@ def explain(runner: Runner, case: Case, member: int, flags: Flags, seek_cause: b
     affordable = max(_RERUN_WORK // case.work(runner.contract.computation), 2)
     repeats = min(max(case.repeats, _RERUNS[0]), _RERUNS[1], affordable)
     try:
-        run = rerun(runner, member, replace(case, repeats=repeats))
-        return describe(runner, member, run, seek_cause) or _unrepeated(
-            run, flags, runner.instances[member].tile
-        )
+        runs = rerun_all(runner, member, replace(case, repeats=repeats))
+        if found := describe(runner, member, most_telling(runs), seek_cause):
+            return found
+        flagged = most_telling(runs).testbed.focused(flags.wrong or 0)[0].output_name
+        return _unrepeated(runs[flagged], flags, runner.instances[member].tile)
     except CASE_ERRORS as error:
         verdict = gravest([outcome_of_error(error).verdict, Verdict.nondeterministic])
         return Explanation(verdict, f"it failed a check, and then on a rerun: {error}")
@@ -101,7 +122,8 @@ def describe(runner: Runner, member: int, run: Rerun, seek_cause: bool) -> Expla
 
     def at(mask: Array, verdict: Verdict, fact: str, cause: str = "") -> Explanation:
         where = failure_map(mask, instance.tile, str(testbed.case))
-        return Explanation(verdict, fact, pattern(mask, instance.tile), cause, where)
+        words = in_groups(mask, testbed, instance.tile) or pattern(mask, instance.tile)
+        return Explanation(verdict, fact, words, cause, where)
 
     if seen.changes:
         changes = {c: describe_change(testbed, run.workspace, *c) for c in seen.changes.items()}
@@ -152,7 +174,7 @@ def _unrepeated(run: Rerun, flags: Flags, tile: tuple[int, ...] | None) -> Expla
     out = run.testbed.output
     cause = f"It did not recur in {run.launches} more launches."
     if flags.wrong is not None and not flags.changed:
-        mask = values.positions(out) == flags.wrong
+        mask = values.positions(out) == run.testbed.focused(flags.wrong)[1]
         index = tuple(np.argwhere(mask)[0])
         actual = values.from_bits(out.dtype, np.array([flags.actual], values.unsigned(out.dtype)))
         if run.expectation.rejects(actual)[index]:
@@ -174,12 +196,17 @@ def _left_unwritten(runner: Runner, member: int, run: Rerun) -> tuple[Array, str
     seen, contract, case = run.shown, run.testbed.contract, run.testbed.case
     assert seen
     nothing = np.zeros_like(seen.untouched)
-    if contract.alias:
+    name = run.testbed.output_name
+
+    def again(poison: str) -> Rerun:
+        return rerun(runner, member, replace(case, poison=poison, repeats=1), output=name)
+
+    if contract.alias and name == "out":
         return (seen.untouched if (seen.untouched == seen.rejected).all() else nothing), ""
     if run.testbed.output_name in contract.zeroed:
         return nothing, "The bad elements are still zero." if (seen.untouched == seen.rejected).all() else ""
     # NaN or a huge number swallows what is added to it, so ask again with a small one.
-    mild, large = (rerun(runner, member, replace(case, poison=p, repeats=1)) for p in ("mild", "large"))
+    mild, large = again("mild"), again("large")
     assert mild.shown and large.shown
     left = seen.untouched & _keeps_poison(mild) & _keeps_poison(large)
     if left.any() and left.sum() >= (seen.untouched & ~left).sum():
@@ -190,13 +217,17 @@ def _left_unwritten(runner: Runner, member: int, run: Rerun) -> tuple[Array, str
     if (apart & ~left).any():
         return (
             nothing,
-            "The result depends on what `out` held; if it must be cleared, declare `zeroed: [out]`.",
+            f"The result depends on what `{name}` held; if it must be cleared, declare `zeroed: [{name}]`.",
         )
-    others = large if case.poison == "nan" else rerun(runner, member, replace(case, poison="nan", repeats=1))
+    others = large if case.poison == "nan" else again("nan")
     assert others.shown
-    if runner.instances[member].deterministic and (others.shown.bits != seen.bits).any():
+    if (
+        runner.instances[member].deterministic
+        and ((others.shown.bits != seen.bits) & ~run.expectation.is_free).any()
+    ):
         places = ["the workspace"] * bool(run.workspace) + ["memory outside an input"]
         places += ["a part of a buffer that `prepare` does not fill"] * bool(contract.buffers)
+        places += ["rows that belong to no group"] * bool(contract.computation.groups)
         cause = f"The result depends on what lies in {', or in '.join(places)}."
         return nothing, _padding_at_fault(runner, member, case) or cause
     return nothing, ""
@@ -237,7 +268,11 @@ def _cause(runner: Runner, member: int, run: Rerun) -> str:
         return f"The same problem is right until some values of {factor} are {_NON_FINITE[kind]}. {effect}"
     if (unread := testbed.contract.computation.unread(testbed.case.beta)) and np.isnan(run.actual).any():
         return f"At beta = 0, {unread[0]} must have no effect, even if it is NaN."
-    if kind in _ON_OTHER_VALUES and _is_exact(runner, member, testbed.case):
+    if (
+        kind in _ON_OTHER_VALUES
+        and testbed.contract.computation.reduction.adds
+        and _is_exact(runner, member, testbed.case)
+    ):
         return f"The same problem is right on small whole numbers, and wrong on {_ON_OTHER_VALUES[kind]}."
     return ""
 

@@ -11,8 +11,8 @@ from muster.launch.binding import accepted_values
 from muster_sweep.cases.case import Case
 from muster_sweep.checks import values
 from muster_sweep.checks.buffers import Testbed
-from muster_sweep.checks.reference import expect, input_values
-from muster_sweep.diagnosis.explain import describe, explain, rerun
+from muster_sweep.checks.reference import expect_all, input_values
+from muster_sweep.diagnosis.explain import describe, explain, most_telling, rerun_all
 from muster_sweep.diagnosis.large import is_large
 from muster_sweep.execution.outcomes import Explanation
 from muster_sweep.execution.progress import ProgressPage
@@ -32,9 +32,10 @@ def run_in_foreground(instance: Instance, spec: ExecutorSpec, case: Case, save: 
     runner = Runner(spec, ProgressPage())
     runner.load([instance])
     try:
-        accepted_values(
-            instance, runner.contract.parameters, {k: v for k, v in case.problem().items() if v != 1}
-        )
+        given = {name: value for name, value in case.problem().items() if value != 1}
+        if case.group_sizes:
+            given |= {"m": case.m, "batch": case.batch, "group_sizes": case.group_sizes}
+        accepted_values(instance, runner.contract.parameters, given)
         if save:  # Before the launch, which may not return.
             _save(save, runner.lane(use_numpy=True).allocator.allocate(runner.contract, case))
         if spec.checker or case.mode in CONCURRENT_MODES:
@@ -45,10 +46,10 @@ def run_in_foreground(instance: Instance, spec: ExecutorSpec, case: Case, save: 
                 return Explanation(outcome.verdict, outcome.detail)
             if outcome and outcome.flags and (found := explain(runner, case, 0, outcome.flags, True)):
                 return found
-        run = rerun(runner, 0, case)
+        run = most_telling(runs := rerun_all(runner, 0, case))
         if save:
-            _save(save, run.testbed, **{run.testbed.output_name: values.joined(run.actual)})
-        if not run.expectation.judges_anything:
+            _save(save, run.testbed, **{name: values.joined(own.actual) for name, own in runs.items()})
+        if run.testbed.has_results and not any(own.expectation.judges_anything for own in runs.values()):
             return Explanation(Verdict.unsupported, "no element can be judged")
         return describe(runner, 0, run, seek_cause=True) or Explanation(Verdict.passed, "")
     except CASE_ERRORS as error:
@@ -59,10 +60,13 @@ def run_in_foreground(instance: Instance, spec: ExecutorSpec, case: Case, save: 
 
 def _save(path: Path, testbed: Testbed, **more: Any) -> None:
     """Save each operand by value, as (batch or partition, row, column), with the problem and bounds."""
-    expectation = expect(testbed)
     arrays: dict[str, Any] = input_values(testbed)
-    bounds = {"expected": expectation.value, "low": expectation.low, "high": expectation.high}
-    arrays |= {name: values.joined(array) for name, array in bounds.items()}
+    for name, expectation in expect_all(testbed).items():
+        bounds = {"expected": expectation.value, "low": expectation.low, "high": expectation.high}
+        suffix = "" if name == "out" else f"_{name}"
+        arrays |= {key + suffix: values.joined(array) for key, array in bounds.items()}
+    for table in testbed.contract.computation.tables:
+        arrays[table.name] = np.frombuffer(testbed.buffers[table.name].data, np.int32)
     strides = {name: value for name, value in testbed.values.items() if name.startswith(("ld_", "stride_"))}
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:

@@ -7,13 +7,16 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from muster.model.groups import explicit_sizes
 from muster.model.signature import COUNTS
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import data_contract
 from muster_sweep.cases.derive import Deriver
+from muster_sweep.cases.grouping import made_explicit
 from muster_sweep.cases.probes import shape_of_inputs
 from muster_sweep.checks.checker import Flags
 from muster_sweep.diagnosis.blocks import block_at_fault
+from muster_sweep.diagnosis.simpler_groups import simpler_groups
 from muster_sweep.execution.client import Client
 from muster_sweep.execution.outcomes import Explanation, Outcome
 from muster_sweep.execution.supervisor import Death
@@ -93,6 +96,8 @@ class Investigation:
         wanted = {name: getattr(case, name) for name in COUNTS}
         sizes = self._deriver.fit_sizes(wanted, case.padding)
         fitted = replace(case, **sizes) if sizes else None
+        if fitted and (groups := self._contract.computation.groups) and explicit_sizes(case.group_sizes):
+            fitted = made_explicit(groups, fitted)
         return fitted if fitted and shape_of_inputs(self._contract, fitted) else None
 
     def _try(self, case: Case) -> Outcome:
@@ -137,8 +142,11 @@ class Investigation:
         m, n = (
             size + 2 * tile * (0 < size <= 2 * tile) for size, tile in ((case.m, tile_m), (case.n, tile_n))
         )
+        m = case.m if explicit_sizes(case.group_sizes) else m
         for candidate in filter(None, (self._fit(replace(case, m=m, n=n)), case)):
-            elements = candidate.batch * candidate.m * candidate.n
+            elements = (
+                candidate.m * candidate.n * (1 if self._contract.computation.shares_rows else candidate.batch)
+            )
             if candidate.work(self._contract.computation) <= _SMALL_WORK and elements <= _SMALL_OUTPUT:
                 result = outcome if candidate == case else self._try(candidate)
                 if _is_alike(result, outcome):
@@ -195,6 +203,8 @@ class Investigation:
         if case.repeats > 1:
             yield replace(case, repeats=1 + (case.mode == "graph"))
         yield replace(case, m=min(case.m, 1), n=min(case.n, 1), k=min(case.k, 1), batch=1, split_k=1)
+        if groups := self._contract.computation.groups:
+            yield from simpler_groups(groups, case)
         for name in ("batch", "split_k", "padding", "alpha", "beta"):
             yield replace(case, **{name: getattr(plain, name)})
         for name in (*self._contract.computation.operation.sizes, "split_k", "batch"):

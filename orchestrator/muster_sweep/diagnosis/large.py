@@ -6,7 +6,7 @@ from muster_sweep.cases.case import Case
 from muster_sweep.cases.periods import core_of
 from muster_sweep.checks import device_checker, values
 from muster_sweep.checks.checker import Flags
-from muster_sweep.checks.reference import expect_period
+from muster_sweep.checks.reference import expect_periods
 from muster_sweep.diagnosis.statements import expected_text, statement
 from muster_sweep.execution.outcomes import Explanation, Outcome, coordinate
 from muster_sweep.execution.runner import Runner
@@ -58,7 +58,10 @@ def _stated(runner: Runner, case: Case, flags: Flags, is_unwritten: bool = False
     assert out.period
     part = (position - out.lead) % out.dtype.parts
     index = (*(at % period for at, period in zip(element, out.period, strict=True)), part)
-    expectation, name = expect_period(testbed), coordinate(testbed, testbed.output_name, *element)
+    expectation, name = (
+        expect_periods(testbed)[testbed.output_name],
+        coordinate(testbed, testbed.output_name, *element),
+    )
     if is_unwritten:
         return f"{name} was never written; expected {expected_text(expectation, index)}"
     (actual,) = values.from_bits(out.dtype, np.array([flags.actual], values.unsigned(out.dtype)))

@@ -39,9 +39,9 @@ def pattern(mask: Array, tile: tuple[int, ...] | None) -> str:
         return f"one element of {bad.size:,}"
     tile_m, tile_n = tile[:2] if tile else (0, 0)
     places = [
-        _along(np.flatnonzero(bad.any(axis=(0, 2))), rows, tile_m, "row"),
-        _along(np.flatnonzero(bad.any(axis=(0, 1))), columns, tile_n, "column"),
-        _along(np.flatnonzero(bad.any(axis=(1, 2))), batches, 0, "batch"),
+        along(np.flatnonzero(bad.any(axis=(0, 2))), rows, tile_m, "row"),
+        along(np.flatnonzero(bad.any(axis=(0, 1))), columns, tile_n, "column"),
+        along(np.flatnonzero(bad.any(axis=(1, 2))), batches, 0, "batch"),
     ]
     where = "; ".join(filter(None, places))
     if not where and tile:
@@ -49,7 +49,7 @@ def pattern(mask: Array, tile: tuple[int, ...] | None) -> str:
     return f"{count:,} of {bad.size:,} elements: {where or 'scattered over the whole output'}"
 
 
-def _along(hit: Array, size: int, tile: int, noun: str) -> str:
+def along(hit: Array, size: int, tile: int, noun: str) -> str:
     """Which of an axis's indices are hit; nothing, if all or nearly all are."""
     first, last, plural = int(hit[0]), int(hit[-1]), noun + ("es" if noun == "batch" else "s")
     is_run = last - first + 1 == len(hit)

@@ -4,9 +4,15 @@ import math
 
 from muster_sweep.checks.reference import Expectation
 
+_MOST_LISTED = 4
+
 
 def expected_text(expectation: Expectation, index: tuple[int, ...]) -> str:
     low, high, number = expectation.low[index], expectation.high[index], expectation.dtype.number
+    if expectation.candidates is not None:
+        places = expectation.candidates[index[:3]].nonzero()[0]
+        listed = " or ".join(map(str, places[:_MOST_LISTED])) + " or others" * (len(places) > _MOST_LISTED)
+        return f"{listed}, where the extreme {'lies' if len(places) == 1 else 'may lie'}"
     if math.isnan(high):
         return "NaN or an infinity, since its sum holds one"
     digits = 17 if number.width == 64 else 10 if number.is_integer else 9

@@ -91,14 +91,18 @@ def stray_place(testbed: Testbed, index: int, half_byte: int) -> tuple[int, int]
 
 def outcome_of(testbed: Testbed, workspace: Workspace | None, flags: Flags) -> Outcome:
     def at(position: int) -> str:
-        element = testbed.output.element_at(position)
-        return coordinate(testbed, testbed.output_name, *element) if element else testbed.output_name
+        own, position = testbed.focused(position)
+        element = own.output.element_at(position)
+        return coordinate(own, own.output_name, *element) if element else own.output_name
 
     if flags.changed:
         return Outcome(*describe_change(testbed, workspace, *flags.changed), flags)
     if flags.differs is not None:
         return Outcome(Verdict.nondeterministic, f"{at(flags.differs)} differs between launches", flags)
-    if flags.unwritten is not None and testbed.output_name not in testbed.contract.zeroed:
+    if (
+        flags.unwritten is not None
+        and testbed.focused(flags.unwritten)[0].output_name not in testbed.contract.zeroed
+    ):
         return Outcome(
             Verdict.unwritten, f"{at(flags.unwritten)} holds what it held before the launch", flags
         )

@@ -2,18 +2,17 @@
 
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from muster import DeviceFault, DType, Instance, LaunchError, LoadError, Unsupported
 from muster.launch.binding import Binder
-from muster.model import epilogues
 from muster.model.expressions import Values
 from muster.model.parameters import runtime_parameters
 from muster.model.signature import SCALARS
 from muster.model.steps import FunctionStep
-from muster.model.tensors import Role, Tensor
+from muster.model.tensors import Tensor
 from muster_sweep.functions.libraries import Library, View
 from muster_sweep.functions.parameters import arguments_of
 from muster_sweep.functions.pool import Pool
@@ -37,6 +36,10 @@ def _bytes(pointer: int, size: int) -> View:
     return View(pointer, DType.u8, (size,), (1,))
 
 
+def _squeezed(shape: Iterable[int]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
 class Call:
     def __init__(
         self,
@@ -54,11 +57,15 @@ class Call:
         self._arguments = arguments_of(function, instance)
         self._names = list(dict.fromkeys(self._arguments.variables))
         self._evaluate = instance.scope.compile(*self._names, instance.workspace)
-        self._outputs = [tensor for tensor in instance.tensors if tensor.role is Role.output]
+        #: Those that it returns. It writes to the others.
+        self._outputs = [tensor for tensor in self._computation.outputs if tensor.name not in self._names]
         self._buffers = list(dict(instance.signature.buffers))
-        written = self._buffers if self._prepares else [self._computation.output.name]
-        self._returns = not set(written) & set(self._names)
+        self._returns = not set(self._buffers) & set(self._names) if self._prepares else bool(self._outputs)
+        self._is_one_of_several = len(instance.launch) > 1 and len(self._outputs) < len(
+            self._computation.outputs
+        )
         self._is_batched = step.batched or "batch" in instance.scope.mentions(*step.uses)
+        self._is_batched |= bool(instance.signature.groups)
         self._check(instance)
 
     def _check(self, instance: Instance) -> None:
@@ -66,7 +73,7 @@ class Call:
         for name in sorted(taken & {"batch", "split_k"} - runtime_parameters(instance)):
             raise LoadError(f"the function takes {name}, so its step needs `uses: [{name}]`")
         for name in SCALARS if len(instance.launch) == 1 and not self._prepares else ():
-            if name in epilogues.variables(instance.signature.epilogue) and name not in taken:
+            if name in self._computation.variables and name not in taken:
                 raise LoadError(f"the epilogue reads {name}, but the function has no parameter of that name")
         if not self._returns and not self._library.is_mutable:
             raise LoadError("its arrays cannot be written to, so the function must return its output")
@@ -104,7 +111,7 @@ class Call:
                 result = self._function(*positional, **keywords)
             if self._returns and self._prepares:
                 self._store_buffers(result, values)
-            elif self._returns and not (result is None and self._is_in_place):
+            elif self._returns and not (result is None and (self._is_in_place or self._is_one_of_several)):
                 self._store(result, values)
         except (DeviceFault, Unsupported, LaunchError):
             raise
@@ -150,6 +157,8 @@ class Call:
                 raise LaunchError(
                     f"it returned {kind}; it must return a {library.name} array, or take `{tensor.name}`"
                 )
+            if tensor.is_broadcast and _squeezed(array.shape) == _squeezed(view.shape):
+                array = array.reshape(view.shape)  # A statistic may come with its reduced axes, or without.
             for what, found, expected in (
                 ("shape", tuple(array.shape), view.shape),
                 ("dtype", array.dtype, library.dtype(view.dtype)),

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from muster import Instance, LoadError
 from muster.model.signature import variables_of
+from muster.model.tensors import Role
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -30,7 +31,7 @@ def arguments_of(function: Callable[..., Any], instance: Instance) -> Arguments:
 
     With `buffers`, a function needs only some of the inputs, so it must name each.
     """
-    inputs = [tensor.name for tensor in instance.computation.inputs]
+    inputs = [tensor.name for tensor in instance.computation.inputs if tensor.role is not Role.table]
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):  # Native functions often have no signature.

@@ -43,8 +43,12 @@ def _matrix(computation: Computation, tensor: Tensor, values: Values, is_batched
     axes = [(geometry.rows, ld), (geometry.columns, 1)]
     if not geometry.row_major:
         axes = [(geometry.rows, 1), (geometry.columns, 1 if tensor.is_broadcast else ld)]
-    if len(computation.indices(tensor)) == 1:
+    if len(computation.indices(tensor)) == 1 or tensor.role is Role.table:
         return axes[:1], -1
+    if (
+        computation.shares_rows and tensor.has_batches and tensor.is_broadcast
+    ):  # Rows index it by their groups.
+        return axes[1:] if tensor.axes[-1] != "1" else [], -1
     if tensor.role is not Role.quantization and not (is_batched and tensor.has_batches):
         for size in tensor.axes[-2:]:
             if size != "1":

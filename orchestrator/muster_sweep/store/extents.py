@@ -47,5 +47,5 @@ class Extents:
 
     def _read_sizes(self, spec: str) -> Sizes:
         (text,) = self._database.execute("SELECT text FROM specs WHERE hash = ?", [int(spec)]).fetchone()
-        given = dict(item.split("=") for item in text.split(","))
+        given = dict(item.split("=") for item in text.replace("groups=", "batch=").split(","))
         return Sizes(**{name: int(given.get(name, 1)) for name in COUNTS})

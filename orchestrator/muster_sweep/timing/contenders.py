@@ -63,6 +63,8 @@ class Contender:
         computation = self.instance.computation
         if missing := [size for size in computation.operation.sizes if size not in given]:
             raise Unsupported(f"the problem gives no {' and no '.join(missing)}")
+        if computation.groups and "groups" not in given:
+            raise Unsupported("the problem gives no groups")
         values = accepted_values(self.instance, self.parameters, {**given, "split_k": split_k})
         with suppress(LoadError):  # Running it reports this.
             self._binder.bind(
@@ -73,7 +75,8 @@ class Contender:
     def _blocks(self, given: Mapping[str, Any]) -> int:
         tile = self.instance.tile or _DEFAULT_TILE
         counts = (-(-given.get(size, 1) // step) for size, step in zip("mn", tile, strict=False))
-        return int(given.get("batch", 1) * math.prod(counts))
+        planes = 1 if self.instance.computation.shares_rows else given.get("groups", given.get("batch", 1))
+        return int(planes * math.prod(counts))
 
     def fills_device(self, given: Mapping[str, Any], split_k: int) -> bool:
         assert self.device

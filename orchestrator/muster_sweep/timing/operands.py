@@ -9,7 +9,9 @@ from muster import Context, Device, DType
 from muster.model.computation import Computation
 from muster.model.problems import nominal_values
 from muster.model.tensors import Tensor, element_count
+from muster_sweep.cases.case import Case
 from muster_sweep.cases.fills import ordinary
+from muster_sweep.cases.grouping import tables_of
 from muster_sweep.cases.probes import as_allowed
 from muster_sweep.checks.buffers import Buffer
 from muster_sweep.checks.memory import Arena, Window, round_up
@@ -77,12 +79,15 @@ class Operands:
         """The pointers of each copy of a problem's operands. Raises OutOfMemory."""
         sizes = {name: round_up(size, _ALIGNMENT) for name, size in operand_bytes(computation, given).items()}
         count = min(-(-_CACHES_FILLED * self._l2_size // sum(sizes.values())), most)
-        inputs = {tensor.name: tensor.dtype for tensor in computation.inputs if not tensor.sparsity}
-        output = computation.output.name
-        starts = {output: self._arenas[output].hold(count * sizes[output])}
-        for tensor in (tensor for tensor in computation.factors if tensor.sparsity):
-            starts[tensor.name] = self._arenas[tensor.name].hold(count * (size := sizes[tensor.name]))
-            self._context.write(starts[tensor.name], sparse_numbers(computation, tensor, given, size) * count)
+        sparse = (tensor for tensor in computation.factors if tensor.sparsity)
+        contents = {t.name: sparse_numbers(computation, t, given, sizes[t.name]) for t in sparse}
+        contents |= tables_of(computation.groups, Case(**given)) if computation.groups else {}
+        inputs = {tensor.name: tensor.dtype for tensor in computation.inputs if tensor.name not in contents}
+        starts = {
+            name: self._arenas[name].hold(count * size) for name, size in sizes.items() if name not in inputs
+        }
+        for name, data in contents.items():
+            self._context.write(starts[name], data.ljust(sizes[name], b"\0") * count)
         for dtype in set(inputs.values()):
             names = [name for name in inputs if inputs[name] is dtype]
             address = self._pool(dtype, count * sum(sizes[name] for name in names))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from muster import Instance, MusterError, Problem
+from muster.model.groups import explicit_sizes
 from muster_sweep.planning.coverage import Coverage
 
 
@@ -43,7 +44,8 @@ def requests_for(coverage: Coverage, problems: Sequence[Problem]) -> tuple[list[
 
 
 def _has_sizes(problem: Problem, sizes: Sequence[str]) -> bool:
-    return problem.given().keys() >= set(sizes)
+    implied = {"m"} if explicit_sizes(problem.group_sizes or "") else set()
+    return problem.given().keys() | implied >= set(sizes)
 
 
 def _is_empty(problem: Problem) -> bool:

@@ -89,7 +89,8 @@ class Ranking(Struct, frozen=True, kw_only=True, dict=True, tag="ranking"):
     @property
     def problem(self) -> Problem:
         values: dict[str, Any] = {
-            k: parse_scalar(v) if isinstance(v, str) else v for k, v in self.given.items()
+            k: parse_scalar(v) if isinstance(v, str) and k != "group_sizes" else v
+            for k, v in self.given.items()
         }
         return Problem(**values)
 

@@ -156,7 +156,8 @@ def _choice(run: BenchRun, ranking: Ranking, eligibility: _Eligibility) -> Choic
     for position, entry in enumerate(timed):
         stored = run.instances[entry.label]
         if swept := eligibility.passed(entry, stored, model):
-            keys = {name: getattr(ranking.problem, name) or 1 for name in ("m", "n", "k", "batch")}
+            keys = {name: getattr(ranking.problem, name) or 1 for name in ("m", "n", "k")}
+            keys["batch"] = ranking.problem.batch or ranking.problem.groups or 1
             keys |= {name: getattr(entry, name) for name in ("id", "name", "pack", "split_k", "seconds")}
             keys |= {"signature": ranking.signature, "device": model, "fingerprint": swept}
             doubts = (

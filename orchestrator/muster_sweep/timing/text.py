@@ -97,7 +97,7 @@ def _summary(run: BenchRun) -> Iterator[str]:
     timed = {entry.label for entry in run.candidates() if entry.samples}
     failed = {entry.label for entry in run.candidates() if entry.verdict.failed}
     absent = {entry.label for entry in run.candidates() if entry.verdict == "no_device"}
-    problems = {tuple(map(ranking.given.get, COUNTS)) for ranking in run.rankings}
+    problems = {tuple(map(ranking.given.get, (*COUNTS, "groups", "group_sizes"))) for ranking in run.rankings}
     took = "" if run.seconds is None else f" in {run.seconds:.1f} s"
     yield (
         f"{counted(len(timed), 'instance')} timed on {counted(len(problems), 'problem')}"

@@ -18,6 +18,8 @@ from muster.launch.binding import Stage
 from muster.launch.launching import Enqueue, Launcher
 from muster.model.problems import nominal_values
 from muster.model.steps import CallStep, LibraryStep
+from muster_sweep.cases.case import Case
+from muster_sweep.cases.grouping import sizes_in
 from muster_sweep.checks.memory import Arena
 from muster_sweep.execution.outcomes import Outcome
 from muster_sweep.execution.progress import Phase
@@ -152,7 +154,7 @@ class _Timer:
         output = computation.output
         self._failures, self._workspaces = {}, {}
         self._scalars.forget()
-        self._output_size = operand_bytes(computation, trials[0].given)[output.name]
+        self._sizes = operand_bytes(computation, trials[0].given)
 
         def size_workspace(index: int, trial: TimedTrial) -> None:
             values = self._values(index, trial, 0)
@@ -162,7 +164,7 @@ class _Timer:
             self._copies = self._operands.copies(computation, trials[0].given, most_launches)
             if any(instance.alias for instance in instances):
                 for copy in self._copies:
-                    self._operands.fill(copy[output.name], self._output_size, output.dtype)
+                    self._operands.fill(copy[output.name], self._sizes[output.name], output.dtype)
             self._workspace = self._operands.workspace(0)
             self.for_each(trials, size_workspace, Phase.warming)
             self._workspace = self._operands.workspace(max(self._workspaces.values(), default=0))
@@ -176,6 +178,8 @@ class _Timer:
         values = (
             nominal_values(instance.computation, trial.given, sm_count, instance.signature.buffers) | pointers
         )
+        if groups := instance.signature.groups:
+            values["max_group_size"] = max(sizes_in(groups, Case(**trial.given)))
         if instance.alias:
             values[instance.alias] = pointers[instance.computation.output.name]
         return values | {"stream": self._stream, "workspace": self._workspace}
@@ -190,7 +194,7 @@ class _Timer:
         instance, count = self._runner.instances[index], min(launches, len(self._copies))
         launcher = self._launcher(instance)
         prepared = self._operands.prepared(owner, launcher.buffer_sizes(self._values(index, trial, 0)), count)
-        sizes = {instance.computation.output.name: self._output_size, "workspace": self._workspaces[index]}
+        sizes = self._sizes | {"workspace": self._workspaces[index]}
         copies = []
         for copy in range(count):
             values = self._values(index, trial, copy) | prepared[copy]

@@ -6,10 +6,11 @@ from typing import Any
 from msgspec import Struct
 
 from muster import Device, Problem, Unsupported
-from muster.model import epilogues
 from muster.model.computation import Computation
+from muster.model.groups import explicit_sizes
 from muster.model.signature import SCALARS
 from muster_sweep.cases.case import Case
+from muster_sweep.cases.grouping import sizes_in
 from muster_sweep.timing.contenders import Contender
 from muster_sweep.timing.operands import operand_bytes
 from muster_sweep.timing.requests import BenchRequest
@@ -57,7 +58,7 @@ class Workload(Struct):
         if all(contender.role == "baseline" for contender in factors):  # A baseline does not run alone.
             return {}, entries
         is_limited = self.limits_host and self.device and self.device.target == "host"
-        if is_limited and Case(**self.given).work(self.computation) > _HOST_WORK_LIMIT:
+        if is_limited and _case(self.given).work(self.computation) > _HOST_WORK_LIMIT:
             reason = (
                 f"past the host's work limit of {_HOST_WORK_LIMIT:,} multiply-adds; --target host lifts it"
             )
@@ -72,14 +73,42 @@ class Workload(Struct):
         unread = computation.unread(given.get("beta", 1))
         parts = computation.acc.parts  # A complex number has two.
         flops_per_term = 2 * parts**2 if len(computation.factors) == 2 else parts
+        case = _case(given)
+        work = case.work(computation)
+        moved = operand_bytes(computation, {**given, "batch": case.batch})
+        if computation.groups:  # Only real rows count, and only the bs that some row takes.
+            sizes = sizes_in(computation.groups, case)
+            work = sum(sizes) * case.size(computation.factors[1].axes[-1]) * case.k
+            moved = _moved_by_groups(computation, moved, case, sizes)
         return Ranking(
             device=str(self.device or NO_DEVICE),
             signature=self.signature,
             given=stored_problem(self.given),
-            flops=flops_per_term * Case(**given).work(computation),
-            bytes=sum(size for name, size in operand_bytes(computation, given).items() if name not in unread),
+            flops=flops_per_term * work,
+            bytes=sum(size for name, size in moved.items() if name not in unread),
             entries=ranked(entries),
         )
+
+
+def _case(given: Mapping[str, Any]) -> Case:
+    return Case(**{"batch" if name == "groups" else name: value for name, value in given.items()})
+
+
+def _moved_by_groups(
+    computation: Computation, whole: Mapping[str, int], case: Case, sizes: Sequence[int]
+) -> dict[str, int]:
+    assert computation.groups
+    rows = case.m * (computation.groups.top_k if computation.shares_rows else case.batch)
+    moved = {}
+    for tensor in (tensor for tensor in computation.tensors if tensor not in computation.tables):
+        has_rows = "m" in computation.indices(tensor) and tensor.axes[0] != "1"
+        used, total = (sum(sizes), rows) if has_rows else (sum(map(bool, sizes)), len(sizes))
+        moved[tensor.name] = (
+            whole[tensor.name] * used // max(total, 1)
+            if has_rows or tensor.has_batches
+            else whole[tensor.name]
+        )
+    return moved
 
 
 def group_workloads(requests: Iterable[tuple[Contender, BenchRequest]]) -> list[Workload]:
@@ -109,11 +138,22 @@ def _given(contender: Contender, problem: Problem) -> dict[str, Any]:
     """Scalars are 1 by default, but beta is 0 where the BLAS rule then leaves a plain product."""
     computation, values = contender.instance.computation, problem.given()
     given = {size: values[size] for size in computation.operation.sizes if size in values}
+    if computation.groups:
+        sizes = explicit_sizes(text := values.get("group_sizes", "even"))
+        given |= {
+            "groups": values.get("groups") or len(sizes) or values.pop("batch", None),
+            "group_sizes": text,
+        }
+        given = {name: value for name, value in given.items() if value is not None}
+        if sizes:
+            given.setdefault("m", computation.groups.least_m(sizes))
+    elif values.get("groups", 1) > 1:
+        given["groups"] = values["groups"]
     if values.get("batch", 1) > 1:
         given["batch"] = values["batch"]
     has_blas_rule = bool(computation.unread(beta=0)) and "beta" in contender.parameters
     defaults = {"alpha": 1, "beta": 0 if has_blas_rule else 1}
-    read = epilogues.variables(computation.epilogue)
+    read = computation.variables
     return given | {name: values.get(name, defaults[name]) for name in SCALARS if name in read}
 
 

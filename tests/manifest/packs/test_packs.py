@@ -193,6 +193,13 @@ def test_every_field_of_the_contract_counts_in_the_id():
     changes += [{"quantized": {"a": scaled | part}} for part in parts] + [{"quantized": {"b": scaled}}]
     changes += [{"packing": {"a": f"(r s:4) c -> {order}"}} for order in ("r c s", "c r s")]
     changes += [changes[-1] | {"zero_padded": "a"}, {"sparse": {"a": "2:4"}}, {"broadcast": "b"}]
+    layouts = ["masked", "contiguous", {"layout": "contiguous", "align": 8}, {"layout": "routed", "top_k": 2}]
+    changes += [{"groups": layout} for layout in layouts]
+    changes += [{"gate": gate, "epilogue": "acc0 * acc1"} for gate in ("halves", "interleaved")]
+    outputs = [{}, {"type": "f32:per_col"}, {"value": "-result"}, {"reduction": "max"}]
+    changes += [{"outputs": {"more": {"type": "f32:per_row"} | output}} for output in outputs]
+    changes += [changes[-1] | {"out": None, "launch": [library]}, changes[-1] | {"zeroed": "more"}]
+    changes += [{"op": "reduce", "b": None, "reduction": reduction} for reduction in ("sum", "max")]
     prepared = {"buffers": {"own": "size"}, "let": {"size": 4}, "prepare": [library]}
     others = [{}, {"let": {"size": 8}}, {"prepare": [kernel()]}, {"align": {"own": 4}}]
     others += [{"prepare": [library, kernel()], "launch": [library]}]
@@ -200,7 +207,7 @@ def test_every_field_of_the_contract_counts_in_the_id():
     ids = {muster.define(**gemm(launch=[kernel(), library]) | change).id for change in changes}
     assert len(ids | {base.id}) == len(changes) + 1
     # A new field must join the lists above, and the id.
-    assert len(base.__struct_fields__) == 21 and len(base.signature.__struct_fields__) == 13
+    assert len(base.__struct_fields__) == 21 and len(base.signature.__struct_fields__) == 17
     assert set(numerics) == set(base.numerics.__struct_fields__)
     assert [len(step.__struct_fields__) for step in base.launch] == [len(steps), len(calls) + 1]
 

@@ -5,7 +5,7 @@ import itertools
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
@@ -13,7 +13,7 @@ import muster
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import data_contract
 from muster_sweep.cases.probes import shape_of_inputs
-from muster_sweep.checks.reference import expect, input_values
+from muster_sweep.checks.reference import expect, expect_all, input_values
 from support.arithmetic import allocator, simulate
 from support.commands import gemm, kernel
 from support.strategies import scenarios
@@ -24,21 +24,20 @@ from support.strategies import scenarios
 @given(scenarios())
 def test_no_correct_arithmetic_is_rejected(scenario):
     testbed = allocator().allocate(*scenario)
-    expectation = expect(testbed)
-    actual = simulate(testbed, np.random.default_rng(testbed.case.seed))
-    rejected = expectation.rejects(actual)
-    assert not rejected.any(), (
-        actual[rejected][0],
-        expectation.low[rejected][0],
-        expectation.high[rejected][0],
-    )
+    held = simulate(testbed, np.random.default_rng(testbed.case.seed))
+    for name, expectation in expect_all(testbed).items():
+        bad = expectation.rejects(held[name])
+        assert not bad.any(), (name, held[name][bad][0], expectation.low[bad][0], expectation.high[bad][0])
 
 
 @settings(max_examples=300)
 @given(scenarios())
 def test_the_exact_probe_judges_every_element(scenario):
     contract, case = scenario
-    assert not np.isnan(expect(allocator().allocate(contract, replace(case, probe="exact"))).low).any()
+    assume(case.k or contract.computation.reduction == "sum")
+    testbed = allocator().allocate(contract, replace(case, probe="exact", part=0))
+    assume(not contract.computation.output.value)
+    assert (np.isnan(expect(testbed).low) == expect(testbed).is_free).all()
 
 
 def flushed(x):
@@ -155,4 +154,4 @@ def test_the_exact_passes_see_the_loss_of_any_one_k(keys, k, data):
     lost = data.draw(st.integers(0, k - 1))
     parts = (replace(case, part=part) for part in range(shape_of_inputs(contract, case).parts))
     testbeds = (allocator().allocate(contract, part) for part in parts)
-    assert any(expect(s).rejects(simulate(s, np.random.default_rng(0), lost)).any() for s in testbeds)
+    assert any(expect(s).rejects(simulate(s, np.random.default_rng(0), lost)["out"]).any() for s in testbeds)

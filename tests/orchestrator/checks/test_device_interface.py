@@ -75,5 +75,5 @@ def test_a_member_that_is_not_where_python_puts_it_stops_the_build(backend):
 def test_every_instruction_of_an_epilogue_has_an_opcode():
     calls = " + ".join(f"{name}(acc)" for name in epilogues._UNARY)
     program = epilogues.program(f"{calls} - min(-acc, 1) / 2 if acc < 0 else acc")
-    expected = {name for name, _ in program} - {"load"} | {"acc", "input"}
+    expected = {name for name, _ in program} - {"load"} | {"acc", "input", "scalar", "result", "keep"}
     assert set(device_interface.Opcode.__members__) == expected

@@ -19,6 +19,7 @@ _SPELLINGS = {
         for size in "mnk"
     },
     "batch": "batch batches batchcount batchsize l",
+    "groups": "groups numgroups groupcount",
     "split_k": "splitk splitkslices kbatch",
     "alpha": "alpha epiloguealpha",
     "beta": "beta epiloguebeta",

@@ -61,9 +61,21 @@ DEVICE double function(Opcode opcode, double x) {
   return opcode == kTanh ? 2 * y - 1 : y;
 }
 
+// A subnormal argument may be taken for 0.
+DEVICE Ball root(const Bound &bound, const Ball &x, bool is_reciprocal, bool &unknown) {
+  const double smallest = x.real - x.radius;
+  const bool is_small = smallest < bound.least_normal;
+  unknown |= is_reciprocal ? is_small : smallest < 0;
+  const double first = square_root(is_small ? 0 : smallest), last = square_root(magnitude_of(x.real) + x.radius);
+  const double low = is_reciprocal ? 1 / last : first, high = is_reciprocal ? 1 / first : last;
+  return rounded(bound, between(low - bound.function_error * high, high + bound.function_error * high), 1, false, unknown);
+}
+
 DEVICE Ball unary(const Bound &bound, Opcode opcode, const Ball &x, bool &unknown) {
   if (opcode == kNeg) return {-x.real, -x.imag, x.radius, x.magnitude};
   if (opcode == kAbs) return {magnitude_of(x.real), 0, x.radius, x.magnitude};
+  if (opcode == kRound) return between(round_up(x.real - x.radius - 0.5), round_down(x.real + x.radius + 0.5));
+  if (opcode == kSqrt || opcode == kRsqrt) return root(bound, x, opcode == kRsqrt, unknown);
   const double low = function(opcode, x.real - x.radius);
   const double high = x.radius == 0 ? low : function(opcode, x.real + x.radius);
   double error = bound.function_error;
@@ -96,17 +108,21 @@ DEVICE double least_stored(const Bound &bound, const DeviceFormat &format, doubl
   return x < -format.max ? -infinity() : x;
 }
 
-// `low` is NaN where any result is allowed.
+DEVICE Limits anything() { return {not_a_number(), infinity()}; }
+// An element that belongs to no group may even differ between launches.
+DEVICE Limits free_element() { return {not_a_number(), -infinity()}; }
+DEVICE Limits no_element() { return {infinity(), -infinity()}; }
+
 DEVICE Limits limits_of(const Bound &bound, const DeviceFormat &format, double value, double radius, bool unknown) {
   double low = least_stored(bound, format, value - radius), high = -least_stored(bound, format, -value - radius);
   unknown |= low != low || high != high;
-  if (bound.saturates) {
+  if (bound.saturates || format.specials == kNone) {
     low = least(greatest(low, format.min), format.max);
     high = least(greatest(high, format.min), format.max);
   } else if (format.is_integer) {
     unknown |= low < -kLargestCast || high > kLargestCast;
   }
-  return {unknown ? not_a_number() : low, high};
+  return unknown ? anything() : Limits{low, high};
 }
 
 DEVICE bool accepts(const Limits &limits, const DeviceFormat &format, double actual) {

@@ -28,9 +28,9 @@ DEVICE void restore(Slot &found, u64 buffer, u64 word, u64 &live, u64 image) {
   }
 }
 
-// A word of the output's window, as this launch left it and as the first one did.
+// A word of an output's window, as this launch left it and as the first one did.
 struct OutputWord {
-  u64 index, bits, earlier;
+  u64 output, index, bits, earlier;
 };
 
 DEVICE u64 earlier_bits(const CheckedLaunch &launch, u64 *remembered, u64 word, u64 bits) {
@@ -38,16 +38,25 @@ DEVICE u64 earlier_bits(const CheckedLaunch &launch, u64 *remembered, u64 word, 
   return launch.repeat == kCompare ? remembered[word] : bits;
 }
 
+DEVICE bool is_candidate(const Output &output, const Limits &limits, double index) {
+  if (limits.low != limits.low) return true;
+  return index >= 0 && limits.low + index <= limits.high && output.candidates[u32(limits.low + index)];
+}
+
 // Judges the number that starts `shift` bits into a word. `image` is the word before the launch.
-DEVICE void judge(Slot &found, const DeviceFormat &format, const OutputWord &word, u64 position, u64 shift, u64 image,
+DEVICE void judge(Slot &found, const Output &output, const OutputWord &word, u64 position, u64 shift, u64 image,
                   const Limits limits) {
+  const DeviceFormat &format = output.format;
   const u64 mask = low_bits(format.width), number = word.bits >> shift & mask;
   if (limits.low > limits.high) {
-    if (const u64 difference = (word.bits ^ image) & mask << shift) note_change(found, 0, word.index, difference);
+    if (const u64 difference = (word.bits ^ image) & mask << shift) note_change(found, word.output, word.index, difference);
     return;
   }
+  if (limits.low != limits.low && limits.high < 0) return;
+  position |= word.output << kOutputBits;
   if (number != (word.earlier >> shift & mask)) note_first(found.differs, position);
-  if (accepts(limits, format, decode(format, number))) return;
+  const double actual = decode(format, number);
+  if (output.candidates ? is_candidate(output, limits, actual) : accepts(limits, format, actual)) return;
   found.count++;
   const u64 key = position << kPieceBits, piece = low_bits(kPieceBits);
   note_first(found.wrong_high, key | number >> 2 * kPieceBits);

@@ -74,6 +74,18 @@ DEVICE double exponential(double x) {
   return sum * power_of_two(int(twos));
 }
 
+// For x of at least 0, by Newton's method from half of its exponent.
+DEVICE double square_root(double x) {
+  if (x == 0 || !is_finite(x)) return x;
+  const i64 half = x < 0x1p-900 ? 100 : 0;
+  x *= power_of_two(2 * half);
+  double root = double_of((bits_of(x) >> 1) + (1023ull << 51));
+  for (int step = 0; step < 5; step++) root = (root + x / root) / 2;
+  return root * power_of_two(-half);
+}
+
+DEVICE double round_up(double x) { return -round_down(-x); }
+
 DEVICE double sigmoid(double x) { return 1 / (1 + exponential(-x)); }
 
 // The normal distribution function: 1/2 + density(x) · (x + x³/3 + x⁵/15 + …).

@@ -24,6 +24,18 @@ DEVICE bool is_kept(const Fill &fill, u64 plane, u64 row, u64 column) {
   return u64(fill.kept) >> (pattern * 4 + place % 4) & 1;
 }
 
+// How often `lift` is added. Along a stack, half of the peaks lie at its ends or near them, and the others anywhere.
+DEVICE i64 lifts_at(const Values &values, u64 plane, u64 row, u64 column) {
+  const Fill &fill = values.fill;
+  const u32 depth = fill.lifted_depth;
+  if (!depth) return (i64(row) == fill.lifted_row) + (i64(column) == fill.lifted_column);
+  const u32 stack = u32(plane) / depth;
+  const u64 random = mix(fill.seed + 3, (stack * values.rows + row) * values.columns + column), kind = random >> 61;
+  const u32 drawn = random >> 32 & 31, near = kind < 2 ? 0 : drawn < depth ? drawn : depth - 1;
+  const u32 peak = kind >= 4 ? (random & 0xFFFFFFFF) * depth >> 32 : kind % 2 ? depth - 1 - near : near;
+  return u32(plane) - stack * depth == peak;
+}
+
 // A tensor that has one plane is the same in all.
 DEVICE double value_at(const Values &values, u64 plane, u64 row, u64 column, u64 part) {
   const Fill &fill = values.fill;
@@ -43,8 +55,11 @@ DEVICE double value_at(const Values &values, u64 plane, u64 row, u64 column, u64
   if (fill.alternates) random = (random & ~kAlternating) | ((plane + row + column + (fill.seed >> 4)) & 1) * kAlternating;
   i64 exponent = fill.exponent + i64(random >> 56 & fill.jitter);
   if (fill.spread) exponent += spread_at(fill, line);
-  const u64 whole = bits_of(double(i64(fill.low + (random & fill.mask)))) & ~0ull << (52 - fill.precision);
-  const double value = scaled(double_of(whole | (random >> 63 & fill.is_signed) << 63), exponent) + int(fill.centre);
+  i64 drawn = fill.low + (random & fill.mask);
+  if (fill.lift) drawn += fill.lift * lifts_at(values, plane, row, column);
+  const u64 whole = bits_of(double(drawn)) & ~0ull << (52 - fill.precision);
+  const u64 sign = fill.is_signed ? random >> 63 : fill.is_negative;
+  const double value = scaled(double_of(whole | sign << 63), exponent) + int(fill.centre);
   return value == 0 ? zero : least(greatest(value, values.min), values.max);
 }
 

@@ -138,13 +138,13 @@ DEVICE void check_output_run(const PeriodicCheckParams &params, const Repetition
     const u64 word = run.word;
     if (params.launch.repeat == kIgnore) skip_accepted_words(buffers, r, run);
     if (run.word != word) continue;
-    const OutputWord seen = {word, r.live[word], earlier_bits(params.launch, buffers.remembered, word, r.live[word])};
+    const OutputWord seen = {0, word, r.live[word], earlier_bits(params.launch, buffers.output.remembered, word, r.live[word])};
     u64 image = 0;
     for (u64 i = 0; i < r.per_word; i++, advance(r, run.at, 1)) {
       image |= image_number(r, run.at) << i * r.width;
-      Limits limits = {infinity(), -infinity()};
+      Limits limits = no_element();
       if (is_element(r, run.at)) limits = buffers.output.limits[core_position(r, run.at)];
-      judge(found, buffers.output.format, seen, word * r.per_word + i, i * r.width, image, limits);
+      judge(found, buffers.output, seen, word * r.per_word + i, i * r.width, image, limits);
     }
     r.live[run.word++] = image;
   }

@@ -25,31 +25,36 @@ KERNEL(muster_panels, PanelParams) {
 }
 
 // One item is a thread's tile. Neighbouring items make up a block's tile, so that their loads share its cache.
-template <bool kHasMagnitudes> DEVICE void multiply(const ProductParams &params) {
-  constexpr u64 kAcross = kBlockTile / kThreadTile;
+// Where groups share their rows, neighbouring rows may have different bs, so a thread's tile has only one.
+template <bool kHasMagnitudes, bool kSharesRows> DEVICE void multiply(const ProductParams &params) {
+  constexpr int kRows = kSharesRows ? 1 : kThreadTile;
+  constexpr u64 kAcross = kBlockTile / kThreadTile, kBlockRows = kAcross * kRows;
   static_assert(kAcross * kAcross == kBlock && kPanel % kThreadTile == 0);
-  const u32 blocks_m = (params.m + kBlockTile - 1) / kBlockTile, blocks_n = (params.n + kBlockTile - 1) / kBlockTile;
+  const u32 blocks_m = (params.m + kBlockRows - 1) / kBlockRows, blocks_n = (params.n + kBlockTile - 1) / kBlockTile;
   const u64 panels_m = (params.m + kPanel - 1) / kPanel, panels_n = (params.n + kPanel - 1) / kPanel;
   FOR_EACH(item, params.batch * blocks_m * blocks_n * kBlock) {
     const u32 block = item / kBlock, plane = block / (blocks_m * blocks_n);
-    const u64 row = block / blocks_n % blocks_m * kBlockTile + item / kAcross % kAcross * kThreadTile;
+    const u64 row = block / blocks_n % blocks_m * kBlockRows + item / kAcross % kAcross * kRows;
     const u64 column = block % blocks_n * kBlockTile + item % kAcross * kThreadTile;
     if (row >= params.m || column >= params.n) continue;
-    const u64 first_a = (plane * panels_m + row / kPanel) * params.k * kPanel + row % kPanel;
-    const u64 first_b = (plane * panels_n + column / kPanel) * params.k * kPanel + column % kPanel;
+    const u64 line = kSharesRows ? u32(row) / u32(params.top_k) : row;
+    const i64 group = kSharesRows ? i64(params.group_ids[row]) : i64(plane);
+    if (group < 0) continue;
+    const u64 first_a = (plane * panels_m + line / kPanel) * params.k * kPanel + line % kPanel;
+    const u64 first_b = (group * panels_n + column / kPanel) * params.k * kPanel + column % kPanel;
     const double *a = params.row_panels + first_a, *b = params.column_panels + first_b;
     const double *size_a = kHasMagnitudes ? params.row_magnitudes + first_a : a;
     const double *size_b = kHasMagnitudes ? params.column_magnitudes + first_b : b;
-    double value[kThreadTile][kThreadTile] = {}, of_magnitudes[kThreadTile][kThreadTile] = {};
+    double value[kRows][kThreadTile] = {}, of_magnitudes[kRows][kThreadTile] = {};
     for (u64 t = 0; t < params.k; t++, a += kPanel, b += kPanel, size_a += kPanel, size_b += kPanel) {
-      UNROLL for (int i = 0; i < kThreadTile; i++) {
+      UNROLL for (int i = 0; i < kRows; i++) {
         UNROLL for (int j = 0; j < kThreadTile; j++) {
           value[i][j] += a[i] * b[j];
           of_magnitudes[i][j] += magnitude_of(size_a[i]) * magnitude_of(size_b[j]);
         }
       }
     }
-    UNROLL for (int i = 0; i < kThreadTile; i++) {
+    UNROLL for (int i = 0; i < kRows; i++) {
       UNROLL for (int j = 0; j < kThreadTile; j++) {
         if (row + i < params.m && column + j < params.n)
           params.sums[(plane * params.m + row + i) * params.n + column + j] = {value[i][j], of_magnitudes[i][j]};
@@ -58,25 +63,51 @@ template <bool kHasMagnitudes> DEVICE void multiply(const ProductParams &params)
   }
 }
 
-KERNEL(muster_product, ProductParams) { multiply<false>(params); }
-KERNEL(muster_shifted_product, ProductParams) { multiply<true>(params); }
+KERNEL(muster_product, ProductParams) { multiply<false, false>(params); }
+KERNEL(muster_shifted_product, ProductParams) { multiply<true, false>(params); }
+KERNEL(muster_grouped_product, ProductParams) { multiply<true, true>(params); }
 
 DEVICE Ball factor_at(const Factor &factor, u64 plane, u64 row, u64 column) {
   const Sum real = dequantized(factor, plane, row, column);
-  const double imag = value_at(factor.stored, plane, row, column, 1);
+  const double imag = factor.stored.parts == 2 ? value_at(factor.stored, plane, row, column, 1) : 0;
   return {real.value, imag, 0, real.of_magnitudes + magnitude_of(imag)};
 }
 
-// Two factors are multiplied as matrices. A single one is a stack of `depth` matrices, which are added.
+DEVICE bool adds(Combining combining) { return combining == kBySum || combining == kByMean || combining == kByNorm2; }
+DEVICE bool seeks_least(Combining combining) { return combining == kByMin || combining == kByArgmin; }
+
+// The greater of two magnitudes, or NaN if either is.
+DEVICE double greatest_magnitude(double x, double y) { return y > x || y != y ? y : x; }
+
+// A stack's extreme, and the greatest magnitude in it. The second pass, for an index, marks what may be that extreme.
+DEVICE Ball extreme_of(const SumParams &params, u64 item, u64 plane, u64 row, u64 column) {
+  const double sign = seeks_least(params.combining) ? -1 : 1;
+  double best = -infinity(), magnitude = 0;
+  for (int pass = 0; pass < (params.candidates ? 2 : 1); pass++) {
+    const double threshold = best - 2 * (params.relative * magnitude + params.floor);
+    for (u64 t = 0; t < params.depth; t++) {
+      const double value = value_at(params.factors[0].stored, plane * params.depth + t, row, column, 0);
+      const double key = params.combining == kByAmax ? magnitude_of(value) : sign * value;
+      if (pass) params.candidates[item * params.depth + t] = key >= threshold;
+      best = greatest(key, best);
+      magnitude = greatest_magnitude(magnitude, magnitude_of(value));
+    }
+  }
+  return {sign * best, 0, 0, magnitude};
+}
+
+// Two factors are multiplied as matrices. A single one is a stack of `depth` matrices, which are combined.
 KERNEL(muster_sum, SumParams) {
   const bool is_product = params.factor_count == 2;
   const u32 rows = params.m, columns = params.n;
   FOR_EACH(item, params.batch * rows * columns) {
     const u32 line = u32(item) / columns, column = u32(item) - line * columns, plane = line / rows, row = line - plane * rows;
-    Ball sum = {};
-    for (u64 t = 0; t < params.depth; t++) {
-      const Ball a = factor_at(params.factors[0], is_product ? plane : plane * params.depth + t, row, is_product ? t : column);
-      const Ball b = is_product ? factor_at(params.factors[1], plane, t, column) : Ball{1, 0, 0, 1};
+    const i64 group = params.group_ids ? i64(params.group_ids[row]) : i64(plane);
+    if (group < 0) continue;
+    Ball sum = adds(params.combining) ? Ball{} : extreme_of(params, item, plane, row, column);
+    for (u64 t = 0; t < params.depth && adds(params.combining); t++) {
+      const Ball a = factor_at(params.factors[0], is_product ? plane : plane * params.depth + t, row / u32(params.top_k), is_product ? t : column);
+      const Ball b = is_product ? factor_at(params.factors[1], group, t, column) : params.combining == kByNorm2 ? a : Ball{1, 0, 0, 1};
       sum.real += a.real * b.real - a.imag * b.imag;
       sum.imag += a.real * b.imag + a.imag * b.real;
       sum.magnitude += a.magnitude * b.magnitude;
