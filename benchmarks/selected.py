@@ -68,7 +68,7 @@ def bench(
         f"--out={dtype}:row",
         "--acc=f32",
         "--target=sm_90",
-        "--where=deterministic",
+        "--where=deterministic and not packing and groups == ''",
     ]
     command(
         "bench",

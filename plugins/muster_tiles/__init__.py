@@ -24,6 +24,7 @@ def muster_register(manifest: muster.Manifest) -> None:
 def muster_catalogue(manifest: muster.Manifest) -> None:
     """Each of these needs cases of its own, and several seconds, so a bare sweep leaves them out."""
     manifest.add_pack(_FOLDER / "packs" / "inference.yaml")
+    manifest.add_pack(_FOLDER / "packs" / "reductions.yaml")
 
 
 @muster.hookimpl

@@ -1,4 +1,5 @@
-# GEMMs with quantised or shuffled operands. A, B and Out are dtypes, and Factor is the one that is multiplied.
+# GEMMs with quantised or shuffled operands, groups, gates and statistics.
+# A, B and Out are dtypes, and Factor is the one that is multiplied.
 # The arguments are: a, its scales and zero points; the same for b; the groups; out; statistics; the sizes.
 # `pad` stands for those that an instance lacks.
 muster: 1
@@ -16,7 +17,9 @@ defaults:
   numerics: {flush: "{flush}"}
   requires: blocks < 2 ** 31 and blocks * threads < 2 ** 32
   let:
-    blocks: cdiv(m, tile_m) * cdiv(n, tile_n) * batch
+    down: cdiv(m, tile_m) * batch
+    across: cdiv(n, tile_n)
+    blocks: down * across
     threads: waves * waves * lanes
 
 instances:
@@ -57,7 +60,8 @@ instances:
 
 # ---- DeepSeek's fp8.
 
-- matrix: {<<: *usual, types: {Out: bf16}, kind: blockscaled}
+- &fp8
+  matrix: {<<: *usual, kind: blockscaled}
   name: "gemm_{kind}_{Fp8}_{Fp8}_{Out}_{tile_m}x{tile_n}x{tile_k}_{target}"
   a: "{Fp8}:row"
   b: "{Fp8}:col"
@@ -109,3 +113,102 @@ instances:
     args: [ptr a, i64 ld_a, i64 stride_a, ptr scale_a, i64 ld_scales, i64 stride_scale_a, pad 24,
            ptr b, i64 ld_b, i64 stride_b, ptr scale_b, i64 ld_scales, i64 stride_scale_b, pad 24,
            pad 32, ptr out, i64 ld_out, i64 stride_out, pad 32, i32 m, i32 n, i32 k]
+
+# ---- Groups. Where they share their rows, each may end in a partial tile, and spare blocks return at once.
+
+- matrix: {<<: *usual, kind: contiguous}
+  groups: {layout: contiguous}
+  let: &end_to_end {down: m // tile_m + groups}
+  launch:
+    <<: *launch
+    module: {source: ../kernels/inference.cpp, defines: {<<: *plain, GROUPS: contiguous}}
+    args: [ptr a, i64 ld_a, i64 0, pad 48, ptr b, i64 ld_b, i64 stride_b, pad 48,
+           ptr group_offsets, ptr group_offsets + 4, ptr 0, i64 groups,
+           ptr out, i64 ld_out, i64 0, pad 32, i32 m, i32 n, i32 k]
+
+- <<: *fp8
+  matrix: {<<: *usual, kind: contiguous_blockscaled}
+  groups: {layout: contiguous, align: 128}
+  let: *end_to_end
+  launch:
+    <<: *launch
+    module: {source: ../kernels/inference.cpp, defines: {<<: *blockscaled, GROUPS: contiguous}}
+    args: [ptr a, i64 ld_a, i64 0, ptr scale_a, i64 ld_scale_a, i64 0, pad 24,
+           ptr b, i64 ld_b, i64 stride_b, ptr scale_b, i64 ld_scale_b, i64 stride_scale_b, pad 24,
+           ptr group_starts, ptr group_ends, ptr 0, i64 groups,
+           ptr out, i64 ld_out, i64 0, pad 32, i32 m, i32 n, i32 k]
+
+- matrix: {<<: *usual, kind: masked}
+  groups: {layout: masked}
+  let: {down: "cdiv(m, tile_m) * groups"}
+  launch:
+    <<: *launch
+    module: {source: ../kernels/inference.cpp, defines: {<<: *plain, GROUPS: masked}}
+    args: [ptr a, i64 ld_a, i64 stride_a, pad 48, ptr b, i64 ld_b, i64 stride_b, pad 48,
+           ptr 0, ptr group_sizes, ptr 0, i64 groups,
+           ptr out, i64 ld_out, i64 stride_out, pad 32, i32 m, i32 n, i32 k]
+
+- &routed
+  matrix: {<<: *usual, kind: routed}
+  groups: {layout: routed, top_k: 2}
+  let: &sorted_rows {down: m * top_k // tile_m + groups}
+  buffers: {starts: 4 * groups, ends: 4 * groups, sorted: 4 * m * top_k}
+  prepare:
+    module: {source: ../kernels/sort.cpp, defines: {BLOCK_THREADS: "{waves} * {waves} * {lanes}"}}
+    symbol: sort
+    grid: groups
+    block: threads
+    args: [ptr group_ids, ptr starts, ptr ends, ptr sorted, i32 m * top_k]
+  launch:
+    <<: *launch
+    module: {source: ../kernels/inference.cpp, defines: {<<: *plain, GROUPS: routed, ROUTES: 2}}
+    args: [ptr a, i64 ld_a, i64 0, pad 48, ptr b, i64 ld_b, i64 stride_b, pad 48,
+           ptr starts, ptr ends, ptr sorted, i64 groups,
+           ptr out, i64 ld_out, i64 0, pad 32, i32 m, i32 n, i32 k]
+
+# ---- SwiGLU. A tile holds two columns of b for each of the output's, so `tile` has half of its n.
+
+- &gated
+  matrix:
+    <<: *usual
+    kind: [{kind: gated_halves, order: halves}, {kind: gated_interleaved, order: interleaved}]
+  gate: "{order}"
+  epilogue: silu(acc0) * acc1
+  tile: [tile_m, tile_n // 2, tile_k]
+  let: &paired {across: "cdiv(n, tile_n // 2)"}
+  launch:
+    <<: *launch
+    module: {source: ../kernels/inference.cpp, defines: {<<: *plain, GATE: "{order}"}}
+    args: [ptr a, i64 ld_a, i64 stride_a, pad 48, ptr b, i64 ld_b, i64 stride_b, pad 48,
+           pad 32, ptr out, i64 ld_out, i64 stride_out, pad 32, i32 m, i32 n, i32 k]
+
+# ---- The first GEMM of a layer of experts: routed, block-scaled and gated at once.
+
+- <<: [*routed, *fp8, *gated]
+  matrix: {<<: *usual, kind: routed_blockscaled_gated, order: halves}
+  groups: {layout: routed, top_k: 3}
+  let: {<<: [*sorted_rows, *paired]}
+  launch:
+    <<: *launch
+    module:
+      source: ../kernels/inference.cpp
+      defines: {<<: *blockscaled, GROUPS: routed, ROUTES: 3, GATE: halves}
+    args: [ptr a, i64 ld_a, i64 0, ptr scale_a, i64 ld_scale_a, i64 0, pad 24,
+           ptr b, i64 ld_b, i64 stride_b, ptr scale_b, i64 ld_scale_b, i64 stride_scale_b, pad 24,
+           ptr starts, ptr ends, ptr sorted, i64 groups,
+           ptr out, i64 ld_out, i64 0, pad 32, i32 m, i32 n, i32 k]
+
+# ---- The statistics that a layer norm needs, as in Composable Kernel's gemm_reduce. Tiles add them atomically.
+
+- matrix: {<<: *usual, kind: statistics}
+  outputs:
+    mean: {type: "f32:per_row", reduction: mean}
+    mean_square: {type: "f32:per_row", reduction: mean, value: result * result}
+  zeroed: [mean, mean_square]
+  deterministic: false
+  launch:
+    <<: *launch
+    module: {source: ../kernels/inference.cpp, defines: {<<: *plain, STATISTICS: true}}
+    args: [ptr a, i64 ld_a, i64 stride_a, pad 48, ptr b, i64 ld_b, i64 stride_b, pad 48,
+           pad 32, ptr out, i64 ld_out, i64 stride_out,
+           ptr mean, i64 stride_mean, ptr mean_square, i64 stride_mean_square, i32 m, i32 n, i32 k]

@@ -11,7 +11,7 @@ from muster.catalogue.suites import find_suite
 from muster.model import epilogues
 
 SUITES = {"ck_gemm_add": 46, "ck_splitk": 14, "rocwmma_gemm": 120, "cutlass_reduction": 6}
-OPT_IN_SUITES = ["quantized"]
+OPT_IN_SUITES = ["quantized", "experts", "ck_grouped_gemm", "ck_gemm_reduce", "ck_reduce"]
 
 BLOCKS = [(16, 16, k) for k in (4, 16, 32, 64, 128, 256)] + [(32, 32, k) for k in (2, 8, 16, 32, 64, 128)]
 #: rocWMMA's steps in k, for 16x16 and 32x32 blocks. A block's k must be a multiple of its step.
@@ -96,7 +96,7 @@ def test_amd_has_every_block_that_rocwmma_allows_in_one_layout_and_one_in_all(su
 @pytest.mark.parametrize("target", ["host", "sm_90", "gfx1201"])
 @pytest.mark.parametrize("op", ["gemm", "epilogue"])
 def test_every_named_epilogue_is_fused_and_stands_alone(manifest, op, target):
-    found = {instance.signature.epilogue for instance in manifest.select(op=op, target=target)}
+    found = {i.signature.epilogue for i in manifest.select(op=op, target=target) if not i.signature.gate}
     assert found == set(epilogues.NAMED)
 
 

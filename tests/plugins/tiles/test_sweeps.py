@@ -11,7 +11,8 @@ from muster.catalogue.matching import Matcher
 from muster.catalogue.suites import find_suite
 from support.commands import report_of
 
-SUITES = ["ck_gemm_add", "ck_splitk", "rocwmma_gemm", "cutlass_reduction", "quantized"]
+SUITES = ["ck_gemm_add", "ck_splitk", "rocwmma_gemm", "cutlass_reduction"]
+SUITES += ["quantized", "experts", "ck_grouped_gemm", "ck_gemm_reduce", "ck_reduce"]
 #: Each operation, each way to split k, the tuned path, and dtypes of 4 to 64 bits.
 CROSS_SECTION = [
     "gemm_add_add_fastgelu_f16_f16_f32_f16_row_row_row_workspace_8x12x8_host",
