@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from importlib.metadata import version
 
-from muster_torch import quantized
+from muster_torch import grouped, quantized, reductions
 from muster_torch.entries import HALVES, Entry, entry
 
 
@@ -16,6 +16,7 @@ def entries() -> Iterator[Entry]:
         sizes = ["m > 16", "k % 8 == 0", "n % 8 == 0"]
         yield entry("cuda", "int_mm", "i8", {}, out="i32:row", acc="i32", requires=sizes, align=16)
         yield from quantized.on_cuda()
+        yield from grouped.on_cuda()
 
 
 def _everywhere(device: str) -> Iterator[Entry]:
@@ -26,5 +27,6 @@ def _everywhere(device: str) -> Iterator[Entry]:
         yield entry(device, "bmm", dtype, {"batched": True}, b=row)
         yield entry(device, "addmm", dtype, {}, b=row, ds=[row], epilogue="linear_combination")
         yield entry(device, "linear", dtype, {}, ds=[f"{dtype}:per_col"], epilogue="acc + d0")
-        yield entry(device, "total", dtype, {}, name=f"sum_{dtype}_{device}", op="reduce", b=None)
     yield entry(device, "linear_relu", "bf16", {}, ds=["bf16:per_col"], epilogue="add_relu")
+    yield from grouped.everywhere(device)
+    yield from reductions.everywhere(device)

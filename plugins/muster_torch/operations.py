@@ -66,5 +66,46 @@ def sparse_mm(a: Any, b: Any) -> Any:
     return torch._cslt_sparse_mm(torch._cslt_compress(a), b, out_dtype=out_dtype)
 
 
-def total(a: Any) -> Any:
-    return torch.sum(a, 0)
+def grouped_mm(a: Any, b: Any, group_ends: Any) -> Any:
+    return torch._grouped_mm(a, b, group_ends)
+
+
+def scaled_grouped_mm(a: Any, b: Any, d0: Any, d1: Any, group_ends: Any, fast: bool) -> Any:
+    return torch._scaled_grouped_mm(a, b, d0[:, 0], d1, group_ends, use_fast_accum=bool(fast))
+
+
+def reduce_sum(a: Any, dim: int) -> Any:
+    return torch.sum(a, dim)
+
+
+def reduce_mean(a: Any, dim: int) -> Any:
+    return torch.mean(a, dim)
+
+
+def reduce_norm2(a: Any, dim: int) -> Any:
+    return torch.linalg.vector_norm(a, 2, dim)
+
+
+def reduce_amax(a: Any, dim: int) -> Any:
+    return torch.linalg.vector_norm(a, torch.inf, dim)
+
+
+def reduce_max(a: Any, dim: int) -> Any:
+    return torch.amax(a, dim)
+
+
+def reduce_min(a: Any, dim: int) -> Any:
+    return torch.amin(a, dim)
+
+
+def reduce_argmax(a: Any, dim: int) -> Any:
+    return torch.argmax(a, dim).int()
+
+
+def reduce_argmin(a: Any, dim: int) -> Any:
+    return torch.argmin(a, dim).int()
+
+
+def max_indexed(a: Any) -> Any:
+    values, indices = torch.max(a, 0)
+    return values, indices.int()

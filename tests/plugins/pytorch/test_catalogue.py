@@ -39,11 +39,11 @@ def test_every_operation_on_the_cpu_meets_its_contract(manifest):
         level="quick",
         workers=1,
     )
-    assert [result.verdict for result in run.instances] == ["passed"] * 25
+    assert [result.verdict for result in run.instances] == ["passed"] * 51
 
 
 @pytest.mark.gpu
 def test_every_operation_on_a_gpu_passes_the_default_level(manifest):
     run = sweep(manifest, [instance for instance in manifest if instance.target != "host"])
-    assert len(run.instances) == 30
+    assert len(run.instances) == 58
     assert {result.name: result.findings for result in run.instances if result.verdict != "passed"} == {}
