@@ -156,7 +156,7 @@ def _instance(
     contract = muster.define(**keys, launch=[{"module": "none", "symbol": "none", "grid": grid}])
     for name in sorted(numbers.keys() & variables_of(contract.signature)):
         del keys["let"][name]
-        if name in (*COUNTS, *SCALARS):  # A size that is compiled in restricts the problem.
+        if name in (*COUNTS, *SCALARS, "groups", "top_k"):  # If it is compiled in, it restricts the problem.
             contract = replace(contract, requires=(*contract.requires, f"{name} == {numbers[name]}"))
     binding = bind(function.params, values, divisible, contract)
     options = {key: value for key, value in values.items() if key not in function.arg_names}

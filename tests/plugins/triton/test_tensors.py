@@ -1,4 +1,4 @@
-"""Pointers to scales, zero points and prepared buffers."""
+"""Pointers to scales, zero points, prepared buffers, tables of groups and more outputs."""
 
 import pytest
 import triton
@@ -43,6 +43,22 @@ def test_each_pointer_has_its_tensors_element_type():
         "ptr a, ptr scale_a, ptr scale_b, ptr offset_b, ptr table, ptr table, i32 ld_scale_a"
     )
     assert [step.symbol for step in instance.prepare] == ["pack"]
+
+
+@triton.jit
+def grouped(group_ids_ptr, amax_ptr, max_group_size, groups: tl.constexpr):
+    tl.static_assert(group_ids_ptr.dtype.element_ty == tl.int32)
+    tl.static_assert(amax_ptr.dtype.element_ty == tl.float16)
+
+
+def test_a_grouped_kernel_gets_its_tables_and_outputs_and_a_fixed_count_is_required():
+    keys = {"op": "gemm", "a": "f16:row", "b": "f16:col", "out": "f32:row", "acc": "f32", "groups": "masked"}
+    outputs = {"amax": {"type": "f16:per_row", "reduction": "amax"}}
+    (instance,) = muster_triton.define(
+        grouped, target="sm_90", grid=1, args={"groups": 8}, outputs=outputs, **keys
+    )
+    assert list(map(str, instance.launch[0].args[:-2])) == ["ptr group_ids", "ptr amax", "i32 max_group_size"]
+    assert instance.requires == ("groups == 8",)
 
 
 @pytest.mark.slow
