@@ -12,6 +12,7 @@ import yaml
 import muster_sweep
 from muster import Source
 from muster.builds.building import compile_cached
+from muster.cli.main import main
 from muster_host.compiler import HostCompiler
 from muster_sweep.reporting.data import sweep_json
 from support.programs import need
@@ -19,6 +20,7 @@ from support.programs import need
 ROOT = Path(__file__).parents[2]
 KERNELS = Path(__file__).with_name("kernels.cpp")
 QUANTIZED = Path(__file__).with_name("quantized") / "pack.yaml"
+GROUPED = Path(__file__).with_name("grouped") / "pack.yaml"
 ACME = ROOT / "examples" / "acme"
 #: For a sweep that needs the default level's small cases, and not its large ones.
 SMALL_CASES = ("--work-limit", 100_000)
@@ -31,6 +33,12 @@ def muster(*arguments, env=None, cwd=None):
     )
     assert "Traceback" not in result.stderr, result.stderr
     return result
+
+
+def printed(capsys, *arguments):
+    """What a command prints, run in this process."""
+    assert main([*map(str, arguments)]) == 0
+    return capsys.readouterr().out
 
 
 def repro_arguments(command):

@@ -38,7 +38,7 @@ def problem_of(computation: Computation, arrays: Sequence[Array], k: int | None 
     for tensor, array in pairs:
         _check_elements(tensor, array)
     origins = {"k": (k, "the caller")} if k else {}
-    plain = ((t, array) for t, array in pairs if not t.packing)
+    plain = ((t, array) for t, array in pairs if not t.packing and t.role is not Role.table)
     geometries = {t.name: _geometry(computation, t, array, origins) for t, array in plain}
     sizes = {axis: size for axis, (size, _) in origins.items() if axis in COUNTS}
     sizes.setdefault("batch", 1)
@@ -49,7 +49,7 @@ def problem_of(computation: Computation, arrays: Sequence[Array], k: int | None 
     for tensor, array in pairs:
         if tensor.role is Role.output and array.immutability:
             raise Unsupported(f"{tensor.name} is {array.immutability}")
-        if tensor.packing:
+        if tensor.packing or tensor.role is Role.table:
             geometries[tensor.name] = _packed_geometry(tensor, array, sizes)
         elif ((own := geometries[tensor.name]).rows, own.columns) != (wanted := tensor.shape_at(sizes)[1:]):
             raise Unsupported(
@@ -91,17 +91,16 @@ def _check_elements(tensor: Tensor, array: Array) -> None:
 
 
 def _packed_geometry(tensor: Tensor, array: Array, sizes: Mapping[str, int]) -> Geometry[int]:
-    """A packed array may have any shape, since libraries keep theirs in many."""
+    """A packed array or a table may have any shape, since libraries keep theirs in many."""
     planes, length = scope_of(()).compile(tensor.geometry.planes, tensor.geometry.length)(sizes)
     count, step = math.prod(array.shape) * (2 if tensor.dtype.bits < 8 else 1), 1
     for size, stride in zip(reversed(array.shape), reversed(array.strides), strict=True):
         if size > 1 and stride != step and count:
-            raise Unsupported(f"{tensor.name} is packed, so its array must be contiguous")
+            raise Unsupported(f"{tensor.name} must be a contiguous array")
         step *= size
     if count != planes * length:
-        raise Unsupported(
-            f"{tensor.name} has {count:,} elements, and must have {planes * length:,}: {tensor.packing}"
-        )
+        order = f": {tensor.packing}" * bool(tensor.packing)
+        raise Unsupported(f"{tensor.name} has {count:,} elements, and must have {planes * length:,}{order}")
     return Geometry(planes, 1, length, True, length, length)
 
 
@@ -121,7 +120,7 @@ def _geometry(
         if axis == "batch" and not tensor.has_batches:
             if size != 1:
                 raise Unsupported(f"{name} has shape {array.shape}, but is one matrix for all batches")
-        elif tensor.role in (Role.quantization, Role.table) and axis not in COUNTS:
+        elif tensor.role is Role.quantization and axis not in COUNTS:
             continue  # These are counted once all the sizes are known.
         elif axis == "1":
             if size != 1:

@@ -210,6 +210,10 @@ class Scope:
         if text.isdecimal() and len(text) < 20 and text == str(int(text)):
             return
         for name in sorted(self.mentions(text).difference(variables)):
+            if name == "batch" and "groups" in variables:
+                raise Invalid(f"in {text!r}: a grouped instance has no batch; write `groups`")
+            if name.startswith("group_") and "batch" in variables:
+                raise Invalid(f"in {text!r}: unknown name {name!r}; the instance has no `groups`")
             raise Invalid(f"in {text!r}: " + unknown("name", name, [*variables, *self.definitions]))
         self._source((text,))
 

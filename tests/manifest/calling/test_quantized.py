@@ -57,12 +57,12 @@ def test_a_call_computes_what_the_contract_says(manifest, make):
 @pytest.mark.parametrize(
     ("make", "index", "spoil", "message"),
     [
-        (blockwise, 3, lambda x: x[:1].copy(), r"scale_b has \(1, 2\) elements, and must have \(2, 2\)"),
+        (blockwise, 3, lambda x: x[:1].copy(), "scale_b has 1 x 2 elements, not 2 x 2"),
         (blockwise, 3, lambda x: x.astype("f2"), "scale_b is float16, and must be float32"),
         (blockwise, 2, np.ascontiguousarray, "scale_a has strides"),
         (nibbles, 2, lambda x: np.stack([x, x]), "one matrix for all batches"),
         (shuffled, 1, lambda x: x.ravel()[1:], "b has 319 elements, and must have 320"),
-        (shuffled, 1, lambda x: x.T, "must be contiguous"),
+        (shuffled, 1, lambda x: x.T, "must be a contiguous array"),
     ],
 )
 def test_a_wrong_array_is_refused(manifest, make, index, spoil, message):

@@ -8,15 +8,10 @@ import yaml
 
 import muster
 from muster.cli.main import main
-from support.commands import QUANTIZED, gemm, kernel
+from support.commands import QUANTIZED, gemm, kernel, printed
 
 SCALED = {"scale": "f16:row", "block": [32, 1]}
 SHUFFLED = "(k1 k2:4) (n1 n2:16) -> n1 k1 n2 k2"
-
-
-def printed(capsys, *arguments):
-    assert main([*map(str, arguments)]) == 0
-    return capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
