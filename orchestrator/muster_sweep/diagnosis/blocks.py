@@ -12,6 +12,8 @@ from muster_sweep.cases.periods import blocks_along
 
 def block_at_fault(computation: Computation, case: Case, passes: Callable[[Case], bool]) -> str:
     """A sentence that names the blocks at fault, if a nearby case that lacks them passes."""
+    if case.probe not in ("exact", "periodic"):  # With other values, a small case may pass by chance.
+        return ""
     for axis, sizes in sorted(boundaries_of(computation).items()):
         if axis == "m" and computation.groups:  # Another m has other groups.
             continue
@@ -24,6 +26,6 @@ def block_at_fault(computation: Computation, case: Case, passes: Callable[[Case]
                     f"It passes at {axis}={whole}, so the fault lies in the last, partial {kind} of {axis}."
                 )
         for block in blocks:
-            if size > block and passes(replace(case, **{axis: block})):
+            if size > block > 1 and passes(replace(case, **{axis: block})):
                 return f"It passes at {axis}={block}, so the fault lies past the first block of {axis}."
     return ""
