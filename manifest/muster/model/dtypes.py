@@ -81,6 +81,11 @@ class Format(Struct, frozen=True):
         spacing = max(math.frexp(value)[1] - 1, self.min_exponent) - self.fraction_bits
         return math.ldexp(round(math.ldexp(value, -spacing)), spacing)
 
+    def shortest(self, value: float) -> float:
+        """A fraction in as few digits as `nearest` needs to give it back: 0.7 for f32's 0.699999988079071."""
+        shorter = (float(f"{value:.{digits}g}") for digits in range(2, 17) if value % 1)
+        return next((each for each in shorter if self.nearest(each) == value), value)
+
     def encode(self, value: float) -> int:
         """The bits of a finite value that this format holds exactly."""
         if self.is_integer:

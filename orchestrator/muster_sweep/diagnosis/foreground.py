@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from muster import DeviceFault, Instance
 from muster.errors import MusterError, unknown
@@ -35,7 +36,8 @@ def run_in_foreground(instance: Instance, spec: ExecutorSpec, case: Case, save: 
         given = {name: value for name, value in case.problem().items() if value != 1}
         if case.group_sizes:
             given |= {"m": case.m, "batch": case.batch, "group_sizes": case.group_sizes}
-        accepted_values(instance, runner.contract.parameters, given)
+        held = accepted_values(instance, runner.contract.parameters, given)
+        case = replace(case, alpha=held.get("alpha", case.alpha), beta=held.get("beta", case.beta))
         if save:  # Before the launch, which may not return.
             _save(save, runner.lane(use_numpy=True).allocator.allocate(runner.contract, case))
         if spec.checker or case.mode in CONCURRENT_MODES:

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from muster import Device, Instance
 from muster.catalogue.plugins import listed_modules, spelt_modules
 from muster.terminal import command_line
@@ -41,7 +43,12 @@ def _home(module: str) -> str:
 
 
 def repro_command(program: Sequence[str], instance: Instance, device: Device, case: Case) -> str:
-    sources = origins(instance)
+    def short(value: complex) -> complex:
+        """`repro` rounds it to the scalars' dtype again."""
+        real, imaginary = map(instance.scalars.number.shortest, (value.real, value.imag))
+        return complex(real, imaginary) if imaginary else real
+
+    sources, case = origins(instance), replace(case, alpha=short(case.alpha), beta=short(case.beta))
     options = [word for option, source in sources for word in (f"--{option}", source)]
     options += ["--device", str(device)] * bool(device.index) + ["--case", str(case)]
     name = f"{instance.pack}/{instance.name}" if instance.plugin or len(sources) > 1 else instance.name

@@ -3,11 +3,13 @@
 import csv
 import json
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 import muster
@@ -15,6 +17,8 @@ import muster_sweep
 from end_to_end.faults import collection
 from muster.cli.main import main
 from muster.packs.records import record
+from muster_sweep.cases.case import Case
+from muster_sweep.diagnosis.repro import repro_command
 from muster_sweep.reporting.contracts import signature_of
 from orchestrator.reporting.made_up import HOSTILE
 from support.commands import write_pack
@@ -59,6 +63,16 @@ def test_a_reported_command_runs_in_a_shell_whatever_the_name(run, tmp_path):
     shell = subprocess.run(["sh", "-c", command], cwd=tmp_path, env=os.environ | path, capture_output=True)
     assert shell.returncode == 1 and b"never written" in shell.stdout
     assert not (tmp_path / "owned").exists()
+
+
+def test_a_command_spells_scalars_briefly_and_reruns_their_exact_values(run, tmp_path):
+    instance = muster.Manifest.load([run.folder.with_name("test.yaml")]).get("write_before_out")
+    alpha = float(np.float32(0.7))
+    device = muster.Device(backend="host", index=0, name="a CPU", target="host", sm_count=1, memory=1)
+    command = shlex.split(repro_command([], instance, device, Case(m=8, n=8, k=8, alpha=alpha, probe="real")))
+    assert command[-1] == "m=8,n=8,k=8,alpha=0.7,probe=real"
+    assert main([*command, "--save", str(tmp_path / "case.npz")]) == 1
+    assert np.load(tmp_path / "case.npz")["alpha"].item() == alpha
 
 
 def test_a_run_compares_with_its_own_pack(run, capsys):
