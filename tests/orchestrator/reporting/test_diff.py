@@ -97,6 +97,15 @@ def test_a_saved_list_stands_for_its_pack(diff, packs, capsys, tmp_path, saved):
     assert diff(tmp_path / "list", packs[0], "--check") == (0, "No regression: 6 unchanged\n")
 
 
+def test_a_saved_list_keeps_every_key_of_its_signatures(diff, capsys, tmp_path):
+    amax = {"amax": {"type": "f32:scalar", "reduction": "max", "value": "abs(result)"}}
+    only_amax = entry("only_amax", step={"args": ["ptr a", "ptr b", "ptr amax"]}, out=None, outputs=amax)
+    pack = checkout(tmp_path / "new", entry("sparse", sparse={"a": "2:4"}), only_amax)
+    main(["list", "--pack", str(pack), "--format", "json"])
+    (tmp_path / "list").write_text(capsys.readouterr().out)
+    assert diff(tmp_path / "list", pack, "--check") == (0, "No regression: 2 unchanged\n")
+
+
 def test_a_list_saved_by_the_first_release_still_matches_its_pack(diff, tmp_path):
     pack = checkout(tmp_path / "new", entry("same", tile=[8, 8, 8], requires=["k % 8 == 0"]))
     assert diff(SAVED_LIST, pack) == (0, "No regression: 1 unchanged\n")

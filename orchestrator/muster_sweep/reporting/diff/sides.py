@@ -6,12 +6,14 @@ from codecs import BOM_UTF8
 from collections.abc import Callable, Container, Iterator
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct, field
 
 from muster import Manifest, MusterError
 from muster.files import documents
+from muster.model.signature import DETAILS
 from muster.model.steps import Source
 from muster.packs.records import record
 from muster_sweep.reporting.contracts import Record, signature_of
@@ -53,9 +55,13 @@ class _Listed(Struct):
     a: str
     b: str | None
     ds: list[str]
-    out: str
+    out: str | None
     acc: str
     epilogue: str
+
+
+#: With the keys of a signature that a list of the first release lacks.
+_ListedSignature = msgspec.defstruct("_Listed", [(key, Any, None) for key in DETAILS], bases=(_Listed,))
 
 
 class _Versioned(Struct):
@@ -106,7 +112,8 @@ def _of_list(path: Path, content: bytes) -> Side:
             where = f" (item {len(instances) + 1:,})"
             if (version := msgspec.json.decode(item, type=_Versioned).muster) != LIST_VERSION:
                 raise MusterError(f"{path} is of version {version}, and this Muster reads {LIST_VERSION}")
-            instances.append(_summary(msgspec.structs.asdict(msgspec.json.decode(item, type=_Listed))))
+            listed = msgspec.json.decode(item, type=_ListedSignature)
+            instances.append(_summary(msgspec.structs.asdict(listed)))
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise MusterError(f"{path} is not what `muster list --format json` prints: {error}{where}") from None
 
