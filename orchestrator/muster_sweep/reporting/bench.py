@@ -3,6 +3,8 @@
 import statistics
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from muster.cli.main import EXIT_NOTHING_RAN
 from muster.terminal import counted
 from muster_sweep.reporting import junit
@@ -16,10 +18,15 @@ def _failures(run: BenchRun) -> list[tuple[Ranking, RankingEntry]]:
     return [(r, e) for r in run.rankings for e in r.entries if e.verdict.failed and e.role != "baseline"]
 
 
+def sizes_text(ranking: Ranking) -> str:
+    """Its problem without alpha and beta, whose defaults differ from one epilogue to the next."""
+    return str(replace(ranking.problem, alpha=None, beta=None))
+
+
 def tally(run: BenchRun) -> str:
     timed = len({entry.label for entry in run.candidates() if entry.samples})
     failed = len({entry.label for _, entry in _failures(run)})
-    problems = counted(len({ranking.problem for ranking in run.rankings}), "problem")
+    problems = counted(len(set(map(sizes_text, run.rankings))), "problem")
     words = f"{counted(timed, 'instance')} timed on {problems}" + f", {failed:,} failed" * bool(failed)
     if speedups := run.speedups():
         words += (

@@ -90,23 +90,27 @@ def broken(name, **fields):
 
 
 def write_bench(
-    folder, entries_by_sizes, signature="gemm a=f16:row b=f16:col out=f16:row acc=f32 epilogue=identity"
+    folder,
+    entries_by_sizes,
+    signature="gemm a=f16:row b=f16:col out=f16:row acc=f32 epilogue=identity",
+    notes=(),
 ):
+    """After m, n and k, a key may have pairs of a name and a value, such as ("beta", 0)."""
     device = Device(backend="cuda", index=0, name="a GPU", target="sm_90", sm_count=132, memory=1 << 30)
     writer = bench_file.BenchWriter(
         folder, bench_file.StartLine(muster="0", started="today", level="quick", devices=(device,))
     )
-    for (m, n, k), entries in entries_by_sizes.items():
+    for (m, n, k, *more), entries in entries_by_sizes.items():
         writer.add(
             [timings.BenchInstance(record=record(result(e.name, pack=e.pack, id=e.id))) for e in entries]
         )
         sizes = {
-            "given": {"m": m, "n": n, "k": k},
+            "given": {"m": m, "n": n, "k": k, **dict(more)},
             "flops": 2 * m * n * k,
             "bytes": 2 * (m * k + k * n + m * n),
         }
         writer.add(
             [timings.Ranking(device="cuda:0", signature=signature, entries=timings.ranked(entries), **sizes)]
         )
-    writer.add([bench_file.EndLine(seconds=2.0)])
+    writer.add([bench_file.EndLine(seconds=2.0, notes=notes)])
     return folder

@@ -1,4 +1,4 @@
-// The page's data, and the few controls that every section uses. Text only ever enters as text nodes.
+// The page's data, and the ways of making its nodes. Text only ever enters as text nodes.
 "use strict";
 
 const data = JSON.parse(document.getElementById("data").textContent);
@@ -39,8 +39,10 @@ const svg = (tag, attributes = {}, ...children) =>
 const button = (label, onclick, attributes = {}) =>
   h("button", { type: "button", onclick, ...attributes }, label);
 const badge = (word, tone) => h("span", { class: `badge ${tone}` }, word);
-const breakable = (name) => name.split(/(?<=_)/).flatMap((word) => [word, h("wbr")]);
+const breakable = (text, places = /(?<=_)/) => text.split(places).flatMap((word) => [word, h("wbr")]);
 const key = (tone, words) => h("span", { class: "key" }, h("i", { class: tone }), words);
+const sheet = (headers, body, attributes = {}) =>
+  h("div", { class: "sheet" }, h("table", attributes, h("thead", {}, h("tr", {}, headers)), body));
 
 function grouped(items, keyOf) {
   const groups = new Map();
@@ -55,42 +57,16 @@ function grouped(items, keyOf) {
 const byVerdict = (items) =>
   [...grouped(items, (row) => row.verdict)].sort((a, b) => gravityOf(b[1][0]) - gravityOf(a[1][0]));
 
-// A test that every word of a query occurs in one of an item's texts. A word that starts with "-" must not.
-function matcher(query) {
-  const words = query
-    .split(/\s+/)
-    .filter((word) => word && word !== "-")
-    .map((word) => ({
-      wanted: word[0] !== "-",
-      pattern: new RegExp(word.replace(/^-/, "").replace(/[.*+?^${}()|[\]\\]/g, "\\$&"), "i"),
-    }));
-  return (texts) => words.every(({ wanted, pattern }) => texts.some((text) => pattern.test(text)) === wanted);
-}
+// Sorting by this puts 64x64 before 128x64.
+const naturalOrder = (text) =>
+  text.replace(/\d+/g, (digits) => String.fromCharCode(48 + digits.length) + digits);
+const sortedNaturally = (texts) => [...texts].sort((a, b) => compare(naturalOrder(a), naturalOrder(b)));
 
-// Draws one page of a list at a time, which keeps the document small however long the list is.
-function pager(size, noun, draw) {
-  let items = [];
-  let start = 0;
-  const label = h("span", { class: "count", "aria-live": "polite" });
-  const back = button("‹", () => turn(start - size), { "aria-label": "Previous page" });
-  const next = button("›", () => turn(start + size), { "aria-label": "Next page" });
-  function turn(to) {
-    start = to;
-    const end = Math.min(start + size, items.length);
-    const isPaged = items.length > size;
-    label.textContent =
-      (isPaged ? `${number(start + 1)}–${number(end)} of ` : "") + counted(items.length, noun);
-    back.hidden = next.hidden = !isPaged;
-    back.disabled = start === 0;
-    next.disabled = end === items.length;
-    draw(items.slice(start, end));
-  }
-  const show = (chosen) => {
-    items = chosen;
-    turn(0);
-  };
-  return { node: h("span", { class: "pager" }, label, back, next), show };
-}
+// A row's `parts` has a line for each of these, and then a line for each further key of its signature.
+const PARTS = ["op", "a", "b", "ds", "out", "acc", "epilogue"];
+const partsOf = (row) => row.parts.split("\n").slice(0, PARTS.length);
+const detailsOf = (row) => row.parts.split("\n").slice(PARTS.length);
+const detailNodes = (row) => detailsOf(row).map((detail) => h("div", { class: "detail" }, detail));
 
 byId("theme").addEventListener("click", () => {
   const style = document.documentElement.style;
