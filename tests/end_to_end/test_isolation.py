@@ -52,17 +52,40 @@ def test_a_module_never_runs_its_neighbours_code(tmp_path, pairs, order):
     assert failures(run) == {f"bad_{way}": "wrong" for way in pairs}, run.text
 
 
-def test_instances_of_one_module_share_no_variable(tmp_path):
+@pytest.mark.parametrize(
+    "variable",
+    [
+        "static decltype(&right) dot;",
+        "static thread_local decltype(&right) dot;",
+        "static decltype(&right) &dot = *new decltype(&right)();",
+    ],
+)
+def test_instances_of_one_module_share_no_variable(tmp_path, variable):
     text = (
         f"static float right(const float *a, const float *b, int k) {{ {modules.GOOD} }}"
         "static float wrong(const float *, const float *, int) { return 0; }"
-        f"static decltype(&right) dot; {modules.GEMM}"
+        f"{variable} {modules.GEMM}"
         'extern "C" void good(const P *p) { if (!dot) dot = right; gemm(p); }'
         'extern "C" void bad(const P *p) { if (!dot) dot = wrong; gemm(p); }'
     )
-    path = str(modules.build(tmp_path / "k.so", text))
+    path = str(modules.build(tmp_path / "k.so", text, "-s"))
     entries = (gemm(symbol, launch=[kernel(symbol, module=path)]) for symbol in ("good", "bad"))
-    assert failures(Swept(tmp_path, "--pack", write_pack(tmp_path, *entries), *QUICK)) == {"bad": "wrong"}
+    pack = write_pack(tmp_path, *crowd(*entries))
+    assert failures(Swept(tmp_path, "--pack", pack, *QUICK)) == {"bad": "wrong"}
+
+
+def test_a_stripped_module_whose_variables_never_change_needs_one_executor(tmp_path):
+    log = tmp_path / "pids"
+    text = (
+        f"#include <stdio.h>\n#include <unistd.h>\nstatic volatile float one = 1;"
+        f"static float dot(const float *a, const float *b, int k) {{ {modules.GOOD} }} {modules.GEMM}"
+        f'extern "C" void logs(const P *p) {{ FILE *f = fopen("{log}", "a");'
+        'fprintf(f, "%d ", getpid() * int(one)); fclose(f); gemm(p); }'
+    )
+    path = str(modules.build(tmp_path / "k.so", text, "-s"))
+    entry = gemm("k{i}", matrix={"i": list(range(12))}, launch=[kernel("logs", module=path)])
+    assert not failures(Swept(tmp_path, "--pack", write_pack(tmp_path, entry), *QUICK))
+    assert len(set(log.read_text().split())) == 1
 
 
 def test_modules_that_share_nothing_share_an_executor(tmp_path, pairs):

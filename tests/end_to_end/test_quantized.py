@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from support.commands import QUANTIZED, Swept, muster, repro_arguments
+from support import modules
+from support.commands import QUANTIZED, Swept, gemm, muster, repro_arguments, write_pack
 
 pytestmark = pytest.mark.slow
 
@@ -46,3 +47,15 @@ def test_a_wrong_block_is_reported_and_its_case_saved(tmp_path):
     scale_b = data["scale_b"][0].repeat(16, 0).repeat(8, 1)[: len(b), : b.shape[1]]
     assert ((a * scale_a) @ (b * scale_b) == data["expected"][0]).all()
     assert (data["out"] != data["expected"]).any()
+
+
+def test_a_packer_that_overruns_the_workspace_is_out_of_bounds(tmp_path):
+    text = 'extern "C" int pack(char *workspace) { workspace[4] = 1; return 0; }'
+    step = {
+        "library": str(modules.build(tmp_path / "k.so", text)),
+        "symbol": "pack",
+        "args": ["ptr workspace"],
+    }
+    pack = write_pack(tmp_path, gemm(workspace=4, buffers={"own": 4}, prepare=[step]))
+    run = Swept(tmp_path, "--pack", pack, "--level", "quick", "-j", 1)
+    assert run.verdicts == {"gemm": "out_of_bounds"} and "writes byte 4 of a workspace of 4" in run.text

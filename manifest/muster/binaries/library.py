@@ -14,7 +14,10 @@ from muster.binaries.metadata import reading
 from muster.errors import MusterError
 
 _SHARED_OBJECT = 3
-_WRITABLE = 1
+_WRITABLE, _THREAD_LOCAL = 1, 0x400
+#: Every file has one constructor, which is the compiler's own.
+_POINTER = 8
+_LOADERS_SECTIONS = (".init_array", ".fini_array", ".data.rel.ro", ".dynamic", ".got", ".got.plt")
 _GNU_UNIQUE = 10
 _VARIABLE_TYPES = (1, 6)
 _VARIABLE_SECTIONS = (".data", ".bss", ".tdata", ".tbss", ".ldata", ".lbss")
@@ -47,6 +50,8 @@ class Library(Struct, frozen=True):
     unique: dict[str, bytes | None]
     #: Whether it may have variables, in which one call can leave something for the next.
     has_state: bool
+    #: The address and size of each section of variables, if a change of state must show in those few bytes.
+    watchable: tuple[tuple[int, int], ...] | None
 
     @property
     def dependencies(self) -> tuple[str, ...]:
@@ -99,12 +104,28 @@ def read_library(path: Path) -> Library:
                 if s.info >> 4 == _GNU_UNIQUE and not is_standard(s.name)
             },
             has_state=_has_state(image),
+            watchable=_watchable(image),
         )
 
 
 def _constant_bytes(image: elf.Elf, symbol: elf.Symbol) -> bytes | None:
     section = image.section_of(symbol)
     return image.contents(symbol) if section and not section.flags & _WRITABLE else None
+
+
+def _watchable(image: elf.Elf) -> tuple[tuple[int, int], ...] | None:
+    """A thread's variables lie elsewhere, and so does whatever a constructor has allocated."""
+    sections = {name: own for name, own in image.sections.items() if own.flags & _WRITABLE}
+    constructors = sections.get(".init_array")
+    variables = [own for name, own in sections.items() if name not in _LOADERS_SECTIONS]
+    if (
+        not constructors
+        or constructors.size > _POINTER
+        or any(own.flags & _THREAD_LOCAL for own in variables)
+    ):
+        return None
+    is_few = sum(own.size for own in variables) <= _START_UP_BYTES
+    return tuple((own.address, own.size) for own in variables) if is_few else None
 
 
 def _has_state(image: elf.Elf) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from muster.binaries.library import is_standard
+from muster.binaries.library import Library, is_standard
 from muster.devices.context import LoadError
 from muster.digests import file_digest, file_version
 from muster.launch.linkage import Linkage, Linked, is_runtime, library_at
@@ -32,6 +32,13 @@ _USERS = Counter[str]()
 _LOADED: dict[str, object] = {}
 #: The `Linked.openers` of each shared object that has brought libraries there, or may have.
 _OPENERS: set[frozenset[str]] = set()
+#: The few variables of each open module that has only those, and what they held when it was opened.
+_WATCHED: dict["SharedObject", list[tuple[Any, bytes]]] = {}
+
+
+def have_variables_changed() -> bool:
+    """Whether any code has left something in the variables of an open, `watchable` module."""
+    return bool(_WATCHED) and any(part.raw != first for own in _WATCHED.values() for part, first in own)
 
 
 class _LinkMap(ctypes.Structure):
@@ -69,6 +76,7 @@ class SharedObject:
                 _LOADED.update({file: _write_stamp(file) for file in linked.contents})
                 if self.linked_files or linked.openers:
                     _OPENERS.add(linked.openers)
+                self._watch(own)
                 return
             _libc.dlclose(self._handle)
         if not self.may_have_namespace:
@@ -77,6 +85,13 @@ class SharedObject:
             self._handle = _opened(_libc.dlmopen(_NEW_NAMESPACE, os.fsencode(path), os.RTLD_NOW))
         except LoadError as error:
             raise LoadError(f"{path} must be loaded apart, since {clash}; but {error}. {_ADVICE}") from None
+        self._watch(own)
+
+    def _watch(self, library: Library | None) -> None:
+        if library and library.has_state and library.watchable and self.may_have_namespace:
+            base = _LinkMap.from_address(self._handle).base
+            parts = [(ctypes.c_char * size).from_address(base + start) for start, size in library.watchable]
+            _WATCHED[self] = [(part, part.raw) for part in parts]
 
     def _clashes_before_loading(self, linked: Linked) -> Iterator[str]:
         for name, file in {linked.path: linked.path, **linked.libraries}.items():
@@ -106,6 +121,7 @@ class SharedObject:
     def unload(self) -> None:
         """It stays open if a thread has started since it was loaded. OpenMP's threads wait in its code."""
         if _threads() <= self._threads:
+            _WATCHED.pop(self, None)
             _libc.dlclose(self._handle)
             _USERS.subtract(file for file in self._libraries if not _loaded_as(file) or _USERS[file] > 1)
         else:

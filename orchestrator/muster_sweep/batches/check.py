@@ -92,10 +92,10 @@ class _SharedCheck:
                 self._explain_death(death)
                 continue
             history = self._client.history
-            last = next((index for index, o in outcomes.items() if o.is_fatal or o.has_thread), None)
+            last = next((index for index, o in outcomes.items() if o.is_fatal or o.must_be_alone), None)
             if last is None:
                 trials = trials[self._record(trials, outcomes, history) :]
-            elif outcomes[last].has_thread:
+            elif outcomes[last].must_be_alone:
                 self._evict(trials[last][1])
             else:
                 yield from self._run(trials[:last])  # Their results were lost with the executor.

@@ -49,8 +49,8 @@ class Checker(Protocol):
     def poison_workspace(self, workspace: Workspace) -> None:
         """Give a workspace or a prepared buffer its poison, before the steps that fill it."""
 
-    def keep_prepared(self) -> None:
-        """Once `prepare` has filled the testbed's prepared buffers, treat what they hold as an input."""
+    def keep_prepared(self, slot: int, workspace: Workspace | None) -> None:
+        """Once `prepare` has run, treat what its buffers hold as an input, and look around the workspace."""
 
     def check(self, slot: int, serial: int, repeat: Repeat, workspace: Workspace | None) -> None:
         """Once the launch has finished, publish its serial number, and add what it did to a slot."""

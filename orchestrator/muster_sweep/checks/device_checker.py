@@ -1,7 +1,7 @@
 """The device checker: fills, references and compares on the device, with no wait between launches."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from pathlib import Path
@@ -166,20 +166,24 @@ class DeviceChecker:
         call = self._poisoning(workspace)
         call.kernel.launch(call.launch, call.parameters, self._stream)
 
-    def keep_prepared(self) -> None:
-        first = len(self._testbed.guarded) + 1
-        for index, (name, buffer) in enumerate(self._testbed.prepared.items(), first):
-            address, words = buffer.window.address, buffer.window.size // 8
-            image = self._arenas[f"image of {name}"].hold(words * 8)
-            launch, threads = grid_for(self._device, words)
-            params = interface.KeepParams(threads=threads, prepared=_workspace(buffer), image=image)
-            self._keep_kernel.launch(launch, pack(params), self._stream)
-            self._others[index] = interface.DeviceWindow(
-                live=address, image=image, words=words, span=words, gap=0
-            )
+    def keep_prepared(self, slot: int, workspace: Workspace | None) -> None:
+        first = len(self._testbed.guarded)
+        if workspace:
+            (call,) = self._guarding(slot, {first: self._kept("workspace", workspace)})
+            call.kernel.launch(call.launch, call.parameters, self._stream)
+        for index, (name, buffer) in enumerate(self._testbed.prepared.items(), first + 1):
+            self._others[index] = self._kept(name, buffer)
 
-    def _guarding(self, slot: int) -> Iterator[_KernelCall]:
-        for index, window in self._others.items():
+    def _kept(self, name: str, buffer: Workspace) -> interface.DeviceWindow:
+        address, words = buffer.window.address, buffer.window.size // 8
+        image = self._arenas[f"image of {name}"].hold(words * 8)
+        launch, threads = grid_for(self._device, words)
+        params = interface.KeepParams(threads=threads, prepared=_workspace(buffer), image=image)
+        self._keep_kernel.launch(launch, pack(params), self._stream)
+        return interface.DeviceWindow(live=address, image=image, words=words, span=words, gap=0)
+
+    def _guarding(self, slot: int, windows: Mapping[int, interface.DeviceWindow]) -> Iterator[_KernelCall]:
+        for index, window in windows.items():
             launch, threads = grid_for(self._device, window.words)
             address = self._slots + slot * _SLOT_SIZE
             params = interface.GuardParams(slot=address, threads=threads, buffer=index, window=pack(window))
@@ -193,7 +197,7 @@ class DeviceChecker:
     def check(self, slot: int, serial: int, repeat: Repeat, workspace: Workspace | None) -> None:
         call = self._checking(slot, serial, repeat, workspace)
         call.kernel.launch(call.launch, call.parameters, self._stream)
-        for call in self._guarding(slot) if self._others else ():
+        for call in self._guarding(slot, self._others) if self._others else ():
             call.kernel.launch(call.launch, call.parameters, self._stream)
 
     def looping(
@@ -201,7 +205,7 @@ class DeviceChecker:
     ) -> NativeLoop:
         """On the host, a loop in which each round makes an instance's calls and checks them."""
         before = [self._poisoning(workspace)] if workspace else []
-        after = [self._checking(slot, serial, Repeat.ignore, workspace), *self._guarding(slot)]
+        after = [self._checking(slot, serial, Repeat.ignore, workspace), *self._guarding(slot, self._others)]
         first, last = (
             [kernel_call(c.kernel, c.launch, c.parameters) for c in own] for own in (before, after)
         )

@@ -41,6 +41,8 @@ class NumpyChecker:
     def prepare(self, testbed: Testbed) -> None:
         self._testbed = testbed
         self._prepared: list[bytes] = []
+        #: The workspace as `prepare` left it and as it should have, if those differ.
+        self._overrun: tuple[bytes, bytes] | None = None
         self._remembered: dict[str, Array] = {}
         self.expectations = expect_all(testbed)
         self._positions = {name: values.positions(testbed.buffers[name]) for name in self.expectations}
@@ -62,8 +64,9 @@ class NumpyChecker:
     def poison_workspace(self, workspace: Workspace) -> None:
         self._write(workspace.window, _workspace_image(workspace, bytes([workspace.byte]) * workspace.size))
 
-    def keep_prepared(self) -> None:
+    def keep_prepared(self, slot: int, workspace: Workspace | None) -> None:
         self._context.synchronize()
+        self._overrun = pair if workspace and (pair := self._with_canary(workspace))[0] != pair[1] else None
         self._prepared = [self._with_canary(buffer)[1] for buffer in self._testbed.prepared.values()]
 
     def _with_canary(self, workspace: Workspace) -> tuple[bytes, bytes]:
@@ -95,7 +98,7 @@ class NumpyChecker:
             whole[positions] = initial[positions]
             found[index] = values.to_bytes(dtype, whole)
         pairs = list(zip(found, self._images, strict=True))
-        pairs.append(self._with_canary(workspace) if workspace else (b"", b""))
+        pairs.append(self._overrun or (self._with_canary(workspace) if workspace else (b"", b"")))
         for buffer, image in zip(testbed.prepared.values(), self._prepared, strict=False):
             pairs.append((self._read(buffer.window), image))
             self._write(buffer.window, image)

@@ -6,7 +6,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from muster import DeviceFault, Instance, Manifest, MusterError
-from muster.launch.shared_objects import SharedObject
+from muster.launch.shared_objects import SharedObject, have_variables_changed
 from muster_sweep.execution.opening import send_listener
 from muster_sweep.execution.outcomes import Outcome, Trial
 from muster_sweep.execution.portable import python_plugins, with_functions
@@ -33,7 +33,7 @@ class _Service:
 
     def load(self, instances: Sequence[Instance]) -> bool:
         """False if a new executor should take them, since this one holds what it cannot unload."""
-        if self._runner.threaded:
+        if self._runner.lasting or have_variables_changed():
             return False
         whole = [with_functions(instance, self._manifests) for instance in instances]
         self._page.enter(Phase.loading)  # Unloading runs a library's own code.

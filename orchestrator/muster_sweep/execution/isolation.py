@@ -12,6 +12,8 @@ Claims = dict[str, object]
 
 #: Stands for whoever must have a file's variables to itself.
 _OWNER = object()
+#: As `_OWNER`, but the runner sees every change of these variables, and sets apart whoever makes one.
+_WATCHED = object()
 _LINKAGE = Linkage()
 #: `dlopen` returns any loaded library that has the name, so modules must agree on which files call it.
 _OPENERS = "callers of dlopen"
@@ -27,7 +29,7 @@ def _claims_of_file(path: str, version: Version | None) -> Claims:
         if library.soname:
             claims.setdefault(f"library {library.soname}", file)
         if library.has_state:
-            claims[f"variables of {file}"] = _OWNER
+            claims[f"variables of {file}"] = _WATCHED if file == path and library.watchable else _OWNER
         elif file != path and linked.is_tied_to(file):
             claims[f"bindings of {file}"] = path
         for symbol, constant in library.unique.items():
@@ -35,8 +37,8 @@ def _claims_of_file(path: str, version: Version | None) -> Claims:
     return claims
 
 
-def claims_of(instance: Instance) -> Claims:
-    """On the host, no two instances share a variable.
+def claims_of(instance: Instance, is_watched: bool = True) -> Claims:
+    """On the host, no two instances share a variable that changes. Only checked launches are watched.
 
     Every GPU library has variables, and an executor on a GPU is slow to start. So there the instances of one
     file share them, as they do in the programs that use it.
@@ -46,6 +48,8 @@ def claims_of(instance: Instance) -> Claims:
     for path in shared_objects(instance):
         owner = (instance.pack, instance.name) if instance.target == "host" else path
         for name, value in _claims_of_file(path, file_version(path)).items():
+            if value is _WATCHED and not (is_watched and instance.target == "host"):
+                value = _OWNER
             claims.setdefault(name, owner if value is _OWNER else value)
         openers.add(claims.pop(_OPENERS))
     if instance.target == "host":  # On a GPU, every library with a static runtime opens the driver.
@@ -59,10 +63,10 @@ def agree(first: Claims, second: Claims) -> bool:
     return all(first.get(name, value) == value for name, value in second.items())
 
 
-def compatible_groups(instances: Sequence[Instance]) -> list[list[int]]:
+def compatible_groups(instances: Sequence[Instance], is_watched: bool = True) -> list[list[int]]:
     """The instances' indices, in groups that can each share an executor."""
     groups: list[tuple[Claims, list[int]]] = []
-    for index, claims in enumerate(map(claims_of, instances)):
+    for index, claims in enumerate(claims_of(instance, is_watched) for instance in instances):
         if not (group := next((group for group in groups if agree(group[0], claims)), None)):
             groups.append(group := ({}, []))
         group[0].update(claims)

@@ -19,8 +19,8 @@ class Outcome(Struct, frozen=True):
     flags: Flags | None = None
     #: Whether the case cost an executor.
     is_fatal: bool = False
-    #: Whether the instance left a thread running, and so must have an executor to itself.
-    has_thread: bool = False
+    #: Whether the instance left a thread running or changed a variable, and so needs an executor to itself.
+    must_be_alone: bool = False
 
 
 PASSED = Outcome(Verdict.passed)

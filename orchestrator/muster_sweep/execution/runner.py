@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from muster import Backend, Device, Instance, LaunchError, LoadError, OutOfMemory, Unsupported
 from muster.launch.binding import Stage
 from muster.launch.launching import Enqueue, Launcher
+from muster.launch.shared_objects import have_variables_changed
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract, data_contract
 from muster_sweep.checks import device_checker
@@ -85,8 +86,8 @@ class Runner:
         self._warm: set[int] = set()
         self._threads = Threads(self.context) if spec.device.target == "host" else None
         self.functions = Functions(self.context, spec.device, spec.memory)
-        #: Those of the batch that have left a thread running. The executor then takes no other batch.
-        self.threaded: set[int] = set()
+        #: Those of the batch that have left a thread or a changed variable. It then takes no other batch.
+        self.lasting: set[int] = set()
         self.instances: Sequence[Instance] = ()
         self.contract: DataContract
 
@@ -123,7 +124,7 @@ class Runner:
     def run(self, trials: Sequence[Trial]) -> dict[int, Outcome]:
         """Return every outcome but the passes, by index. Neighbouring trials of one case share its buffers.
 
-        If an instance that has neighbours leaves a thread running, that is the only outcome.
+        If an instance that has neighbours leaves a thread or a changed variable, that is the only outcome.
         """
         lane = self.lane()
         outcomes: dict[int, Outcome] = {}
@@ -151,8 +152,10 @@ class Runner:
                         outcomes[trial] = outcome
                 except CASE_ERRORS as error:
                     outcomes[trial] = outcome_of_error(error)
-                if self.threaded and len(self.instances) > 1:
-                    return {trial: Outcome(Verdict.passed, has_thread=True)}
+                if have_variables_changed():
+                    self.lasting.add(member)
+                if self.lasting and len(self.instances) > 1:
+                    return {trial: Outcome(Verdict.passed, must_be_alone=True)}
                 trial += 1
         for slot, flags in lane.checker.collect(trial).items():
             if slot in ran:
@@ -237,7 +240,7 @@ class Runner:
     def _note_thread(self, member: int) -> None:
         """An array library's pool of threads serves all of its functions, so they may stay together."""
         if not self.instances[member].functions:
-            self.threaded.add(member)
+            self.lasting.add(member)
 
     def _launcher(self, member: int) -> Launcher:
         if member not in self._launchers:
@@ -290,7 +293,7 @@ class Runner:
             lane.checker.check(slot, serial, Repeat.ignore, workspace)
             raise
         self.page.enter(Phase.own)
-        lane.checker.keep_prepared()
+        lane.checker.keep_prepared(slot, workspace)
 
     def _workspace_size(self, launcher: Launcher, testbed: Testbed, member: int) -> int:
         self.page.enter(Phase.launching if member in self._warm else Phase.warming)

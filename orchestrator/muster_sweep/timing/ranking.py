@@ -131,7 +131,8 @@ class Ranker:
 
 def _timed_together(configurations: Sequence[Configuration]) -> Iterator[list[Configuration]]:
     """Groups that can share an executor."""
-    for indices in compatible_groups([configuration.contender.built for configuration in configurations]):
+    built = [configuration.contender.built for configuration in configurations]
+    for indices in compatible_groups(built, is_watched=False):
         for start in range(0, len(indices), _MOST_TIMED_AT_ONCE):
             yield [configurations[index] for index in indices[start : start + _MOST_TIMED_AT_ONCE]]
 
