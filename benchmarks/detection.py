@@ -23,7 +23,7 @@ sys.path.insert(0, str(HERE.parent / "tests"))
 
 import recipes  # noqa: E402
 
-from end_to_end.faults import collection, quantized  # noqa: E402
+from end_to_end.faults import collection, grouped, quantized  # noqa: E402
 
 RECIPES = {"allclose": "allclose at 1e-2", "profiler": "cutlass_profiler's rule"}
 HANG_SECONDS = "2"
@@ -81,9 +81,9 @@ def main() -> int:
     parser.add_argument("-j", type=int, default=len(os.sched_getaffinity(0)), help="processes at a time")
     arguments = parser.parse_args()
     plain = [*collection.faulty(arguments.target), *collection.CORRECT]
-    kinds = collection.FAULTY | quantized.FAULTY
+    kinds = collection.FAULTY | quantized.FAULTY | grouped.FAULTY
     faulty = [s for group in kinds.values() for s in group if s.only in ("", arguments.target)]
-    correct = [*collection.CORRECT, *quantized.CORRECT]
+    correct = [*collection.CORRECT, *quantized.CORRECT, *grouped.CORRECT]
     hanging = [specimen for specimen in faulty if specimen.verdicts == "hung"]
     groups = [
         ([s for s in [*correct, *faulty] if s.level == "default" and s not in hanging], []),

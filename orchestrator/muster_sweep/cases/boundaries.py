@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from muster.model.computation import Computation
 from muster.model.tensors import Tensor, split_axis
+from muster_sweep.cases.bounded_probes import has_index
 from muster_sweep.cases.candidate import Candidate
 from muster_sweep.cases.periods import blocks_along
 
@@ -65,6 +66,8 @@ def default(computation: Computation) -> Iterator[Candidate]:
         yield replace(_spanning(computation, 1, 5), probe="real", scalars=(1, 1))
     if computation.is_quantized:
         yield from _precision(computation)
+    if has_index(computation):  # The bound on a long sum would hide which of two close values is greater.
+        yield Candidate(17, 19, 3, probe="ends", scalars=(1, 1))
     if any(f.quantization or f.sparsity or f.dtype.bits < 8 for f in computation.factors):
         yield from (Candidate(*sizes, probe="ends", scalars=(1, 1)) for sizes in ((9, 10, 33), (3, 3, 520)))
 

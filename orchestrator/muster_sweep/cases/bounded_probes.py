@@ -5,6 +5,7 @@ import math
 from msgspec.structs import replace
 
 from muster import Layout
+from muster.model.computation import Computation
 from muster.model.dtypes import Format, Specials
 from muster.model.outputs import Reduction
 from muster.model.tensors import Role, Tensor
@@ -21,6 +22,8 @@ _HEADROOM = 3
 #: An `operand_dtype` with this exponent holds any difference of two bytes, times an ordinary scale.
 _ROOMY_EXPONENT = 10
 _INTEGER_SCALE_BITS = 3
+#: The fraction bits in which values that nearly tie differ.
+_NEAR_TIES = 0x3FF
 
 #: The least and the greatest exponent.
 Exponents = tuple[int, int]
@@ -60,12 +63,20 @@ def ends(contract: DataContract, case: Case, _: str) -> Inputs | None:
                 fills[zero.name] = _at_end(fill, not is_high)
         elif not number.is_integer and number.specials is not Specials.fnuz:
             fills[factor.name] = replace(stored, has_negative_zeros=True)
+            if has_index(computation) and number.has_range:  # Only near ties show what a comparison drops.
+                close = {"mask": stored.mask & _NEAR_TIES, "jitter": 0, "is_signed": False}
+                fills[factor.name] = replace(stored, **close, has_negative_zeros=True)
         if (scale := own.get("scale")) and (fill := fills[scale.name]):
             if "offset" in own and scale.dtype.number.precision:  # A block of equal values has the scale 0.
                 fills[scale.name] = replace(fill, period=2, row_weight=1, column_weight=1, phase=case.part)
             elif scale.dtype.bits == 8 and _takes_subnormal_scales(contract, scale):
                 fills[scale.name] = replace(_subnormals(scale.dtype.number), is_signed=False)
     return replace(inputs, fills=fills, parts=parts)
+
+
+def has_index(computation: Computation) -> bool:
+    reductions = (computation.reduction, *(output.reduction for output in computation.outputs))
+    return any(reduction and reduction.is_index for reduction in reductions)
 
 
 def _at_end(fill: Fill, is_high: bool) -> Fill:

@@ -31,6 +31,8 @@ def common_extremes(contract: DataContract) -> Iterator[Candidate]:
         yield from (Candidate(5, 6, 7, batch, padding="huge_stride") for batch in (4, 1))
     yield from (Candidate(35, 37, 33, place="straddle"), Candidate(64, 64, 64, batch=2, place="straddle"))
     yield thin(17, 19, 32_768 + 11)
+    if not contract.computation.reduction.adds:  # The extreme's index outgrows 16 bits.
+        yield thin(2, 4, 70_001)
     yield from (thin(m=2**21 + 67), thin(n=2**21 + 67))
     if "batch" in parameters:
         yield from (thin(2, 3, 2, batch=65_537), thin(k=1025, batch=65_537))

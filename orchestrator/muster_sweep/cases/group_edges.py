@@ -47,13 +47,15 @@ def default(groups: Groups, tm: int, tn: int, tk: int) -> Iterator[Candidate]:
             yield _explicit(groups, replace(plain, twice=True), sizes)
     yield _explicit(groups, Candidate(1, 2 * tn + 1, 3 * tk + 1, split_k=3), (tm + 1, 0, 2, 2 * tm))
     yield _explicit(groups, replace(plain, probe="real"), (5, 0, tm + 2))
+    if groups.layout is GroupLayout.masked:  # As in decoding, no group comes near to filling its matrix.
+        yield replace(_explicit(groups, replace(plain, n=5, twice=True), (2, tm + 1, 0, 1)), m=3 * tm + 2)
     # These follow each other at the same addresses, so that sizes kept from an earlier call are wrong.
     m = 5 * unit + 3 if groups.layout is GroupLayout.contiguous else 2 * tm + 3
     for distribution in DISTRIBUTIONS:
         yield replace(
             plain, m=m, batch=4 + groups.top_k, group_sizes=distribution, place="end", padding="none"
         )
-    for count in (8, 32, 33, 64, 65, 128, 129, 256, 257, 300):
+    for count in (8, 32, 33, 64, 65, 128, 129, 256, 257, 300, 896):
         m = count * max(groups.align, 2) + 1 if groups.layout is GroupLayout.contiguous else 7
         m = max(m, 2 * count // groups.top_k) if groups.layout is GroupLayout.routed else m
         for distribution in ("random", "mostly_empty", "only_last")[: 1 + 2 * (count % 2)]:

@@ -30,7 +30,7 @@ _ON_OTHER_VALUES = {
     "heavy": "large whole numbers",
     "real": "values that use every bit of their dtype",
     "single": "values that use every bit of their dtype",
-    "ends": "rare values: integers at the ends of their range, -0, or scales that are 0 or subnormal",
+    "ends": "rare values: integers at the ends of their range, -0, tiny or zero scales, or near ties",
     "range": "values near the ends of their dtype's range",
     "subnormal": "subnormal values",
 }

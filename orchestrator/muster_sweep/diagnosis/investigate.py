@@ -12,7 +12,7 @@ from muster.model.signature import COUNTS
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import data_contract
 from muster_sweep.cases.derive import Deriver
-from muster_sweep.cases.grouping import made_explicit
+from muster_sweep.cases.grouping import made_explicit, sizes_in, with_sizes
 from muster_sweep.cases.probes import shape_of_inputs
 from muster_sweep.checks.checker import Flags
 from muster_sweep.diagnosis.blocks import block_at_fault
@@ -143,7 +143,12 @@ class Investigation:
             size + 2 * tile * (0 < size <= 2 * tile) for size, tile in ((case.m, tile_m), (case.n, tile_n))
         )
         m = case.m if explicit_sizes(case.group_sizes) else m
-        for candidate in filter(None, (self._fit(replace(case, m=m, n=n)), case)):
+        grown = [replace(case, m=m, n=n)]
+        if (groups := self._contract.computation.groups) and case.m <= tile_m:
+            # Other sizes would move the empty groups. Two more groups show what sets the bad ones apart.
+            sizes = tuple(size and size + tile_m for size in sizes_in(groups, case))
+            grown[:0] = [with_sizes(groups, grown[0], sizes + more) for more in ((tile_m + 1,) * 2, ())]
+        for candidate in filter(None, (*map(self._fit, grown), case)):
             elements = (
                 candidate.m * candidate.n * (1 if self._contract.computation.shares_rows else candidate.batch)
             )
@@ -234,6 +239,7 @@ def _width_at_fault(case: Case) -> str:
     """What it means if a case fails, and passes in ordinary memory."""
     if case.padding.startswith("huge"):
         limit = "m * ld_a" if case.padding == "huge_ld" else "batch * stride_a"
+        limit = "groups * stride_b" if case.group_sizes and case.padding == "huge_stride" else limit
         return (
             "It fails only with strides that reach 2^32 elements, so an offset seems to have 32 bits. "
             f"Widen it, or state each operand's limit in `requires`, as in `{limit} < 2 ** 31`."

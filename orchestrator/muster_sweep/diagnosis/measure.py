@@ -25,6 +25,7 @@ _WORK = {"host": 1 << 30, "device": 1 << 40}
 _WORK_FACTOR = 200
 _MOST_ROUNDS = 32
 _EXACT_PROBES = ("exact", "periodic", "heavy", "periodic-heavy")
+_DTYPE_KEYS = {"partial", "acc_bits", "epilogue_dtype", "sum_dtype", "operand_dtype"}
 #: A library keeps a sum of this many terms in one accumulator.
 SHORT_K = 512
 
@@ -70,7 +71,7 @@ class Measurement:
         """False for most faults, at the cost of a few launches. Raises Inconclusive or Death."""
         case = min(self._failed, key=_is_extreme)
         self._witnesses = [_Witness(case, self._declared, self._declared)]
-        is_promising = self._loosest() is not None
+        is_promising = self._loosest(self._families) is not None
         self._witnesses = []
         return is_promising
 
@@ -86,7 +87,7 @@ class Measurement:
                 if not changes or self._is_other_gelu(changes):
                     break
                 return declarations.declared(declarations.declaring(self._instance, changes))
-            changes = self._tightest()
+            changes = self._likeliest()
         return None
 
     def _refute(self, changes: Declaration, sweep: Sweep) -> bool:
@@ -168,34 +169,34 @@ class Measurement:
         other = replace(exact, computation=replace(exact.computation, epilogue=epilogue.replace(*names)))
         return all(self._meets_own(witness.case, other) for witness in self._witnesses)
 
-    def _loosest(self) -> dict[str, Ladder] | None:
+    def _loosest(self, families: Sequence[dict[str, Ladder]]) -> dict[str, Ladder] | None:
         """The first family whose last rungs explain the witnesses, with the `overflow` that it takes."""
-        for family in self._families:
+        for family in families:
             for overflow in declarations.overflows(self._instance):
                 ladders = {key: ladder for key, ladder in family.items() if ladder} | {"overflow": [overflow]}
                 if self._explains(ladder[-1] for ladder in ladders.values()):
                     return ladders
         return None
 
-    def _tightest(self) -> Declaration | None:
+    def _likeliest(self) -> Declaration | None:
+        """Where no tensor is f16, errors that take a sum or two keys in f16 may be one rounding to bf16."""
+        changes = self._tightest(self._families)
+        has_f16 = any(tensor.dtype is DType.f16 for tensor in self._instance.tensors)
+        if not changes or has_f16 or "f16" not in changes.values():
+            return changes
+        if "partial" not in changes and len(changes.keys() & _DTYPE_KEYS) == 1:
+            return changes
+        other = self._tightest(self._families[-1:]) or {}
+        return other if other.keys() & _DTYPE_KEYS in ({"operand_dtype"}, {"sum_dtype"}) else changes
+
+    def _tightest(self, families: Sequence[dict[str, Ladder]]) -> Declaration | None:
         """The most permissive keys are tightened first, while the others can still take their place."""
-        if (ladders := self._loosest()) is None:
+        if (ladders := self._loosest(families)) is None:
             return None
         chosen = {key: ladder[-1] for key, ladder in ladders.items()}
         for key, ladder in ladders.items():
             chosen[key] = self._least([{}, *ladder], [rung for other, rung in chosen.items() if other != key])
-        return self._as_rounded_operands(_joined(chosen.values()))
-
-    def _as_rounded_operands(self, changes: Declaration) -> Declaration:
-        """Where no tensor is f16, errors that take a sum or two keys in f16 are more likely those of bf16."""
-        keys = changes.keys() & {"partial", "epilogue_dtype", "sum_dtype", "operand_dtype"}
-        rung: Declaration = {"operand_dtype": "bf16"}
-        is_possible = any(rung in family.get("operand_dtype", ()) for family in self._families)
-        has_f16 = any(tensor.dtype is DType.f16 for tensor in self._instance.tensors)
-        if has_f16 or not is_possible or not ("partial" in keys or len(keys) > 1):
-            return changes
-        other = {key: value for key, value in changes.items() if key not in keys} | rung
-        return other if "f16" in changes.values() and self._explains([other]) else changes
+        return _joined(chosen.values())
 
     def _least(self, rungs: Sequence[Declaration], others: Sequence[Declaration]) -> Declaration:
         """The first rung that is enough. The last one is known to be."""

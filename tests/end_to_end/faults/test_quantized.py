@@ -1,7 +1,7 @@
 import pytest
 
 import muster
-from end_to_end.faults import collection, quantized
+from end_to_end.faults import collection, grouped, quantized
 from end_to_end.faults.test_collection import TARGETS, misjudged
 
 pytestmark = pytest.mark.slow
@@ -40,8 +40,9 @@ def test_subnormal_scales_are_tried_at_the_deep_level(tmp_path):
     assert misjudged(tmp_path, chosen, "host", level="deep", work_limit=1200) == []
 
 
-def test_both_sources_compile_for_cuda(tmp_path):
+def test_the_sources_compile_for_cuda(tmp_path):
     chosen = [quantized.FAULTY[kind][0] for kind in ("Offsets", "Sparsity")]
+    chosen += [grouped.FAULTY[kind][0] for kind in ("Gates", "Reductions")]
     manifest = muster.Manifest.load([collection.write_pack(tmp_path / "pack.json", chosen, "sm_90")])
     muster.build(manifest, tmp_path / "built")
-    assert len(list(tmp_path.glob("built/*.cubin"))) == 2
+    assert len(list(tmp_path.glob("built/*.cubin"))) == 4
