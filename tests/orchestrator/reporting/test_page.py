@@ -114,7 +114,7 @@ def test_a_table_of_100_000_rows_is_searched_and_sorted_in_a_small_document(page
     page.find("#instances th:nth-child(6) button").click()
     page.find("#instances [aria-label='Next page']").click()
     assert page.find("#instances td.name").text == "kernel_99949"
-    page.find("#instances input").send_keys("*L_777* -7770*")
+    page.search("instances", "*L_777* -7770*")
     assert page.find("#instances .count").text == "1\u201350 of 100 instances"
     Select(page.find("select[name=verdict]")).select_by_value("wrong")
     assert page.each("#instances td.name") == []
