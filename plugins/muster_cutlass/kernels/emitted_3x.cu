@@ -3,7 +3,9 @@
 
 #include "types.h"
 
-#include <cutlass/cutlass.h>
+// sm120's fp4 instructions do not compile unless this comes first.
+#include <cute/tensor.hpp>
+
 #include <cutlass/epilogue/collective/collective_builder.hpp>
 #include <cutlass/gemm/collective/collective_builder.hpp>
 #include <cutlass/gemm/device/gemm_universal_adapter.h>
