@@ -72,6 +72,8 @@ def kernel_of(operation: Any) -> Kernel:
 
 
 def _described(kernel: Kernel, operation: Any) -> Kernel:
+    if "Grouped" in operation.gemm_kind.name:
+        return _grouped(kernel, operation)
     if operation.gemm_kind.name == "Sparse":
         definition = _definition(operation, gemm_operation.EmitSparseGemmInstance())
         return replace(kernel, interface="sparse_2x", is_sparse=True, definition=definition)
@@ -80,6 +82,9 @@ def _described(kernel: Kernel, operation: Any) -> Kernel:
         is_rounding = math.math_operation.name.endswith(("fast_f16", "fast_bf16")) or (
             kernel.is_tf32 and math.math_operation.name == "multiply_add_complex"
         )
+        if conjugates := obstacles.conjugates(operation):
+            definition = _definition(operation, gemm_operation.EmitGemmUniversalInstance())
+            kernel = replace(kernel, conjugates=conjugates, definition=definition)
         return replace(kernel, macros=_macros_2x(operation), operand_dtype=math.element_a.name * is_rounding)
     scales, is_sparse = _scales(kernel, operation), "Sparse" in operation.gemm_kind.name
     is_plain = not (scales or is_sparse or operation.mixed_input_shuffle)
@@ -102,8 +107,21 @@ def _described(kernel: Kernel, operation: Any) -> Kernel:
     )
 
 
+def _grouped(kernel: Kernel, operation: Any) -> Kernel:
+    emitter = gemm_operation.EmitGemmGroupedInstance
+    if operation.is_3x:
+        emitter = gemm_operation.EmitGemmUniversal3xInstance
+    return replace(
+        kernel,
+        scales=_scales(kernel, operation),
+        is_grouped=True,
+        has_scalar_epilogue=operation.is_3x and "NoSmem" in operation.epilogue_schedule.name,
+        definition=_definition(operation, emitter()),
+    )
+
+
 def _scales(kernel: Kernel, operation: Any) -> Scales | None:
-    if operation.gemm_kind.name == "BlockwiseUniversal3x":
+    if operation.gemm_kind.name.endswith("BlockwiseUniversal3x"):
         m, n, k = (getattr(operation, f"ScaleFactor{size}VecSize") for size in "MNK")
         return Scales(Scheme.blockwise, kernel.acc, (m, n, k))
     if operation.gemm_kind.name == "BlockScaledUniversal3x":

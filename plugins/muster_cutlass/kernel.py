@@ -55,6 +55,11 @@ class Kernel(Struct, frozen=True, kw_only=True):
     scales: Scales | None = None
     is_shuffled: bool = False
     is_sparse: bool = False
+    is_grouped: bool = False
+    #: Whether a grouped kernel reads c and writes d an element at a time, whatever their `align` is.
+    has_scalar_epilogue: bool = False
+    #: Those of `a` and `b` that it conjugates.
+    conjugates: tuple[str, ...] = ()
     tile: tuple[int, int, int]
     #: 0 means as many as fit in shared memory.
     stages: int

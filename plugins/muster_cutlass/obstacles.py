@@ -16,7 +16,9 @@ _STAND_INS = {"u8": "i8", "u4": "i4", "s2": "i4", "u2": "i4", "b1": "i4", "cf64"
 _KINDS = (
     "Universal",
     "Sparse",
+    "Grouped",
     *(f"{kind}Universal3x" for kind in ("", "Sparse", "Blockwise", "BlockScaled")),
+    *(f"Grouped{kind}Universal3x" for kind in ("", "Blockwise")),
 )
 
 
@@ -36,16 +38,20 @@ def obstacle(operation: Any) -> str:
 def _obstacle(operation: Any) -> str:
     kind, tensors = operation.gemm_kind.name, (operation.A, operation.B, operation.C, operation.D)
     holds = {
-        "grouped": "Grouped" in kind,
+        "grouped_on_blackwell": "Grouped" in kind and operation.arch > 90,
         "planar_complex": "Planar" in kind,
         "sparse_on_blackwell": "Sparse" in kind and operation.arch > 90,
         "interleaved": any("Interleaved" in tensor.layout.name for tensor in tensors),
-        "conjugated": any(tensor.complex_transform.name == "conj" for tensor in tensors),
         "complex_on_blackwell": operation.is_3x and operation.A.element.name == "cf32",
         "scaling_output": "BlockScaled" in kind and operation.ScaleFactorD.element.name != "void",
         "of_unknown_kind": not _is_known(operation),
     }
     return next((name for name, is_so in holds.items() if is_so), "")
+
+
+def conjugates(operation: Any) -> tuple[str, ...]:
+    operands = {"a": operation.A, "b": operation.B}
+    return tuple(name for name, tensor in operands.items() if tensor.complex_transform.name == "conj")
 
 
 def _is_known(operation: Any) -> bool:
@@ -55,4 +61,7 @@ def _is_known(operation: Any) -> bool:
         operation.gemm_kind.name in _KINDS
         and operation.epilogue_functor.name in ("LinearCombination", "LinearCombinationClamp")
         and not (operation.mixed_input_mode and a > b)
+        and not ("Grouped" in operation.gemm_kind.name and (a != b or a < 8))
+        and not (operation.gemm_kind.name == "Grouped" and operation.scheduler_mode.name != "Device")
+        and not (conjugates(operation) and operation.gemm_kind.name != "Universal")
     )

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from muster import DType
-from muster_cutlass import emitted, entries
+from muster_cutlass import emitted, entries, grouped
 from muster_cutlass.entries import ABSENT, Entry, operand
 from muster_cutlass.kernel import Kernel, Tensor
 
@@ -37,9 +37,7 @@ _TUNED = (
 
 def of(kernel: Kernel) -> Iterator[Entry]:
     """The variants of one of the generator's kernels."""
-    is_tn = (kernel.a.layout, kernel.b.layout) == ("row", "col")
-    is_common = is_tn and kernel.a.dtype == kernel.b.dtype in _HALVES and kernel.a.align == 8
-    is_common = is_common and not kernel.is_sparse
+    is_common = _is_common(kernel)
     for is_swapped in (False, True) if is_common else (False,):
         uses = [(emitted if kernel.definition else entries).gemm(kernel, is_swapped)] if is_swapped else []
         if kernel.interface == "2x":
@@ -47,6 +45,18 @@ def of(kernel: Kernel) -> Iterator[Entry]:
             if is_common and kernel.acc == "f32":
                 uses += _activated(kernel, is_swapped)
         yield from (_prefixed("rows", entry) if is_swapped else entry for entry in uses)
+
+
+def of_grouped(kernel: Kernel) -> Iterator[Entry]:
+    """Swapped, a kernel takes groups of any size, since no operand then runs along their rows."""
+    if _is_common(kernel):
+        yield _prefixed("rows", grouped.gemm(kernel, is_swapped=True))
+
+
+def _is_common(kernel: Kernel) -> bool:
+    is_tn = (kernel.a.layout, kernel.b.layout) == ("row", "col")
+    is_16_bit = kernel.a.dtype == kernel.b.dtype in _HALVES
+    return is_tn and is_16_bit and kernel.a.align == 8 and not kernel.is_sparse
 
 
 def _prefixed(prefix: str, entry: Entry) -> Entry:

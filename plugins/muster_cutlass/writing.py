@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from muster_cutlass import emitted, entries, generator, settings, variants
+from muster_cutlass import conjugated, emitted, entries, generator, grouped, settings, variants
 from muster_cutlass.catalogue import HEADERS_DIGEST
 
 #: For two folders of sources, the wheel's headers that their kernels include and never use.
@@ -55,6 +55,11 @@ def _entries() -> Iterator[entries.Entry]:
     for kernel in generator.kernels():
         if kernel.obstacle:
             yield entries.unchecked(kernel)
+        elif kernel.is_grouped:
+            yield grouped.gemm(kernel)
+            yield from variants.of_grouped(kernel)
+        elif kernel.conjugates:
+            yield conjugated.gemm(kernel)
         else:
             yield emitted.gemm(kernel) if kernel.definition else entries.gemm(kernel)
             yield from variants.of(kernel)

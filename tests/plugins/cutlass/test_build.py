@@ -101,6 +101,7 @@ def test_a_sweep_builds_on_first_use_and_passes_both_kinds_of_split(tmp_path):
         "gemm_u4_",
         "z884",
         "1688bf16",
+        "_ch_align1",
     ],
 )
 def test_a_sweep_passes_a_kernel_of_each_format(tmp_path, word):

@@ -120,17 +120,46 @@ def test_a_kernel_declares_only_the_rounding_that_it_does(manifest, glob, operan
     assert declared == {(operand_dtype, acc_bits)}
 
 
-@pytest.mark.parametrize("file", ["cutlass_instances.txt", "cutlass_quantised.txt"])
+@pytest.mark.parametrize("file", ["cutlass_instances.txt", "cutlass_quantised.txt", "cutlass_grouped.txt"])
 def test_the_benchmarks_lists_name_instances_that_can_be_checked(manifest, file):
     names = (ROOT / "benchmarks" / file).read_text().split()
     assert len(manifest.select(name=names, op=["gemm", "reduce"])) == len(names)
 
 
+@pytest.mark.parametrize(
+    ("glob", "align", "requires"),
+    [
+        (f"{HOPPER}grouped_bf16_*_bf16_bf16_*_tnn_*_epi_tma", 8, ()),
+        (f"{HOPPER}grouped_bf16_*_f32_f32_f32_*_tnn_*_epi_tma", 4, ()),
+        (f"{HOPPER}grouped_bf16_*_tnn_*_epi_nosmem", 1, ()),
+        (f"{HOPPER}grouped_bf16_*_nnn_*_epi_nosmem", 8, ()),
+        (f"rows_{HOPPER}grouped_*", 1, ()),
+        (f"{HOPPER}grouped_1x128f32x*_f32_bf16_e4m3_*_epi_tma", 16, ()),
+        (f"{HOPPER}grouped_128x128f32x*", 128, ()),
+        ("cutlass_tensorop_h16816gemm_grouped_*_tn_align8_*", 8, ("m % 8 == 0", "k % 8 == 0")),
+        ("rows_cutlass_tensorop_h16816gemm_grouped_*", 1, ("n % 8 == 0", "k % 8 == 0")),
+    ],
+)
+def test_groups_are_aligned_only_as_far_as_the_kernel_needs(manifest, glob, align, requires):
+    assert {(i.signature.groups.align, i.requires) for i in manifest.select(name=glob)} == {(align, requires)}
+
+
+@pytest.mark.parametrize(("layouts", "names"), [("nt", ""), ("ct", "a"), ("nh", "b"), ("hc", "ab")])
+def test_just_the_operands_that_a_kernel_conjugates_are_prepared(manifest, layouts, names):
+    instances = manifest.select(name=f"cutlass_*[cz]884gemm_*_{layouts}_align1")
+    prepared = {tuple(dict(instance.signature.buffers)) for instance in instances}
+    assert prepared == {tuple(f"conjugated_{name}" for name in names)}
+
+
+def test_few_entries_are_unchecked(manifest):
+    assert len(manifest.select(op="unchecked_gemm")) < 2_500
+
+
 def test_only_can_implement_refuses_a_generated_kernel(manifest):
     instances = manifest.select(name=["cutlass*", "reduce_*"], op=["gemm", "reduce"])
     assert all(instance.decides_at_run_time for instance in instances)
-    # The exception is what Hopper's compressor refuses.
-    guarded = [instance for instance in instances if instance.requires]
+    # The exceptions are what Hopper's compressor refuses, and the alignment of the 2.x grouped kernels.
+    guarded = [i for i in instances if i.requires and not i.name.endswith("_scheduleDevice")]
     assert {instance.requires for instance in guarded} == {("k % 2 == 0",), ("k % 4 == 0",)}
     assert all("_sptensorop_" in instance.name for instance in guarded)
     assert sum(instance.op == "reduce" for instance in instances) == 6
@@ -141,9 +170,7 @@ def test_only_can_implement_refuses_a_generated_kernel(manifest):
     [
         ("cutlass3x_*_gemm_u2_f16_*", "using_u2"),
         ("cutlass_tensorop_s8_i16832gemm_s8_*_n32t32_*", "interleaved"),
-        ("cutlass3x_sm90_tensorop_gemm_grouped_bf16_*", "grouped"),
-        ("cutlass_tensorop_z884gemm_*_ch_align1", "using_cf64"),
-        ("cutlass_simt_cgemm_*_ch_align1", "conjugated"),
+        ("cutlass_tensorop_s16816gemm_planar_complex_bf16_*", "planar_complex"),
     ],
 )
 def test_what_cannot_be_described_is_listed_with_the_reason(manifest, glob, reason):
@@ -170,7 +197,6 @@ def test_instances_keep_the_ids_of_the_first_release(manifest):
     released = {
         "cutlass_tensorop_f16_s16816gemm_f16_128x256_32x3_tn_align8": "c7124ebd3599457602248512",
         "reduce_add_linear_combination_f16_f16_f16": "69f90a4a7735db209880e96d",
-        "cutlass_tensorop_z884gemm_128x64_16x3_cn_align1": "a7aea6418ac28022513e9737",
         "cutlass_tensorop_u4_i16864gemm_u4_128x128_128x5_n64t64_align32": "3b9c9206dac391ce4533db8e",
         "rows_parallel_splitk_f16_*_h16816gemm_128x128_32x3_tn_align8": "9867843dc2184fbf8c5f875b",
         f"{HOPPER}f16_f16_f16_f16_f16_128x128x64_1x2x1_0_nnn_align8": "ff939b2c5dddb983d811f11c",
