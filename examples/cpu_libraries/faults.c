@@ -20,6 +20,16 @@ static void complex_stride(void) {
   printf("the second is %g%+gi, expected 6+0i\n", out[2], out[3]);
 }
 
+// One complex product, which is too large for the kernels for small matrices.
+static void complex_large(void) {
+  enum { N = 128 };
+  static float x[2 * N * N] = {3}, y[2 * N * N] = {2}, z[2 * N * N];
+  float one[] = {1, 0}, zero[] = {0, 0};
+  cblas_cgemm_batch_strided(CblasRowMajor, CblasNoTrans, CblasNoTrans, N, N, N, one, x, N, N * N, y, N, N * N,
+                            zero, z, N, N * N, 1);
+  printf("got %g%+gi, expected 6+0i\n", z[0], z[1]);
+}
+
 // C is 1 x 16, in the middle of a mapping of which few pages are touched.
 static void large_ldc(void) {
   const long ldc = 150000000, half = 1L << 32;
@@ -39,8 +49,9 @@ int main(int count, char **words) {
   const char *fault = count > 1 ? words[1] : "";
   if (!strcmp(fault, "large-ldc")) large_ldc();
   else if (!strcmp(fault, "complex-stride")) complex_stride();
+  else if (!strcmp(fault, "complex-large")) complex_large();
   else if (!strcmp(fault, "batch-row-major")) batch(CblasRowMajor);
   else if (!strcmp(fault, "batch-column-major")) batch(CblasColMajor);
   else if (!strcmp(fault, "empty-k")) empty_k();
-  else return puts("name large-ldc, complex-stride, batch-row-major, batch-column-major or empty-k"), 2;
+  else return puts("name one of the faults in docs/findings.md"), 2;
 }
