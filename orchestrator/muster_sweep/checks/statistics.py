@@ -90,8 +90,10 @@ def statistic_of(testbed: Testbed, output: Tensor, results: Ball, is_unknown: Ar
         & (unit >= bound.least_normal)
         & (magnitude <= unit * bound.statistic_limit)
     )
-    roundings = np.where(is_exact, 0, combined(size > 0, 0, np.add) + bound.statistic_extra)
-    growth = roundings * bound.statistic_step
+    terms = combined(size > 0, 0, np.add)
+    roundings = np.where(is_exact, 0, terms + bound.statistic_extra)
+    zeros = (count - terms) * (reduction is Reduction.mean)  # A running mean rounds at these too.
+    growth = roundings * bound.statistic_step + zeros * bound.step
     ball = Ball(ball.value, ball.radius + growth / (1 - growth) * magnitude, magnitude)
     unknown |= ~(growth < 1) | ~(magnitude + ball.radius <= bound.statistic_max)
     value, radius = finished(

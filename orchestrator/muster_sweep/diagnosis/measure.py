@@ -87,7 +87,7 @@ class Measurement:
                 if not changes or self._is_other_gelu(changes):
                     break
                 return declarations.declared(declarations.declaring(self._instance, changes))
-            changes = self._likeliest()
+            changes = self._as_dequantization(self._likeliest())
         return None
 
     def _refute(self, changes: Declaration, sweep: Sweep) -> bool:
@@ -188,6 +188,15 @@ class Measurement:
             return changes
         other = self._tightest(self._families[-1:]) or {}
         return other if other.keys() & _DTYPE_KEYS in ({"operand_dtype"}, {"sum_dtype"}) else changes
+
+    def _as_dequantization(self, changes: Declaration | None) -> Declaration | None:
+        """In one product, a rounded weight looks like a rounded sum. The heavy probe refutes the first."""
+        if not changes or "sum_dtype" not in changes or not self._declared.computation.is_quantized:
+            return changes
+        rung = {"operand_dtype": changes["sum_dtype"]}
+        other = _without(changes, "sum_dtype") | rung
+        is_offered = any(rung in family.get("operand_dtype", ()) for family in self._families)
+        return other if is_offered and self._explains([other]) else changes
 
     def _tightest(self, families: Sequence[dict[str, Ladder]]) -> Declaration | None:
         """The most permissive keys are tightened first, while the others can still take their place."""

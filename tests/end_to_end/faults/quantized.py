@@ -70,6 +70,7 @@ SHUFFLED = operands("f16", "f16", packing={"b": TILED_B})
 BOTH_SHUFFLED = {"packing": {"a": TILED_A, "b": TILED_B}}
 ZERO_PADDED = BOTH_SHUFFLED | {"zero_padded": ["a", "b"]}
 HOPPER, BF16_SUMS = {"numerics": {"acc_bits": 13}}, {"numerics": {"partial": "bf16"}}
+WHOLE = {"requires": ["k % 128 == 0"]}
 SHARED = FP8 | {"broadcast": ["b", "scale_b"]}
 
 Q8_0 = operands(
@@ -147,6 +148,8 @@ def step(source, defines, symbol, args):
 
 #: For a fault that the smallest cases cannot show.
 LARGER = {"work_limit": 40_000}
+#: For one that only a single product shows, in a sum of 128.
+SINGLE = {"work_limit": 300_000}
 
 
 def fault(name, format, verdicts="wrong", **fields):
@@ -173,6 +176,20 @@ IMPRECISE = [
     imprecise("weights_in_bf16", INT4, "operand_dtype: bf16", method="steps_in_bf16"),
     imprecise("scales_in_bf16", FP8, "operand_dtype: bf16"),
     imprecise("scale_product_in_f16", Q4_1 | {"quantized": Q8_0["quantized"]}, "operand_dtype: f16"),
+    imprecise(
+        "weights_in_bf16_for_f16",
+        AWQ | WHOLE | rounding_to("f16"),
+        "operand_dtype: bf16",
+        method="bf16",
+        **SINGLE,
+    ),
+    imprecise(
+        "scales_in_bf16_under_a_bf16_output",
+        FP8 | WHOLE | HOPPER | {"out": "bf16:row"},
+        "acc_bits: 13, operand_dtype: bf16",
+        switch="scales_in_bf16",
+        **SINGLE,
+    ),
     imprecise("unscaled_sum_in_f16", W8A16, "sum_dtype: f16", switch="block_sum_in_f16"),
     imprecise("block_sum_in_f16", AWQ | {"out": "f32:row"}, "operand_dtype: f16, sum_dtype: f16"),
     imprecise("bf16_for_f32", F32, "operand_dtype: bf16", method="bf16"),

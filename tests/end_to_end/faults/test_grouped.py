@@ -2,6 +2,7 @@ import pytest
 
 from end_to_end.faults import grouped
 from end_to_end.faults.test_collection import TARGETS, misjudged
+from muster import Problem
 
 pytestmark = pytest.mark.slow
 
@@ -27,3 +28,8 @@ def test_every_fault_gets_its_verdict_and_only_the_imprecise_a_declaration(tmp_p
 @pytest.mark.parametrize("target", TARGETS)
 def test_no_correct_kernel_fails(tmp_path, target):
     assert misjudged(tmp_path, grouped.CORRECT, target) == []
+
+
+def test_a_running_mean_may_round_at_every_zero(tmp_path):
+    chosen = [specimen for specimen in grouped.CORRECT if specimen.name == "running_mean"]
+    assert misjudged(tmp_path, chosen, "host", problems=(Problem(m=762, n=2, k=2),), work_limit=None) == []

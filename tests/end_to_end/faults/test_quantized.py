@@ -15,7 +15,8 @@ ON_THE_HOST = """
     offset_lost_with_zero_scale padding_times_zero padding_cleared_in_place integer_padding_summed
     zero_points_in_padding blocks_used_as_scratch packer_leaves_tail packer_reads_whole_blocks
     negative_zero_kept lone_last_value_doubled scales_shared_with_weights weights_in_f16 scales_in_bf16
-    unscaled_sum_in_f16 bf16_for_f32 fp4_negative_zero_as_eight conjugated_in_tail
+    unscaled_sum_in_f16 bf16_for_f32 weights_in_bf16_for_f16
+    fp4_negative_zero_as_eight conjugated_in_tail
 """.split()  # noqa: SIM905
 
 

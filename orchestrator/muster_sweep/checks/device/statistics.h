@@ -86,7 +86,9 @@ DEVICE Limits statistic_limits(const ConcludeParams &params, u64 element) {
   Ball ball = seeks_least(params.statistic) ? between(-all.high, -all.low) : between(all.low, all.high);
   if (adds(params.statistic)) {
     const bool is_exact = params.statistic == kBySum && all.unit >= bound.least_normal && all.magnitude <= all.unit * bound.statistic_limit;
-    const double roundings = is_exact ? 0 : all.terms + bound.statistic_extra, growth = roundings * bound.statistic_step;
+    const double roundings = is_exact ? 0 : all.terms + bound.statistic_extra;
+    const double zeros = params.statistic == kByMean ? all.count - all.terms : 0;
+    const double growth = roundings * bound.statistic_step + zeros * bound.step;
     ball.radius += growth / (1 - growth) * all.magnitude;
     unknown |= !(growth < 1) || !(all.magnitude + ball.radius <= bound.statistic_max);
     ball = finished(bound, params.statistic, ball, roundings * bound.statistic_tiny, all.count, bound.is_integer);
