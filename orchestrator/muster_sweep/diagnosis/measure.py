@@ -62,6 +62,8 @@ class Measurement:
         shows_sums = has_short_heavy and not epilogue_traits.flattens(computation.epilogue)
         if shows_sums and not any(case.probe in _EXACT_PROBES for case in failed):
             self._rule_out("acc_bits", "partial")  # A narrow sum could not have passed the heavy probe.
+        if computation.statistics and not any(case.probe in ("real", "single", "heavy") for case in failed):
+            self._rule_out("acc_bits", "partial", "epilogue_dtype")  # Long statistics would go unjudged.
         self._witnesses: list[_Witness] = []
         self._work_left = _WORK["host" if client.is_host else "device"]
         self._work_left += _WORK_FACTOR * max(case.work(computation) for case in failed)
