@@ -47,8 +47,8 @@ def _vectors(kernel: Kernel, entry: Entry, is_swapped: bool) -> dict[str, int]:
     if not kernel.has_scalar_epilogue:
         tensors += [(kernel.d, entry["out"], "mn"), *((kernel.c, d, "mn") for d in entry["ds"])]
     vectors = dict.fromkeys("mnk", 1)
-    for tensor, written, (rows, columns) in tensors:
-        size = columns if written.endswith(":row") else rows
+    for tensor, written, sizes in tensors:
+        size = sizes[1] if written.endswith(":row") else sizes[0]
         vectors[size] = max(vectors[size], tensor.align)
     return vectors
 
