@@ -164,13 +164,15 @@ class Investigation:
         if roomy.is_fatal:
             return Conclusion(Verdict.crashed, outcome.detail, self._shrink(case, outcome)[0])
         for name in (*dict(self._contract.align), "all"):
-            if (fenced := self._try(replace(case, fenced=name))).is_fatal:
+            # Twice, since a crash that comes now and then may fall on any of these tries.
+            suspect = replace(case, fenced=name)
+            if self._try(suspect).is_fatal and (fenced := self._try(suspect)).is_fatal:
                 side = "past the end of" if case.place == "end" else "before the start of"
                 fact = f"reads {side} {'a buffer' if name == 'all' else name}"
                 if roomy.verdict is Verdict.out_of_bounds:
                     fact = roomy.detail
-                small = self._shrink(replace(case, fenced=name), fenced)[0]
-                if small != replace(case, fenced=name):
+                small = self._shrink(suspect, fenced)[0]
+                if small != suspect:
                     fact += f" (at {sizes_of(case)})"
                 return Conclusion(
                     Verdict.out_of_bounds, f"{fact}, and faults on an unmapped page: {outcome.detail}", small

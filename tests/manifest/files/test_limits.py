@@ -13,8 +13,8 @@ from muster.binaries import compression
 from muster.catalogue import linking, suites
 from muster.cli.main import main
 from muster.files import documents, known, shapes, syntax
-from muster.model import arguments, expressions, problems
-from muster.packs import collect, entries, instances
+from muster.model import arguments, expressions, groups, outputs, packing, problems
+from muster.packs import collect, details, entries, instances, results
 from muster_sweep.checks import allocator
 from muster_sweep.checks.lease import host_memory
 from support.commands import ROOT, Swept, gemm, kernel, write_pack
@@ -206,6 +206,13 @@ def test_the_manual_states_the_codes_limits():
         "Text that a pack's matrices fill in": f"{collect.MAX_FILLED_TEXT >> 30} GiB",
         "`instance` steps": f"{linking.MAX_CALL_DEPTH} levels, {linking.MAX_STEPS} steps",
         "`ds`": f"{instances.MAX_DS}",
+        "`buffers`": f"{details.MAX_BUFFERS}",
+        "`outputs`": f"{outputs.MAX_OUTPUTS - 1}",
+        "`top_k`": f"{results.MAX_TOP_K}",
+        "Groups whose sizes are written out": f"{groups.MAX_GROUPS:,}",
+        "A `block`'s rows or columns": f"{details.MAX_BLOCK:,}",
+        "A `packing`": f"{packing.MAX_FACTORS} factors",
+        "A constant `zero`": f"±{details.MAX_ZERO:,}",
         "A step's arguments": f"{arguments.MAX_BYTES:,} bytes",
         "Tuples in a suite": f"{suites.MAX_TUPLES:,}",
         "Problems in a command, a suite or a shape file": f"{problems.MAX_PROBLEMS:,}",

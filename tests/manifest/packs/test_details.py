@@ -84,7 +84,7 @@ def test_each_key_changes_the_id():
         ({"b": "u4:col", "sparse": {"b": "2:4"}, "quantized": {"b": {"zero": 8}}}, "cannot be sparse"),
         ({"buffers": {"x": "k"}}, "nothing fills"),
         ({"prepare": [kernel()]}, "nothing to fill"),
-        ({"buffers": {"alpha": "k"}, "prepare": [kernel()]}, "one of Muster's own names"),
+        ({"buffers": {"alpha": "k"}, "prepare": [kernel()]}, "the name alpha is taken"),
         ({"buffers": {"x": "kk"}, "prepare": [kernel()]}, "unknown name 'kk'"),
         ({"buffers": {"x": "k"}, "prepare": [kernel(args=["ptr y"])]}, "prepare.*unknown name 'y'"),
     ],

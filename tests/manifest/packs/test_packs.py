@@ -199,7 +199,8 @@ def test_every_field_of_the_contract_counts_in_the_id():
     outputs = [{}, {"type": "f32:per_col"}, {"value": "-result"}, {"reduction": "max"}]
     changes += [{"outputs": {"more": {"type": "f32:per_row"} | output}} for output in outputs]
     changes += [changes[-1] | {"out": None, "launch": [library]}, changes[-1] | {"zeroed": "more"}]
-    changes += [{"op": "reduce", "b": None, "reduction": reduction} for reduction in ("sum", "max")]
+    reduce = {"op": "reduce", "b": None, "launch": [library]}
+    changes += [reduce | {"reduction": reduction} for reduction in ("sum", "max")]
     prepared = {"buffers": {"own": "size"}, "let": {"size": 4}, "prepare": [library]}
     others = [{}, {"let": {"size": 8}}, {"prepare": [kernel()]}, {"align": {"own": 4}}]
     others += [{"prepare": [library, kernel()], "launch": [library]}]
