@@ -9,6 +9,7 @@ import argparse
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -39,7 +40,7 @@ def measure_page(page):
     """By the CPU time of the page's thread, which includes layout."""
     from orchestrator.reporting.conftest import start_browser
 
-    with start_browser() as browser:
+    with tempfile.TemporaryDirectory() as home, start_browser(Path(home)) as browser:
 
         def spent():
             browser.execute_script("document.body.offsetHeight")
