@@ -72,6 +72,10 @@ class Computation(Struct, frozen=True, cache_hash=True, dict=True):
         return frozenset[str]().union(*map(epilogues.variables, self.formulas))
 
     @property
+    def sums_per_result(self) -> int:
+        return 2 if self.gate else 1
+
+    @property
     def shares_rows(self) -> bool:
         """Whether it has groups whose rows all lie in one matrix."""
         return bool(self.groups and self.groups.shares_rows)

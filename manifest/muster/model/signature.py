@@ -158,11 +158,11 @@ def _computation(signature: Signature) -> Computation:
     ]
     if signature.details:
         tensors += _parts(signature, tensors[: len(terms)])
-        for name in TABLES if groups else ():
-            assert groups
-            tensors.append(
+        if groups:
+            tensors += [
                 Tensor(name, DType.i32, (groups.table_length(name), "1"), Layout.per_row, Role.table)
-            )
+                for name in TABLES
+            ]
         for name, own in signature.outputs:
             tensors.append(
                 replace(tensor(name, own.type, Role.output), value=own.value, reduction=own.reduction)

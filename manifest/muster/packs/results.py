@@ -18,6 +18,7 @@ from muster.model.signature import SCALARS, Signature, variables_of
 from muster.packs.values import MAX_TILE, Context, read_count, read_operand
 
 MAX_TOP_K = 256
+_GATED = "a gated epilogue reads acc0 and acc1, as `silu(acc0) * acc1` does"
 _SPELLINGS = {"add": "sum", "avg": "mean", "absmax": "amax"}
 #: The index that goes with each extreme of a `reduce`.
 _INDICES = {
@@ -90,7 +91,7 @@ def check_results(signature: Signature) -> None:
             check_new_name(name, taken)
             _check_output(signature, output)
     if signature.gate and not {"acc0", "acc1"} <= signature.computation.variables:
-        raise Invalid("a gated epilogue reads acc0 and acc1, as `silu(acc0) * acc1` does", "epilogue")
+        raise Invalid(_GATED, "epilogue")
 
 
 def check_new_name(name: str, taken: frozenset[str]) -> None:
@@ -105,7 +106,7 @@ def _check_variables(signature: Signature, formula: str, *more: str) -> None:
         if re.fullmatch(r"d\d+", name):
             raise Invalid(f"{formula} reads {name}, which `ds` does not list")
         if name == "acc":
-            raise Invalid("a gated epilogue reads acc0 and acc1, as `silu(acc0) * acc1` does")
+            raise Invalid(_GATED)
         raise Invalid(unknown("name", name, known) + "; only a `gate` gives it" * (name in ("acc0", "acc1")))
 
 

@@ -13,7 +13,7 @@ from muster_sweep.cases import precision
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.dequantized import addends, dequantized, is_shifted
-from muster_sweep.cases.exact_probes import may_be_thinned, stagger
+from muster_sweep.cases.exact_probes import may_be_thinned, stagger, takes_sign
 from muster_sweep.cases.fills import Fill, Inputs, ordinary
 
 #: Powers of two that values stay below the top of the range in which they are computed. A kernel may add two
@@ -137,8 +137,8 @@ def _quantized_fills(
             fill = _integers(number, bits)
         elif part == "zero":
             fill = replace(fill, exponent=fill.exponent + min(_octaves(stored), number.max_exponent))
-        elif part == "scale":  # Hardware takes a scale of 8 bits to be unsigned.
-            fill = replace(fill, is_signed=number.width > 8)
+        elif part == "scale":
+            fill = replace(fill, is_signed=takes_sign(tensor))
         fills[tensor.name] = replace(fill, alternates=True)
     return fills
 

@@ -14,6 +14,7 @@ from muster.model.problems import least_count, parse_counts, parse_scalar
 from muster.model.tensors import split_axis
 
 MAX_REPEATS = 1_000_000
+EXACT_PROBES = ("exact", "periodic", "heavy", "periodic-heavy")
 
 #: The words that a case's text fields take.
 CHOICES = {
@@ -71,7 +72,7 @@ class Case(Struct, frozen=True, cache_hash=True):
 
     def work(self, computation: Computation) -> int:
         """Multiply-adds, but at least 1."""
-        total = self.batch * (2 if computation.gate else 1)
+        total = self.batch * computation.sums_per_result
         for axis in computation.operation.sizes:
             total *= self.size(axis)
         if computation.groups and computation.shares_rows:  # Each b counts, even if no row takes it.

@@ -77,7 +77,7 @@ def cost_model(computation: Computation) -> CostModel:
         periods,
         _PRODUCT_TERM if is_product else _OTHER_TERM,
         computation.groups.top_k if computation.groups and computation.shares_rows else 0,
-        2 if computation.gate else 1,
+        computation.sums_per_result,
         0 if periods else _BOUNDED * len(computation.outputs),
     )
 

@@ -76,7 +76,7 @@ def small_fills(contract: DataContract, amplitude: int) -> dict[str, Fill]:
         parts = computation.parts_of(factor)
         exponent = -(jitter + 1) // 2 * _has_fractions(parts)
         own = {
-            "scale": Fill(1, 0, exponent, jitter, is_signed="scale" in parts and _takes_sign(parts["scale"])),
+            "scale": Fill(1, 0, exponent, jitter, is_signed="scale" in parts and takes_sign(parts["scale"])),
             "zero": Fill(1, _SHIFT_AMPLITUDE - 1, is_signed=factor.dtype.number.is_signed),
             "offset": Fill(1, _SHIFT_AMPLITUDE - 1, exponent),
         }
@@ -88,7 +88,7 @@ def _is_whole(tensor: Tensor) -> bool:
     return tensor.dtype.number.is_integer
 
 
-def _takes_sign(scale: Tensor) -> bool:
+def takes_sign(scale: Tensor) -> bool:
     """Hardware takes a scale of 8 bits to be unsigned."""
     return scale.dtype.bits > 8
 
@@ -303,7 +303,7 @@ def _non_finite(contract: DataContract, case: Case, name: str, kind: NonFinite) 
         return None
     by_row = name == computation.factors[0].name
     axis = split_axis(computation.by_name[name].axes[-2 if by_row else -1])[0]
-    has_clean_sums = axis in computation.operation.output and case.size(axis) > 1 + bool(computation.gate)
+    has_clean_sums = axis in computation.operation.output and case.size(axis) > computation.sums_per_result
     has_clean_sums &= any(split_axis(own)[0] == axis for output in computation.outputs for own in output.axes)
     if not has_clean_sums and not keeps_non_finite(contract, case):
         return None

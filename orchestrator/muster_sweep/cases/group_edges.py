@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from muster.model.groups import DISTRIBUTIONS, GroupLayout, Groups, sizes_text
+from muster.model.groups import DISTRIBUTIONS, GroupLayout, Groups
 from muster_sweep.cases.candidate import Candidate
+from muster_sweep.cases.grouping import with_sizes
 
 #: There are seven and five, so as to fall in step neither with each other nor with the arrangements.
 _COUNTS = (3, 1, 2, 4, 2, 5, 3)
@@ -70,5 +71,4 @@ def _explicit(groups: Groups, candidate: Candidate, sizes: tuple[int, ...]) -> C
         m = max(*sizes, -(-sum(sizes) // groups.top_k))
         whole, rest = divmod(m * groups.top_k - sum(sizes), m)
         sizes = (sizes[0], *[m] * whole, *[rest] * bool(rest), *sizes[1:])
-    m = max(groups.least_m(sizes), 1)
-    return replace(candidate, m=m, batch=len(sizes), group_sizes=sizes_text(sizes))
+    return with_sizes(groups, candidate, sizes)

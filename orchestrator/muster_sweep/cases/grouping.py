@@ -5,10 +5,12 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import chain
 from random import Random
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from muster.model.groups import GroupLayout, Groups, explicit_sizes, sizes_text
+from muster_sweep.cases.candidate import Candidate
 from muster_sweep.cases.case import Case
 
 NO_GROUP = -1
@@ -16,6 +18,7 @@ NO_GROUP = -1
 _SHUFFLED = 61
 
 Sizes = tuple[int, ...]
+Sized = TypeVar("Sized", Case, Candidate)
 
 
 def sizes_in(groups: Groups, case: Case) -> Sizes:
@@ -27,7 +30,7 @@ def made_explicit(groups: Groups, case: Case) -> Case:
     return replace(case, group_sizes=sizes_text(sizes_in(groups, case)))
 
 
-def with_sizes(groups: Groups, case: Case, sizes: Sizes) -> Case:
+def with_sizes(groups: Groups, case: Sized, sizes: Sizes) -> Sized:
     """The case with these groups, and the least m that holds them."""
     m = max(groups.least_m(sizes), 1)
     return replace(case, m=m, batch=len(sizes), group_sizes=sizes_text(sizes))
@@ -36,7 +39,7 @@ def with_sizes(groups: Groups, case: Case, sizes: Sizes) -> Case:
 @lru_cache(maxsize=256)
 def _sizes(groups: Groups, m: int, count: int, text: str, seed: int) -> Sizes:
     random = Random(repr((m, count, text, seed)))
-    given = (*explicit_sizes(text), *[0] * count)[:count] if explicit_sizes(text) else ()
+    given = (*sizes, *[0] * count)[:count] if (sizes := explicit_sizes(text)) else ()
     weights = given or _weights(text, count, random)
     if groups.layout is GroupLayout.masked:
         return tuple(min(own, m) if given else -(-own * m // max(*weights, 1)) for own in weights)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from muster.model.computation import Computation
 from muster.model.tensors import Tensor
 from muster_sweep.cases import bounded_probes, exact_probes, peak_probes
-from muster_sweep.cases.case import Case
+from muster_sweep.cases.case import EXACT_PROBES, Case
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.fills import KEPT, Fill, Inputs
 
@@ -29,7 +29,6 @@ _PROBES: dict[str, Callable[[DataContract, Case, str], Inputs | None]] = {
     "range": bounded_probes.over_range,
     "subnormal": bounded_probes.subnormal,
 }
-_EXACT = ("exact", "periodic", "heavy", "periodic-heavy")
 
 
 @lru_cache(maxsize=4096)
@@ -39,7 +38,7 @@ def _unseeded(contract: DataContract, case: Case) -> Inputs | None:
         return None
     if case.is_empty and kind not in ("exact", "periodic"):
         return None
-    seeks_extreme = kind in _EXACT and not contract.computation.reduction.adds
+    seeks_extreme = kind in EXACT_PROBES and not contract.computation.reduction.adds
     if seeks_extreme and not case.k:
         return None
     inputs = (peak_probes.partitions if seeks_extreme else _PROBES[kind])(contract, case, name)

@@ -98,7 +98,7 @@ class DeviceReference:
             sums=sums,
             step=2 if computation.gate == "interleaved" else 1,
             gate={"halves": columns, "interleaved": 1, None: 0}[computation.gate],
-            sum_columns=columns * (2 if computation.gate else 1),
+            sum_columns=columns * computation.sums_per_result,
             group_ids=self._tables.get("group_ids", 0),
             combining=combining(computation.reduction),
             depth=case.size(computation.operation.summed),

@@ -67,7 +67,7 @@ class DeviceSums:
         self._top_k = computation.groups.top_k if computation.groups else 1
         self._factors = [_factor(computation, factor, values) for factor in computation.factors]
         planes, rows, columns = testbed.result_shape
-        self._shape = planes, rows, columns * (2 if computation.gate else 1)
+        self._shape = planes, rows, columns * computation.sums_per_result
         #: The planes and the lines of each factor's panels.
         self._extents = (planes, case.m), (case.batch, self._shape[2])
         self._is_product = len(computation.factors) == 2 and computation.acc.parts == 1

@@ -53,7 +53,7 @@ def sums_of(testbed: Testbed, inputs: Mapping[str, Array]) -> tuple[Array, Array
             terms.append(np.broadcast_to(array, (planes * stack, *array.shape[1:])).reshape(planes, *sizes))
         formula = ",".join(f"z{axes}" for axes in computation.operation.inputs)
         total = np.einsum(f"{formula}->z{computation.operation.output}", *terms, optimize=True)
-        return np.asarray(total).reshape(planes, rows, columns * (2 if computation.gate else 1))
+        return np.asarray(total).reshape(planes, rows, columns * computation.sums_per_result)
 
     return summed(values), summed(magnitudes)
 

@@ -106,9 +106,9 @@ def explain(runner: Runner, case: Case, member: int, flags: Flags, seek_cause: b
     repeats = min(max(case.repeats, _RERUNS[0]), _RERUNS[1], affordable)
     try:
         runs = rerun_all(runner, member, replace(case, repeats=repeats))
-        if found := describe(runner, member, most_telling(runs), seek_cause):
+        if found := describe(runner, member, run := most_telling(runs), seek_cause):
             return found
-        flagged = most_telling(runs).testbed.focused(flags.wrong or 0)[0].output_name
+        flagged = run.testbed.focused(flags.wrong or 0)[0].output_name
         return _unrepeated(runs[flagged], flags, runner.instances[member].tile)
     except CASE_ERRORS as error:
         verdict = gravest([outcome_of_error(error).verdict, Verdict.nondeterministic])

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from muster import DType, Instance
 from muster_sweep.cases import epilogue_traits, precision
-from muster_sweep.cases.case import Case
+from muster_sweep.cases.case import EXACT_PROBES, Case
 from muster_sweep.cases.contract import DataContract, data_contract
 from muster_sweep.cases.periods import core_of
 from muster_sweep.cases.probes import shape_of_inputs
@@ -24,7 +24,6 @@ from muster_sweep.verdicts import Declaration
 _WORK = {"host": 1 << 30, "device": 1 << 40}
 _WORK_FACTOR = 200
 _MOST_ROUNDS = 32
-_EXACT_PROBES = ("exact", "periodic", "heavy", "periodic-heavy")
 _DTYPE_KEYS = {"partial", "acc_bits", "epilogue_dtype", "sum_dtype", "operand_dtype"}
 #: A library keeps a sum of this many terms in one accumulator.
 SHORT_K = 512
@@ -60,7 +59,7 @@ class Measurement:
         )
         self._families = declarations.families(self._instance)
         shows_sums = has_short_heavy and not epilogue_traits.flattens(computation.epilogue)
-        if shows_sums and not any(case.probe in _EXACT_PROBES for case in failed):
+        if shows_sums and not any(case.probe in EXACT_PROBES for case in failed):
             self._rule_out("acc_bits", "partial")  # A narrow sum could not have passed the heavy probe.
         if computation.statistics and not any(case.probe in ("real", "single", "heavy") for case in failed):
             self._rule_out("acc_bits", "partial", "epilogue_dtype")  # Long statistics would go unjudged.
@@ -129,7 +128,7 @@ class Measurement:
             for ladder in (family["operand_dtype"] for family in self._families):
                 ladder[:] = [{"operand_dtype": "f16"} if "tf32" in rung.values() else rung for rung in ladder]
             return True
-        if case.probe in _EXACT_PROBES:  # A loose bound on a long sum would not miss a lost product.
+        if case.probe in EXACT_PROBES:  # A loose bound on a long sum would not miss a lost product.
             self._witnesses.append(_Witness(replace(case, part=0)))
         # The last candidate may have covered the errors of an f16 sum, but not that it overflows.
         is_heavy_of_candidate = data != self._declared and case.probe.endswith("heavy")
@@ -148,7 +147,7 @@ class Measurement:
         if self._declared.computation.acc.number.is_integer or self._rounds_scalars():
             return False
         rounded = _without(changes, "epilogue_dtype") | {"sum_dtype": changes["epilogue_dtype"]}
-        return not self._unexplained(rounded, (c for c in self._failed if c.probe not in _EXACT_PROBES))
+        return not self._unexplained(rounded, (c for c in self._failed if c.probe not in EXACT_PROBES))
 
     def _rounds_scalars(self) -> bool:
         """Whether it fails only where alpha or beta needs many bits. Its sums are then not to blame."""

@@ -3,11 +3,12 @@
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from muster import DeviceFault, DType, Instance, LaunchError, LoadError, Unsupported
-from muster.launch.binding import Binder
+from muster.launch.binding import buffer_sizes
 from muster.model.expressions import Values
 from muster.model.parameters import runtime_parameters
 from muster.model.signature import SCALARS
@@ -53,7 +54,8 @@ class Call:
         """Raises LoadError if the function does not fit the instance."""
         self._function, self._refusals, self._library, self._pool = function, refusals, library, pool
         self._computation, self._is_in_place = instance.computation, bool(instance.alias)
-        self._prepares, self._sizes = step in instance.prepare, Binder(instance).buffer_sizes
+        self._prepares = step in instance.prepare
+        self._sizes = partial(buffer_sizes, instance.signature.buffers, instance.let)
         self._arguments = arguments_of(function, instance)
         self._names = list(dict.fromkeys(self._arguments.variables))
         self._evaluate = instance.scope.compile(*self._names, instance.workspace)
