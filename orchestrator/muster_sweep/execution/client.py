@@ -19,6 +19,8 @@ _FUNCTION_SECONDS = 300.0
 _SLOWEST_RATE = {"host": 2e7, "device": 1e10}
 #: A thin problem may cost as much as the whole tiles that cover it, though at a better rate.
 _SLOWEST_TILE_RATE = {"host": 5e8, "device": 1e11}
+#: One thread may take a sum's terms in turn, and wait for memory at each, on a GPU that others use too.
+_SLOWEST_TERM = {"host": 0.0, "device": 1e-5}
 #: How much of an executor's past is kept, to be replayed when a failure may be a neighbour's doing.
 _MOST_CHUNKS, _MOST_TRIALS = 256, 100_000
 
@@ -34,6 +36,7 @@ def timeout_for(case: Case, instance: Instance, device: Device, timeout: float |
     }
     seconds = case.work(computation) / _SLOWEST_RATE[kind]
     seconds += replace(case, **whole_tiles).work(computation) / _SLOWEST_TILE_RATE[kind]
+    seconds += case.size(computation.operation.summed) * _SLOWEST_TERM[kind]
     return timeout or round((_FUNCTION_SECONDS if instance.functions else DEFAULT_SECONDS) + seconds)
 
 

@@ -21,6 +21,8 @@ template <Combine HOW, class A, class Out, bool VALUE, bool INDEX, int M, int N,
   template <class T> struct Result {
     T* data;
     i64 ld, stride;
+
+    DEVICE T& at(u32 batch, u32 row, u32 column) const { return data[batch * stride + row * ld + column]; }
   };
 
   struct Arguments {
@@ -44,12 +46,11 @@ template <Combine HOW, class A, class Out, bool VALUE, bool INDEX, int M, int N,
     ROLLED for (u32 element = thread; element < M * N; element += THREADS) {
       const u32 row = top + element / N, column = left + element % N;
       if (row >= u32(given.m) || column >= u32(given.n)) continue;
-      const auto at = [&](auto to) { return to.data + batch * to.stride + row * to.ld + column; };
       const Input<A>& a = given.a;
       const A* first = a.data + i64(batch) * given.k * a.stride + row * a.ld + column;
       const Found found = combine(first, a.stride, given.k);
-      if constexpr (VALUE) *at(given.values) = convert<Out>(found.value);
-      if constexpr (INDEX) *at(given.indices) = found.index;
+      if constexpr (VALUE) given.values.at(batch, row, column) = convert<Out>(found.value);
+      if constexpr (INDEX) given.indices.at(batch, row, column) = found.index;
     }
   }
 
