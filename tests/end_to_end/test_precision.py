@@ -84,3 +84,48 @@ def test_a_sweep_that_ended_before_it_measured_does_so_when_it_is_resumed(tmp_pa
     assert (whole.numerics, cut_short.numerics, cut_short.largest) == (BOTH, None, whole.largest)
     muster("sweep", "--run", run.folder, "--resume", env=env)
     assert muster_sweep.open_run(run.folder).instances == (whole,)
+
+
+GELU = """
+import ctypes
+import numpy as np
+import muster
+
+def view(pointer, rows, columns):
+    return np.ctypeslib.as_array((ctypes.c_uint16 * columns * rows).from_address(pointer)).view("f2")
+
+def rounded(x):
+    return x.astype("f2").astype("f4")
+
+ARGUMENTS = {
+    "fused": lambda acc, bias: acc + bias,
+    "rounds_on_one_shape": lambda acc, bias: (rounded(acc) if acc.shape == (47, 45) else acc) + bias,
+    "only_overflows": lambda acc, bias: np.where(abs(acc) < 65520, acc, rounded(acc)) + bias,
+}
+
+def linear_gelu(argument):
+    def call(a, b, d0, out, m, n, k):
+        with np.errstate(all="ignore"):
+            x = argument(view(a, m, k).astype("f4") @ view(b, k, n).astype("f4"), view(d0, 1, n))
+            tanh = np.round(np.tanh(0.7978845608 * (x + 0.044715 * x * x * x)) * 2**16) / 2**16
+            view(out, m, n)[:] = x * (1 + tanh) / 2
+    return call
+
+@muster.hookimpl
+def muster_register(manifest):
+    keys = dict(op="gemm", target="host", a="f16:row", b="f16:row", out="f16:row", acc="f32")
+    keys |= dict(ds=["f16:per_col"], epilogue="gelu_tanh(acc + d0)", requires=["m < 50", "n < 50", "k < 3"])
+    for name, argument in ARGUMENTS.items():
+        manifest.add(dict(name=name, launch=[dict(call=linear_gelu(argument))], **keys))
+"""
+
+
+@pytest.mark.slow
+def test_a_functions_error_is_told_from_the_roundings_around_it(tmp_path):
+    found = declarations(Swept(tmp_path, "--plugin", "stranger", "-j1", env=write_plugin(tmp_path, GELU)))
+    assert found["rounds_on_one_shape"].pop("function_error", 0) <= 7e-6
+    assert found == {
+        "fused": {"function_error": 7e-6},
+        "rounds_on_one_shape": {"sum_dtype": "f16"},
+        "only_overflows": None,
+    }

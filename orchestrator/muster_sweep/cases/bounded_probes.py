@@ -183,7 +183,9 @@ def over_range(contract: DataContract, case: Case, name: str) -> Inputs | None:
             ranges[offset.name] = _within(offset, ranges[wide[-1].name])
     else:
         ranges = {name: _make_room(contract, fills, depth, factor)}
-        ceiling = contract.numerics.epilogue_dtype.number.max_exponent - _HEADROOM
+        is_rounded, epilogue = precision.rounds_bias(contract), contract.numerics.epilogue_dtype.number
+        formats = precision.finished_formats(contract) if is_rounded else [epilogue]
+        ceiling = min(number.max_exponent for number in formats) - _HEADROOM
         for d in ds:
             ranges[d.name] = d.dtype.number.min_exponent, min(d.dtype.number.max_exponent, ceiling)
     for spreading, (bottom, top) in ranges.items():

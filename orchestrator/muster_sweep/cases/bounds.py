@@ -181,6 +181,8 @@ def bound_of(contract: DataContract, case: Case, inputs: Inputs) -> Bound:
         # A sum of stored numbers may be rounded before it is scaled.
         finished_max = finished.max / most_alpha / (max(sum_gain, 1) if computation.is_quantized else 1)
         floor += _underflow(finished, finished.precision, may_flush) / least_alpha
+        if precision.rounds_bias(contract):  # The range probes keep the ds within the other half.
+            d_relative, finished_max = d_relative + (1 + d_relative) * finished_step, finished_max / 2
     combining = [epilogue] if partial.is_integer else [epilogue, partial]
     return Bound(
         relative=relative,

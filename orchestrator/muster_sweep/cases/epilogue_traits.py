@@ -14,6 +14,10 @@ def _instructions(epilogue: str) -> frozenset[str]:
     return frozenset(instruction for instruction, _ in epilogues.program(epilogue))
 
 
+def has_function(epilogue: str) -> bool:
+    return bool(_instructions(epilogue) & FUNCTIONS)
+
+
 def flattens(epilogue: str) -> bool:
     """Whether it may give nearly one result for all large sums."""
     is_gated = "acc0" in epilogues.variables(epilogue)  # The product of two large sums may overflow.

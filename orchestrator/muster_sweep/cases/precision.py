@@ -47,6 +47,13 @@ def finished_formats(contract: DataContract) -> list[Format]:
     return [dtype.number for dtype in (numerics.sum_dtype, numerics.epilogue_dtype) if dtype]
 
 
+def rounds_bias(contract: DataContract) -> bool:
+    """Whether the ds may have joined the sum when it is rounded, as they do before an unfused activation."""
+    computation = contract.computation
+    has_both = contract.numerics.sum_dtype and computation.epilogue_inputs
+    return bool(has_both) and epilogue_traits.has_function(computation.epilogue)
+
+
 def factor_formats(contract: DataContract, factor: Tensor) -> list[Format]:
     """The formats that a factor's values pass through before they are multiplied."""
     return [dtype.number for dtype in (factor.dtype, contract.numerics.operand_dtype) if dtype]

@@ -5,7 +5,6 @@ from types import SimpleNamespace
 from msgspec.structs import asdict, replace
 
 from muster import DType, Instance
-from muster.model import epilogues
 from muster.model.keys import keys_of
 from muster.model.numerics import Numerics
 from muster.packs.forms import read_value, write_fields
@@ -83,8 +82,7 @@ def _ladders(instance: Instance, narrowest: DType) -> dict[str, Ladder]:
             operands[1:] = [DType.tf32, DType.bf16] if narrowest is DType.bf16 else [DType.tf32]
         add("operand_dtype", numerics.operand_dtype or acc, operands)
         add("sum_dtype", numerics.sum_dtype or acc, dtypes)
-    instructions = {name for formula in computation.formulas for name, _ in epilogues.program(formula)}
-    if instructions & epilogue_traits.FUNCTIONS:
+    if any(map(epilogue_traits.has_function, computation.formulas)):
         errors = (error for error in _FUNCTION_ERRORS if error > numerics.function_error * FUNCTION_MARGIN)
         found["function_error"] = [{"function_error": error} for error in errors]
     if numerics.rounding == "nearest":

@@ -25,6 +25,9 @@ _WORK = {"host": 1 << 30, "device": 1 << 40}
 _WORK_FACTOR = 200
 _MOST_ROUNDS = 32
 _DTYPE_KEYS = {"partial", "acc_bits", "epilogue_dtype", "sum_dtype", "operand_dtype"}
+#: A rounded sum has shown if it leaves a `function_error` this many times smaller. A truncated output has
+#: not, unless that error would be the second number of times larger without it.
+_SUM_SHOWS, _TRUNCATION_SHOWS = 10, 4
 #: A library keeps a sum of this many terms in one accumulator.
 SHORT_K = 512
 
@@ -88,7 +91,7 @@ class Measurement:
                 if not changes or self._is_other_gelu(changes):
                     break
                 return declarations.declared(declarations.declaring(self._instance, changes))
-            changes = self._as_dequantization(self._likeliest())
+            changes = self._as_dequantization(self._apportioned(self._likeliest()))
         return None
 
     def _refute(self, changes: Declaration, sweep: Sweep) -> bool:
@@ -106,16 +109,29 @@ class Measurement:
             self._rule_out("epilogue_dtype")
             return True
         if changes and (case := _most_telling(sweep(declarations.declaring(self._instance, changes)))):
-            return self._admit(case, contract, contract)
-        if case := self._unexplained(changes, filter(_is_extreme, self._failed)):
-            return self._admit(case, self._declared, contract)
-        return False
+            data = contract
+        elif case := self._unexplained(changes, filter(_is_extreme, self._failed)):
+            data = self._declared
+        else:
+            return False
+        if changes and (ordinary := self._unexplained(changes, self._ordinary_forms(case))):
+            return self._admit(ordinary, self._declared, contract)
+        return self._admit(case, data, contract)
+
+    def _ordinary_forms(self, case: Case) -> list[Case]:
+        """A library may round on a few shapes only, which may have had no values but the extreme ones."""
+        probes = ("real", "single") if case.probe.startswith("range") else ()
+        forms = (replace(case, probe=probe, part=0) for probe in probes)
+        return [form for form in forms if shape_of_inputs(self._declared, form)]
 
     def _unexplained(self, changes: Declaration, cases: Iterable[Case]) -> Case | None:
         """The first of some failed cases whose results lie outside a candidate's bound."""
         ranges = self._contract(changes)
         question = Question(self._declared, ranges, self._less_margin(changes), is_evidence=False)
-        if _operands_overflow(ranges):  # The bound does not say where they do, so its own probes keep clear.
+        # The bound does not say where these overflow, so its own probes keep clear.
+        if _operands_overflow(ranges) or precision.rounds_bias(ranges) > precision.rounds_bias(
+            self._declared
+        ):
             cases = (case for case in cases if not case.probe.startswith("range"))
         return next((case for case in cases if not changes or not self._fits(case, question)), None)
 
@@ -189,6 +205,30 @@ class Measurement:
             return changes
         other = self._tightest(self._families[-1:]) or {}
         return other if other.keys() & _DTYPE_KEYS in ({"operand_dtype"}, {"sum_dtype"}) else changes
+
+    def _apportioned(self, changes: Declaration | None) -> Declaration | None:
+        """A coarse function can stand in for a rounded sum, and a truncated output for some of its error."""
+        if not changes or not self._families[0].get("function_error"):
+            return changes
+        error = float(changes.get("function_error", self._declared.numerics.function_error))
+        others, dtypes = _without(changes, "function_error"), {str(t.dtype) for t in self._instance.tensors}
+        for rung in self._families[1].get("sum_dtype", ()):
+            is_open = rung["sum_dtype"] in dtypes and not others.keys() & _DTYPE_KEYS
+            if is_open and (rounded := self._with_function_error(others | rung, error / _SUM_SHOWS)):
+                changes, others = rounded, others | rung
+                error = float(changes.get("function_error", self._declared.numerics.function_error))
+        if "rounding" not in others:
+            return changes
+        return self._with_function_error(_without(others, "rounding"), error * _TRUNCATION_SHOWS) or changes
+
+    def _with_function_error(self, others: Declaration, most: float) -> Declaration | None:
+        """Some keys with the least `function_error` that they need, unless that is above `most`."""
+        rungs = [
+            rung for rung in self._families[0]["function_error"] if float(rung["function_error"]) <= most
+        ]
+        if not rungs or not self._explains([others, rungs[-1]]):
+            return None
+        return others | self._least([{}, *rungs], [others])
 
     def _as_dequantization(self, changes: Declaration | None) -> Declaration | None:
         """In one product, a rounded weight looks like a rounded sum. The heavy probe refutes the first."""
