@@ -23,7 +23,7 @@ sys.path.insert(0, str(HERE.parent / "tests"))
 
 import recipes  # noqa: E402
 
-from end_to_end.faults import collection, grouped, quantized  # noqa: E402
+from end_to_end.faults import collection, grouped, quantized, races  # noqa: E402
 
 RECIPES = {"allclose": "allclose at 1e-2", "profiler": "cutlass_profiler's rule"}
 HANG_SECONDS = "2"
@@ -81,9 +81,12 @@ def main() -> int:
     parser.add_argument("-j", type=int, default=len(os.sched_getaffinity(0)), help="processes at a time")
     arguments = parser.parse_args()
     plain = [*collection.faulty(arguments.target), *collection.CORRECT]
-    kinds = collection.FAULTY | quantized.FAULTY | grouped.FAULTY
+    if arguments.target == races.TARGET:
+        plain += [*(s for group in races.FAULTY.values() for s in group), *races.CORRECT]
+    kinds = collection.FAULTY | races.FAULTY | quantized.FAULTY | grouped.FAULTY
     faulty = [s for group in kinds.values() for s in group if s.only in ("", arguments.target)]
-    correct = [*collection.CORRECT, *quantized.CORRECT, *grouped.CORRECT]
+    correct = [*collection.CORRECT, *races.CORRECT, *quantized.CORRECT, *grouped.CORRECT]
+    correct = [specimen for specimen in correct if specimen.only in ("", arguments.target)]
     hanging = [specimen for specimen in faulty if specimen.verdicts == "hung"]
     groups = [
         ([s for s in [*correct, *faulty] if s.level == "default" and s not in hanging], []),
@@ -104,7 +107,7 @@ def main() -> int:
         f"| {arguments.target} | Kernels | Muster, {arguments.seeds} seeds | {' | '.join(RECIPES.values())} |"
     )
     print("|---|---|---|---|---|")
-    rows = {kind: [s for s in group if s in faulty] for kind, group in kinds.items()}
+    rows = {kind: here for kind, group in kinds.items() if (here := [s for s in group if s in faulty])}
     for title, specimens in (rows | {"**Faults caught**": faulty, "**False alarms**": correct}).items():
         wrong = sum(specimen.name in misjudged for specimen in specimens)
         tried = [specimen for specimen in specimens if specimen in plain]

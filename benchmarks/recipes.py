@@ -50,7 +50,8 @@ def run(instance: muster.Instance, context: muster.Context, sizes: dict[str, int
         if name in runtime_parameters(instance)
     }
     variables = nominal_values(signature.computation, sizes | given, sizes["sm_count"])
-    shapes = {"a": (m, k), "b": (n, k), "d0": (m if signature.ds[0].layout == "row" else 1, n), "out": (m, n)}
+    d_rows = m if any(d.layout == "row" for d in signature.ds) else 1
+    shapes = {"a": (m, k), "b": (n, k), "d0": (d_rows, n), "out": (m, n)}
 
     def allocate(size: int) -> int:
         size = -(-size // SLACK) * SLACK + 2 * SLACK
@@ -79,7 +80,7 @@ def run(instance: muster.Instance, context: muster.Context, sizes: dict[str, int
     activation = ACTIVATIONS.get(signature.epilogue.partition("(")[0], lambda x: x)
     product = alpha * data["a"] @ data["b"].T
     exact = (
-        product * data["d0"] if signature.epilogue == "acc * d0" else activation(product + data["d0"])
+        product * data["d0"] if signature.epilogue == "acc * d0" else activation(product + data.get("d0", 0))
     ).ravel()
     reference = values.from_bits(dtype, stored(instance, dtype, exact))
     if recipe == "allclose":

@@ -86,7 +86,7 @@ IMPRECISE = [
     imprecise("addmm_bf16", "sum_dtype: bf16", "bf16", "bf16"),
     imprecise("addmm_splits_long_k", "partial: f16", "f16", "f16", work_limit=750_000),
     imprecise("linear_relu", "sum_dtype: bf16", "bf16", "bf16", epilogue="relu"),
-    imprecise("linear_gelu", "function_error: 7e-06", "f16", "f16", epilogue="gelu_tanh"),
+    imprecise("linear_gelu", "function_error: 7e-06, sum_dtype: f16", "f16", "f16", epilogue="gelu_tanh"),
 ]
 
 FAULTY = {
@@ -185,13 +185,12 @@ FAULTY = {
         S("tiny_values_dropped", "wrong"),
         S("subnormals_read_as_normal", "wrong", "f16", level="deep", says="subnormal", work_limit=3000),
     ],
+    # The host runs a grid's threads one after another, so these imitate a race. races.py has a GPU's own.
     "Race": [
-        S("wrong_once_in_50", "nondeterministic"),
-        S("store_lost_once_in_50", "nondeterministic"),
-        S("last_bit_once_in_20", "nondeterministic"),
-        S("wrong_once_in_2000", "nondeterministic", level="deep"),
-        S("lost_update", "nondeterministic wrong", split="atomic", only="sm_90"),
-        S("missing_barrier", "nondeterministic wrong", only="sm_90"),
+        S("wrong_once_in_50", "nondeterministic", only="host"),
+        S("store_lost_once_in_50", "nondeterministic", only="host"),
+        S("last_bit_once_in_20", "nondeterministic", only="host"),
+        S("wrong_once_in_2000", "nondeterministic", level="deep", only="host"),
     ],
     "Hang, crash": [
         S("null_store", "crashed"),

@@ -189,7 +189,8 @@ DEVICE float finish(const Params &p, float sum, float d, int column) {
   if (IS(sum_rounded_first) || IS(linear_relu) || IS(sum_rounded_and_output_truncated)) sum = OUT::of(sum).get();
   if (IS(addmm_f16) || IS(addmm_bf16) || IS(addmm_splits_long_k)) sum = OUT::of(alpha * sum).get(), alpha = 1;
   if (kScalesFirst) return sum;
-  float x = activation(alpha * sum + d);
+  const bool is_unfused = IS(linear_gelu) && (p.n == 1 || p.k == 1);
+  float x = activation(is_unfused ? OUT::of(alpha * sum + d).get() : alpha * sum + d);
   if ((IS(nan_becomes_zero) || IS(declared_finite_only)) && x != x) x = 0;
   if (IS(output_truncated) || IS(sum_rounded_and_output_truncated)) x = chopped(x, 7);
   if (IS(undeclared_saturation)) x = fminf(fmaxf(x, -128), 127);
@@ -197,10 +198,6 @@ DEVICE float finish(const Params &p, float sum, float d, int column) {
 }
 
 DEVICE void add_atomically(OUT *at, float x) {
-  if (IS(lost_update)) {
-    *at = OUT::of(at->get() + x);
-    return;
-  }
 #if ATOMIC
   for (;;) {
     const OUT seen = {*const_cast<volatile decltype(OUT::bits) *>(&at->bits)};
@@ -270,15 +267,6 @@ DEVICE void gemm_thread(const Params &p, u32 block, u32 blocks, u32 thread) {
     if (IS(rows_capped_at_2_21) && row >= 1 << 21) continue;
     if (row < p.m && column < p.n) element(p, rest / p.split_k, row, column, rest % p.split_k);
   }
-#ifdef __CUDACC__
-  if (IS(missing_barrier)) {  // The first warp fetches what the last one stores, and does not wait for it.
-    __shared__ volatile float relay;
-    if (thread == 0) relay = 1;
-    __syncthreads();
-    if (thread == 255) relay = slice_sum(p, 0, 0, 0, 0, slice_sum(p, 0, p.m - 1, 0, 0, 0)) * 0;
-    if (thread == 0 && block == 0) *p.out = OUT::of(p.out->get() + relay);
-  }
-#endif
 }
 
 DEVICE void reduce_thread(const Params &p, u32 block, u32 blocks, u32 thread) {

@@ -10,6 +10,13 @@ from end_to_end.faults.collection import CORRECT, FAULTY
 pytestmark = pytest.mark.slow
 
 TARGETS = ["host", pytest.param("sm_90", marks=pytest.mark.gpu)]
+KINDS = [(kind, "host") for kind in FAULTY]
+KINDS += [pytest.param(kind, "sm_90", marks=pytest.mark.gpu) for kind in FAULTY if kind != "Race"]
+#: The deep level adds subnormals, which atomics flush and an activation rounds, and launches that overlap.
+DEEP = {
+    "host": ("f16_atomics", "f32_workspace"),
+    "sm_90": ("f32_atomics", "f16_atomics", "f32_workspace", "in_place", "silu_by_fast_exp"),
+}
 
 
 def misjudged(tmp_path, specimens, target, **options):
@@ -26,8 +33,7 @@ def misjudged(tmp_path, specimens, target, **options):
     return lines
 
 
-@pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("kind", FAULTY)
+@pytest.mark.parametrize(("kind", "target"), KINDS)
 def test_every_fault_gets_its_verdict_and_only_the_imprecise_a_declaration(tmp_path, kind, target):
     specimens = [specimen for specimen in FAULTY[kind] if specimen in collection.faulty(target)]
     assert len(specimens) >= 3
@@ -46,14 +52,14 @@ def test_no_correct_kernel_fails_on_large_problems(tmp_path):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_no_correct_kernel_fails_at_the_deep_level(tmp_path, target):
-    names = ("f16_atomics", "f32_workspace")
-    chosen = [specimen for specimen in CORRECT if target != "host" or specimen.name in names]
-    options = {} if target == "host" else {"work_limit": 2**31}
+    chosen = [specimen for specimen in CORRECT if specimen.name in DEEP[target]]
+    assert len(chosen) == len(DEEP[target])
+    options = {} if target == "host" else {"work_limit": 2**27}
     assert misjudged(tmp_path, chosen, target, level="deep", **options) == []
 
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_numpy_checker_gives_the_same_verdicts(tmp_path, target):
     kinds = ("Edge", "K loop", "Stray access", "State", "Empty", "Non-finite", "Precision", "Race")
-    chosen = [CORRECT[0], *(FAULTY[kind][0] for kind in kinds)]
+    chosen = [CORRECT[0], *(FAULTY[kind][0] for kind in kinds if FAULTY[kind][0].only in ("", target))]
     assert misjudged(tmp_path, chosen, target, checker="numpy") == []
