@@ -18,6 +18,7 @@ from support.commands import gemm, kernel, muster, write_pack
 pytestmark = pytest.mark.slow
 
 SMALL = {"problems": api.Problem(5, 4, 4), "level": "quick", "workers": 1}
+TINY = ["m < 3", "n < 3", "k < 5"]
 #: Each is the C++ of a `scale`, which is the number in the file `scale` beside the module.
 READERS = {
     "in its first call": 'static float scale() { static float kept = number_in("scale"); return kept; }',
@@ -144,11 +145,17 @@ def test_a_merged_run_keeps_what_its_shards_opened(tmp_path, pack):
     assert swept(pack, tmp_path / "later", since=tmp_path / "merged") == "wrong"
 
 
-def test_where_the_system_hides_what_is_opened_nothing_that_may_open_is_carried(tmp_path, pack, monkeypatch):
-    (tmp_path / "sitecustomize.py").write_text(
-        "from muster_sweep.execution import seccomp\nseccomp.install = lambda: None"
+def lacking(folder, monkeypatch, *functions):
+    """Have these of seccomp's functions fail in new processes."""
+    lines = [f"seccomp.{name} = lambda: None" for name in functions]
+    (folder / "sitecustomize.py").write_text(
+        "\n".join(["from muster_sweep.execution import seccomp", *lines])
     )
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+
+
+def test_where_the_system_hides_what_is_opened_nothing_that_may_open_is_carried(tmp_path, pack, monkeypatch):
+    lacking(tmp_path, monkeypatch, "install")
     assert swept(pack, first := tmp_path / "a") == "passed"
     assert swept(pack, second := tmp_path / "b", since=first) == "passed"
     assert "did not let Muster see them" in muster_sweep.open_run(second).notes[0]
@@ -179,3 +186,33 @@ def test_a_selection_holds_what_its_winner_opens_at_the_size_that_it_won(tmp_pat
     released = {key: value for key, value in json.loads(path.read_text()).items() if key != "opened"}
     path.write_text(json.dumps(released))
     assert not api.Selection(path).stale
+
+
+def selected(folder, *packs):
+    assert muster("bench", *packs, "--m", 2, "--n", 2, "--k", 4, "--run", folder / "timed").returncode == 0
+    return muster("select", "timed", "--accept-noise", cwd=folder)
+
+
+@pytest.mark.parametrize("when", ["in a thread", "in a program"])
+def test_without_notifications_a_selection_still_holds_what_its_winner_opens(tmp_path, monkeypatch, when):
+    lacking(tmp_path, monkeypatch, "install")
+    assert selected(tmp_path, scaled_pack(tmp_path, READERS[when], requires=TINY)).returncode == 0
+    assert muster("select", "--check", tmp_path / "selection.json").returncode == 0
+    (tmp_path / "scale").write_text("2")
+    checked = muster("select", "--check", tmp_path / "selection.json")
+    assert (checked.returncode, "scale, which it opens as it runs" in checked.stdout) == (1, True)
+
+
+def test_where_the_system_hides_what_is_opened_only_what_cannot_open_a_file_wins(
+    tmp_path, built, monkeypatch
+):
+    lacking(tmp_path, monkeypatch, "install", "install_for_tracer")
+    slow = f"for (volatile int i = 0; i < 9999; i = i + 1); {modules.GOOD}"
+    dot = f"static float dot(const float *a, const float *b, int k) {{ {slow} }}"
+    modules.build(tmp_path / "closed.so", dot + modules.GEMM)
+    entries = {"opener": built / "k.so", "closed": tmp_path / "closed.so"}
+    pack = write_pack(
+        tmp_path, *(gemm(name=n, launch=[kernel(module=str(m))], requires=TINY) for n, m in entries.items())
+    )
+    assert "opener is passed over: it may open files" in selected(tmp_path, pack).stderr
+    assert [winner.name for winner in read_selection(tmp_path / "selection.json").winners] == ["closed"]

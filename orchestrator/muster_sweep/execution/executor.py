@@ -7,6 +7,7 @@ from typing import Any
 
 from muster import DeviceFault, Instance, Manifest, MusterError
 from muster.launch.shared_objects import SharedObject, have_variables_changed
+from muster_sweep.execution import seccomp
 from muster_sweep.execution.opening import send_listener
 from muster_sweep.execution.outcomes import Outcome, Trial
 from muster_sweep.execution.portable import python_plugins, with_functions
@@ -65,6 +66,9 @@ def serve(connection: Connection, page: ProgressPage, heap: Heap) -> None:
             return
         if request == "watch":
             send_listener(connection)
+            continue
+        if request == "trace":
+            connection.send(seccomp.install_for_tracer())
             continue
         try:
             connection.send(("result", getattr(service, request)(*arguments)))

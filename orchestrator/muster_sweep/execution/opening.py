@@ -4,8 +4,10 @@ import os
 import re
 import socket
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -13,7 +15,7 @@ from muster import Instance
 from muster.digests import MISSING
 from muster.launch.fingerprints import Fingerprints
 from muster.launch.opened_files import UNSEEN, content_digest
-from muster_sweep.execution import seccomp
+from muster_sweep.execution import seccomp, tracing
 from muster_sweep.execution.progress import Phase, ProgressPage
 from muster_sweep.execution.seccomp import Listener, Request, Use
 
@@ -41,9 +43,13 @@ class OpenWatcher:
     whatever its executor has, apart from the files that were written there.
     """
 
-    def __init__(self, checker: str | None) -> None:
-        """The device checker's binary is no instance's file, though its loop of launches is loaded late."""
-        self._checker, self._is_ignoring = checker, False
+    def __init__(self, checker: str | None, may_trace: bool = False) -> None:
+        """The device checker's binary is no instance's file, though its loop of launches is loaded late.
+
+        With `may_trace`, executors are traced if seccomp has no notifications. That slows every signal.
+        """
+        self._checker, self._may_trace, self._is_ignoring = checker, may_trace, False
+        self._lock = threading.RLock()  # A tracer has a thread of its own.
         self.listener: Listener | None = None
         self._fingerprints = Fingerprints()
         self._executor: int | None = None
@@ -54,7 +60,9 @@ class OpenWatcher:
         #: The names of the binaries and linked libraries of those instances, once they are needed.
         self._loaded_names: set[str] | None = None
 
-    def begin(self, instances: Sequence[Instance], connection: Connection, executor: int) -> None:
+    def begin(
+        self, instances: Sequence[Instance], connection: Connection, executor: int, page: ProgressPage
+    ) -> None:
         """Call this before an idle executor loads some instances."""
         self._instances, self._loaded_names = instances, None
         if self._executor is None and any(map(self._fingerprints.may_open_files, instances)):
@@ -64,9 +72,25 @@ class OpenWatcher:
                 descriptors = socket.recv_fds(channel, 1, 1, socket.MSG_CMSG_CLOEXEC)[1]
             if descriptors:
                 self.listener = Listener(descriptors[0])
-            else:
+            elif not (self._may_trace and self._trace(connection, executor, page)):
                 self._of_executor.add(UNSEEN)
-        self._untaken |= self._of_executor
+        with self._lock:
+            self._untaken |= self._of_executor
+
+    def _trace(self, connection: Connection, executor: int, page: ProgressPage) -> bool:
+        with suppress(OSError, EOFError):
+            if tracing.follow(executor, partial(self._observe, executor, page)):
+                connection.send(("trace", ()))
+                return bool(connection.recv())
+        return False
+
+    def _observe(self, executor: int, page: ProgressPage, read: Callable[[], Request | None]) -> None:
+        with self._lock:
+            try:
+                if executor == self._executor:
+                    self._note(read(), page.phase)
+            except PermissionError:
+                self._add(UNSEEN)
 
     @contextmanager
     def ignoring(self) -> Iterator[None]:
@@ -82,12 +106,13 @@ class OpenWatcher:
         assert self.listener
         try:
             with self.listener.paused() as request:
-                if request and (page.phase is not Phase.own or request.thread != self._executor):
-                    self._note(request, page.phase)
+                self._note(request, page.phase)
         except PermissionError:
             self._add(UNSEEN)
 
-    def _note(self, request: Request, phase: Phase) -> None:
+    def _note(self, request: Request | None, phase: Phase) -> None:
+        if not request or (phase is Phase.own and request.thread == self._executor):
+            return
         path, use = request.path.rstrip("/") or "/", request.use
         if use is Use.write:
             self._written.add(path)
@@ -113,15 +138,17 @@ class OpenWatcher:
 
     def take(self) -> set[tuple[str, str]]:
         """The paths and digests that count for the present instances, and have not been taken yet."""
-        taken, self._untaken = self._untaken, set()
+        with self._lock:
+            taken, self._untaken = self._untaken, set()
         return {(path, digest) for path, digest in taken if path.rstrip("/") not in self._written}
 
     def end(self) -> None:
         """The executor has ended."""
         if self.listener:
             self.listener.close()
-        self._untaken = self.take()
-        self.listener, self._executor, self._of_executor, self._written = None, None, set(), set()
+        with self._lock:
+            self._untaken = self.take()
+            self.listener, self._executor, self._of_executor, self._written = None, None, set(), set()
 
 
 def _is_ignored(path: str) -> bool:

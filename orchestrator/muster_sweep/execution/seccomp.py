@@ -66,18 +66,18 @@ _MACHINE = os.uname().machine
 _CALLS = {numbers[_MACHINE == "aarch64"]: call for numbers, call in _NUMBERS.items()}
 
 _LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
-_ALLOW, _NOTIFY = 0x7FFF0000, 0x7FC00000
+_ALLOW, _NOTIFY, _TRACE = 0x7FFF0000, 0x7FC00000, 0x7FF00000
 _NO_NEW_PRIVILEGES, _SET_FILTER = 38, 1
 #: TSYNC, SPEC_ALLOW, NEW_LISTENER and TSYNC_ESRCH: all threads, at full speed. The last needs Linux 5.7.
-_FILTER_FLAGS = 0b11101
+_FILTER_FLAGS, _ALL_THREADS = 0b11101, 1
 _RECEIVE, _SEND, _CONTINUE = 0xC0502100, 0xC0182101, 1
 _NOTIFICATION, _RESPONSE = struct.Struct("QI4xi12x6Q"), struct.Struct("Q12xI")
 _WORKING_FOLDER, _EMPTY_PATH, _LONGEST_PATH = -100, 0x1000, 4096
 
 
-def _program(architecture: int) -> bytes:
+def _program(architecture: int, action: int) -> bytes:
     """Classic BPF over a `seccomp_data`. `fstat` is a stat with an empty path, and is let through."""
-    allow, notify = (_RETURN, 0, 0, _ALLOW), (_RETURN, 0, 0, _NOTIFY)
+    allow, notify = (_RETURN, 0, 0, _ALLOW), (_RETURN, 0, 0, action)
     steps = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, architecture), allow, (_LOAD, 0, 0, 0)]
     for number, call in _CALLS.items():
         body = [notify]
@@ -90,14 +90,22 @@ def _program(architecture: int) -> bytes:
 
 def install() -> int | None:
     """Filter this process for good. Return the descriptor for a Listener, or None if the system has none."""
+    return descriptor if (descriptor := _install(_NOTIFY, _FILTER_FLAGS)) > 0 else None
+
+
+def install_for_tracer() -> bool:
+    """Filter this process for good. The calls fail unless it is traced already."""
+    return _install(_TRACE, _ALL_THREADS) == 0
+
+
+def _install(action: int, flags: int) -> int:
     if _MACHINE not in _MACHINES:
-        return None
+        return -1
     libc, (architecture, seccomp) = ctypes.CDLL(None), _MACHINES[_MACHINE]
-    code = ctypes.create_string_buffer(program := _program(architecture))
+    code = ctypes.create_string_buffer(program := _program(architecture, action))
     header = struct.pack("HP", len(program) // 8, ctypes.addressof(code))
     libc.prctl(_NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-    descriptor: int = libc.syscall(*map(ctypes.c_long, (seccomp, _SET_FILTER, _FILTER_FLAGS)), header)
-    return descriptor if descriptor > 0 else None
+    return int(libc.syscall(*map(ctypes.c_long, (seccomp, _SET_FILTER, flags)), header))
 
 
 class Listener:
@@ -119,7 +127,7 @@ class Listener:
                 fcntl.ioctl(self._descriptor, _RECEIVE, data)
         serial, thread, number, *arguments = _NOTIFICATION.unpack(data)
         try:
-            yield _request(thread, _CALLS[number], arguments) if thread else None
+            yield read_request(thread, number, arguments) if thread else None
         finally:
             with suppress(FileNotFoundError):
                 fcntl.ioctl(self._descriptor, _SEND, _RESPONSE.pack(serial, _CONTINUE))
@@ -128,8 +136,9 @@ class Listener:
         os.close(self._descriptor)
 
 
-def _request(thread: int, call: _Call, arguments: list[int]) -> Request | None:
-    process = Path(f"/proc/{thread}")
+def read_request(thread: int, number: int, arguments: list[int]) -> Request | None:
+    """What a thread that waits in a system call is asking for. Raises PermissionError."""
+    process, call = Path(f"/proc/{thread}"), _CALLS[number]
     folder = _WORKING_FOLDER if call.folder is None else ctypes.c_int(arguments[call.folder]).value
     try:
         with (process / "mem").open("rb", buffering=0) as memory:

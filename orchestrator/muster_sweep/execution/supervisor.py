@@ -119,7 +119,7 @@ class Supervisor:
         self._claims |= claims
         self._loaded_plugins |= python_plugins(self._instances)
         if self.watcher and self._connection and self._child:
-            self.watcher.begin(self._instances, self._connection, self._child)
+            self.watcher.begin(self._instances, self._connection, self._child, self._page)
         return True
 
     def start(self) -> None:

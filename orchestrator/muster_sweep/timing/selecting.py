@@ -23,6 +23,11 @@ from muster_sweep.timing.winner_sweeps import WinnerSweeps
 
 Note = Callable[[str], None]
 
+_UNSEEN = (
+    "it may open files as it runs, and a change in those would go unnoticed, since this system allows "
+    "neither seccomp's notifications nor ptrace; run `muster select` where one of them is allowed"
+)
+
 
 class Choice(Struct, frozen=True):
     winner: Winner
@@ -86,7 +91,7 @@ class _Eligibility:
             manifest, built, device = self._openers[key]
             failure = self._sweeps.failure_on(manifest, built, device, won[key])
             found[key[0]] = opened = self._sweeps.opened(built)
-            if cause := failure or opened.change(opened.binaries):
+            if cause := failure or (opened.change(opened.binaries) if opened.is_complete else _UNSEEN):
                 self._refuse(key[:3], cause)
         return found
 
@@ -136,10 +141,6 @@ def choose(runs: Sequence[BenchRun], note: Note) -> list[Choice]:
             if refusals == eligibility.refusals:
                 opened = eligibility.opened_files(list(filter(None, choices)))
     status.clear()
-    for label in (label for label, own in opened.items() if not own.is_complete):
-        note(
-            f"this system does not let Muster see which files {label} opens, so a change in those goes unseen"
-        )
     best: dict[object, Choice] = {}
     for choice in sorted(filter(None, choices), key=_preference, reverse=True):  # The most preferred stays.
         best[choice.winner.key] = replace(choice, opened=opened.get(choice.winner.label, choice.opened))

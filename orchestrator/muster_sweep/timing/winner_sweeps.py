@@ -45,7 +45,7 @@ class WinnerSweeps:
     def _failure(self, manifest: Manifest, device: Device, batch: Batch, where: str) -> str | None:
         if device not in self._supervisors:
             spec = make_spec(manifest, device, None, 1, self._note)
-            self._supervisors[device] = Supervisor(spec, OpenWatcher(spec.checker))
+            self._supervisors[device] = Supervisor(spec, OpenWatcher(spec.checker, may_trace=True))
         supervisor = self._supervisors[device]
         supervisor.replace_executor()
         with blaming_the_device(device):
