@@ -2,13 +2,17 @@
 
 from collections.abc import Iterable
 from enum import StrEnum
+from typing import TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from muster import DType, Problem
 from muster_sweep.cases.case import Case
 
 #: The keys of an instance's `numerics`, as a pack spells them.
 Declaration = dict[str, str | int | float | bool]
+_Scaled = TypeVar("_Scaled", Case, Problem)
 
 
 class Verdict(StrEnum):
@@ -79,9 +83,19 @@ def numerics_line(declaration: Declaration) -> str:
     return f"numerics: {{{', '.join(f'{key}: {value}' for key, value in declaration.items()).lower()}}}"
 
 
+def with_short_scalars(problem: _Scaled, dtype: DType = DType.f32) -> _Scaled:
+    """alpha and beta are held as their dtype holds them. This makes 0.699999988079071 into 0.7 again."""
+
+    def short(value: complex) -> complex:
+        real, imaginary = map(dtype.number.shortest, (value.real, value.imag))
+        return complex(real, imaginary) if imaginary else real
+
+    alpha, beta = problem.alpha, problem.beta
+    return replace(problem, alpha=alpha and short(alpha), beta=beta and short(beta))
+
+
 def sizes_of(case: Case) -> str:
     """A case's problem as findings state it."""
-    text = " ".join(
-        f"{name}={value}" for name, value in case.problem().items() if len(name) == 1 or value != 1
-    )
+    values = with_short_scalars(case).problem().items()
+    text = " ".join(f"{name}={value}" for name, value in values if len(name) == 1 or value != 1)
     return f"{text.replace('batch=', 'groups=')} group_sizes={case.group_sizes}" if case.group_sizes else text

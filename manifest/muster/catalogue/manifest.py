@@ -42,6 +42,7 @@ class Manifest:
         self._unselected = Registry()
         #: The opt-in plugins that were not named, and have not been asked for their instances.
         self._opt_in: dict[str, Plugin] = {}
+        self._selects_installed = False
         #: While a plugin's hook runs, what it has added so far.
         self._registered: list[_Item] | None = None
         self._is_deferring = False
@@ -101,6 +102,7 @@ class Manifest:
     def _load(self, packs: Iterable[PathLike], plugins: Iterable[str], installed: bool) -> None:
         files = {Path(path).resolve(): Path(path) for path in packs}
         self.named_plugins = named = [self.plugins.named(name) for name in plugins]
+        self._selects_installed = installed
         self.plugins.gather_all()
         for plugin in self.plugins.all:
             self._register(plugin, is_named=plugin in named, is_selected=installed or plugin in named)
@@ -208,6 +210,16 @@ def load(packs: Iterable[PathLike], plugins: Iterable[str], installed: bool) -> 
     return manifest
 
 
+def opt_in_hint(manifest: Manifest) -> str:
+    """For a search of the installed plugins that found nothing. Listing a catalogue may take seconds."""
+    options = manifest._selects_installed and _opt_in_options(manifest)
+    return f" (opt-in ones are searched only with {options})" if options else ""
+
+
+def _opt_in_options(manifest: Manifest) -> str:
+    return " or ".join(f"--plugin {plugin}" for plugin in manifest._opt_in)
+
+
 def find_instance(manifest: Manifest, view: View, name: str) -> Instance:
     """The one instance of a name in a view. If there is none, the error says where else it may be."""
     try:
@@ -216,7 +228,7 @@ def find_instance(manifest: Manifest, view: View, name: str) -> Instance:
         if manifest._view.with_name(name):
             raise
         advice = "A pack's instances are found only with --pack FILE"
-        if options := " or ".join(f"--plugin {plugin}" for plugin in manifest._opt_in):
+        if options := _opt_in_options(manifest):
             advice += f", and opt-in ones with {options}"
         raise MusterError(f"{error}\n{advice}.") from None
 

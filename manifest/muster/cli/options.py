@@ -3,7 +3,7 @@
 import argparse
 import re
 
-from muster.catalogue.manifest import Manifest
+from muster.catalogue.manifest import Manifest, opt_in_hint
 from muster.catalogue.project import enter_project
 from muster.catalogue.query import Query, named
 from muster.catalogue.view import View
@@ -70,12 +70,17 @@ def selected(manifest: Manifest, query: Query) -> View:
     if not (found := query.select(manifest)):
         everything = View.of(manifest)
         for name in several(query.name):
-            if not named(everything, [name]) and (advice := _advice(everything, name)):
+            if not named(everything, [name]) and (advice := _advice(manifest, name)):
                 warn(f"--name {name} matches no instance{advice}")
     return found
 
 
-def _advice(instances: View, name: str) -> str:
+def _advice(manifest: Manifest, name: str) -> str:
+    """Where else the name may be, and what else may be meant."""
+    return opt_in_hint(manifest) + _suggestion(View.of(manifest), name)
+
+
+def _suggestion(instances: View, name: str) -> str:
     """A wider glob that does match, or else a name that is spelt nearly alike."""
     for glob in (f"*{name.strip('*')}*", f"*{name.strip('*').lower()}*"):
         if count := len(named(instances, [glob])):
@@ -89,7 +94,7 @@ def unmet(manifest: Manifest, query: Query) -> list[str]:
     errors = [str(plugin) for plugin in manifest.named_plugins if plugin.state == "unavailable"]
     everything = View.of(manifest)
     return errors + [
-        f"--name {name} matches no instance{_advice(everything, name)}"
+        f"--name {name} matches no instance{_advice(manifest, name)}"
         for name in several(query.name)
         if not named(everything, [name])
     ]

@@ -5,13 +5,14 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from muster import Device, Instance
+from muster.cache import cache_folder
 from muster.catalogue.plugins import listed_modules, spelt_modules
+from muster.model.steps import Source
 from muster.terminal import command_line
 from muster_sweep.cases.case import Case
 from muster_sweep.diagnosis.origins import origins
+from muster_sweep.verdicts import with_short_scalars
 
 #: The variables that decide which code is built and run. Each of the first is a list of folders.
 _SEARCH_PATHS = (
@@ -19,6 +20,9 @@ _SEARCH_PATHS = (
     "MUSTER_CUTLASS_DIR",
 )
 _COMPILERS = ("CXX", "NVCC", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "MUSTER_CUTLASS_ARCHS")
+#: Those that matter only to a build for the host, and only to a build of any kind.
+_FOR_HOST_BUILDS = {"CXX", "LIBRARY_PATH", "CPATH", "CPLUS_INCLUDE_PATH"}
+_FOR_BUILDS = {*_FOR_HOST_BUILDS, *_COMPILERS, "MUSTER_CUTLASS_DIR"}
 
 
 def this_program() -> tuple[str, ...]:
@@ -42,13 +46,21 @@ def _home(module: str) -> str:
     return str(path.parents[module.count(".") + (path.stem == "__init__")])
 
 
-def repro_command(program: Sequence[str], instance: Instance, device: Device, case: Case) -> str:
-    def short(value: complex) -> complex:
-        """`repro` rounds it to the scalars' dtype again."""
-        real, imaginary = map(instance.scalars.number.shortest, (value.real, value.imag))
-        return complex(real, imaginary) if imaginary else real
+def _needed(program: Sequence[str], instance: Instance, case: Case) -> list[str]:
+    """The program without the variables that only a compiler reads, if the case has nothing to build."""
+    binaries = instance.binaries()
+    if any(isinstance(own, Source) or Path(own).is_relative_to(cache_folder()) for own in binaries):
+        return list(program)
+    builds_checker = instance.target == "host" and (case.repeats > 1 or case.is_periodic)
+    unread = _FOR_BUILDS - _FOR_HOST_BUILDS if builds_checker else _FOR_BUILDS
+    words = [word for word in program if word.partition("=")[0] not in unread]
+    return words[1:] if words[:1] == ["env"] and "=" not in words[1] else words
 
-    sources, case = origins(instance), replace(case, alpha=short(case.alpha), beta=short(case.beta))
+
+def repro_command(program: Sequence[str], instance: Instance, device: Device, case: Case) -> str:
+    """`repro` rounds alpha and beta to the scalars' dtype again."""
+    sources, case = origins(instance), with_short_scalars(case, instance.scalars)
+    program = _needed(program, instance, case)
     options = [word for option, source in sources for word in (f"--{option}", source)]
     options += ["--device", str(device)] * bool(device.index) + ["--case", str(case)]
     name = f"{instance.pack}/{instance.name}" if instance.plugin or len(sources) > 1 else instance.name

@@ -60,7 +60,7 @@ def bench_csv(run: BenchRun) -> Iterator[str]:
 
 
 def _problem_text(ranking: Ranking, entry: RankingEntry) -> str:
-    return f"{ranking.problem}" + f" split_k={entry.split_k}" * (entry.split_k > 1)
+    return str(ranking.shown_problem) + f" split_k={entry.split_k}" * (entry.split_k > 1)
 
 
 def bench_junit(run: BenchRun) -> Iterator[str]:
@@ -92,7 +92,7 @@ def _failure_block(ranking: Ranking, entry: RankingEntry) -> str:
 
 
 def _best_row(ranking: Ranking) -> Sequence[str]:
-    workload = code(ranking.signature), code(ranking.problem)
+    workload = code(ranking.signature), code(ranking.shown_problem)
     if not (best := ranking.best):
         return *workload, "none was timed", "", "", "", ""
     name = code(best.label) + f", split_k {best.split_k}" * (best.split_k > 1)

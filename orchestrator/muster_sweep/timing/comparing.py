@@ -87,7 +87,7 @@ def _observations(run: BenchRun) -> dict[_Key, _Observed]:
     dropped_floor = max(_DROPPED_NOISE, statistics.median(noises or [0]))
     observed: dict[_Key, _Observed] = {}
     for ranking in run.rankings:
-        backend, problem = ranking.device.partition(":")[0], str(ranking.problem)
+        backend, problem = ranking.device.partition(":")[0], str(ranking.shown_problem)
         final_floor = _HOST_NOISE if backend == "host" else _DEVICE_NOISE
         baseline = ranking.baseline
         baseline_pace = (min(baseline.samples), statistics.median(baseline.samples)) if baseline else ()
@@ -161,7 +161,7 @@ def compare(old: BenchRun, new: BenchRun, threshold: float = THRESHOLD) -> Compa
 
 def _baseline_times(run: BenchRun) -> dict[tuple[str, str, str], float]:
     return {
-        (ranking.signature, str(ranking.problem), ranking.baseline.label): ranking.baseline.seconds
+        (ranking.signature, str(ranking.shown_problem), ranking.baseline.label): ranking.baseline.seconds
         for ranking in run.rankings
         if ranking.baseline and ranking.baseline.seconds
     }

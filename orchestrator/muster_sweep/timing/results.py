@@ -13,7 +13,7 @@ from muster.catalogue.query import idle_targets
 from muster.cli.main import EXIT_FAILURE, EXIT_NOTHING_RAN
 from muster.model.problems import parse_scalar
 from muster.model.signature import COUNTS
-from muster_sweep.verdicts import Verdict
+from muster_sweep.verdicts import Verdict, with_short_scalars
 
 #: The device of a ranking whose instances have none.
 NO_DEVICE = "no device"
@@ -93,6 +93,10 @@ class Ranking(Struct, frozen=True, kw_only=True, dict=True, tag="ranking"):
             for k, v in self.given.items()
         }
         return Problem(**values)
+
+    @property
+    def shown_problem(self) -> Problem:
+        return with_short_scalars(self.problem)
 
     @property
     def best(self) -> RankingEntry | None:

@@ -73,7 +73,7 @@ def _failure(entry: RankingEntry, name: str) -> str:
 
 
 def _ranking(ranking: Ranking, shown: int | None, names: dict[str, str]) -> Iterator[str]:
-    yield one_line(f"{ranking.signature}: {ranking.problem} on {ranking.device}")
+    yield one_line(f"{ranking.signature}: {ranking.shown_problem} on {ranking.device}")
     yield from _timings(ranking, shown, names)
     yield from (_failure(entry, names[entry.label]) for entry in ranking.entries if entry.verdict.failed)
     ran = {entry.label for entry in ranking.entries if entry.samples or entry.verdict.failed}

@@ -131,6 +131,8 @@ def test_a_catalogue_is_opened_only_when_its_plugin_is_named(install, tmp_path, 
     assert "2 instances, opt-in instances: select them with --plugin vast" in capsys.readouterr().out
     assert main(["show", "rare"]) == 2
     assert "opt-in ones with --plugin vast" in capsys.readouterr().err
+    assert main(["list", "--name", "rare"]) == 0
+    assert "(opt-in ones are searched only with --plugin vast)" in capsys.readouterr().err
     assert not sys.modules["vast"].opened
     assert names(Manifest.load(plugins=["vast"])) == ["usual", "common", "rare"]
 

@@ -26,7 +26,7 @@ def test_a_bench_run_is_plotted_against_cublas(page, tmp_path):
 
 
 def test_one_size_is_one_problem_whatever_its_scalars(page, tmp_path):
-    reason = "out[0, 0] is 0.699999988079071 (at alpha=0.699999988079071 beta=0.1234567890123)"
+    reason = "out[0, 0] is 0.699999988079071"
     problems = {
         (64, 64, 64): [timed("plain", 5), broken("bad", reason=reason)],
         (64, 64, 64, ("alpha", 0.699999988079071), ("beta", 1)): [timed("fused", 4)],
@@ -37,9 +37,7 @@ def test_one_size_is_one_problem_whatever_its_scalars(page, tmp_path):
     sizes = "m=64 n=64 k=64"
     assert page.each("select[name=problem] option")[1:] == [sizes, f"{sizes} groups=3 group_sizes=60+0+4"]
     assert page.each("#instances :is(th, td):nth-child(6)") == ["Median, µs", "5.00", "", "4.00", "25,000"]
-    assert page.each("#failures pre") == [
-        "out[0, 0] is 0.699999988079071 (at alpha=0.7 beta=0.1234567890123)"
-    ]
+    assert page.each("#failures pre") == [reason]
     Select(page.find("select[name=problem]")).select_by_value(sizes)
     assert page.each("#instances td.name") == ["plain", "bad", "fused"]
     assert page.each("#instances td.problem")[2] == f"{sizes} alpha=0.7 beta=1"

@@ -20,8 +20,9 @@ from muster.packs.records import record
 from muster_sweep.cases.case import Case
 from muster_sweep.diagnosis.repro import repro_command
 from muster_sweep.reporting.contracts import signature_of
+from muster_sweep.verdicts import sizes_of
 from orchestrator.reporting.made_up import HOSTILE
-from support.commands import write_pack
+from support.commands import gemm, kernel, write_pack
 
 NAME = HOSTILE[6] + HOSTILE[1]
 
@@ -73,6 +74,28 @@ def test_a_command_spells_scalars_briefly_and_reruns_their_exact_values(run, tmp
     assert command[-1] == "m=8,n=8,k=8,alpha=0.7,probe=real"
     assert main([*command, "--save", str(tmp_path / "case.npz")]) == 1
     assert np.load(tmp_path / "case.npz")["alpha"].item() == alpha
+
+
+def test_a_finding_spells_scalars_briefly():
+    case = Case(alpha=float(np.float32(0.7)), beta=0.1234567890123)
+    assert sizes_of(case) == "m=1 n=1 k=1 alpha=0.7 beta=0.1234567890123"
+
+
+@pytest.mark.parametrize(
+    ("binary", "repeats", "others", "start"),
+    [
+        ("k.cpp", 1, [], "env NVCC=nvcc CXX=g++ muster repro"),
+        ("k.so", 1, [], "muster repro"),
+        ("k.so", 1, ["LD_LIBRARY_PATH=/driver"], "env LD_LIBRARY_PATH=/driver muster repro"),
+        ("k.so", 8, [], "env CXX=g++ muster repro"),
+    ],
+)
+def test_a_command_sets_compilers_only_if_it_builds(tmp_path, binary, repeats, others, start):
+    (tmp_path / binary).touch()
+    (instance,) = muster.Manifest.load([write_pack(tmp_path, gemm(launch=[kernel(module=binary)]))])
+    device = muster.Device(backend="host", index=0, name="a CPU", target="host", sm_count=1, memory=1)
+    program = ["env", *others, "NVCC=nvcc", "CXX=g++", "muster"]
+    assert repro_command(program, instance, device, Case(repeats=repeats)).startswith(start)
 
 
 def test_a_run_compares_with_its_own_pack(run, capsys):

@@ -6,7 +6,7 @@ from muster.model.signature import SCALARS
 from muster.terminal import one_line, printable
 from muster_sweep.reporting.bench import device_names, sizes_text, tally
 from muster_sweep.reporting.page import Contracts, page
-from muster_sweep.reporting.page.phrases import parts_of, with_short_scalars
+from muster_sweep.reporting.page.phrases import parts_of
 from muster_sweep.timing import text
 from muster_sweep.timing.noise import is_in_doubt
 from muster_sweep.timing.results import BenchRun, Ranking
@@ -44,11 +44,11 @@ def _rows(run: BenchRun, contracts: Contracts) -> Iterator[Sequence[object]]:
         for label, instance in run.instances.items()
     }
     for number, ranking in enumerate(run.rankings):
-        scalars = " ".join(f"{name}={ranking.given[name]}" for name in SCALARS if name in ranking.given)
-        problem = sizes_text(ranking), with_short_scalars(scalars)
+        given = ranking.shown_problem.given()
+        problem = sizes_text(ranking), " ".join(f"{name}={given[name]}" for name in SCALARS if name in given)
         workload = number, ranking.device, ranking.signature, *problem, int(_is_noisy(ranking))
         for entry in ranking.entries:
-            reason = with_short_scalars(printable(entry.reason))
+            reason = printable(entry.reason)
             title = one_line(f"at {' '.join(problem)}".rstrip())
             finding = {"title": title, "message": reason, "repro": one_line(entry.repro)}
             yield (

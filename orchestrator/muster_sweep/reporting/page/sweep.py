@@ -7,7 +7,7 @@ from muster_sweep.cases.case import parse_case
 from muster_sweep.reporting import text
 from muster_sweep.reporting.contracts import signature_of, tile_of
 from muster_sweep.reporting.page import Contracts, page
-from muster_sweep.reporting.page.phrases import parts_of, with_short_scalars
+from muster_sweep.reporting.page.phrases import parts_of
 from muster_sweep.store.results import Run, records
 from muster_sweep.verdicts import Finding, Verdict, numerics_line, sizes_of
 
@@ -24,11 +24,11 @@ MOST_MAPPED = 2000
 def _finding(finding: Finding, keeps_map: bool) -> dict[str, object]:
     where = finding.map if keeps_map else None
     return {
-        "title": with_short_scalars(text.finding_title(finding)),
-        "message": with_short_scalars(printable(finding.message)),
+        "title": text.finding_title(finding),
+        "message": printable(finding.message),
         "repro": one_line(finding.repro),
         "map": where,
-        "mapped": where and with_short_scalars(sizes_of(parse_case(where.case))),
+        "mapped": where and sizes_of(parse_case(where.case)),
     }
 
 
