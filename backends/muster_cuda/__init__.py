@@ -29,8 +29,9 @@ class CudaBackend(muster.Backend):
     def open(self, device: muster.Device) -> muster.Context:
         from muster_cuda.discovery import warm_up
 
-        # Each hardware queue adds to the time that making a context takes, and two streams need only two.
-        os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "2")
+        # Each hardware queue adds to the time that making a context takes. Streams that share one cannot
+        # overlap, and a case has the default stream, its own, a neighbour's and perhaps a library's.
+        os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "4")
         warming = warm_up(device.index)
         from muster_cuda.context import CudaContext, use_primary_context
 

@@ -1,6 +1,8 @@
 """An open CUDA device: virtual memory, copies, streams, events and graphs."""
 
+import struct
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from cuda.bindings import driver as cu
@@ -31,6 +33,8 @@ class CudaContext(GpuContext):
             location.type, location.id = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE, index
         minimum = cu.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
         self.page_size = int(check(cu.cuMemGetAllocationGranularity(self._memory, minimum)))
+        most_shared = cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+        self.most_shared = int(check(cu.cuDeviceGetAttribute(most_shared, check(cu.cuDeviceGet(index)))))
 
     def reserve_addresses(self, size: int) -> int:
         return int(check(cu.cuMemAddressReserve(size, 0, 0, 0), muster.OutOfMemory))
@@ -72,19 +76,34 @@ class CudaContext(GpuContext):
     def create_stream(self) -> int:
         return int(check(cu.cuStreamCreate(0)))
 
+    def create_nonblocking_stream(self) -> int:
+        return int(check(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)))
+
+    @cached_property
+    def _ordering(self) -> Any:
+        return check(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+
+    def order(self, earlier: int, later: int) -> None:
+        check(cu.cuEventRecord(self._ordering, earlier))
+        check(cu.cuStreamWaitEvent(later, self._ordering, 0))
+
     def synchronize(self) -> None:
         check(cu.cuCtxSynchronize())
 
     def clear(self, address: int, size: int, stream: int) -> None:
         check(cu.cuMemsetD8Async(address, 0, size, stream), muster.LaunchError)
 
+    @cached_property
+    def _filling(self) -> int:
+        return self.create_nonblocking_stream()
+
     def fill(self, address: int, size: int, pattern: bytes) -> None:
-        if pattern != pattern[:4] * (len(pattern) // 4):
-            super().fill(address, size, pattern)
-            return
-        self.synchronize()
-        check(cu.cuMemsetD32(address, int.from_bytes(pattern[:4], "little"), size // 4))
-        self.synchronize()
+        """It waits for no other stream, so it leaves a function's surroundings as they are."""
+        words = [word for (word,) in struct.iter_unpack("<I", pattern)]
+        check(cu.cuMemsetD32Async(address, words[0], size // 4, self._filling))
+        if words[-1] != words[0]:
+            check(cu.cuMemsetD2D32Async(address + 4, 8, words[-1], 1, size // 8, self._filling))
+        check(cu.cuStreamSynchronize(self._filling))
 
     def create_event(self) -> Any:
         return check(cu.cuEventCreate(0))

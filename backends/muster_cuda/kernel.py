@@ -103,6 +103,10 @@ class CudaKernel(muster.Kernel):
         if status:
             raise _refusal(status, launch)
 
+    def prefer_shared_memory(self) -> None:
+        carve_out = _Attribute.CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
+        check(cu.cuFuncSetAttribute(self._function, carve_out, 100))
+
     def _allow(self, attribute: Any, value: int, launch: muster.Launch) -> None:
         (status,) = cu.cuFuncSetAttribute(self._function, attribute, min(value, 2**31 - 1))
         if status:

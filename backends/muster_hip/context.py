@@ -1,5 +1,6 @@
 """An open HIP device: virtual memory, copies, streams, events and graphs."""
 
+from functools import cached_property
 from time import sleep
 from typing import Any
 
@@ -29,6 +30,8 @@ class HipContext(GpuContext):
             location.type, location.id = hip.hipMemLocationType.hipMemLocationTypeDevice, device.index
         minimum = hip.hipMemAllocationGranularity_flags.hipMemAllocationGranularityMinimum
         self.page_size = int(check(hip.hipMemGetAllocationGranularity(self._memory, minimum)))
+        most_shared = hip.hipDeviceAttribute_t.hipDeviceAttributeMaxSharedMemoryPerBlock
+        self.most_shared = int(check(hip.hipDeviceGetAttribute(most_shared, device.index)))
 
     def reserve_addresses(self, size: int) -> int:
         try:
@@ -72,6 +75,17 @@ class HipContext(GpuContext):
 
     def create_stream(self) -> int:
         return int(check(hip.hipStreamCreate()))
+
+    def create_nonblocking_stream(self) -> int:
+        return int(check(hip.hipStreamCreateWithFlags(hip.hipStreamNonBlocking)))
+
+    @cached_property
+    def _ordering(self) -> Any:
+        return check(hip.hipEventCreateWithFlags(hip.hipEventDisableTiming))
+
+    def order(self, earlier: int, later: int) -> None:
+        check(hip.hipEventRecord(self._ordering, earlier))
+        check(hip.hipStreamWaitEvent(later, self._ordering, 0))
 
     def synchronize(self) -> None:
         check(hip.hipDeviceSynchronize())

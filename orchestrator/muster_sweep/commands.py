@@ -45,6 +45,7 @@ def sweep(arguments: argparse.Namespace) -> int:
             "workers": arguments.jobs,
             "checker": arguments.checker,
             "work_limit": arguments.work_limit,
+            "quiet_device": arguments.quiet_device,
             "hosts": tuple(arguments.host),
             "shard": arguments.shard and parse_shard(arguments.shard),
             "since": arguments.since and Path(arguments.since),
@@ -93,7 +94,8 @@ def repro(arguments: argparse.Namespace) -> int:
     (built,) = building.build_all([instance], manifest.devices)
     if isinstance(built, MusterError):
         raise built
-    checker = arguments.checker or ("numpy" if case.repeats == 1 and not case.is_periodic else None)
+    is_simple = case.repeats == 1 and not case.is_periodic and case.surroundings == "quiet"
+    checker = arguments.checker or ("numpy" if is_simple else None)
     spec = make_spec(manifest, device, checker, sharing=1, note=warn)
     print(one_line(f"Running {instance.name} on {device} with {case}"), flush=True)
     found = run_in_foreground(built, spec, case, arguments.save)

@@ -37,6 +37,12 @@ def _configure_sweep(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="the most multiply-adds of a derived case, or of a suite's problem on the host",
     )
+    add(
+        "--quiet-device",
+        action="store_true",
+        default=None,
+        help="leave out the cases that provoke races and stream faults on a GPU",
+    )
     add("-x", "--exitfirst", action="store_true", help="stop at the first failure that is not a known one")
     add(
         "--lf",

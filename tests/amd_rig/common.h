@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <ctime>
 #include <string>
 
 using u8 = uint8_t;
@@ -50,3 +51,9 @@ Mapping find_mapping(u64 address);
 
 // From the interpreter: runs one AQL dispatch packet to its end. Throws PageFault.
 void run_dispatch(const void* packet, const void* queue);
+
+inline u64 nanoseconds() {
+  timespec now;
+  clock_gettime(CLOCK_MONOTONIC_RAW, &now);
+  return now.tv_sec * 1'000'000'000ull + now.tv_nsec;
+}

@@ -6,7 +6,7 @@ from time import perf_counter
 
 from msgspec import Struct
 
-from muster.errors import MusterError
+from muster.errors import MusterError, Unsupported
 from muster.model.arguments import Parameter
 from muster.model.tensor_maps import TensorMap
 
@@ -49,6 +49,10 @@ class Kernel(ABC):
     def launch(self, launch: Launch, parameters: bytes, stream: int) -> None:
         """Queue the kernel. Raises LaunchError or DeviceFault."""
 
+    def prefer_shared_memory(self) -> None:
+        """Have a multiprocessor that runs it keep all the shared memory it can, for other kernels' blocks."""
+        return
+
 
 class Context(ABC):
     """An open device. It lives in a disposable process, and what it holds ends with that process.
@@ -58,6 +62,8 @@ class Context(ABC):
 
     #: Memory is reserved and committed in multiples of this many bytes.
     page_size: int
+    #: The most bytes of dynamic shared memory that a block can have.
+    most_shared: int = 0
 
     @abstractmethod
     def reserve(self, size: int) -> int:
@@ -101,6 +107,14 @@ class Context(ABC):
     @abstractmethod
     def create_stream(self) -> int: ...
 
+    def create_nonblocking_stream(self) -> int:
+        """A stream that neither waits for the default one nor holds it up. Raises Unsupported."""
+        raise Unsupported("this device has no non-blocking streams")
+
+    def order(self, earlier: int, later: int) -> None:
+        """Have what is queued on one stream from now on wait for what has been queued on another."""
+        self.synchronize()
+
     @abstractmethod
     def synchronize(self) -> None:
         """Wait for all queued work, on every stream."""
@@ -110,7 +124,7 @@ class Context(ABC):
         self.write(address, bytes(size))
 
     def fill(self, address: int, size: int, pattern: bytes) -> None:
-        """Repeat 4 or 8 bytes over whole words, after all queued work and before any later work."""
+        """Repeat 4 or 8 bytes over whole words that no queued work uses, before any later work."""
         self.write(address, pattern * (size // len(pattern)))
 
     def time(self, stream: int, launches: Sequence[Callable[[], None]]) -> list[float]:

@@ -23,6 +23,8 @@ from muster.model.tensor_maps import TensorMap
 Enqueue = Callable[[], None]
 #: Queues a step, given its values and a stream. A tensor map's value is its address.
 Start = Callable[[Sequence[Any], int], None]
+#: Runs what queues one step, amid other work on the step's stream.
+Surround = Callable[[Enqueue], None]
 #: Imports an instance's function, and returns what calls it with the instance's variables.
 LoadFunction = Callable[[Instance, FunctionStep], Callable[[Values], None]]
 
@@ -127,10 +129,11 @@ class Launcher:
         self._libraries: dict[int, _Library] = {}
         self._functions = _load_functions(instance, load_function)
         self.has_functions = bool(self._functions)
+        self.has_python = any(isinstance(step, CallStep | FunctionStep) for step in instance.all_steps())
         #: Whether a stage's work all goes to the stream that is given, so it can be overlapped or captured.
         self.keeps_to_stream = {
-            Stage.prepare: _keeps_to_stream(instance, instance.prepare),
-            Stage.launch: _keeps_to_stream(instance, instance.launch),
+            Stage.prepare: keeps_to_stream(instance, instance.prepare),
+            Stage.launch: keeps_to_stream(instance, instance.launch),
         }
         self._has_workspace = instance.workspace != "0"
         self._unloads: list[Callable[[], None]] = []
@@ -181,9 +184,14 @@ class Launcher:
                     size = max(size, self._libraries[id(bound.step)].workspace_size(bound.values))
         return size
 
-    def launching(self, values: Values, stage: Stage = Stage.launch) -> Enqueue:
+    def launching(
+        self, values: Values, stage: Stage = Stage.launch, surround: Surround | None = None
+    ) -> Enqueue:
         """A function that queues the steps, and may be called again and again. Raises Unsupported."""
-        runs = [self._enqueuer(bound, values["stream"], stage) for bound in self._binder.bind(values, stage)]
+        runs = [
+            self._enqueuer(bound, values["stream"], stage, surround)
+            for bound in self._binder.bind(values, stage)
+        ]
         if len(runs) == 1:
             return runs[0]
 
@@ -206,15 +214,18 @@ class Launcher:
                 calls.append(self._libraries[id(bound.step)].native_call(bound.values))
         return calls
 
-    def _enqueuer(self, bound: BoundStep, stream: int, stage: Stage) -> Enqueue:
+    def _enqueuer(self, bound: BoundStep, stream: int, stage: Stage, surround: Surround | None) -> Enqueue:
         if bound.launch and self.keeps_to_stream[stage] and TensorMap not in map(type, bound.values):
             kernel, pack = self._kernels[id(bound.step)]
-            return partial(kernel.launch, bound.launch, pack(*bound.values), stream)
-        return partial(self.starter(bound, stage), with_addresses(bound), stream)
+            run = partial(kernel.launch, bound.launch, pack(*bound.values), stream)
+            return partial(surround, run) if surround else run
+        return partial(self.starter(bound, stage, surround), with_addresses(bound), stream)
 
-    def starter(self, bound: BoundStep, stage: Stage) -> Start:
+    def starter(self, bound: BoundStep, stage: Stage, surround: Surround | None = None) -> Start:
         """A function that queues a bound step, perhaps with other pointers. Raises Unsupported."""
         start, synchronize = self._starter(bound), self._context.synchronize
+        if surround:
+            start = partial(_surrounded, surround, start)
 
         def synchronized(members: Sequence[Any], stream: int) -> None:
             """The step's work may go to any stream, so wait for the device before it and after it."""
@@ -246,14 +257,20 @@ class Launcher:
         return start
 
 
-def _keeps_to_stream(instance: Instance, steps: Sequence[Step]) -> bool:
+def _surrounded(surround: Surround, start: Start, members: Sequence[Any], stream: int) -> None:
+    surround(partial(start, members, stream))
+
+
+def keeps_to_stream(instance: Instance, steps: Sequence[Step], functions_do: bool = False) -> bool:
+    """Whether each step is given a stream. A function has one only as its library's current stream."""
+
     def keeps(step: Step) -> bool:
         if isinstance(step, InstanceStep) and step.callee:
-            return _keeps_to_stream(step.callee, step.callee.launch)
+            return keeps_to_stream(step.callee, step.callee.launch, functions_do)
         if isinstance(step, LibraryStep | CallStep):
             scope = scope_of(used(dict(instance.let), texts := step.expressions()))
             return "stream" in _mentions(scope, *texts)
-        return not isinstance(step, FunctionStep)
+        return not isinstance(step, FunctionStep) or (functions_do and step.arrays != "jax")
 
     return all(map(keeps, steps))
 

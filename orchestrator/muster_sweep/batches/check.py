@@ -10,6 +10,9 @@ from muster_sweep.batches.measuring import Measurer
 from muster_sweep.batches.records import Batch, Checkpoint, Update
 from muster_sweep.batches.results import Results
 from muster_sweep.batches.trials import Trials
+from muster_sweep.cases.case import Case
+from muster_sweep.checks.surroundings import LATE
+from muster_sweep.diagnosis import races
 from muster_sweep.diagnosis.blame import Author
 from muster_sweep.diagnosis.confirm import Crowded, author_of_death, confirm
 from muster_sweep.diagnosis.repro import repro_command
@@ -93,7 +96,10 @@ class _SharedCheck:
                 continue
             history = self._client.history
             last = next((index for index, o in outcomes.items() if o.is_fatal or o.must_be_alone), None)
-            if last is None:
+            if last is None and (strays := self._strays(trials, outcomes)):
+                for member in strays:
+                    self._evict(member)
+            elif last is None:
                 trials = trials[self._record(trials, outcomes, history) :]
             elif outcomes[last].must_be_alone:
                 self._evict(trials[last][1])
@@ -103,6 +109,15 @@ class _SharedCheck:
                 is_done = is_moot or self._record_failure(trials[last], outcomes[last], history)
                 trials = self._unstopped(trials[last + is_done :])
             yield self._results.take_update()
+
+    def _strays(self, trials: list[Trial], outcomes: dict[int, Outcome]) -> list[int]:
+        """The instances whose work left its stream. It may have spoilt others' results, or mended them."""
+        suspects: dict[int, Case] = {}
+        for index in sorted(outcomes) if len(self._batch.instances) > 1 else ():
+            case, member = trials[index]
+            if outcomes[index].flags and outcomes[index].verdict.failed and case.surroundings not in LATE:
+                suspects.setdefault(member, case)
+        return [member for member, case in suspects.items() if races.strays(self._client, member, case)]
 
     def _record(self, trials: list[Trial], outcomes: dict[int, Outcome], history: History) -> int:
         """How many trials were recorded. The rest must run again, since a neighbour may have spoilt them."""

@@ -44,6 +44,8 @@ class Batch(Struct, frozen=True):
     derived_work_limit: int | None = None
     #: If any are given, exactly these are run, in place of the problems' cases.
     cases: tuple[Case, ...] = ()
+    #: Whether the cases that have hostile surroundings are left out.
+    is_quiet: bool = False
     #: By job.
     checkpoints: Mapping[int, Checkpoint] = field(default_factory=dict)
     #: By job, the problems of each of its instance's jobs. A measured precision must hold for them all.

@@ -7,6 +7,7 @@ from typing import Any
 from muster import Device, Problem, Unsupported
 from muster.launch.binding import accepted_values
 from muster_sweep.batches.records import Batch
+from muster_sweep.cases import races
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import data_contract
 from muster_sweep.cases.derive import BLIND, Deriver, cases_for_problem
@@ -70,7 +71,9 @@ class Trials:
                 continue
             if (key := tuple(pinned.items())) not in seen:
                 seen.add(key)
-                yield from self._named(pinned) if is_whole else self._derived(problem, pinned)
+                for case, members in self._named(pinned) if is_whole else self._derived(problem, pinned):
+                    if case.surroundings == "quiet" or not self._batch.is_quiet:
+                        yield case, members
 
     def _require_worthwhile(self, pinned: Mapping[str, Any]) -> None:
         limit, computation = self._batch.work_limit, self._contract.computation
@@ -90,8 +93,13 @@ class Trials:
                 members.setdefault((sizes or _SOME_GROUPS)["batch"], []).append(member)
         for count, own in members.items():
             given = {**pinned, "batch": count} if count else pinned
-            for case in cases_for_problem(self._contract, given, self._batch.level, self._batch.seed):
-                yield case, own
+            cases = list(cases_for_problem(self._contract, given, self._batch.level, self._batch.seed))
+            yield from ((case, own) for case in cases)
+            hostile: dict[Case, list[int]] = {}
+            for member in own if cases else ():
+                for case in races.for_problem(self._batch.instances[member], cases[0], self._batch.level):
+                    hostile.setdefault(case, []).append(member)
+            yield from hostile.items()
 
     def _derived(self, problem: Problem, pinned: Mapping[str, Any]) -> Iterable[tuple[Case, list[int]]]:
         cases: dict[Case, list[int]] = {}

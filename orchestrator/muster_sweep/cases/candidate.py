@@ -25,3 +25,4 @@ class Candidate(Struct, frozen=True):
     #: It is dropped if `requires` makes it cost more than this.
     most_cost: int | None = None
     group_sizes: str = ""
+    surroundings: str = "quiet"

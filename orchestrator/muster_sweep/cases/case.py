@@ -27,6 +27,10 @@ CHOICES = {
     "place": ("end", "start", "skew", "straddle"),
     "poison": ("nan", "large", "mild"),
     "mode": ("plain", "refill", "graph", "streams", "threads"),
+    "surroundings": (
+        *("quiet", "idle", "stale", "scheduler", "memory"),
+        *("far_inputs", "far_outputs", "late", "released"),
+    ),
 }
 
 
@@ -55,6 +59,8 @@ class Case(Struct, frozen=True, cache_hash=True):
     seed: int = 0
     #: As in a Problem. A grouped case has this, and its `batch` counts the groups.
     group_sizes: str = ""
+    #: What else goes on in a GPU while it runs. docs/races.md describes each.
+    surroundings: str = "quiet"
 
     def __str__(self) -> str:
         """The form that `muster repro --case` takes."""

@@ -1,5 +1,7 @@
 """The part of a contract that decides a case's data, memory and reference."""
 
+from functools import lru_cache
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -36,11 +38,16 @@ class DataContract(Struct, frozen=True, cache_hash=True):
 
     def alignment(self, buffer: str) -> int:
         """A pointer's alignment in bytes. Tensors that share a buffer get the larger of theirs."""
-        if buffer not in self.computation.by_name:
-            return dict(self.align)[buffer]
-        owner = self.owner(buffer)
-        declared = max(size for name, size in self.align if self.owner(name) == owner)
-        return self.computation.by_name[buffer].alignment(declared)
+        return _alignment(self, buffer)
+
+
+@lru_cache(maxsize=4096)
+def _alignment(contract: DataContract, buffer: str) -> int:
+    if buffer not in contract.computation.by_name:
+        return dict(contract.align)[buffer]
+    owner = contract.owner(buffer)
+    declared = max(size for name, size in contract.align if contract.owner(name) == owner)
+    return contract.computation.by_name[buffer].alignment(declared)
 
 
 def data_contract(instance: Instance) -> DataContract:
@@ -62,10 +69,16 @@ def data_contract(instance: Instance) -> DataContract:
 
 
 def _alignments(instance: Instance) -> tuple[tuple[str, int], ...]:
-    """JAX copies an array that is less aligned than this, and the copy would have no fence."""
-    if all(step.arrays != "jax" for step in instance.functions):
+    """A library's complex array starts at a whole element, and not just at a whole real number.
+
+    JAX copies an array that is less aligned than it likes, and the copy would have no fence.
+    """
+    if not instance.functions:
         return instance.align
-    return tuple((name, max(size, 64 if instance.target == "host" else 16)) for name, size in instance.align)
+    least = {tensor.name: tensor.dtype.bits // 8 for tensor in instance.tensors if tensor.dtype.parts == 2}
+    has_jax = any(step.arrays == "jax" for step in instance.functions)
+    copied_below = (64 if instance.target == "host" else 16) if has_jax else 1
+    return tuple((name, max(size, least.get(name, 1), copied_below)) for name, size in instance.align)
 
 
 def _numerics_on_target(instance: Instance) -> Numerics:

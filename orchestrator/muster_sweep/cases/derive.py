@@ -12,7 +12,7 @@ from muster import Device, Instance, LoadError, Unsupported
 from muster.launch.binding import Binder, BoundStep
 from muster.model.groups import explicit_sizes
 from muster.model.signature import COUNTS, SCALARS
-from muster_sweep.cases import group_edges
+from muster_sweep.cases import group_edges, races
 from muster_sweep.cases.candidate import Candidate, Scalars
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
@@ -40,7 +40,7 @@ _DEEP_WORK_FACTOR = 20
 _FEWEST_REPEATS = {"quick": 2, "default": 4, "deep": 50}
 _FEWEST_LAUNCHES = 200
 #: Multiply-adds, with those of the unused parts of tiles.
-_MOST_HOST_TILE_WORK = 1 << 31
+_MOST_TILE_WORK = {"host": 1 << 31, "device": 1 << 41}
 #: A named problem gets periodic values if an operand has more elements than this.
 _MOST_NOT_PERIODIC = 1 << 29
 BLIND = "its contract allows only cases whose output does not depend on the product"
@@ -140,6 +140,7 @@ class Deriver:
                         case.probe,
                         case.mode,
                         case.group_sizes,
+                        case.surroundings,
                     )
                     if not (case.is_periodic and problem in seen) or candidate.twice:
                         cases |= dict.fromkeys(_parts(self._contract, case))
@@ -173,6 +174,7 @@ class Deriver:
                 poison=candidate.poison or poison,
                 mode=candidate.mode,
                 seed=seed,
+                surroundings=candidate.surroundings,
             )
             if found := self._fit(candidate, case, _rotated(self._contract, index), level):
                 yield found
@@ -197,6 +199,8 @@ class Deriver:
                 case, group_sizes=self._pinned.get("group_sizes") or candidate.group_sizes or "even"
             )
             case = made_explicit(groups, case) if explicit_sizes(case.group_sizes) else case
+        if races.is_too_far(case, self._contract.computation):
+            return None
         if candidate.repeats > 1:
             case = self._repeated(case, candidate.repeats, level)
         pinned = {name: value for name, value in self._pinned.items() if name in SCALARS}
@@ -209,24 +213,26 @@ class Deriver:
                 continue
             except LoadError:
                 return case  # Running the case reports it.
-            is_deferred = candidate.most_cost and level != "deep" and self._is_slow_on_host(case, steps)
+            is_deferred = candidate.most_cost and level != "deep" and self._has_dear_tiles(case, steps)
             return None if is_deferred else case
         return None
 
     def _repeated(self, case: Case, repeats: int, level: str) -> Case:
         if not shape_of_inputs(self._contract, case):
-            case = replace(case, probe="exact")
+            case = replace(case, probe="periodic" if case.is_periodic else "exact")
         budget = _REPEAT_WORK["host" if self._device.target == "host" else "device"] * self._device.sm_count
         budget *= _DEEP_WORK_FACTOR if level == "deep" else 1
         affordable = budget // case.work(self._contract.computation)
         return replace(case, repeats=min(repeats, max(affordable, _FEWEST_REPEATS[level])))
 
-    def _is_slow_on_host(self, case: Case, steps: Sequence[BoundStep]) -> bool:
-        """The host runs a grid's blocks one by one, and each computes a whole tile, however small it is."""
-        if self._device.target != "host" or not self._instance.tile or case.batch == 1:
+    def _has_dear_tiles(self, case: Case, steps: Sequence[BoundStep]) -> bool:
+        """Each batch has its own blocks, and each computes a whole tile, however small its part is."""
+        if not (tile := self._instance.tile) or case.batch == 1:
             return False
+        is_host = self._device.target == "host"
         blocks = max((math.prod(step.launch.grid) for step in steps if step.launch), default=0)
-        return blocks * math.prod(self._instance.tile[:2]) * case.k > _MOST_HOST_TILE_WORK * case.split_k
+        work = blocks * tile[0] * tile[1] * (case.k if is_host else max(case.k, tile[2]))
+        return work > _MOST_TILE_WORK["host" if is_host else "device"] * case.split_k
 
 
 def cases_for_problem(

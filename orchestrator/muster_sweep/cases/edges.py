@@ -186,13 +186,15 @@ class Edges:
         yield Candidate(self._m, self._n, self.tk + 1, mode="refill")
         yield Candidate(1, 128, 128, mode="refill", probe="periodic", padding="none")
 
+    def graph(self) -> Candidate:
+        return Candidate(self._m, self._n, 2 * self.tk + 1, split_k=2, mode="graph", repeats=4)
+
     def deep(self) -> Iterator[Candidate]:
         m, n, tk = self._m, self._n, self.tk
         for probe in ("subnormal_a", "subnormal_b"):
             yield from (Candidate(m, n, k, probe=probe, scalars=(1, 1)) for k in (1, 8))
         yield Candidate(9, 10, 16 * _LONG_K + 1)
         yield Candidate(2 * self.tm, 2 * self.tn, 2 * tk, batch=2, place="straddle")
-        yield Candidate(m, n, 2 * tk + 1, split_k=2, mode="graph", repeats=4)
         yield Candidate(
             4 * self.tm + 1, 4 * self.tn + 1, 16 * tk, split_k=2, mode="streams", repeats=_REPEATS
         )

@@ -16,6 +16,8 @@ from muster_sweep.cases.case import Case
 NO_GROUP = -1
 #: Routed rows are shuffled in this many classes, so that millions of them cost no loop over each.
 _SHUFFLED = 61
+#: Each class is a pass over all the rows, so more rows than this have only three.
+_MOST_SHUFFLED = 1 << 18
 
 Sizes = tuple[int, ...]
 Sized = TypeVar("Sized", Case, Candidate)
@@ -117,7 +119,7 @@ def _routed(sizes: Sizes, m: int, top_k: int) -> "array[int]":
     dealt, ids = array("i"), array("i", [NO_GROUP]) * (m * top_k)
     for group, size in enumerate(sizes):
         dealt += array("i", [group]) * size
-    random, classes, start = Random(repr(sizes)), min(m, _SHUFFLED), 0
+    random, classes, start = Random(repr(sizes)), min(m, _SHUFFLED if m <= _MOST_SHUFFLED else 3), 0
     for first in random.sample(range(classes), classes):
         end = start + len(range(first, m, classes))
         for slot, hand in enumerate(random.sample(range(top_k), top_k)):

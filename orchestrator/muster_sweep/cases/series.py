@@ -6,8 +6,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from muster import Device, Instance
+from muster.launch.launching import keeps_to_stream
 from muster.model.signature import COUNTS
-from muster_sweep.cases import boundaries, extremes, group_edges, peak_probes
+from muster_sweep.cases import boundaries, extremes, group_edges, peak_probes, races
 from muster_sweep.cases.candidate import Candidate
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.costs import Budget, budget_of, cost_model
@@ -76,6 +77,9 @@ class Series:
         yield _limited(
             (extremes.thin(**{name: size}) for name, size in limits if name != "split_k"), budget.most
         )
+        yield _limited(races.candidates(self._instance, self._device.sm_count, level), budget.most // 4)
+        if keeps_to_stream(self._instance, self._instance.launch):
+            yield [self._edges.graph()]
         if level == "deep":
             candidates = extremes.really_large(contract, self._device, self.tile["m"], self.tile["n"])
             yield _limited(candidates, budget.most * _REALLY_LARGE_FACTOR)

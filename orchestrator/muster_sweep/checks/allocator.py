@@ -23,7 +23,7 @@ from muster_sweep.cases.probes import inputs_of
 from muster_sweep.cases.strides import case_values
 from muster_sweep.checks.buffers import Buffer, Testbed, Workspace
 from muster_sweep.checks.lease import MemoryLease, host_memory
-from muster_sweep.checks.memory import Arena, Window
+from muster_sweep.checks.memory import Arena, FarArena, Window
 
 #: Unless a case is periodic, the checkers number the values in a window with 32 bits.
 MAX_VALUES = 2**32 - 2**20
@@ -65,6 +65,7 @@ class Allocator:
     ) -> None:
         """`memory` is a share of the device's. Checks that run `on_host` get the same share there."""
         self._arenas: dict[str, Arena] = defaultdict(lambda: Arena(context))
+        self._far_arenas: dict[str, Arena] = defaultdict(lambda: FarArena(context))
         self._device = device
         self._stream = stream
         self._on_host, self._lease = on_host, MemoryLease(device)
@@ -188,7 +189,12 @@ class Allocator:
             return replace(geometry, stride=window.span * 8 // bits), window
         is_fenced = contract.owner(case.fenced) in ("all", tensor.name)
         size, align = size_of(span_of(geometry)), contract.alignment(tensor.name)
+        arena = self._arena(case, tensor.name, is_written=tensor.role is Role.output)
         return geometry, arena.place(size, align, case.place, is_fenced)
+
+    def _arena(self, case: Case, name: str, is_written: bool) -> Arena:
+        is_far = case.surroundings == ("far_outputs" if is_written else "far_inputs")
+        return (self._far_arenas if is_far else self._arenas)[name]
 
     def workspace(self, testbed: Testbed, size: int) -> Workspace:
         if size > self._memory:
@@ -196,7 +202,7 @@ class Allocator:
         return self._bytes(testbed.contract, testbed.case, "workspace", size)
 
     def _bytes(self, contract: DataContract, case: Case, name: str, size: int) -> Workspace:
-        window = self._arenas[name].place(
+        window = self._arena(case, name, is_written=name == "workspace").place(
             size, contract.alignment(name), case.place, case.fenced in ("all", name)
         )
         # 0xFF is NaN or -1 in every dtype but the fnuz ones, and 0x7B is large in all.

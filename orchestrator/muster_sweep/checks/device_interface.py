@@ -32,6 +32,10 @@ MAX_EPILOGUE_INPUTS = MAX_DS
 #: A periodic case has one output and no tables.
 MAX_PERIODIC_BUFFERS = MAX_FACTORS * (1 + len(PARTS)) + MAX_EPILOGUE_INPUTS + 1
 MAX_BUFFERS = MAX_PERIODIC_BUFFERS + len(TABLES) + MAX_OUTPUTS - 1
+#: The buffers that can arrive late: the tensors, the workspace and some prepared ones.
+MAX_FLIPPED = MAX_BUFFERS + 9
+#: The words of 4 bytes that a memory neighbour stores to. They are well beyond the largest caches.
+FLOODED_WORDS = 1 << 26
 #: How many values of a statistic one thread combines.
 CHUNK = 64
 MAX_INSTRUCTIONS = 80
@@ -268,6 +272,19 @@ class ProductParams(Struct, kw_only=True):
     #: If groups share their rows, there is one batch, and `m` counts the rows of the results.
     group_ids: GroupIds
     top_k: U64
+    #: Each slice has the sums of this many terms, and its own planes in `sums`.
+    slices: U64
+    slice_length: U64
+    sums: Annotated[int, pointer_to("Sum")]
+
+
+class FoldParams(Struct, kw_only=True):
+    threads: U64
+    #: The sums in each slice.
+    count: U64
+    slices: U64
+    combining: Combining
+    sliced: Annotated[int, pointer_to("const Sum")]
     sums: Annotated[int, pointer_to("Sum")]
 
 
@@ -290,6 +307,8 @@ class SumParams(Struct, kw_only=True):
     floor: float
     factor_count: U64
     factors: Annotated[PackedArray[Factor], MAX_FACTORS]
+    slices: U64
+    slice_length: U64
     sums: Annotated[int, pointer_to("Sum")]
 
 
@@ -491,6 +510,39 @@ class LoopParams(Struct, kw_only=True):
     status: Annotated[int, pointer_to("int")]
 
 
+class Meeting(Struct, kw_only=True):
+    """What the kernels around a launch tell each other. Times are nanoseconds, and wrap."""
+
+    #: The last launch for which a neighbour has arrived.
+    arrived: I32
+    #: When the present launch began, and how long its neighbour may stay.
+    start: I32
+    stay: I32
+
+
+class NeighbourParams(Struct, kw_only=True):
+    meeting: Annotated[int, pointer_to("volatile Meeting")]
+    flooded: Annotated[int, pointer_to("unsigned")]
+    #: The launch's number, and whether it is its case's first.
+    launch: I32
+    is_first: I32
+    blocks: I32
+
+
+class StaleParams(Struct, kw_only=True):
+    words: U64
+    bits: U64
+
+
+class FlipParams(Struct, kw_only=True):
+    threads: U64
+    #: Nanoseconds to wait first, and whether dependent launches may start before that.
+    wait: U64
+    releases: bool
+    count: U64
+    windows: Annotated[PackedArray[DeviceWindow], MAX_FLIPPED]
+
+
 @cache
 def header() -> str:
     constants = {
@@ -500,6 +552,7 @@ def header() -> str:
         "BLOCK_TILE": BLOCK_TILE,
         "MAX_STACK": MAX_STACK,
         "CHUNK": CHUNK,
+        "FLOODED_WORDS": FLOODED_WORDS,
         "OUTPUT_BITS": OUTPUT_BITS,
         "HALF_BYTE_BITS": HALF_BYTE_BITS,
         "PIECE_BITS": PIECE_BITS,
@@ -528,8 +581,9 @@ def header() -> str:
         ),
         *(DeviceWindow, DeviceWorkspace, Sum, Partial, Lines, Limits, Slot, Output, Guarded),
         *(Repetition, PeriodicGuarded, CheckedLaunch, Register, DeviceCall),
-        *(packing.Digit, FillParams, PanelParams, ProductParams, SumParams, ExpectParams),
+        *(packing.Digit, FillParams, PanelParams, ProductParams, FoldParams, SumParams, ExpectParams),
         *(CombineParams, ConcludeParams, PoisonParams, KeepParams, GuardParams, CheckParams),
         *(RepeatParams, AcceptedParams, PeriodicCheckParams, LoopParams),
+        *(Meeting, NeighbourParams, StaleParams, FlipParams),
     ]
     return "\n".join(declarations(constants, types))

@@ -4,7 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 
-from muster import Context, Device
+from msgspec import Struct
+from msgspec.structs import replace
+
+from muster import Context, Device, Kernel
 from muster.model.computation import Computation
 from muster.model.tensors import Tensor
 from muster_sweep.cases.dequantized import is_shifted
@@ -19,6 +22,9 @@ from muster_sweep.checks.memory import Arena, round_up
 _MOST_KEPT = 12
 #: With fewer outputs than this in a batch, panels would be mostly padding.
 _FEW = 4
+#: A thread that took all of a long sum would leave a GPU idle. So a sum of more terms than this is cut into
+#: slices, as far as those come to no more than the second number of sums.
+_MOST_UNSLICED, _MOST_SLICED = 128, 1 << 20
 _WHOLE_AXIS = 2**32 - 1
 _MISSING = Packed[interface.Values]()
 
@@ -52,6 +58,8 @@ class DeviceSums:
         self._shifted_kernel = context.load(binary, "muster_shifted_product")
         self._grouped_kernel = context.load(binary, "muster_grouped_product")
         self._sum_kernel = context.load(binary, "muster_sum")
+        self._fold_kernel = context.load(binary, "muster_fold")
+        self._candidates_kernel = context.load(binary, "muster_candidates")
         self._arenas: dict[str, Arena] = defaultdict(lambda: Arena(context))
         self._problem: tuple[object, ...] = ()
         self._known: dict[bytes, int] = {}
@@ -90,21 +98,44 @@ class DeviceSums:
         """The address of the sums."""
         if self._is_product and (factors := array_of(self._factors)) in self._known:
             return self._known[factors]
-        size = math.prod(self._shape) * self._testbed.contract.computation.acc.parts * size_of(interface.Sum)
+        computation = self._testbed.contract.computation
+        count, depth = (
+            math.prod(self._shape) * computation.acc.parts,
+            self._testbed.case.size(computation.operation.summed),
+        )
+        size = count * size_of(interface.Sum)
         sums = self._arenas[f"sums {len(self._known)}"].hold(size)
         if self._is_product and len(self._known) < min(self._kept // size, _MOST_KEPT):
             self._known[factors] = sums
-        (self._multiply if self._is_product else self._sum)(sums)
+        slices = (
+            max(min(2 * math.isqrt(depth), _MOST_SLICED // max(count, 1)), 1) if depth > _MOST_UNSLICED else 1
+        )
+        sliced = self._arenas["slices"].hold(slices * size) if slices > 1 else sums
+        if self._is_product:
+            self._multiply(sliced, slices)
+        else:
+            params = self._sum(sliced, slices)
+        if slices > 1:
+            how = combining(computation.reduction)
+            folding = interface.FoldParams(
+                threads=0, count=count, slices=slices, combining=how, sliced=sliced, sums=sums
+            )
+            self._launch(self._fold_kernel, count, folding)
+        if not self._is_product and self.candidates:
+            self._launch(self._candidates_kernel, count * depth, replace(params, sums=sums))
         return sums
 
-    def _sum(self, sums: int) -> None:
+    def _launch(self, kernel: Kernel, items: int, params: Struct) -> None:
+        launch, threads = grid_for(self._device, items)
+        kernel.launch(launch, pack(replace(params, threads=threads)), self._stream)
+
+    def _sum(self, sums: int, slices: int) -> interface.SumParams:
         computation, bound = self._testbed.contract.computation, self._testbed.bound
         count, depth = math.prod(self._shape), self._testbed.case.size(computation.operation.summed)
         has_index = any(map(computation.is_partition_index, computation.outputs))
         self.candidates = self._arenas["candidates"].hold(4 * count * depth) if has_index else 0
-        launch, threads = grid_for(self._device, count)
         params = interface.SumParams(
-            threads=threads,
+            threads=0,
             batch=self._shape[0],
             m=self._shape[1],
             n=self._shape[2],
@@ -118,22 +149,23 @@ class DeviceSums:
             floor=bound.floor,
             factor_count=len(self._factors),
             factors=array_of(self._factors),
+            slices=slices,
+            slice_length=-(-depth // slices),
             sums=sums,
         )
-        self._sum_kernel.launch(launch, pack(params), self._stream)
+        self._launch(self._sum_kernel, count * slices, params)
+        return params
 
-    def _multiply(self, sums: int) -> None:
+    def _multiply(self, sums: int, slices: int) -> None:
         magnitudes = [
             self._panels[index] if _is_plain(factor) else self._fill_panels(index, factor)
             for index, factor in enumerate(self._testbed.contract.computation.factors)
         ]
         planes, rows, columns = self._shape
         outputs = planes * round_up(rows, BLOCK_TILE) * round_up(columns, BLOCK_TILE)
-        launch, threads = grid_for(
-            self._device, outputs // THREAD_TILE // (1 if self._group_ids else THREAD_TILE)
-        )
+        items = slices * outputs // THREAD_TILE // (1 if self._group_ids else THREAD_TILE)
         params = interface.ProductParams(
-            threads=threads,
+            threads=0,
             batch=planes,
             m=rows,
             n=columns,
@@ -144,25 +176,26 @@ class DeviceSums:
             column_magnitudes=magnitudes[1],
             group_ids=self._group_ids,
             top_k=self._top_k,
+            slices=slices,
+            slice_length=-(-self._testbed.case.k // slices),
             sums=sums,
         )
         kernel = self._product_kernel if magnitudes == self._panels else self._shifted_kernel
-        (self._grouped_kernel if self._group_ids else kernel).launch(launch, pack(params), self._stream)
+        self._launch(self._grouped_kernel if self._group_ids else kernel, items, params)
 
     def _fill_panels(self, index: int, factor: Tensor) -> int:
         """Return the address of panels whose absolute values are the factor's magnitudes."""
         planes, lines = self._extents[index]
         magnitudes = self._hold_panels("magnitudes", index) if is_shifted(factor) else 0
-        launch, threads = grid_for(self._device, planes * lines * self._testbed.case.k)
         params = interface.PanelParams(
-            threads=threads,
+            threads=0,
             factor=self._factors[index],
             batch=planes,
             has_panels_of_rows=index == 0,
             panels=self._panels[index],
             magnitudes=magnitudes,
         )
-        self._panel_kernel.launch(launch, pack(params), self._stream)
+        self._launch(self._panel_kernel, planes * lines * self._testbed.case.k, params)
         return magnitudes or self._panels[index]
 
 

@@ -1,8 +1,11 @@
 """Arenas: device memory between unmapped addresses, and where in them a buffer is put."""
 
+import ctypes
+import mmap
+
 from msgspec import Struct
 
-from muster import Context
+from muster import Context, OutOfMemory
 
 #: Unmapped addresses on each side of an arena, so that a stray access never reaches another one.
 GUARD = 64 << 20
@@ -14,6 +17,7 @@ _WIDE_BAND = 64 << 10
 _WORD = 16
 #: An arena grows to four times what it must hold, but by no more than this beyond it.
 _MOST_SPARE = 64 << 20
+_MOST_FAR = 64 << 20
 _4_GIB = 1 << 32
 
 
@@ -104,6 +108,28 @@ class Arena:
             start = address // page * page
             self._context.commit(start, round_up(address + span, page) - start)
         return window
+
+
+class FarArena(Arena):
+    """An arena in the host's memory, which a GPU reads slowly. It has no fences, and is never given back."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._mappings: list[mmap.mmap] = []
+
+    def hold(self, size: int) -> int:
+        if size > self._end - self._start or not self._end:
+            size = round_up(max(2 * size, 1 << 20), _WIDE_BAND)
+            self._mappings.append(memory := mmap.mmap(-1, size + 2 * _WIDE_BAND))
+            address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+            self._start = self._context.share(address, len(memory)) + _WIDE_BAND
+            self._end = self._start + size
+        return self._start
+
+    def place(self, size: int, align: int, place: str, is_fenced: bool) -> Window:
+        if size > _MOST_FAR:
+            raise OutOfMemory(f"a buffer in the host's memory is past the limit of {_MOST_FAR >> 20} MiB")
+        return super().place(size, align, "end" if place == "straddle" else place, is_fenced=True)
 
 
 def _window(pointer: int, size: int, band: int, start: int, end: int) -> Window:

@@ -12,7 +12,9 @@ from muster.launch.binding import accepted_values
 from muster_sweep.cases.case import Case
 from muster_sweep.checks import values
 from muster_sweep.checks.buffers import Testbed
+from muster_sweep.checks.checker import SLOTS
 from muster_sweep.checks.reference import expect_all, input_values
+from muster_sweep.diagnosis import races
 from muster_sweep.diagnosis.explain import describe, explain, most_telling, rerun_all
 from muster_sweep.diagnosis.large import is_large
 from muster_sweep.execution.outcomes import Explanation
@@ -40,6 +42,8 @@ def run_in_foreground(instance: Instance, spec: ExecutorSpec, case: Case, save: 
         case = replace(case, alpha=held.get("alpha", case.alpha), beta=held.get("beta", case.beta))
         if save:  # Before the launch, which may not return.
             _save(save, runner.lane(use_numpy=True).allocator.allocate(runner.contract, case))
+        if case.surroundings != "quiet":
+            return _in_surroundings(runner, case)
         if spec.checker or case.mode in CONCURRENT_MODES:
             outcome = runner.run([(case, 0)]).get(0)
             if not outcome and is_large(runner, case) and not save:
@@ -58,6 +62,17 @@ def run_in_foreground(instance: Instance, spec: ExecutorSpec, case: Case, save: 
         return Explanation(outcome_of_error(error).verdict, str(error))
     except DeviceFault as fault:
         return Explanation(Verdict.crashed, str(fault))
+
+
+def _in_surroundings(runner: Runner, case: Case) -> Explanation:
+    parts = (min(case.repeats - done, SLOTS) for done in range(0, case.repeats, SLOTS))
+    rates = [races.count_failures(runner, replace(case, repeats=part), 0) for part in parts]
+    if not (outcome := next(filter(None, (rate.outcome for rate in rates)), None)):
+        return Explanation(Verdict.passed, "")
+    if not outcome.flags:
+        return Explanation(outcome.verdict, outcome.detail)
+    count = f"{sum(rate.failures for rate in rates)} of {case.repeats} launches failed."
+    return Explanation(races.verdict_of(outcome, case.surroundings), outcome.detail, cause=count)
 
 
 def _save(path: Path, testbed: Testbed, **more: Any) -> None:

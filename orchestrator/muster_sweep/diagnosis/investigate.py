@@ -15,6 +15,7 @@ from muster_sweep.cases.derive import Deriver
 from muster_sweep.cases.grouping import made_explicit, sizes_in, with_sizes
 from muster_sweep.cases.probes import shape_of_inputs
 from muster_sweep.checks.checker import Flags
+from muster_sweep.diagnosis import races
 from muster_sweep.diagnosis.blocks import block_at_fault
 from muster_sweep.diagnosis.simpler_groups import simpler_groups
 from muster_sweep.execution.client import Client
@@ -61,7 +62,16 @@ class Investigation:
 
     def conclude(self, case: Case, outcome: Outcome, first_case: Case) -> Conclusion | None:
         """None means that the instance is cleared. `first_case` is the first that it ran in that executor."""
+        if case.surroundings not in ("quiet", "idle") and outcome.verdict is not Verdict.load_error:
+            if isinstance(race := races.diagnose(self._client, self._member, case, outcome), races.Race):
+                return Conclusion(race.verdict, race.message, race.case, race.recurs)
+            if (in_quiet := self._try(race)).verdict.failed:
+                case, outcome = race, in_quiet
         found = self._conclude(case, outcome, first_case)
+        is_unsteady = found and (found.verdict is Verdict.nondeterministic or not found.is_confirmed)
+        may_be_race = is_unsteady and outcome.flags and case.mode == "plain"
+        if may_be_race and (provoked := races.provoke(self._client, self._member, case, outcome)):
+            return Conclusion(provoked.verdict, provoked.message, provoked.case, provoked.recurs)
         if found and (width := _width_at_fault(found.case)):
             plain = replace(found.case, padding="odd" if self._contract.has_strides else "none", place="end")
             if not self._try(plain).verdict.failed:

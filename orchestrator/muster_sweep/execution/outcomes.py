@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from muster import MusterError
 from muster.model.tensors import element_count, span_of
 from muster_sweep.cases.case import Case
 from muster_sweep.checks.buffers import Testbed, Workspace
@@ -10,6 +11,10 @@ from muster_sweep.verdicts import FailureMap, Verdict
 
 #: One case on one instance, which is given by its index in the batch.
 Trial = tuple[Case, int]
+
+
+class WrongStream(MusterError):
+    """A step was given a stream, and did some of its work on another."""
 
 
 class Outcome(Struct, frozen=True):

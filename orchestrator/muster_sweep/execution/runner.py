@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
 
@@ -12,14 +13,17 @@ from muster import Backend, Device, Instance, LaunchError, LoadError, OutOfMemor
 from muster.launch.binding import Stage
 from muster.launch.launching import Enqueue, Launcher
 from muster.launch.shared_objects import have_variables_changed
+from muster.model.expressions import Values
+from muster.model.targets import vendor_of
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract, data_contract
 from muster_sweep.checks import device_checker
 from muster_sweep.checks.allocator import Allocator
 from muster_sweep.checks.buffers import Testbed, Workspace
 from muster_sweep.checks.checker import Checker, Repeat
+from muster_sweep.checks.surroundings import LATE, Surroundings
 from muster_sweep.execution import progress
-from muster_sweep.execution.outcomes import Outcome, Trial, outcome_of
+from muster_sweep.execution.outcomes import Outcome, Trial, WrongStream, outcome_of
 from muster_sweep.execution.overlapping import Side, in_two_streams, in_two_threads
 from muster_sweep.execution.progress import Phase, ProgressPage
 from muster_sweep.execution.threads import LateWrite, Threads
@@ -29,6 +33,7 @@ from muster_sweep.verdicts import Verdict
 
 _VERDICTS = {
     LateWrite: Verdict.nondeterministic,
+    WrongStream: Verdict.nondeterministic,
     StrayWrite: Verdict.out_of_bounds,
     Unsupported: Verdict.unsupported,
     OutOfMemory: Verdict.unsupported,
@@ -178,8 +183,12 @@ class Runner:
         member: int,
         slot: int,
         after_each: Callable[[], None] | None = None,
+        slot_step: int = 0,
     ) -> Workspace | None:
-        """Launch and check a case as often as it asks. Raises one of CASE_ERRORS."""
+        """Launch and check a case as often as it asks. Raises one of CASE_ERRORS.
+
+        With a `slot_step` of 1, each launch has a slot of its own.
+        """
         if testbed.case.mode == "refill":
             self._launch_on_other_values(lane, testbed, member, slot)
         run, workspace = self._prepare(lane, testbed, member, slot)
@@ -187,7 +196,7 @@ class Runner:
         is_compared = case.repeats > 1 and self.instances[member].deterministic
         for count in range(case.repeats):
             if case.mode == "graph" and count == 1:
-                run = self._captured(lane, run, member)
+                run = self._captured(lane, testbed, workspace, run, member)
             if workspace:
                 checker.poison_workspace(workspace)
             serial = page.begin_launch(Phase.launching if member in self._warm else Phase.warming)
@@ -208,6 +217,7 @@ class Runner:
             page.enter(Phase.own)
             checker.check(slot, serial, repeat, workspace)
             self._warm.add(member)
+            slot += slot_step
             if after_each:
                 after_each()
         return workspace
@@ -271,12 +281,32 @@ class Runner:
         if size := self._workspace_size(launcher, testbed, member):
             workspace = lane.allocator.workspace(testbed, size)
             values = {**values, "workspace": workspace.window.pointer}
-        run = launcher.launching(values)
+        run = self._surrounded(launcher, testbed, values, workspace)
         if testbed.prepared and slot is not None:
             self._fill_prepared(
                 lane, testbed, member, slot, launcher.launching(values, Stage.prepare), workspace
             )
         return run, workspace
+
+    @cached_property
+    def _surroundings(self) -> Surroundings:
+        if not vendor_of(self.spec.device.target):
+            raise Unsupported("only NVIDIA's and AMD's GPUs have surroundings")
+        if not self.spec.checker:
+            raise Unsupported("not run: hostile surroundings need the device checker")
+        return Surroundings(self.context, self.spec.device, self.spec.checker)
+
+    def _surrounded(
+        self, launcher: Launcher, testbed: Testbed, values: Values, workspace: Workspace | None
+    ) -> Enqueue:
+        if (name := testbed.case.surroundings) == "quiet":
+            return launcher.launching(values)
+        if testbed.case.mode != "plain":
+            raise Unsupported(f"a case in the mode {testbed.case.mode} has only quiet surroundings")
+        surround = self._surroundings.of(testbed, workspace, launcher.has_python)
+        if name in LATE:
+            values = {**values, "stream": self._surroundings.stream}
+        return launcher.launching(values, surround=surround)
 
     def _fill_prepared(
         self, lane: Lane, testbed: Testbed, member: int, slot: int, run: Enqueue, workspace: Workspace | None
@@ -316,13 +346,30 @@ class Runner:
         self._clear_up(member)
         return True
 
-    def _captured(self, lane: Lane, run: Enqueue, member: int) -> Enqueue:
-        if self._launcher(member).keeps_to_stream[Stage.launch] and (
-            replay := self.context.capture(lane.stream, run)
-        ):
-            return replay
-        self._clear_up(member)
+    def _captured(
+        self, lane: Lane, testbed: Testbed, workspace: Workspace | None, run: Enqueue, member: int
+    ) -> Enqueue:
+        """Work on the default stream breaks the capture of a blocking stream, and escapes another's."""
+        launcher = self._launcher(member)
+        if launcher.keeps_to_stream[Stage.launch]:
+            if replay := self.context.capture(lane.stream, run):
+                return replay
+            self._clear_up(member)
+            values = {**testbed.values, "stream": self._nonblocking_stream}
+            values |= {"workspace": workspace.window.pointer} if workspace else {}
+            has_escaped = self.context.capture(self._nonblocking_stream, launcher.launching(values))
+            self._clear_up(member)
+            self.settle()
+            lane.checker.prepare(testbed)
+            if has_escaped:
+                raise WrongStream(
+                    "it does work on the wrong stream: the default stream breaks its capture in a graph"
+                )
         raise Unsupported("its launch cannot be captured in a graph")
+
+    @cached_property
+    def _nonblocking_stream(self) -> int:
+        return self.context.create_nonblocking_stream()
 
     def _launch_beside_twin(
         self,

@@ -133,6 +133,7 @@ class Plan:
             settings.timeout,
             (settings.work_limit or HOST_WORK_LIMIT) if device.is_cpu and problem_set.name else None,
             settings.work_limit,
+            is_quiet=settings.quiet_device,
             checkpoints=checkpoints,
             problem_sets=problem_sets,
         )

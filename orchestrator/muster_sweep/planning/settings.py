@@ -39,6 +39,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     checker: str | None = None
     #: Multiply-adds, for derived cases and for a suite's problems on the host. Only those have a default.
     work_limit: int | None = None
+    #: Whether to leave out the cases that have hostile surroundings.
+    quiet_device: bool = False
     hosts: tuple[str, ...] = ()
     #: The shard's number, counted from 1, and the number of shards.
     shard: tuple[int, int] | None = None
@@ -68,6 +70,7 @@ class Settings(Struct, frozen=True, kw_only=True):
             "checker": self.checker or "device",
             "work limit": self.work_limit,
             "checker version": checker_version(),
+            **({"surroundings": "quiet"} if self.quiet_device else {}),
         }
 
 

@@ -15,12 +15,6 @@ constexpr u64 VRAM_BYTES = 8ull << 30;
 // aside.
 constexpr u64 EVENT_PAGE = 0x1000, DOORBELL_PAGE = 0x10000, FIRST_ALLOCATION = 0x100000;
 
-inline u64 nanoseconds() {
-  timespec now;
-  clock_gettime(CLOCK_MONOTONIC_RAW, &now);
-  return now.tv_sec * 1'000'000'000ull + now.tv_nsec;
-}
-
 // Functions that serve an ioctl return 0 or an errno.
 namespace memory {
 int open_node();

@@ -197,6 +197,7 @@ Instruction parse(const string& text) {
   const Opcode& opcode = table.at(name);
   Instruction instruction{.text = text, .meaning = &opcode.meaning};
   for (size_t i = 1; opcode.reads_operands && i < words.size(); i++) {
+    if (words[i] == "sendmsg(MSG_RTN_GET_REALTIME)") continue;
     if (int group = parse_modifier(words[i], instruction))
       instruction.modifiers |= group;
     else if (!parse_operand(words[i], instruction.operands.emplace_back()))

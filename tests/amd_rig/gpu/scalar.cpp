@@ -198,6 +198,13 @@ void control_flow() {
   ignore("s_barrier_signal s_clause s_delay_alu s_nop s_sendmsg s_setprio s_sleep s_wait_alu");
 }
 
+// The steady counter ticks at 100 MHz. It is all that a kernel here asks for by message.
+void clocks() {
+  define("s_memrealtime s_sendmsg_rtn_b64", 0, [](Wave& wave, const Instruction& i) {
+    wave.set_scalar(i.operands[0], nanoseconds() / 10, 64);
+  });
+}
+
 void register_indexing() {
   define("s_set_gpr_idx_on", 0, [](Wave& wave, const Instruction& i) {
     wave.indexes_registers = true;
@@ -220,5 +227,6 @@ void define_scalar_opcodes() {
   floats<f32>();
   conversions();
   control_flow();
+  clocks();
   register_indexing();
 }

@@ -10,6 +10,7 @@ import pytest
 
 import amd_rig
 from muster_sweep.cases.case import parse_case
+from support.commands import repro_arguments, write_pack
 
 ARGUMENTS = ["ptr a", "ptr b", "ptr out", "i32 m", "i32 n", "i32 k"]
 VERDICTS = {
@@ -25,9 +26,9 @@ pytestmark = pytest.mark.slow
 on_each_target = pytest.mark.parametrize("target", amd_rig.TARGETS)
 
 
-def library_step(target, code_object, rocm, folder):
-    source, library = Path(__file__).with_name("kernels") / "library.cpp", folder / "library.so"
-    linking = [f"-L{rocm}/lib", "-lamdhip64", "-o", library]
+def library_step(target, code_object, rocm, folder, ignores_stream=False):
+    source, library = Path(__file__).with_name("kernels") / "library.cpp", folder / f"{ignores_stream}.so"
+    linking = [f"-L{rocm}/lib", "-lamdhip64", f"-DIGNORES_STREAM={ignores_stream:d}", "-o", library]
     subprocess.run(
         ["g++", "-shared", "-fPIC", f'-DCODE_OBJECT="{code_object}"', source, *linking], check=True
     )
@@ -91,6 +92,29 @@ def test_a_bundle_and_a_library_pass_the_default_levels_small_cases(
     assert verdicts(reports) == {"bundle": "passed", "library": "passed"}
     assert {"exact", "periodic", "real", "nan_a", "inf_b"} <= probes_run(tmp_path)
     assert status == 0
+
+
+@on_each_target
+def test_a_correct_kernel_passes_in_all_surroundings(command, compile_for, rocm, tmp_path, target):
+    step = library_step(target, compile_for(target, "gemm.hip", FAULT="none"), rocm, tmp_path)
+    pack = write_pack(tmp_path, instance("library", target, step))
+    for surroundings in ("stale", "scheduler", "memory", "far_inputs", "far_outputs", "late"):
+        case = f"m=17,n=19,k=33,repeats=3,surroundings={surroundings}"
+        result = command(target, "repro", "library", "--pack", pack, "--case", case)
+        assert (result.returncode, result.stdout.split()[-1]) == (0, "passed"), result.stdout + result.stderr
+
+
+def test_work_on_the_wrong_stream_fails_and_its_repro_shows_it(sweep, command, compile_for, rocm, tmp_path):
+    target = "gfx942"
+    code = compile_for(target, "gemm.hip", FAULT="none")
+    steps = {"right": library_step(target, code, rocm, tmp_path)}
+    steps["ignores"] = library_step(target, code, rocm, tmp_path, ignores_stream=True)
+    instances = [instance(name, target, step) for name, step in steps.items()]
+    _, reports, _ = sweep(target, "--m", 33, "--n", 35, "--work-limit", 80_000, instances=instances)
+    assert verdicts(reports) == {"right": "passed", "ignores": "nondeterministic"}
+    (finding,) = reports["ignores"]["findings"]
+    assert "work on the wrong stream" in finding["message"]
+    assert command(target, *repro_arguments(finding["repro"])).returncode == 1
 
 
 def test_a_pass_is_carried_until_the_code_object_that_its_library_loads_changes(

@@ -17,6 +17,7 @@ TILES = "cdiv(m, 32) * cdiv(n, 32)"
 @dataclass(frozen=True)
 class Race(Specimen):
     only: str = TARGET
+    work_limit: int | None = None
     step: dict = field(default_factory=dict)
 
     def entry(self, target):

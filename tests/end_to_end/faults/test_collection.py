@@ -20,10 +20,10 @@ DEEP = {
 
 
 def misjudged(tmp_path, specimens, target, **options):
-    """Each runs at its own level and, on the host, under its own work limit, unless `options` differ."""
+    """Each runs at its own level and under its own work limit, unless `options` differ."""
     groups = defaultdict(list)
     for specimen in specimens:
-        own = {"level": specimen.level, "work_limit": specimen.work_limit if target == "host" else None}
+        own = {"level": specimen.level, "work_limit": specimen.work_limit}
         groups[tuple((own | options).items())].append(specimen)
     lines = []
     for number, (settings, chosen) in enumerate(groups.items()):
@@ -45,9 +45,10 @@ def test_no_correct_kernel_fails(tmp_path, target):
     assert misjudged(tmp_path, CORRECT, target) == []
 
 
-def test_no_correct_kernel_fails_on_large_problems(tmp_path):
+@pytest.mark.parametrize("target", TARGETS)
+def test_no_correct_kernel_fails_on_large_problems(tmp_path, target):
     chosen = [s for s in CORRECT if s.name in ("bf16_atomics", "in_place", "scale_before_the_sum")]
-    assert misjudged(tmp_path, chosen, "host", work_limit=None) == []
+    assert misjudged(tmp_path, chosen, target, work_limit=None) == []
 
 
 @pytest.mark.parametrize("target", TARGETS)

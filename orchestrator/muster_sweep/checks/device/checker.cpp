@@ -3,6 +3,7 @@
 #include "findings.h"
 #include "loop.h"
 #include "periodic.h"
+#include "surroundings.h"
 
 static_assert(sizeof(ExpectParams) <= 4096 && sizeof(PeriodicCheckParams) <= 4096, "older GPUs take no more bytes of parameters");
 

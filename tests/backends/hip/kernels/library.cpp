@@ -10,7 +10,7 @@ int run(void* a, void* b, void* out, int m, int n, int k, int lanes, void* strea
   if (!function && (hipModuleLoad(&module, CODE_OBJECT) || hipModuleGetFunction(&function, module, "gemm")))
     return -1;
   void* arguments[] = {&a, &b, &out, &m, &n, &k};
-  return hipModuleLaunchKernel(function, (n + 15) / 16, (m + 15) / 16, 1, lanes, 1, 1, 0, stream, arguments,
-                               nullptr);
+  return hipModuleLaunchKernel(function, (n + 15) / 16, (m + 15) / 16, 1, lanes, 1, 1, 0,
+                               IGNORES_STREAM ? nullptr : stream, arguments, nullptr);
 }
 }
