@@ -189,14 +189,17 @@ def test_a_selection_holds_what_its_winner_opens_at_the_size_that_it_won(tmp_pat
 
 
 def selected(folder, *packs):
-    assert muster("bench", *packs, "--m", 2, "--n", 2, "--k", 4, "--run", folder / "timed").returncode == 0
+    assert muster("bench", *packs, "--m", 2, "--n", 2, "--k", 4, "--run", "timed", cwd=folder).returncode == 0
     return muster("select", "timed", "--accept-noise", cwd=folder)
 
 
-@pytest.mark.parametrize("when", ["in a thread", "in a program"])
-def test_without_notifications_a_selection_still_holds_what_its_winner_opens(tmp_path, monkeypatch, when):
+def test_without_notifications_a_selection_still_holds_what_its_winner_opens(tmp_path, monkeypatch):
     lacking(tmp_path, monkeypatch, "install")
-    assert selected(tmp_path, scaled_pack(tmp_path, READERS[when], requires=TINY)).returncode == 0
+    scale = """static float scale() {
+      static std::string search = "grep -qs 1 " + beside("scale");
+      static int kept = std::async(std::launch::async, system, search.c_str()).get();
+      return kept ? 2 : 1; }"""
+    assert selected(tmp_path, scaled_pack(tmp_path, scale, requires=TINY)).returncode == 0
     assert muster("select", "--check", tmp_path / "selection.json").returncode == 0
     (tmp_path / "scale").write_text("2")
     checked = muster("select", "--check", tmp_path / "selection.json")
@@ -216,3 +219,29 @@ def test_where_the_system_hides_what_is_opened_only_what_cannot_open_a_file_wins
     )
     assert "opener is passed over: it may open files" in selected(tmp_path, pack).stderr
     assert [winner.name for winner in read_selection(tmp_path / "selection.json").winners] == ["closed"]
+
+
+WRAPPER = """
+import ctypes, pathlib
+import helper, muster
+library = ctypes.CDLL(str(pathlib.Path(__file__).with_name("k.so")))
+def call(a, b, out, m, n, k):
+    library.gemm(helper.pack('PPPiii', a, b, out, m, n, k))
+@muster.hookimpl
+def muster_register(manifest):
+    manifest.add(dict(%r, launch=[dict(call=call)]))
+"""
+
+
+def test_a_selection_holds_what_a_python_step_loaded_as_it_was_imported(tmp_path, pack):
+    folder = pack.parent
+    (folder / "helper.py").write_text("from struct import pack\n")
+    (folder / "wrapper.py").write_text(WRAPPER % gemm(requires=TINY))
+    (folder / "pyproject.toml").write_text('[tool.muster]\nplugins = ["wrapper.py"]\n')
+    assert selected(folder, "--plugin", "wrapper").returncode == 0
+    folder = folder.rename(tmp_path / "deployed")
+    assert muster("select", "--check", "selection.json", cwd=folder).returncode == 0
+    for file in (folder / "k.so", folder / "helper.py"):
+        file.write_bytes((before := file.read_bytes()) + b"\n")
+        assert f"{file}, which it opens" in muster("select", "--check", "selection.json", cwd=folder).stdout
+        file.write_bytes(before)

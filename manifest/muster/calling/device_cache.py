@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from muster.builds.building import build_all
 from muster.calling.arrays import device_index, device_type
+from muster.calling.selection_file import places_of
 from muster.catalogue.plugins import Plugins
 from muster.devices.backend import Backend, Device
 from muster.devices.context import LoadError
@@ -64,7 +65,7 @@ class ContextCache:
                 f"the build of {instance.name}, or a library that it links to, has changed since it was "
                 "chosen; time it and select it again"
             )
-        if checked and (change := checked.opened.change(files)):
+        if checked and (change := checked.opened.change(places_of(built, files))):
             raise LoadError(f"{instance.name} is not as it was chosen: {change}; time it and select it again")
         if (key := (built, *files.values())) not in self._launchers:
             launcher = Launcher(built, self.context, self._scalar_address)

@@ -12,6 +12,8 @@ from muster.errors import MusterError
 from muster.files import documents
 from muster.files.stored_json import JSON_ERRORS, from_json, to_json
 from muster.launch.opened_files import OpenedFiles
+from muster.model.instance import Instance
+from muster.model.steps import CallStep
 
 VERSION = 1
 
@@ -59,6 +61,12 @@ class SelectionFile(Struct, frozen=True, kw_only=True):
 
     def opened_by(self, winner: Winner) -> OpenedFiles:
         return self.opened.get(winner.label) or OpenedFiles()
+
+
+def places_of(built: Instance, files: Iterable[str]) -> list[str]:
+    """What a winner's opened files may move along with: the files that it loads, and its Python modules."""
+    calls = (step for step in built.all_steps() if isinstance(step, CallStep))
+    return [*files, *(str(Path(step.file).absolute()) for step in calls if step.file)]
 
 
 class _Header(Struct):

@@ -11,7 +11,7 @@ from muster.calling.array_layout import ArrayProblem, problem_of
 from muster.calling.arrays import Array
 from muster.calling.caller import Choice, Dispatcher, listed
 from muster.calling.device_cache import Checked, DeviceCache
-from muster.calling.selection_file import SelectionFile, Winner, read_selection
+from muster.calling.selection_file import SelectionFile, Winner, places_of, read_selection
 from muster.catalogue.manifest import Manifest
 from muster.catalogue.query import Query, having
 from muster.catalogue.view import View
@@ -168,6 +168,8 @@ def _find(selection: SelectionFile) -> dict[tuple[str, ...], Instance | str]:
             is_built = not any(isinstance(binary, Source) for binary in current.binaries())
             if is_built and fingerprints.of(current) != winner.fingerprint:
                 found[key] = f"a library that {name} links to has changed"
-            elif is_built and (change := selection.opened_by(winner).change(fingerprints.files(current))):
-                found[key] = f"{name} is not as it was chosen: {change}"
+            elif is_built:
+                places = places_of(current, fingerprints.files(current))
+                if change := selection.opened_by(winner).change(places):
+                    found[key] = f"{name} is not as it was chosen: {change}"
     return found

@@ -8,7 +8,6 @@ import hashlib
 import json
 import os
 import re
-import sys
 from collections.abc import Iterable
 from functools import cache, lru_cache
 from pathlib import Path
@@ -49,9 +48,7 @@ def step_lines(
     if isinstance(step, FunctionStep):
         return [f"function {digest(str(step.file))}", line(step, _fields_but(FunctionStep))]
     if isinstance(step, CallStep):
-        function = getattr(step.function, "func", step.function)
-        file = getattr(sys.modules.get(getattr(function, "__module__", "")), "__file__", None)
-        heading = f"call {digest(file or '')} {_json(step.name)}"
+        heading = f"call {digest(step.file)} {_json(step.name)}"
         return [heading, line(step, _fields_but(CallStep, "function"))]
     kind = "library" if isinstance(step, LibraryStep) else "module"
     heading = f"{kind} {digest(step.binary)} {_json(step.symbol)}"

@@ -1,5 +1,6 @@
 """The launch steps that run code of their own. A step's first key says which kind of step it is."""
 
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -99,6 +100,12 @@ class CallStep(Struct, frozen=True, kw_only=True):
     name: str
     uses: Annotated[tuple[str, ...], Key(Form.variables, "The variables that the function is given.")] = ()
     when: When = None
+
+    @property
+    def file(self) -> str:
+        """That of the function's module, if it has one."""
+        function = getattr(self.function, "func", self.function)
+        return getattr(sys.modules.get(getattr(function, "__module__", "")), "__file__", None) or ""
 
     def expressions(self) -> tuple[str, ...]:
         return self.uses

@@ -90,7 +90,7 @@ class _Eligibility:
         for key in filter(self._openers.__contains__, won):
             manifest, built, device = self._openers[key]
             failure = self._sweeps.failure_on(manifest, built, device, won[key])
-            found[key[0]] = opened = self._sweeps.opened(built)
+            found[key[0]] = opened = self._sweeps.opened(manifest, built)
             if cause := failure or (opened.change(opened.binaries) if opened.is_complete else _UNSEEN):
                 self._refuse(key[:3], cause)
         return found

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from muster import Instance, Manifest, MusterError
 from muster.builds.building import build_all
-from muster.calling.selection_file import SelectionFile, Winner
+from muster.calling.selection_file import SelectionFile, Winner, places_of
 from muster.launch.fingerprints import Fingerprints
 from muster.launch.opened_files import OpenedFiles
 from muster.model.instance import Renewer
@@ -47,7 +47,7 @@ class CurrentInstances:
                 return f"it cannot be built: {built}"
             if (now := Fingerprints()).of(built) != old_fingerprint:
                 return "its build, or a library that it links to, has changed"
-            if opened and (change := opened.change(now.files(built))):
+            if opened and (change := opened.change(places_of(built, now.files(built)))):
                 return change
         return manifest, instance
 

@@ -5,14 +5,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from muster import Device, Instance, Manifest, Problem
+from muster.calling.selection_file import places_of
 from muster.launch.fingerprints import Fingerprints
-from muster.launch.opened_files import OpenedFiles
+from muster.launch.opened_files import OpenedFiles, content_digest
+from muster.model.steps import CallStep
 from muster_sweep.batches.check import BatchCheck
 from muster_sweep.batches.records import Batch
 from muster_sweep.execution.health import require_health
 from muster_sweep.execution.opening import OpenWatcher
-from muster_sweep.execution.supervisor import Supervisor
+from muster_sweep.execution.supervisor import START_UP_SECONDS, Supervisor
 from muster_sweep.planning.specs import make_spec
+from muster_sweep.timing import imports
 from muster_sweep.timing.verifying import blaming_the_device
 from muster_sweep.verdicts import Verdict
 
@@ -25,9 +28,10 @@ class WinnerSweeps:
         self._supervisors: dict[Device, Supervisor] = {}
         self._opened: dict[Instance, set[tuple[str, str]]] = defaultdict(set)
 
-    def opened(self, built: Instance) -> OpenedFiles:
+    def opened(self, manifest: Manifest, built: Instance) -> OpenedFiles:
         """The files that an instance has opened in all its sweeps."""
-        return OpenedFiles.here(self._opened[built], Fingerprints().files(built))
+        places = places_of(_registered(manifest, built), Fingerprints().files(built))
+        return OpenedFiles.here(self._opened[built], places)
 
     def failure(self, manifest: Manifest, built: Instance, device: Device, split_k: int | None) -> str | None:
         """Why an instance does not pass its derived cases, or those at one split_k. Raises ExecutorError."""
@@ -54,6 +58,7 @@ class WinnerSweeps:
             self._opened[batch.instances[0]] |= {(os.fsdecode(path), digest) for path, digest in opened}
             ((_, verdict, reason),) = (finished for update in updates for finished in update.finished)
             if verdict is Verdict.passed:
+                self._note_imports(manifest, supervisor, batch.instances[0])
                 return None
             require_health(supervisor)
         findings = {finding.verdict: finding for update in updates for _, finding in update.findings}
@@ -61,6 +66,18 @@ class WinnerSweeps:
             reason = f"{finding.message} ({finding.repro})"
         return f"its verdict is {verdict} {where}: {reason}"
 
+    def _note_imports(self, manifest: Manifest, supervisor: Supervisor, built: Instance) -> None:
+        """A plugin may have loaded its helpers and libraries as it was imported, before anything watched."""
+        if CallStep in map(type, built.all_steps()):
+            loaded = supervisor.request("call", imports.loaded_files, seconds=lambda _: START_UP_SECONDS)
+            own = imports.own_files(_registered(manifest, built), loaded)
+            self._opened[built] |= {(path, content_digest(path)) for path in own}
+
     def close(self) -> None:
         for supervisor in self._supervisors.values():
             supervisor.close()
+
+
+def _registered(manifest: Manifest, built: Instance) -> Instance:
+    """Unlike one that is built for an executor, it has its Python functions."""
+    return manifest.get(f"{built.pack}/{built.name}")

@@ -84,14 +84,14 @@ def test_a_finding_spells_scalars_briefly():
 @pytest.mark.parametrize(
     ("binary", "repeats", "others", "start"),
     [
-        ("k.cpp", 1, [], "env NVCC=nvcc CXX=g++ muster repro"),
-        ("k.so", 1, [], "muster repro"),
-        ("k.so", 1, ["LD_LIBRARY_PATH=/driver"], "env LD_LIBRARY_PATH=/driver muster repro"),
-        ("k.so", 8, [], "env CXX=g++ muster repro"),
+        ({"source": "k"}, 1, [], "env NVCC=nvcc CXX=g++ muster repro"),
+        ("k", 1, [], "muster repro"),
+        ("k", 1, ["LD_LIBRARY_PATH=/driver"], "env LD_LIBRARY_PATH=/driver muster repro"),
+        ("k", 8, [], "env CXX=g++ muster repro"),
     ],
 )
 def test_a_command_sets_compilers_only_if_it_builds(tmp_path, binary, repeats, others, start):
-    (tmp_path / binary).touch()
+    (tmp_path / "k").touch()
     (instance,) = muster.Manifest.load([write_pack(tmp_path, gemm(launch=[kernel(module=binary)]))])
     device = muster.Device(backend="host", index=0, name="a CPU", target="host", sm_count=1, memory=1)
     program = ["env", *others, "NVCC=nvcc", "CXX=g++", "muster"]
