@@ -31,6 +31,32 @@ class _Kernel(Struct):
     heuristics: dict[str, Callable[[dict[str, Any]], Any]]
 
 
+class Step(Struct, frozen=True):
+    """A kernel, and how it is launched."""
+
+    source: _Kernel
+    grid: str | Sequence[str | int]
+    args: Mapping[str, Any]
+    divisible: Collection[str]
+
+
+def step(
+    kernel: Any,
+    *,
+    grid: str | Sequence[str | int],
+    args: Mapping[str, Any] | None = None,
+    divisible: Collection[str] = (),
+) -> Step:
+    """Another kernel of the same instance, for `define`'s `prepare` or `then`."""
+    if not find_spec("triton"):
+        raise muster.Unavailable("Triton is not installed; install Muster's `triton` extra")
+    source = _unwrapped(kernel)
+    divisible = [divisible] if isinstance(divisible, str) else divisible
+    for name in sorted(set(divisible).difference(source.function.arg_names)):
+        raise muster.MusterError("divisible: " + unknown("parameter", name, source.function.arg_names))
+    return Step(source, grid, args or {}, divisible)
+
+
 def define(
     kernel: Any,
     *,
@@ -38,21 +64,19 @@ def define(
     args: Mapping[str, Any] | None = None,
     divisible: Collection[str] = (),
     configs: Sequence[Any] | None = None,
+    then: Sequence[Step | Mapping[str, Any]] = (),
     **keys: Any,
 ) -> list[muster.Instance]:
     """Compile each configuration of a kernel, for `muster.build` or `Manifest.add`.
 
     `args` gives parameters an expression or a constant, `divisible` names the integer ones to compile as
-    multiples of 16, and `configs` replaces the autotuner's. `keys` are a pack's, `target` among them.
+    multiples of 16, `configs` replaces the autotuner's, and `then` lists the steps that follow the kernel.
+    `keys` are a pack's, `target` among them.
     """
-    if not find_spec("triton"):
-        raise muster.Unavailable("Triton is not installed; install Muster's `triton` extra")
-    source = _unwrapped(kernel)
+    main = step(kernel, grid=grid, args=args, divisible=divisible)
+    source = main.source
     for key in sorted(keys.keys() & {"launch", "matrix", "exclude"}):
         raise muster.MusterError(f"`{key}` cannot be given: the kernel and its configurations decide it")
-    divisible = [divisible] if isinstance(divisible, str) else divisible
-    for name in sorted(set(divisible).difference(source.function.arg_names)):
-        raise muster.MusterError("divisible: " + unknown("parameter", name, source.function.arg_names))
     prefix = keys.pop("name", source.function.__name__)
     named = {
         _name(prefix, keys.get("target"), config): config
@@ -61,7 +85,7 @@ def define(
 
     def define_one(name: str) -> muster.Instance | str:
         try:
-            return _instance(source, named[name], grid, args or {}, divisible, {**keys, "name": name})
+            return _instance(main, named[name], then, {**keys, "name": name})
         except muster.MusterError as error:
             if name not in str(error):
                 error.args = (f"{name}: {error}",)
@@ -130,67 +154,82 @@ def _values(source: _Kernel, config: Any, args: Mapping[str, Any]) -> dict[str, 
     return values
 
 
-def _instance(
-    source: _Kernel,
-    config: Any,
-    grid: str | Sequence[str | int],
-    args: Mapping[str, Any],
-    divisible: Collection[str],
-    keys: dict[str, Any],
-) -> muster.Instance | str:
+def _inherited(other: Step, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Another step's values. A constant that it leaves open is the main kernel's of the same name."""
+    function, (config, *more) = other.source.function, other.source.configs
+    if more or config.pre_hook:
+        raise muster.MusterError(
+            f"{function.__name__} is a step, so it needs one configuration, without a `pre_hook`; "
+            "pass the kernel's `fn`, and give its constants in `args`"
+        )
+    settled = {*config.kwargs, *other.source.heuristics}
+    unset = {p.name for p in function.params if p.is_constexpr and not p.has_default} - settled
+    return _values(
+        other.source, config, {name: values[name] for name in unset & values.keys()} | {**other.args}
+    )
+
+
+def _outline(item: Any) -> Any:
+    return {"module": "none", "symbol": "none", "grid": item.grid} if isinstance(item, Step) else item
+
+
+def _instance(main: Step, config: Any, then: Sequence[Any], keys: dict[str, Any]) -> muster.Instance | str:
     """The instance, or why it is left out."""
     from muster_triton.compiling import compile_kernel
 
     if config.pre_hook and "zeroed" not in keys:
         raise muster.MusterError("a pack cannot run a `pre_hook`; if it only clears out, pass zeroed=['out']")
-    values = _values(source, config, args)
-    function = source.function
-    defaults = {p.name: p.default for p in function.params if p.is_constexpr and p.has_default}
+    values = _values(main.source, config, main.args)
+    defaults = {p.name: p.default for p in main.source.function.params if p.is_constexpr and p.has_default}
     numbers = {
         key: value
         for key, value in (defaults | values).items()
         if isinstance(value, int | float) and math.isfinite(value)
     }
     keys = {"stages": values.get("num_stages"), **keys, "let": numbers | dict(keys.get("let") or {})}
+    steps: dict[str, list[Any]] = {"launch": [main, *then]}
+    if isinstance(keys.get("prepare"), list | tuple):
+        steps["prepare"] = list(keys["prepare"])
     # The contract comes first, because it gives the pointers their types.
-    contract = muster.define(**keys, launch=[{"module": "none", "symbol": "none", "grid": grid}])
+    contract = muster.define(**keys | {key: list(map(_outline, items)) for key, items in steps.items()})
+    requires = list(contract.requires)
     for name in sorted(numbers.keys() & variables_of(contract.signature)):
         del keys["let"][name]
         if name in (*COUNTS, *SCALARS, "groups", "top_k"):  # If it is compiled in, it restricts the problem.
-            contract = replace(contract, requires=(*contract.requires, f"{name} == {numbers[name]}"))
-    binding = bind(function.params, values, divisible, contract)
-    options = {key: value for key, value in values.items() if key not in function.arg_names}
-    path, compiled = compile_kernel(function, binding, options, contract.target)
-    if compiled.shared > (room := limits.max_shared(contract.target) or compiled.shared):
-        return (
-            f"{contract.name} is left out, as Triton's autotuner would leave it: it needs "
-            f"{compiled.shared:,} bytes of shared memory, and {contract.target} has {room:,}"
-        )
-    (outline,) = contract.launch
-    assert isinstance(outline, KernelStep)
-    x, y, z = outline.grid
-    x = x if compiled.num_ctas == 1 else f"({x}) * {compiled.num_ctas}"
-    align, workspace, scratch = dict(contract.align), contract.workspace, "0"
-    if size := getattr(compiled, "global_scratch_size", 0):  # For tensor descriptors that the kernel makes.
-        start = f"round_up({workspace}, {compiled.global_scratch_align})"
-        workspace, scratch = f"{start} + ({x}) * ({y}) * ({z}) * {size}", f"workspace + {start}"
-        align["workspace"] = max(align["workspace"], compiled.global_scratch_align)
-    step = {
-        "module": path,
-        "symbol": compiled.name,
-        "grid": [x, y, z],
-        "block": compiled.num_warps * compiled.warp_size,
-        "shared": compiled.shared,
-        "cluster": compiled.num_ctas if compiled.num_ctas > 1 else None,
-        "cooperative": compiled.launch_cooperative_grid,
-        # Triton appends pointers to scratch memory, for the kernel and for its profiler.
-        "args": [*binding.args, f"ptr {scratch}", "ptr 0"],
-    }
-    settled: dict[str, Any] = {
-        "target": read_metadata(path).target,
-        "requires": [*contract.requires, *binding.requires],
-        "align": align,
-        "workspace": workspace,
-        "launch": [step],
-    }
-    return muster.define(**keys | settled)
+            requires.append(f"{name} == {numbers[name]}")
+    align, workspace, target = dict(contract.align), contract.workspace, contract.target
+    for key, items in steps.items():
+        for position, (item, outline) in enumerate(zip(items, getattr(contract, key), strict=True)):
+            if not isinstance(item, Step):
+                continue
+            function, own = item.source.function, values if item is main else _inherited(item, values)
+            binding = bind(function.params, own, item.divisible, contract)
+            options = {name: value for name, value in own.items() if name not in function.arg_names}
+            path, compiled = compile_kernel(function, binding, options, contract.target)
+            if compiled.shared > (room := limits.max_shared(contract.target) or compiled.shared):
+                return (
+                    f"{contract.name} is left out, as Triton's autotuner would leave it: it needs "
+                    f"{compiled.shared:,} bytes of shared memory, and {contract.target} has {room:,}"
+                )
+            assert isinstance(outline, KernelStep)
+            x, y, z = outline.grid
+            x, scratch = x if compiled.num_ctas == 1 else f"({x}) * {compiled.num_ctas}", "0"
+            if size := getattr(compiled, "global_scratch_size", 0):  # For the kernel's tensor descriptors.
+                start = f"round_up({workspace}, {compiled.global_scratch_align})"
+                workspace, scratch = f"{start} + ({x}) * ({y}) * ({z}) * {size}", f"workspace + {start}"
+                align["workspace"] = max(align["workspace"], compiled.global_scratch_align)
+            items[position] = {
+                "module": path,
+                "symbol": compiled.name,
+                "grid": [x, y, z],
+                "block": compiled.num_warps * compiled.warp_size,
+                "shared": compiled.shared,
+                "cluster": compiled.num_ctas if compiled.num_ctas > 1 else None,
+                "cooperative": compiled.launch_cooperative_grid,
+                # Triton appends pointers to scratch memory, for the kernel and for its profiler.
+                "args": [*binding.args, f"ptr {scratch}", "ptr 0"],
+            }
+            requires += binding.requires
+            target = read_metadata(path).target
+    settled: dict[str, Any] = {"target": target, "requires": requires, "align": align, "workspace": workspace}
+    return muster.define(**keys | settled | steps)

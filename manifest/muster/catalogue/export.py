@@ -29,6 +29,8 @@ def write_pack(instances: Iterable[Instance], folder: Path) -> Path:
                 raise MusterError(
                     f"{earlier.origin} and {member.origin} both have {member.name!r}; build them apart"
                 )
+            if earlier is not member and earlier.id != member.id:
+                raise MusterError(f"two different instances are called {member.name!r}; rename one")
     file = folder / "pack.json"
     if file.exists() and any(Path(member.file) == file.absolute() for member in members.values()):
         raise MusterError(f"{file} is being read; build into another folder")
@@ -55,7 +57,9 @@ def write_pack(instances: Iterable[Instance], folder: Path) -> Path:
             elif isinstance(step, KernelStep | LibraryStep):
                 step_entry["module" if isinstance(step, KernelStep) else "library"] = copy(step.binary)
         lines.append(json.dumps(entry))
-    name = json.dumps("+".join(sorted({member.pack for member in members.values()})) or "built")
+    packs = sorted({member.pack for member in members.values()})
+    # Every failure prints the pack's name, so that of many packs is the folder's.
+    name = json.dumps(("+".join(packs) if len(packs) <= 4 else folder.resolve().name) or "built")
     body = ",\n".join(lines)
     file.write_text(
         f'{{"muster": {reader.VERSION}, "name": {name}, "instances": [\n{body}\n]}}\n', encoding="utf-8"
