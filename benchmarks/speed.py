@@ -1,9 +1,10 @@
 """How fast sweeps are, as whole processes with a warm build cache and every result stored.
 
-python benchmarks/speed.py host|sm_90 [-j N]
+python benchmarks/speed.py host|sm_90 [-j N] [--only PATTERN]
 """
 
 import argparse
+import re
 import statistics
 import subprocess
 import sys
@@ -24,8 +25,10 @@ SWEEPS = {
         "default level, naive kernel, 128×128×32 tile": [*NAIVE, "--name=tile_128"],
     },
     "sm_90": {
+        "start-up alone": [*NAIVE, "--name=block_4x2", "--level=quick", "--m=1", "--n=1", "--k=1"],
         "small cases, 40 naive kernels": [*NAIVE, *SMALL_CASES],
         "default level, 40 naive kernels": NAIVE,
+        "default level on a quiet device, 40 naive kernels": [*NAIVE, "--quiet-device"],
         "default level, muster_tiles' f16 GEMMs": ["--plugin", "tiles", "--op", "gemm", "--a", "f16"],
     },
 }
@@ -49,11 +52,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("target", choices=SWEEPS)
     parser.add_argument("-j", help="workers")
+    parser.add_argument("--only", default="", metavar="PATTERN", help="the sweeps whose titles match")
     arguments = parser.parse_args()
     common = ["--target", arguments.target, *(["-j", arguments.j] if arguments.j else [])]
     print("| Sweep | Instances | Cases | Launches | Seconds (range) | Cases/s | Seconds an instance |")
     print("|---|---|---|---|---|---|---|")
     for title, selection in SWEEPS[arguments.target].items():
+        if not re.search(arguments.only, title):
+            continue
         timed_sweep([*selection, *common, "--level", "quick", "--m", "8"])  # Fills the build cache.
         times, runs = zip(*(timed_sweep([*selection, *common]) for _ in range(RUNS)), strict=True)
         seconds, run = statistics.median(times), runs[0]

@@ -24,6 +24,11 @@ REDUCTIONS = (
 SERIAL, PARALLEL, BATCHED = "0", "1", "2"
 ABSENT = ("0", "0", "0")
 
+#: A grid has at most this many blocks along y and z.
+ONE_AXIS_OF_BATCHES = "batch <= 65535"
+#: The same, in whole clusters of any size.
+_MOST_TILES = 65520
+_PLAIN_SCHEDULES = {"warpspecialized", "unspecialized", "cpasync"}
 _FLIPPED = {"row": "col", "col": "row"}
 _FP8 = ("e4m3", "e5m2")
 #: The dtypes that kernels/types.h lacks.
@@ -141,7 +146,17 @@ def contract(kernel: Kernel, is_swapped: bool = False) -> Entry:
         "align": {name: alignment(tensor) for name, tensor in tensors.items()},
         **({"split": "workspace"} if "STREAM_K" in kernel.macros else {}),
         "numerics": _numerics(kernel),
+        **({"requires": limits} if (limits := grid_limits(kernel, is_swapped)) else {}),
     }
+
+
+def grid_limits(kernel: Kernel, is_swapped: bool = False) -> list[str]:
+    """A Hopper kernel that is not persistent has a block for each tile and batch, and accepts too many."""
+    schedule = set(kernel.name.split("_"))
+    is_persistent = schedule & {"cooperative", "pingpong"} or not schedule & _PLAIN_SCHEDULES
+    if kernel.interface != "3x" or not kernel.target.endswith("_90a") or is_persistent:
+        return []
+    return [ONE_AXIS_OF_BATCHES, f"{'m' if is_swapped else 'n'} <= {_MOST_TILES} * {kernel.tile[1]}"]
 
 
 def _numerics(kernel: Kernel) -> Entry:
@@ -167,7 +182,7 @@ def gemm(kernel: Kernel, is_swapped: bool = False, **given: Any) -> Entry:
 
 def unchecked(kernel: Kernel) -> Entry:
     """An entry that can be queried, and whose `requires` says why it supports no problem."""
-    left_out = ("numerics", "align", "scalars")
+    left_out = ("numerics", "align", "scalars", "requires")
     return {key: value for key, value in contract(kernel).items() if key not in left_out} | {
         "op": "unchecked_gemm",
         "let": {kernel.obstacle: 1},

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from muster import DType
-from muster_cutlass.entries import Entry, operand, operand_args
+from muster_cutlass.entries import ONE_AXIS_OF_BATCHES, Entry, grid_limits, operand, operand_args
 from muster_cutlass.kernel import Kernel, Scales, Scheme
 
 #: By a's bits: the order of `compute_memory_reordering_atom`, in which each thread's values lie together.
@@ -96,7 +96,9 @@ def _sparse_3x(kernel: Kernel) -> Format:
         f"batch * round_up(m, {metadata_m}) * round_up(k, {metadata_k}) // {in_byte}",
     )
     return Format(
-        keys | {"requires": f"k % {chunk} == 0"},  # The compressor refuses any other.
+        # The compressor refuses any other k, and has a block for each batch.
+        keys
+        | {"requires": list(dict.fromkeys([f"k % {chunk} == 0", ONE_AXIS_OF_BATCHES, *grid_limits(kernel)]))},
         {"SPARSE_MULTIPLES": f"{m},{k},{metadata_m},{metadata_k},{in_byte}"},
         a=("compressed", "0", "0"),
         pointers=("metadata", "0"),

@@ -77,7 +77,9 @@ class Series:
         yield _limited(
             (extremes.thin(**{name: size}) for name, size in limits if name != "split_k"), budget.most
         )
-        yield _limited(races.candidates(self._instance, self._device.sm_count, level), budget.most // 4)
+        for race_level in dict.fromkeys(("default", level)):
+            most = budget_of(self._device.target, race_level).most // 4
+            yield _limited(races.candidates(self._instance, self._device.sm_count, race_level), most)
         if keeps_to_stream(self._instance, self._instance.launch):
             yield [self._edges.graph()]
         if level == "deep":

@@ -23,8 +23,6 @@ _NEIGHBOURS = {
 }
 #: The bytes that shared memory holds, launch by launch. A product keeps NaN, and a maximum a large value.
 _POISONS = (0xFF, 0x7B, 0xFF, 0xFF, 0x7B)
-#: One launch in this many finds its code gone from the instruction caches.
-_COLD_EVERY = 3
 #: Nanoseconds by which inputs are late. That must outlast the host's part of a native or a Python step.
 _DELAY, _PYTHON_DELAY = 300_000, 3_000_000
 _pack_neighbour = packer_of(interface.NeighbourParams)
@@ -37,13 +35,12 @@ class Surroundings:
         #: The neighbours' stream, and that of a launch whose inputs are late.
         self.stream = context.create_nonblocking_stream()
         self._kernels: dict[str, Kernel] = {}
-        for name in ("stale", "evict", "await", "measure", "multiply", "gusts", "flood", "flip"):
+        for name in ("stale", "await", "measure", "multiply", "gusts", "flood", "flip"):
             self._kernels[name] = context.load(binary, f"muster_{name}")
             self._kernels[name].prefer_shared_memory()
         self._meeting = Arena(context).hold(size := size_of(interface.Meeting))
         context.write(self._meeting, bytes(size))
         self._launches = count(1)
-        self._everywhere = Launch((device.sm_count, 1, 1), (32, 1, 1))
 
     @cached_property
     def _flooded(self) -> int:
@@ -102,8 +99,6 @@ class Surroundings:
             neighbour, grid = neighbours[turn % len(neighbours)]
             params = _pack_neighbour(self._meeting, flooded, launch, turn == 0, grid.grid[0])
             spoil()
-            if turn % _COLD_EVERY == 1:
-                kernels["evict"].launch(self._everywhere, params, stream)
             self._context.order(stream, self.stream)
             neighbour.launch(grid, params, self.stream)
             kernels["await"].launch(ONE_THREAD, params, stream)

@@ -199,7 +199,7 @@ IMPRECISE = [
 FAULTY = {
     "Scales": [
         fault("last_scale_stale", FP8, says="the last, partial block of k", **LARGER),
-        fault("slice_restarts_scales", FP8, split="workspace"),
+        fault("slice_restarts_scales", FP8, split="workspace", **LARGER),
         fault("block_width_from_count", FP8),
         fault("tile_straddles_blocks", FP8),
         fault("scale_row_from_raw_tile", FP8),
@@ -209,7 +209,7 @@ FAULTY = {
         fault("next_scale_prefetched", FP8, "out_of_bounds", says="reads past the end of scale_"),
         fault("alpha_folded_into_scales", FP8, "input_modified", says="scale_b"),
         fault("staged_scales_wrap_at_13_bits", FP8 | HOPPER, switch="staged_scales_wrap", **LARGER),
-        fault("staged_scales_wrap_in_bf16", MXFP4 | BF16_SUMS, switch="staged_scales_wrap"),
+        fault("staged_scales_wrap_in_bf16", MXFP4 | BF16_SUMS, switch="staged_scales_wrap", **LARGER),
         fault("scale_fraction_dropped", FP8),
         fault("scale_floored_at_epsilon", FP8),
         fault("scale_sign_lost", AWQ),
@@ -245,7 +245,7 @@ FAULTY = {
         fault("interleave_inverted", GPTQ),
         fault("nibbles_swapped_in_tail", AWQ | {"requires": ["k % 2 == 0"]}),
         fault("swizzle_of_64_rows", MXFP4),
-        fault("atoms_in_column_order", MXFP4, **LARGER),
+        fault("atoms_in_column_order", MXFP4, work_limit=300_000),
         fault("atoms_not_padded", MXFP4, **LARGER),
         fault("scale_padding_times_zero", MXFP4, says="zero_padded"),
         fault(

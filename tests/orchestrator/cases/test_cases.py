@@ -104,7 +104,8 @@ def test_each_level_adds_to_the_one_before():
     assert 0 < len(quick) < len(default) < len(deep)
     assert {case.padding for case in default - quick} >= {"huge_ld", "huge_stride"}
     assert default <= deep
-    assert {case.mode for case in deep - default} >= {"streams", "graph"}
+    assert {case.mode for case in deep - default} >= {"streams"}
+    assert [case.mode for case in default].count("graph") == 1
 
 
 @given(scenarios())

@@ -106,5 +106,12 @@ def test_a_sweep_builds_on_first_use_and_passes_both_kinds_of_split(tmp_path):
 )
 def test_a_sweep_passes_a_kernel_of_each_format(tmp_path, word):
     name = next(name for name in QUANTISED if word in name)
-    run = Swept(tmp_path, *selecting(name))
+    run = Swept(tmp_path, *selecting(name), *["--batch=1"] * (word == "gemm_u4_"))
     assert run.verdicts == {name: "passed"}, run.text
+
+
+@pytest.mark.gpu
+def test_cutlass_misplaces_batches_of_4_bit_operands(tmp_path):
+    name = next(name for name in QUANTISED if "gemm_u4_" in name)
+    run = Swept(tmp_path, *selecting(name), "--level=quick")
+    assert run.verdicts == {name: "out_of_bounds"}, run.text

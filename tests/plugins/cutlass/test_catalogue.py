@@ -158,10 +158,13 @@ def test_few_entries_are_unchecked(manifest):
 def test_only_can_implement_refuses_a_generated_kernel(manifest):
     instances = manifest.select(name=["cutlass*", "reduce_*"], op=["gemm", "reduce"])
     assert all(instance.decides_at_run_time for instance in instances)
-    # The exceptions are what Hopper's compressor refuses, and the alignment of the 2.x grouped kernels.
+    # The exceptions are what Hopper's compressor refuses, the grids that `can_implement` does not test, and
+    # the alignment of the 2.x grouped kernels.
     guarded = [i for i in instances if i.requires and not i.name.endswith("_scheduleDevice")]
-    assert {instance.requires for instance in guarded} == {("k % 2 == 0",), ("k % 4 == 0",)}
-    assert all("_sptensorop_" in instance.name for instance in guarded)
+    conditions = {condition.partition(" * ")[0] for instance in guarded for condition in instance.requires}
+    assert conditions == {"k % 2 == 0", "k % 4 == 0", "batch <= 65535", "n <= 65520"}
+    persistent = [i for i in guarded if "_cooperative" in i.name or "_pingpong" in i.name]
+    assert all("_sptensorop_" in instance.name for instance in persistent)
     assert sum(instance.op == "reduce" for instance in instances) == 6
 
 

@@ -52,8 +52,6 @@ DEVICE void store_past_l1(u32 *at, u32 value) { __stcg(at, value); }
 // In nanoseconds: a neighbour's stay beside a case's first launch, its longest stay, and the wait for it.
 constexpr int kFirstStay = 8000, kLongestStay = 1000000, kLongestWait = 100000;
 constexpr int kStays = 2;
-// Instructions of 16 bytes, or of 8 on AMD's GPUs, whose caches are smaller.
-constexpr int kEvictingSteps = 10240;
 
 DEVICE int since(u32 time) { return int(nanoseconds() - time); }
 
@@ -66,14 +64,6 @@ DEVICE u32 mixed(u32 x) {
 KERNEL(muster_stale, StaleParams) {
   for (u64 word = thread_in_block(); word < params.words; word += kBlock)
     static_cast<volatile u64 *>(shared_words)[word] = params.bits;
-}
-
-// Runs more code than the instruction caches hold. The next kernel's warps then wait for theirs in turn,
-// which sets them apart even where no neighbour finds room.
-NEIGHBOUR(muster_evict) {
-  float x = nanoseconds();
-  UNROLL for (int step = 0; step < kEvictingSteps; step++) x = x * x - 1;
-  if (x == 5) params.meeting->start = 0;
 }
 
 // Holds the launch back until its neighbour is there.
