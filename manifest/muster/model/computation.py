@@ -91,8 +91,17 @@ class Computation(Struct, frozen=True, cache_hash=True, dict=True):
 
     def parts_of(self, factor: Tensor) -> dict[str, Tensor]:
         """Those of a factor's "scale", "zero" and "offset" that are tensors."""
-        parts = factor.quantization.matrices if factor.quantization else ()
-        return {part: self.by_name[f"{part}_{factor.name}"] for part in parts}
+        return self._parts[factor.name] if factor.quantization else {}
+
+    @cached_property
+    def _parts(self) -> dict[str, dict[str, Tensor]]:
+        return {
+            factor.name: {
+                part: self.by_name[f"{part}_{factor.name}"] for part in factor.quantization.matrices
+            }
+            for factor in self.factors
+            if factor.quantization
+        }
 
     def factor_of(self, tensor: Tensor) -> Tensor:
         """The factor whose part a tensor is, or else the tensor itself."""

@@ -4,6 +4,7 @@ import math
 from functools import lru_cache
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from muster.model.dtypes import Format
 from muster.model.outputs import Reduction
@@ -12,7 +13,7 @@ from muster_sweep.cases import exact_probes, precision
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.dequantized import addends, dequantized
-from muster_sweep.cases.fills import Inputs
+from muster_sweep.cases.fills import Fill, Inputs
 
 #: The float64 reference's own rounding error, for one operation and for one function.
 REFERENCE_STEP = 2.0**-52
@@ -142,6 +143,21 @@ def _early_scaling(contract: DataContract, inputs: Inputs) -> tuple[float, float
 
 
 def bound_of(contract: DataContract, case: Case, inputs: Inputs) -> Bound:
+    """It does not depend on the output's size, nor on which values are drawn, so many cases share one."""
+    fills = tuple((name, fill and replace(fill, seed=0, phase=0)) for name, fill in inputs.fills.items())
+    plain = Case(split_k=case.split_k, alpha=case.alpha, beta=case.beta, probe=case.probe)
+    return _shared_bound(contract, plain, fills, inputs.terms, inputs.is_integral)
+
+
+@lru_cache(maxsize=4096)
+def _shared_bound(
+    contract: DataContract,
+    case: Case,
+    fills: tuple[tuple[str, Fill | None], ...],
+    terms: int,
+    is_integral: bool,
+) -> Bound:
+    inputs = Inputs(dict(fills), terms, is_integral)
     computation, numerics = contract.computation, contract.numerics
     # Only the deep level's own probe holds a kernel to subnormal numbers.
     may_flush = numerics.flush or not case.probe.startswith("subnormal")

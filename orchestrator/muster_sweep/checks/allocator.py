@@ -1,7 +1,7 @@
 """Laying a case's buffers out in memory."""
 
 from collections import defaultdict
-from functools import cache
+from functools import cache, lru_cache
 
 from msgspec.structs import replace
 
@@ -11,6 +11,7 @@ from muster.model.computation import Computation
 from muster.model.dtypes import Format, Specials
 from muster.model.expressions import Values
 from muster.model.groups import GroupLayout
+from muster.model.packing import Packing
 from muster.model.tensors import Geometry, Role, Tensor, element_count, span_of
 from muster_sweep.cases.bounds import bound_of
 from muster_sweep.cases.case import Case
@@ -35,6 +36,7 @@ _CHECKER_BYTES = 48
 _LEASED = 2 << 30
 
 Geometries = dict[Tensor, Geometry[int]]
+_digits = lru_cache(maxsize=4096)(Packing.digits)
 
 
 @cache
@@ -89,7 +91,9 @@ class Allocator:
             raise Unsupported(f"the {case.probe} probe can tell nothing about this problem")
         fills = {contract.owner(name): fill for name, fill in inputs.fills.items()}
         own = {
-            tensor.name: self._buffer(contract, case, tensor, values, fills.get(tensor.name), core_values)
+            tensor.name: self._buffer(
+                contract, case, tensor, geometries[tensor], values, fills.get(tensor.name), core_values
+            )
             for tensor in computation.tensors
             if tensor.name != contract.alias
         }
@@ -149,11 +153,12 @@ class Allocator:
         contract: DataContract,
         case: Case,
         tensor: Tensor,
+        geometry: Geometry[int],
         values: Values,
         fill: Fill | None,
         core_values: Values | None,
     ) -> Buffer:
-        geometry, window = self._placed(contract, case, tensor, tensor.geometry_at(values))
+        geometry, window = self._placed(contract, case, tensor, geometry)
         if not core_values or self._on_host or tensor.packing:
             _check_count(window.size * 8 // tensor.dtype.number.width, tensor.name)
         number = tensor.dtype.number
@@ -167,7 +172,7 @@ class Allocator:
         else:  # An input that must have no effect holds NaN, whatever the poison.
             constant = poison_bits(number, "nan", False)
         shape, period = tensor.shape_at(values), tensor.shape_at(core_values) if core_values else None
-        digits = tensor.packing.digits(*shape[1:]) if tensor.packing else ()
+        digits = _digits(tensor.packing, *shape[1:]) if tensor.packing else ()
         is_masked = _has_spare_rows(contract.computation, tensor)
         return Buffer(
             tensor.dtype, shape, geometry, window, fill, constant, padding, period, digits, b"", is_masked

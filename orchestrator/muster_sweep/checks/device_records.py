@@ -6,12 +6,13 @@ from muster import DType
 from muster.model import epilogues
 from muster.model.computation import Computation
 from muster.model.outputs import RESULT, Reduction
+from muster.model.packing import Digit, Digits
 from muster.model.signature import SCALARS
 from muster.model.tensors import Geometry, Tensor, element_count
 from muster_sweep.cases.fills import Fill
 from muster_sweep.checks import device_interface as interface
 from muster_sweep.checks.buffers import Buffer
-from muster_sweep.checks.c_structs import Packed, array_of, pack
+from muster_sweep.checks.c_structs import Packed, PackedArray, array_of, pack
 from muster_sweep.checks.device_interface import Opcode
 
 _NO_FILL = Fill(0, 0)
@@ -44,6 +45,12 @@ def placement_of(geometry: Geometry[int], lead: int = 0, parts: int = 1) -> Pack
     return pack(interface.Placement(geometry=pack(own), lead=lead, parts=parts))
 
 
+@lru_cache(maxsize=4096)
+def digits_of(digits: Digits) -> PackedArray[Digit]:
+    return array_of(map(pack, digits))
+
+
+@cache
 def combining(reduction: Reduction) -> interface.Combining:
     return interface.Combining[f"by_{reduction}"]
 

@@ -14,7 +14,14 @@ from muster_sweep.checks import device_interface as interface
 from muster_sweep.checks.buffers import Buffer, Testbed
 from muster_sweep.checks.c_structs import Packed, array_of, pack, size_of
 from muster_sweep.checks.device_interface import CHUNK
-from muster_sweep.checks.device_records import combining, format_of, placement_of, program_of, values_of
+from muster_sweep.checks.device_records import (
+    combining,
+    digits_of,
+    format_of,
+    placement_of,
+    program_of,
+    values_of,
+)
 from muster_sweep.checks.device_sums import DeviceSums
 from muster_sweep.checks.grids import grid_for
 from muster_sweep.checks.memory import Arena
@@ -201,7 +208,7 @@ class DeviceReference:
             rows=buffer.shape[1],
             columns=buffer.shape[2],
             digit_count=len(buffer.digits),
-            digits=array_of(map(pack, buffer.digits)),
+            digits=digits_of(buffer.digits),
             data=self._tables.get(name, 0),
             group_ids=self._tables["group_ids"] if buffer.is_masked else 0,
         )

@@ -17,6 +17,8 @@ from muster_sweep.verdicts import Verdict
 #: A rate is of this many launches, or of the second number if none of the first fails.
 _LAUNCHES, _MORE_LAUNCHES = 40, 800
 _FEW_LAUNCHES = 3
+#: The multiply-adds of one rate's launches.
+_MOST_WORK = 10**12
 #: A rate above this share of another is taken to be as high.
 _NEARLY = 0.5
 #: These are tried on a failure in quiet. Of two that show it equally often, the first says more.
@@ -111,8 +113,9 @@ def count_failures(runner: Runner, case: Case, member: int) -> Rate:
 
 
 def _rate(client: Client, member: int, case: Case, surroundings: str, launches: int = _LAUNCHES) -> Rate:
+    affordable = max(_MOST_WORK // case.work(client.instances[member].computation), _FEW_LAUNCHES)
     try:
-        own = replace(case, surroundings=surroundings, repeats=launches, mode="plain")
+        own = replace(case, surroundings=surroundings, repeats=min(launches, affordable), mode="plain")
         return client.call(count_failures, own, member)
     except Death as death:
         return Rate(1, 1, Outcome(death.verdict, str(death), is_fatal=True))

@@ -26,9 +26,11 @@ def misjudged(tmp_path, specimens, target, **options):
         own = {"level": specimen.level, "work_limit": specimen.work_limit}
         groups[tuple((own | options).items())].append(specimen)
     lines = []
+    # Most of the time goes into explaining failures, for which a GPU would get too few workers.
+    workers = None if target == "host" else 4
     for number, (settings, chosen) in enumerate(groups.items()):
         manifest = muster.Manifest.load([collection.write_pack(tmp_path / f"{number}.json", chosen, target)])
-        run = muster_sweep.sweep(manifest, run=tmp_path / str(number), **dict(settings))
+        run = muster_sweep.sweep(manifest, run=tmp_path / str(number), workers=workers, **dict(settings))
         lines += collection.misjudged(chosen, run)
     return lines
 

@@ -11,13 +11,8 @@ FAULTY = [specimen for group in races.FAULTY.values() for specimen in group]
 
 
 @pytest.mark.gpu
-def test_every_race_and_stream_fault_is_caught_by_default(tmp_path):
-    assert misjudged(tmp_path, FAULTY, races.TARGET) == []
-
-
-@pytest.mark.gpu
-def test_no_correct_kernel_fails_or_hangs_in_hostile_surroundings(tmp_path):
-    assert misjudged(tmp_path, races.CORRECT, races.TARGET) == []
+def test_every_race_and_stream_fault_is_caught_and_no_correct_kernel_fails_beside_them(tmp_path):
+    assert misjudged(tmp_path, FAULTY + races.CORRECT, races.TARGET) == []
 
 
 def test_the_kernels_compile_and_agree_with_their_steps(tmp_path):

@@ -86,6 +86,15 @@ def test_a_torch_function_gets_the_current_stream_and_poisoned_memory(torch):
     assert "ZeroDivisionError" in failure(lambda a, b: (a @ b) + 1 / 0, arrays="torch", **F32)
 
 
+def test_a_function_that_leaves_the_current_stream_fails(torch):
+    def function(a, b):
+        with torch.cuda.stream(torch.cuda.default_stream()):
+            return a @ b
+
+    keys = F32 | {"level": "default", "problems": muster.Problem(33, 35, 37)}
+    assert "work on the wrong stream" in failure(function, arrays="torch", **keys)
+
+
 def test_a_compiled_function(torch):
     keys = F32 | {"arrays": "torch", "epilogue": "relu(acc)", "problems": muster.Problem(33, 35, 37)}
     assert check(torch.compile(lambda a, b: (a @ b).relu()), **keys).verdict == "passed"
