@@ -50,7 +50,7 @@ class Functions:
             pool.is_fenced = testbed.case.fenced == "all"
 
     def have_changed_settings(self) -> bool:
-        """Whether a library's global settings are not those with which it started."""
+        """Whether a library's global settings are neither those with which it started nor a caller's."""
         return any(library.settings() != self._settings[name] for name, library in self._libraries.items())
 
     def load(self, instance: Instance, step: FunctionStep) -> Callable[[Values], None]:
@@ -64,7 +64,13 @@ class Functions:
                     self._context, self._device, self._pool
                 )
                 self._settings[step.arrays] = self._libraries[step.arrays].settings()
-            function, refusals = _imported(step)
+            if step.is_pickled:
+                from muster_sweep.functions.pickling import unpickled
+
+                function, refusals, adopted = unpickled(step.file.read_bytes())
+                self._settings |= {name: library_class(name).settings() for name in adopted}
+            else:
+                function, refusals = _imported(step)
         except LoadError:
             raise
         except (Exception, SystemExit) as error:
@@ -75,10 +81,6 @@ class Functions:
 
 
 def _imported(step: FunctionStep) -> tuple[Callable[..., Any], tuple[type[BaseException], ...]]:
-    if step.is_pickled:
-        from muster_sweep.functions.pickling import unpickled
-
-        return unpickled(step.file.read_bytes())
     package = step.name.partition(":")[0].partition(".")[0]
     if sys.path[:1] != [step.folder] and PathFinder.find_spec(package, [step.folder]):
         sys.path.insert(0, step.folder)

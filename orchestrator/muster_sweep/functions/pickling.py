@@ -23,6 +23,9 @@ from typing import Any
 
 import cloudpickle
 
+from muster.model.steps import ARRAY_LIBRARIES
+from muster_sweep.functions.libraries import library_class
+
 Refusals = tuple[type[BaseException], ...]
 
 
@@ -42,11 +45,20 @@ def pickled(function: Callable[..., Any], refusals: Refusals) -> bytes:
     torch = sys.modules.get("torch")
     libraries = sorted(torch.ops.loaded_libraries) if torch else []
     path = [str(Path(folder).absolute()) for folder in sys.path]
-    return pickle.dumps((path, pickler.sources, list(pickler.imports), libraries, stream.getvalue()))
+    # Each is pickled apart, since reading it may import its library.
+    settings = {
+        name: pickle.dumps(own)
+        for name in ARRAY_LIBRARIES
+        if sys.modules.get(name) and (own := library_class(name).settings())
+    }
+    return pickle.dumps(
+        (path, pickler.sources, list(pickler.imports), libraries, settings, stream.getvalue())
+    )
 
 
-def unpickled(data: bytes) -> tuple[Callable[..., Any], Refusals]:
-    path, sources, imports, libraries, payload = pickle.loads(data)
+def unpickled(data: bytes) -> tuple[Callable[..., Any], Refusals, list[str]]:
+    """It also gives the caller's settings to the array libraries that are loaded, and returns their names."""
+    path, sources, imports, libraries, settings, payload = pickle.loads(data)
     sys.path[:0] = [folder for folder in path if folder not in sys.path]
     linecache.cache.update(sources)
     for name in imports:
@@ -54,8 +66,16 @@ def unpickled(data: bytes) -> tuple[Callable[..., Any], Refusals]:
             import_module(name)
     for library in libraries:
         import_module("torch").ops.load_library(library)
-    loaded: tuple[Callable[..., Any], Refusals] = pickle.loads(payload)
-    return loaded
+    _adopt(settings)  # Without x64, JAX would narrow the arrays that the function holds.
+    function, refusals = pickle.loads(payload)
+    return function, refusals, _adopt(settings)  # An import may have loaded a library, or changed a setting.
+
+
+def _adopt(settings: dict[str, bytes]) -> list[str]:
+    names = [name for name in settings if name in sys.modules]
+    for name in names:
+        library_class(name).adopt(pickle.loads(settings[name]))
+    return names
 
 
 def _is_importable(name: str) -> bool:
@@ -100,6 +120,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, ModuleType):
             if not self._can_import(value.__name__) and _is_extension(value):
                 return _extension, (value.__name__, value.__file__)
+            if type(value) is not ModuleType and sys.modules.get(value.__name__) is value:
+                return import_module, (value.__name__,)  # Such as torch.backends, which cloudpickle refuses.
         elif callable(value):
             if place := self._place_of(value):
                 is_plain = isinstance(value, FunctionType | BuiltinFunctionType | type)

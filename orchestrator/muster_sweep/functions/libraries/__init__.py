@@ -80,9 +80,15 @@ class Library(ABC):
         """Copy an array to a view, on the current stream."""
         self.array(view)[...] = array
 
-    def settings(self) -> object:
-        """The global settings that decide its results."""
-        return None
+    @staticmethod
+    def settings() -> dict[str, Any]:
+        """The global settings that decide its results, in this process and thread."""
+        return {}
+
+    @staticmethod
+    def adopt(settings: dict[str, Any]) -> None:
+        """Take on what `settings` gave in another process."""
+        return
 
     def working_on(self, stream: int, dtypes: list[DType]) -> AbstractContextManager[object]:
         """Set the library up for a call on some dtypes, with a stream as the current one."""

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -17,6 +18,8 @@ from muster_sweep.functions.libraries.for_numpy import numpy_dtype, over
 from muster_sweep.functions.pool import Pool
 
 _DLPACK_TYPES = {"host": 1, "cuda": 2, "hip": 10}
+#: The options that decide what is computed. Those for devices and for debugging stay the executor's own.
+_SETTINGS = re.compile("precision|x64|dtype|promotion|disable_jit|optimization|effort|pallas|mosaic|ragged")
 
 
 class Arrays(Library):
@@ -87,19 +90,28 @@ class Arrays(Library):
             over(memory, view, array.dtype)[...] = np.asarray(array)
             self._context.write(view.pointer, bytes(memory))
 
-    def settings(self) -> object:
-        return {name: value for name, value in jax.config.values.items() if "precision" in name}
+    @staticmethod
+    def settings() -> dict[str, Any]:
+        return {name: value for name, value in jax.config.values.items() if _SETTINGS.search(name)}
+
+    @staticmethod
+    def adopt(settings: dict[str, Any]) -> None:
+        for name, value in jax.config.values.items():
+            if settings.get(name, value) != value:
+                jax.config.update(name, settings[name])
 
     @contextmanager
     def working_on(self, stream: int, dtypes: list[DType]) -> Iterator[None]:
         """JAX has streams of its own. Unless it is told otherwise, it narrows f64 to f32."""
-        jax.config.update("jax_enable_x64", any(dtype.number.width == 64 for dtype in dtypes))
+        has_x64 = jax.config.jax_enable_x64
+        jax.config.update("jax_enable_x64", has_x64 or any(dtype.number.width == 64 for dtype in dtypes))
         self._context.synchronize()
         self._stored.clear()
         try:
             with jax.default_device(self.device):
                 yield
         finally:
+            jax.config.update("jax_enable_x64", has_x64)
             twins, self._twins = self._twins, []
             self._freed += [twin.pointer for _, twin in twins]
         for view, twin in twins:

@@ -11,18 +11,12 @@ import torch
 
 from muster import Context, Device, DType, LoadError
 from muster_sweep.functions import native
-from muster_sweep.functions.libraries import Library, View
+from muster_sweep.functions.libraries import Library, View, torch_settings
 from muster_sweep.functions.libraries.for_numpy import host_bytes
 from muster_sweep.functions.pool import Pool
 
 #: Past its limit of 8, torch.compile runs a function eagerly, and the compiled code would go unchecked.
 _RECOMPILATIONS = 1 << 16
-_PRECISIONS = (
-    "fp32_precision",
-    "allow_fp16_accumulation",
-    "allow_fp16_reduced_precision_reduction",
-    "allow_bf16_reduced_precision_reduction",
-)
 
 
 class _DeviceBytes:
@@ -85,14 +79,8 @@ class Arrays(Library):
         if (array.data_ptr(), array.stride()) != (target.data_ptr(), target.stride()):
             target.copy_(array.detach())
 
-    def settings(self) -> object:
-        backends = torch.backends
-        on_gpu, on_cpu = backends.cuda.matmul, getattr(backends.mkldnn, "matmul", None)
-        return (
-            *(torch.get_default_dtype(), torch.get_default_device(), torch.is_grad_enabled()),
-            *(torch.are_deterministic_algorithms_enabled(), backends.mkldnn.enabled),
-            *(getattr(owner, name, None) for owner in (on_gpu, on_cpu) for name in _PRECISIONS),
-        )
+    settings = staticmethod(torch_settings.read)
+    adopt = staticmethod(torch_settings.write)
 
     def working_on(self, stream: int, dtypes: list[DType]) -> AbstractContextManager[object]:
         if self._on_host:
