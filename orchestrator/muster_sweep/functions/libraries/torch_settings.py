@@ -57,7 +57,7 @@ def _settings() -> Iterator[Setting]:
     )
     yield (
         "default_device",
-        lambda: torch.get_default_device().type,
+        lambda: torch.empty(0).device.type,  # In PyTorch 2.9, get_default_device raises once it is reset.
         lambda kind: torch.set_default_device(None if kind == "cpu" else kind),
     )
     yield "default_dtype", torch.get_default_dtype, torch.set_default_dtype
