@@ -1,12 +1,13 @@
 """The bytes that run for an instance: its own binaries, and the libraries that its id does not cover."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 
 from muster.cache import cache_folder
 from muster.digests import Version, file_digest, file_version
+from muster.launch.environment import steering
 from muster.launch.linkage import Linkage, shared_objects
 from muster.model.instance import Instance
 from muster.model.steps import CallStep
@@ -65,6 +66,11 @@ class Fingerprints:
         """The digest of every file that running a built instance loads."""
         linked = (file for _, file in self.libraries(built))
         return {path: self.digest(path) for path in (*map(str, built.binaries()), *linked)}
+
+    def steering(self, built: Instance, environment: Mapping[str, str]) -> str:
+        """A hash of the variables that may steer those files. A GPU's own code can read none."""
+        files = [*shared_objects(built), *(file for _, file in self.libraries(built))]
+        return steering(environment, files, built.target)
 
     def of(self, built: Instance) -> str:
         """A hash of those files, wherever they are.

@@ -6,11 +6,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from muster.digests import MISSING, file_digest
+from muster.launch.environment import hashed_environment, steering
 
 #: Stands for files that could not be seen, or that lie on another host.
 UNSEEN = ("", "unseen")
+#: No variable can have this name. It stands for all those that may steer the code in the files.
+_STEERING = "="
 _LIBRARY_PATH = "LD_LIBRARY_PATH"
 #: A shell sets these to paths, but no library looks there.
 _SHELL_VARIABLES = ("PWD", "OLDPWD", "_")
@@ -55,26 +59,38 @@ class OpenedFiles(Struct, frozen=True):
     def is_complete(self) -> bool:
         return UNSEEN not in self.files
 
-    @property
-    def has_same_variables(self) -> bool:
-        return all(os.environ.get(name, "") == value for name, value in self.variables)
+    def with_steering(self) -> "OpenedFiles":
+        """With a hash of the variables that the files name, as this process has them."""
+        return replace(self, variables=(*self.variables, (_STEERING, self._steering(self.binaries))))
+
+    def has_same_variables(self, binaries: Iterable[str]) -> bool:
+        now = {**os.environ, _STEERING: self._steering(binaries)}
+        return all(now.get(name, "") == value for name, value in self.variables)
+
+    def _steering(self, binaries: Iterable[str]) -> str:
+        moves = self._moves(binaries)
+        places = (place for path, _ in self.files for place in (path, *_beside(path, moves)))
+        return steering(hashed_environment(), places)
+
+    def _moves(self, binaries: Iterable[str]) -> list[tuple[Path, Path]]:
+        pairs = zip(self.binaries, binaries, strict=False)
+        moves = {(Path(old).parent, Path(new).parent) for old, new in pairs if old and new}
+        return sorted((old, new) for old, new in moves if old != new)
 
     def change(self, binaries: Iterable[str]) -> str:
         """A phrase for the first file that has changed, or "". `binaries` are the instance's own, now.
 
         If those have moved, or a variable has changed, every place where the file may now be found counts.
         """
-        pairs = zip(self.binaries, binaries, strict=False)
-        moves = {(Path(old).parent, Path(new).parent) for old, new in pairs if old and new}
-        moved = sorted((old, new) for old, new in moves if old != new)
+        moved = self._moves(binaries)
         for path, digest in self.files:
             if (path, digest) != UNSEEN and (place := self._differing_place(path, digest, moved)):
                 return f"{place}, which it opens as it runs, has changed"
         return ""
 
     def _differing_place(self, path: str, digest: str, moves: Sequence[tuple[Path, Path]]) -> str:
-        beside = [_rebased(path, old, new) for old, new in moves if path[0] == "/"]
-        found = {place: content_digest(place) for place in (path, *beside, *self._through_variables(path))}
+        places = path, *_beside(path, moves), *self._through_variables(path)
+        found = {place: content_digest(place) for place in places}
         same = {digest}
         if digest == MISSING and found[path] == MISSING:  # A search may lead to the file that it did find.
             same |= {other for name, other in self.files if Path(name).name == Path(path).name}
@@ -97,6 +113,10 @@ class OpenedFiles(Struct, frozen=True):
 
 def _folders(value: str) -> list[str]:
     return [str(Path(folder)) for folder in value.split(os.pathsep) if folder]
+
+
+def _beside(path: str, moves: Sequence[tuple[Path, Path]]) -> list[str]:
+    return [_rebased(path, old, new) for old, new in moves if path.startswith("/")]
 
 
 def _rebased(path: str, old: Path, new: Path) -> str:

@@ -10,6 +10,7 @@ import msgspec
 from muster import Backend, Device, Manifest, MusterError
 from muster.devices.inventory import Devices
 from muster.errors import unknown
+from muster.launch.environment import hashed_environment
 from muster_sweep.planning import specs
 
 LOCAL = "local"
@@ -28,6 +29,7 @@ class Host:
     def __init__(self, manifest: Manifest) -> None:
         self.devices = manifest.devices
         self.cores = len(os.sched_getaffinity(0))
+        self.environment = hashed_environment()
 
     def find_checker(self, device: Device, checker: str | None) -> tuple[str | None, str]:
         return specs.find_checker(self.devices.backends[device.backend], device, checker)
@@ -70,7 +72,7 @@ class RemoteHost(Host):
             if (theirs := description["build"].get(key)) != ours:
                 raise MusterError(f"{key} is {theirs} on the host {self.name}, and {ours} here")
         self.devices = _DescribedDevices(manifest, description)
-        self.cores = description["cores"]
+        self.cores, self.environment = description["cores"], description["environment"]
 
     def find_checker(self, device: Device, checker: str | None) -> tuple[str | None, str]:
         binary, note = self._ask("find_checker", msgspec.json.encode(device), checker)

@@ -85,7 +85,7 @@ def _methods(coverage: Coverage, settings: Settings) -> list[str]:
 
 def _key(instance: Instance, ready: Ready, method: str, plan: Plan) -> bytes:
     """A hash of all that a job's result depends on, apart from the device."""
-    parts = instance.id, plan.fingerprints.of(ready.instance), method, _can_be_carried(ready, plan)
+    parts = instance.id, plan.code_and_environment(ready), method, _can_be_carried(ready, plan)
     return hashlib.blake2b(ascii(parts).encode(), digest_size=16).digest()
 
 
@@ -123,7 +123,7 @@ def _pass_in(earlier: sqlite3.Connection, key: bytes, ready: Ready) -> Any:
 def plan_remaining_jobs(coverage: Coverage, plan: Plan, settings: Settings, store: Store) -> list[str]:
     """Plan the jobs that a stored run has not finished, or could not start. Return why some cannot go on.
 
-    A job starts again if the compiler, a header, a library or a file that it opened has changed.
+    A job starts again if the compiler, a header, a library, a variable or a file that it opened has changed.
     Raises MusterError if its instances have changed.
     """
     methods, obstacles = _methods(coverage, settings), dict[str, None]()

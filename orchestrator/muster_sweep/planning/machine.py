@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from muster import Device, Manifest
+from muster.launch.environment import hashed_environment
 from muster_sweep.planning import specs
 from muster_sweep.planning.settings import checker_version
 
@@ -27,6 +28,7 @@ def describe() -> dict[str, Any]:
         "build": build(),
         "cores": len(os.sched_getaffinity(0)),
         "devices": msgspec.json.encode(list(devices)),
+        "environment": hashed_environment(),
         "unavailable": devices.unavailable,
         "unusable": devices.unusable,
     }

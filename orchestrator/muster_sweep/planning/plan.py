@@ -54,6 +54,7 @@ class Plan:
         self._problem_sets: dict[int, tuple[int, ...]] = {}
         self.fingerprints = Fingerprints()
         self._files: set[str] = set()
+        self._steering: dict[tuple[str, str, tuple[PoolDevice, ...]], list[str]] = {}
         #: For each problem set, the first that has the same problems. Their jobs can share a batch.
         self._first_equal = _first_of_equals((bool(s.name), s.problems) for s in coverage.problem_sets)
         self.items: list[Item] = []
@@ -64,6 +65,14 @@ class Plan:
 
     def prepare(self, coverage: Iterable[InstanceJobs]) -> Iterator[tuple[InstanceJobs, Ready | Settled]]:
         return prepared(coverage, self._manifest, self._hosts)
+
+    def code_and_environment(self, ready: Ready) -> tuple[str, list[str]]:
+        """An instance's fingerprint, and hashes of the variables that may steer it on its devices' hosts."""
+        built, fingerprint = ready.instance, self.fingerprints.of(ready.instance)
+        if (key := (fingerprint, built.target, ready.devices)) not in self._steering:
+            hosts = {device.host for device in ready.devices}
+            self._steering[key] = sorted({self.fingerprints.steering(built, h.environment) for h in hosts})
+        return fingerprint, self._steering[key]
 
     def add(self, covered: InstanceJobs, ready: Ready, jobs: Iterable[tuple[int, int]]) -> None:
         instance = ready.instance

@@ -30,13 +30,13 @@ class OpenedTable:
         key = fingerprint, *binaries
         if key not in self._changes:
             records = self.of(fingerprint)
-            self._changes[key] = any(not r.has_same_variables or r.change(key[1:]) for r in records)
+            self._changes[key] = any(not r.has_same_variables(key[1:]) or r.change(key[1:]) for r in records)
         return self._changes[key]
 
     def add(self, fingerprint: str, files: Iterable[tuple[str, str]], binaries: Iterable[str]) -> None:
         records, binaries = self._records[fingerprint], tuple(binaries)
         if new := set(files).difference(*(r.files for r in records if r.binaries == binaries)):
-            self._insert(fingerprint, OpenedFiles.here(new, binaries))
+            self._insert(fingerprint, OpenedFiles.here(new, binaries).with_steering())
 
     def copy(self, fingerprint: str, earlier: "OpenedTable") -> None:
         if not self.of(fingerprint):
