@@ -27,10 +27,7 @@ CHOICES = {
     "place": ("end", "start", "skew", "straddle"),
     "poison": ("nan", "large", "mild"),
     "mode": ("plain", "refill", "graph", "streams", "threads"),
-    "surroundings": (
-        *("quiet", "idle", "stale", "scheduler", "memory"),
-        *("far_inputs", "far_outputs", "late", "released"),
-    ),
+    "surroundings": ("quiet", "idle", "stale", "scheduler", "memory", "far", "late", "released"),
 }
 
 

@@ -29,8 +29,7 @@ _LAUNCHES = {
         "split": 16,
     },
     "memory": {"one_wave": 6, "many_short": 6, "many": 9, "many_full": 6, "long": 12, "split": 30},
-    "far_inputs": {"few": 3, "long": 2},
-    "far_outputs": {"split": 4},
+    "far": {"few": 3, "long": 2},
     "late": {"ragged": 3, "split": 3, "long": 2},
     "released": {"ragged": 3, "split": 3},
 }
@@ -48,10 +47,10 @@ def surroundings_of(instance: Instance) -> set[str]:
     if not (vendor := vendor_of(instance.target)):
         return set()
     found = set(_LAUNCHES)
-    if vendor != "nvidia":  # AMD's floating-point atomics need not work in the host's memory.
-        found -= {"far_outputs", "released"}
+    if vendor != "nvidia":
+        found.remove("released")
     if any(step.arrays == "jax" for step in instance.functions):  # It would copy such arrays.
-        found -= {"far_inputs", "far_outputs"}
+        found.remove("far")
     picks_stream = not all(isinstance(step, KernelStep) for step in instance.all_steps())
     if not picks_stream or not keeps_to_stream(instance, instance.launch, functions_do=True):
         found -= {"late", "released"}
@@ -95,7 +94,7 @@ def _shapes(tile: tuple[int, ...], stages: int, sm_count: int) -> dict[str, Cand
 
 def is_too_far(case: Case, computation: Computation) -> bool:
     """Whether a case has more in far memory than is worth the time."""
-    return case.surroundings.startswith("far") and case.footprint(computation) > _MOST_FAR
+    return case.surroundings == "far" and case.footprint(computation) > _MOST_FAR
 
 
 def for_problem(instance: Instance, case: Case, level: str) -> Iterator[Case]:

@@ -194,12 +194,10 @@ class Allocator:
             return replace(geometry, stride=window.span * 8 // bits), window
         is_fenced = contract.owner(case.fenced) in ("all", tensor.name)
         size, align = size_of(span_of(geometry)), contract.alignment(tensor.name)
-        arena = self._arena(case, tensor.name, is_written=tensor.role is Role.output)
+        # Outputs and workspaces stay near, since atomics and spinning locks need not work in far memory.
+        if case.surroundings == "far" and tensor.role is not Role.output:
+            arena = self._far_arenas[tensor.name]
         return geometry, arena.place(size, align, case.place, is_fenced)
-
-    def _arena(self, case: Case, name: str, is_written: bool) -> Arena:
-        is_far = case.surroundings == ("far_outputs" if is_written else "far_inputs")
-        return (self._far_arenas if is_far else self._arenas)[name]
 
     def workspace(self, testbed: Testbed, size: int) -> Workspace:
         if size > self._memory:
@@ -207,7 +205,7 @@ class Allocator:
         return self._bytes(testbed.contract, testbed.case, "workspace", size)
 
     def _bytes(self, contract: DataContract, case: Case, name: str, size: int) -> Workspace:
-        window = self._arena(case, name, is_written=name == "workspace").place(
+        window = self._arenas[name].place(
             size, contract.alignment(name), case.place, case.fenced in ("all", name)
         )
         # 0xFF is NaN or -1 in every dtype but the fnuz ones, and 0x7B is large in all.

@@ -44,13 +44,9 @@ _WORDS = {
         "It relies on memory being fast. Look for a missing fence between blocks, or for a wait for too few "
         "asynchronous copies.",
     ),
-    "far_inputs": (
+    "far": (
         "with its inputs in far memory",
         "It uses data that have not yet arrived. Look for a wait for too few asynchronous copies.",
-    ),
-    "far_outputs": (
-        "with its outputs and workspace in far memory",
-        "It relies on stores being seen at once. Look for a missing fence between blocks.",
     ),
     "late": (
         "with inputs that arrive late on a non-blocking stream",
@@ -63,7 +59,7 @@ _WORDS = {
     ),
 }
 #: Each of these includes the milder one, which then explains a failure better if it is enough.
-_MILDER = dict.fromkeys(("scheduler", "memory", "far_inputs", "far_outputs"), "stale") | {"released": "late"}
+_MILDER = dict.fromkeys(("scheduler", "memory", "far"), "stale") | {"released": "late"}
 _ONLY_VARIES = "If the order of its sums is meant to vary, declare `deterministic: false`."
 
 

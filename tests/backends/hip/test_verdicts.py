@@ -98,7 +98,7 @@ def test_a_bundle_and_a_library_pass_the_default_levels_small_cases(
 def test_a_correct_kernel_passes_in_all_surroundings(command, compile_for, rocm, tmp_path, target):
     step = library_step(target, compile_for(target, "gemm.hip", FAULT="none"), rocm, tmp_path)
     pack = write_pack(tmp_path, instance("library", target, step))
-    for surroundings in ("stale", "scheduler", "memory", "far_inputs", "far_outputs", "late"):
+    for surroundings in ("stale", "scheduler", "memory", "far", "late"):
         case = f"m=17,n=19,k=33,repeats=3,surroundings={surroundings}"
         result = command(target, "repro", "library", "--pack", pack, "--case", case)
         assert (result.returncode, result.stdout.split()[-1]) == (0, "passed"), result.stdout + result.stderr

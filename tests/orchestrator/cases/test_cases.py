@@ -111,3 +111,10 @@ def test_each_level_adds_to_the_one_before():
 @given(scenarios())
 def test_a_case_reads_back_from_its_text(scenario):
     assert parse_case(str(scenario[1])) == scenario[1]
+
+
+def test_a_functions_complex_arrays_start_at_whole_elements():
+    step, types = {"function": "operator:matmul", "arrays": "torch"}, {"a": "cf32:row", "b": "cf32:col"}
+    keys = types | {"out": "cf32:row", "acc": "cf32", "align": 1}
+    assert data_contract(muster.define(**gemm(launch=[step], **keys))).alignment("a") == 8
+    assert data_contract(muster.define(**gemm(**keys))).alignment("a") == 4

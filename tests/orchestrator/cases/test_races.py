@@ -9,7 +9,7 @@ from muster_sweep.batches.trials import Trials
 from support.commands import gemm, kernel
 
 GPU = Device("cuda", 0, "a GPU", "sm_90", 132, 1 << 36)
-FOR_ALL = {"quiet", "stale", "scheduler", "memory", "far_inputs", "far_outputs"}
+FOR_ALL = {"quiet", "stale", "scheduler", "memory", "far"}
 MODULE = kernel(grid=1, block=32, args=["i32 split_k"])
 LIBRARY = {"library": {"source": MODULE["module"]["source"]}, "symbol": "run", "args": ["ptr stream"]}
 
@@ -31,15 +31,15 @@ def surroundings(*arguments, **keys):
         (LIBRARY, FOR_ALL | {"late", "released"}),
         (LIBRARY | {"args": []}, FOR_ALL),
         ({"function": "operator:matmul", "arrays": "torch"}, FOR_ALL | {"late", "released"}),
-        ({"function": "operator:matmul", "arrays": "jax"}, FOR_ALL - {"far_inputs", "far_outputs"}),
+        ({"function": "operator:matmul", "arrays": "jax"}, FOR_ALL - {"far"}),
     ],
 )
 def test_inputs_arrive_late_only_for_a_step_that_is_trusted_with_a_stream(step, expected):
     assert surroundings(step) == expected
 
 
-def test_amd_gets_no_far_outputs_since_its_atomics_may_not_work_there():
-    assert surroundings(LIBRARY, target="gfx942") == FOR_ALL - {"far_outputs"} | {"late"}
+def test_amd_has_no_dependent_launches():
+    assert surroundings(LIBRARY, target="gfx942") == FOR_ALL | {"late"}
 
 
 def test_the_host_the_quick_level_and_a_quiet_device_get_none():
