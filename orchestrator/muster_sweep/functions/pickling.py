@@ -47,7 +47,7 @@ def pickled(function: Callable[..., Any], refusals: Refusals) -> bytes:
     path = [str(Path(folder).absolute()) for folder in sys.path]
     # Each is pickled apart, since reading it may import its library.
     settings = {
-        name: pickle.dumps(own)
+        name: cloudpickle.dumps(own)
         for name in ARRAY_LIBRARIES
         if sys.modules.get(name) and (own := library_class(name).settings())
     }

@@ -75,6 +75,18 @@ def test_a_function_sees_what_its_caller_has_set_in_torch(torch, program):
     assert check(function, arrays="torch", **KEYS).verdict == "passed"
 
 
+def test_a_function_sees_its_callers_options_for_inductor(torch):
+    from torch._inductor import config
+
+    def function(a, b):
+        assert (config.max_autotune, config.cpp.enable_unsafe_math_opt_flag) == (is_set, is_set)
+        return a @ b
+
+    for is_set in (True, False):
+        with config.patch({"max_autotune": is_set, "cpp.enable_unsafe_math_opt_flag": is_set}):
+            assert check(function, arrays="torch", **KEYS).verdict == "passed"
+
+
 def test_a_callers_settings_keep_the_executor_warm_and_reach_a_function_on_other_arrays(torch, capsys):
     def function(a, b):
         assert torch.get_default_dtype() == torch.float64

@@ -1,8 +1,11 @@
 """PyTorch's global settings that decide results, each with a way to read it and a way to write it."""
 
+import sys
 import warnings
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -17,6 +20,7 @@ _FLAGS = (
     *("mkldnn_enabled", "mkldnn_deterministic", "cudnn_enabled", "cudnn_benchmark", "cudnn_deterministic"),
     *("cublas_allow_fp16_accumulation", "blas_preferred_backend", "deterministic_fill_uninitialized_memory"),
 )
+_INDUCTOR = "torch._inductor.config"
 
 
 def read() -> dict[str, Any]:
@@ -63,6 +67,7 @@ def _settings() -> Iterator[Setting]:
     yield "default_dtype", torch.get_default_dtype, torch.set_default_dtype
     yield "grad", torch.is_grad_enabled, torch.set_grad_enabled
     yield "threads", torch.get_num_threads, torch.set_num_threads
+    yield "inductor", _inductor_options, _set_inductor_options
 
 
 def _matmul_precision() -> str:
@@ -82,3 +87,18 @@ def _cudnn_allows_tf32() -> bool:
         return bool(torch.backends.cudnn.allow_tf32)
     except RuntimeError:  # The newer API has been used, which leaves this at its default.
         return True
+
+
+def _inductor_options() -> dict[str, Any]:
+    """Those that are not at their defaults. Inductor sets the two that are left out as it compiles."""
+    if not (config := sys.modules.get(_INDUCTOR)):
+        return {}
+    options = config._get_dict(ignored_keys=["compile_threads", "rocm.ck_dir"], skip_default=True)
+    return {name: value for name, value in options.items() if value != config._config[name].default}
+
+
+def _set_inductor_options(options: dict[str, Any]) -> None:
+    config = import_module(_INDUCTOR)
+    for name in _inductor_options().keys() | options.keys():
+        setattr(config, name, options.get(name, deepcopy(config._config[name].default)))
+    torch.compiler.reset()  # What has been compiled under other options would be used again.
