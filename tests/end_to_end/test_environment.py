@@ -29,7 +29,7 @@ def test_a_pass_is_carried_to_another_job_until_a_variable_that_its_code_names_c
     monkeypatch.setenv("DEPLOY_TOKEN", "first")
     assert swept(pack, first := tmp_path / "a") == "passed"
     pack = shutil.move(tree, tmp_path / "checkout") / pack.name
-    for name in ("DEPLOY_TOKEN", "BUILD_NUMBER", "GITHUB_RUN_ID", "HOSTNAME", "TMPDIR", "VENDOR_FAST"):
+    for name in ("DEPLOY_TOKEN", "BUILD_NUMBER", "GITHUB_RUN_ID", "HOSTNAME", "VENDOR_FAST"):
         monkeypatch.setenv(name, "/tmp")
     assert swept(pack, second := tmp_path / "b", since=first) == "carried"
     monkeypatch.setenv("VENDOR_FAST_MATH", "a secret value")

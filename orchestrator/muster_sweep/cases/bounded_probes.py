@@ -61,6 +61,10 @@ def ends(contract: DataContract, case: Case, _: str) -> Inputs | None:
             fills[factor.name] = _at_end(stored, is_high)
             if (zero := own.get("zero")) and zero.dtype.number.is_integer and (fill := fills[zero.name]):
                 fills[zero.name] = _at_end(fill, not is_high)
+        elif number.is_integer and computation.is_quantized:  # Its sums correct for the other's zero points.
+            parts *= 2
+            largest = {"low": stored.low + stored.mask - 1, "mask": 1}
+            fills[factor.name] = replace(stored, **largest, is_signed=False, is_negative=not is_high)
         elif not number.is_integer and number.specials is not Specials.fnuz:
             fills[factor.name] = replace(stored, has_negative_zeros=True)
             if has_index(computation) and number.has_range:  # Only near ties show what a comparison drops.

@@ -20,6 +20,8 @@ _Mode = tuple[bool, str]
 _GREATEST: tuple[_Mode, ...] = ((True, "smaller"), (False, "larger"))
 _LEAST: tuple[_Mode, ...] = ((False, "smaller"), (True, "larger"))
 _PLACES = ("last", "first", "random")
+#: A longer axis may be cut into chunks. The two sides of a power of two end and start one, whatever its size.
+_LONG, _CHUNK_PLACES = 256, ("before a power", "at a power")
 
 
 def _modes(reduction: Reduction) -> tuple[_Mode, ...]:
@@ -61,13 +63,12 @@ def results(contract: DataContract, case: Case, _: str) -> Inputs | None:
     computation = contract.computation
     reductions = (output.reduction or Reduction.sum for output in computation.statistics)
     modes = list(dict.fromkeys(mode for reduction in reductions for mode in _modes(reduction)))
-    if case.part >= len(modes) * len(_PLACES):
+    all_places = _PLACES + _CHUNK_PLACES * (max(case.m, case.n) > _LONG)
+    if case.part >= (parts := len(modes) * len(all_places)):
         return None
-    (is_negative, size), place = modes[case.part % len(modes)], _PLACES[case.part // len(modes)]
+    (is_negative, size), place = modes[case.part % len(modes)], all_places[case.part // len(modes)]
     random = Random(repr((case.m, case.n, case.k, case.part)))
-    row, column = (
-        {"last": own - 1, "first": 0}.get(place, random.randrange(own)) for own in (case.m, case.n)
-    )
+    row, column = (_index(place, own, random) for own in (case.m, case.n))
     places = {"lifted_row": row, "lifted_column": column * (2 if computation.gate == "interleaved" else 1)}
     fills: dict[str, Fill | None] = dict(small := exact_probes.small_fills(contract, 2))
     for factor in computation.factors:
@@ -82,7 +83,13 @@ def results(contract: DataContract, case: Case, _: str) -> Inputs | None:
         fills[scale.name] = replace(small[scale.name], is_signed=False)
     for d in computation.epilogue_inputs:  # They must not move the extreme, nor add to a sum's terms.
         fills[d.name] = Fill(int(size != "only" or d in precision.scales_of(contract)), 0, is_signed=False)
-    return Inputs(fills, case.size(computation.operation.summed), True, len(modes) * len(_PLACES))
+    return Inputs(fills, case.size(computation.operation.summed), True, parts)
+
+
+def _index(place: str, size: int, random: Random) -> int:
+    power = 1 << (size - 1).bit_length() >> 1
+    places = {"last": size - 1, "first": 0, "before a power": max(power - 1, 0), "at a power": power}
+    return places.get(place, random.randrange(size))
 
 
 def candidates(tm: int, tn: int, tk: int) -> Iterator[Candidate]:
@@ -91,5 +98,8 @@ def candidates(tm: int, tn: int, tk: int) -> Iterator[Candidate]:
     yield from (peak, replace(peak, k=2 * tk + 1, batch=3, split_k=2))
     for m, n in ((tm, tn), (2 * tm + tm // 2 + 1, 2 * tn - 1), (2 * tm - 1, 2 * tn + tn // 2 + 1)):
         yield replace(peak, m=m, n=n)
-    for long, short in ((5 * max(tm, tn) + 1, 3), (4099, 2), (70_001, 1)):
+    for long, short in ((5 * max(tm, tn) + 1, 3), (4099, 2), (12_291, 1), (70_001, 1)):
         yield from (replace(peak, m=long, n=short), replace(peak, m=short, n=long))
+    # The extreme of a single value shows a kernel that starts from a large number, and not from infinity.
+    yield Candidate(257, 1, 1, probe="range_a", scalars=(1, 1))
+    yield Candidate(1, 257, 1, probe="range_b", scalars=(1, 1))

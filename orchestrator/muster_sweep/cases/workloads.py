@@ -8,6 +8,7 @@ from muster_sweep.cases.candidate import Candidate
 #: Decoding a few tokens of a language model, whose weights are aligned; then prefill, and large squares.
 _DECODING = (
     *((m, 1024, 1024) for m in (1, 3, 8, 16, 31, 64)),
+    *((m, 512, 512) for m in (32, 64)),
     *((1, 4096, 4096), (1, 4096, 1024), (1, 1024, 4096), (2, 8192, 1024), (8, 1024, 8192)),
     *((m, 4096, 4096) for m in (16, 33, 128)),
     (8, 14_336, 4096),
@@ -20,6 +21,8 @@ _PREFILL = (
     (1000, 200, 72),
     (1031, 1024, 1024),
 )
+#: A decoding batch is often rounded up to a multiple of 8, and each bucket has a kernel of its own.
+_BUCKETS = (8, 24, 32, 40, 48, 56, 64, 96)
 #: Widths of real models that are no powers of two, for one long size beside two that are tiny.
 _WIDTHS = (2560, 5120, 11_008, 28_672)
 #: A dispatcher's paths may differ in precision, too.
@@ -44,6 +47,8 @@ def workloads() -> Iterator[Candidate]:
     for width in _WIDTHS:
         for sizes in ((1, 8, width), (4, 1, width), (width, 1, 8), (1, width, 8)):
             yield Candidate(*sizes, probe="periodic")
+    for size in _BUCKETS:
+        yield from (Candidate(m, n, 8, probe="periodic") for m, n in ((size, 1024), (1024, size)))
     for (m, n, k), probe in itertools.product(_FOR_PRECISION, ("periodic-real", "periodic-heavy")):
         yield Candidate(m, n, k, probe=probe, scalars=(1, 1), padding="none", place="end")
     for probe in ("range_a", "range_b", "nan_a", "nan_b"):

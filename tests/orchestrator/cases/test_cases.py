@@ -118,3 +118,9 @@ def test_a_functions_complex_arrays_start_at_whole_elements():
     keys = types | {"out": "cf32:row", "acc": "cf32", "align": 1}
     assert data_contract(muster.define(**gemm(launch=[step], **keys))).alignment("a") == 8
     assert data_contract(muster.define(**gemm(**keys))).alignment("a") == 4
+
+
+def test_each_bucket_of_decoding_batches_meets_a_wide_weight_even_on_the_host():
+    instance, host = muster.define(**gemm()), Device("host", 0, "a CPU", "host", 2, 1 << 34)
+    cases = Deriver(instance, data_contract(instance), host, {}).derive("default", 0).cases
+    assert {-(-case.m // 8) for case in cases if case.n >= 512} >= set(range(1, 9))

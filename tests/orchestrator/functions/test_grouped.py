@@ -38,3 +38,30 @@ def test_a_maximum_that_starts_at_zero_fails_at_the_quick_level():
     assert check(lambda a: a.max(0), arrays="numpy", **keys).verdict == "passed"
     with pytest.raises(AssertionError, match="is 0; expected -"):
         check(lambda a: a.max(0, initial=0), arrays="numpy", **keys)
+
+
+def row_max(start=-float("inf"), skipped=slice(0)):
+    def gemm(a, b):
+        out = a @ b
+        seen = out.copy()
+        seen[:, skipped] = -float("inf")
+        return out, seen.max(1, initial=start)
+
+    return gemm
+
+
+@pytest.mark.parametrize(
+    ("function", "sizes"),
+    [
+        (row_max(start=-1e30), {"k": 1}),
+        (row_max(skipped=slice(4095, -1, 4096)), {"k": 2}),
+        (row_max(skipped=slice(4096, -4096)), {"k": 2}),
+    ],
+    ids=["large start", "last of each chunk", "middle chunks"],
+)
+def test_a_row_maximum_that_overlooks_some_values_fails(function, sizes):
+    keys = F32 | {"level": "default", "problems": Problem(**sizes), "work_limit": 50_000}
+    keys["outputs"] = {"largest": {"type": "f32:per_row", "reduction": "max"}}
+    assert check(row_max(), arrays="numpy", **keys).verdict == "passed"
+    with pytest.raises(AssertionError, match=r"largest\[\d+, 0\] is"):
+        check(function, arrays="numpy", **keys)

@@ -55,3 +55,25 @@ def test_a_packed_input_has_an_axis_for_each_factor_and_a_broadcast_none_for_the
 def test_a_prepare_that_does_not_fill_its_buffer_is_named(prepare, message):
     with pytest.raises(AssertionError, match=message):
         check(on_rows, prepare=prepare, arrays="numpy", **F32 | TRANSPOSED)
+
+
+def test_a_narrow_row_sum_fails_although_only_the_other_factor_is_quantised():
+    def with_row_sums_in(dtype):
+        def gemm(a, b, scale_b, zero_b):
+            sums = a.sum(1, dtype=dtype, keepdims=True).astype("f8")
+            return ((a.astype("f8") @ b - sums * zero_b) * scale_b).astype("f4")
+
+        return gemm
+
+    keys = {
+        "arrays": "numpy",
+        "a": "i8:row",
+        "b": "u8:col",
+        "out": "f32:row",
+        "acc": "f32",
+        "work_limit": 5000,
+    }
+    keys["quantized"] = {"b": {"scale": "f32:row", "zero": "u8:row", "block": ["k", 1]}}
+    assert check(with_row_sums_in("i4"), **keys).verdict == "passed"
+    with pytest.raises(AssertionError, match="wrong"):
+        check(with_row_sums_in("i2"), **keys)
