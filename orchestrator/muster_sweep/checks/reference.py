@@ -89,6 +89,14 @@ def expect_periods(testbed: Testbed) -> dict[str, Expectation]:
         return {output.name: reference.expect(output) for output in testbed.contract.computation.outputs}
 
 
+def greatest_magnitudes(testbed: Testbed, output: Tensor) -> Array:
+    """Of the numbers of an output before they are rounded. NaN where they may be anything."""
+    with np.errstate(all="ignore"):
+        own, radius = _Reference(testbed).expect_with_radius(output)
+        most = np.where(np.isnan(own.low), np.nan, abs(own.value) + radius)
+    return repeated(most, testbed.output.shape) if testbed.core else most
+
+
 class _Reference:
     def __init__(self, testbed: Testbed) -> None:
         computation, case, bound = testbed.contract.computation, testbed.case, testbed.bound
@@ -119,18 +127,21 @@ class _Reference:
             self._variables[tensor.name] = d, bound.d_relative * norm(d)
 
     def expect(self, output: Tensor) -> Expectation:
+        return self.expect_with_radius(output)[0]
+
+    def expect_with_radius(self, output: Tensor) -> tuple[Expectation, Array | float]:
         computation = self._testbed.contract.computation
         if computation.is_partition_index(output):
             keys = keys_of(self._testbed, self._inputs)
             candidates = keys >= (keys.max(axis=-1, initial=-np.inf) - 2 * self._error)[..., None]
-            return _index(output.dtype, candidates, self._is_unknown, np.zeros(self._shape, bool))
+            return _index(output.dtype, candidates, self._is_unknown, np.zeros(self._shape, bool)), np.inf
         ball, unknown = self._evaluate(output)
         is_free = np.broadcast_to((self._ids < 0)[..., None], self._shape)
         if output.is_broadcast:
             statistic = statistic_of(self._testbed, output, ball, unknown)
             ball, unknown, is_free = statistic.ball, statistic.is_unknown, statistic.is_empty
             if statistic.candidates is not None:
-                return _index(output.dtype, statistic.candidates, unknown, is_free)
+                return _index(output.dtype, statistic.candidates, unknown, is_free), np.inf
         value = np.broadcast_to(ball.value, is_free.shape)
         value = np.stack([value.real, value.imag][: output.dtype.parts], axis=-1)
         radius = np.broadcast_to(ball.radius, is_free.shape)[..., None]
@@ -138,7 +149,7 @@ class _Reference:
         if self._bound.keeps_non_finite and not output.value:
             is_affected = self._is_not_finite[..., None]
             low, high = np.where(is_affected, np.inf, low), np.where(is_affected, np.nan, high)
-        return Expectation(output.dtype, value, *_freed(low, high, is_free[..., None]))
+        return Expectation(output.dtype, value, *_freed(low, high, is_free[..., None])), radius
 
     def _evaluate(self, output: Tensor) -> tuple[Ball, Array]:
         """An output's value at each element of the results, and where that may be anything."""

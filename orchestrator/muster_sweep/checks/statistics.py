@@ -84,7 +84,7 @@ def statistic_of(testbed: Testbed, output: Tensor, results: Ball, is_unknown: Ar
         ball = between(-most, -least) if reduction.seeks_least else between(least, most)
         return Statistic(ball, unknown, count == 0, candidates)
     ball, magnitude = between(combined(low, 0, np.add), combined(high, 0, np.add)), combined(size, 0, np.add)
-    unit = combined(np.where(radius == 0, _lowest_bit(value), 0), np.inf, np.minimum)
+    unit = combined(np.where(radius == 0, lowest_bit(value), 0), np.inf, np.minimum)
     is_exact = (
         (reduction is Reduction.sum)
         & (unit >= bound.least_normal)
@@ -102,7 +102,7 @@ def statistic_of(testbed: Testbed, output: Tensor, results: Ball, is_unknown: Ar
     return Statistic(Ball(value, radius, magnitude), unknown, count == 0)
 
 
-def _lowest_bit(x: Array) -> Array:
+def lowest_bit(x: Array) -> Array:
     """The largest power of two that divides each value; infinity for 0."""
     fraction, exponent = np.frexp(np.where(np.isfinite(x), x, 0))
     whole = np.ldexp(abs(fraction), 53).astype(np.int64)

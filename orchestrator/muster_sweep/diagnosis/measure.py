@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache, partial
+from itertools import islice
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -28,6 +29,10 @@ _DTYPE_KEYS = {"partial", "acc_bits", "epilogue_dtype", "sum_dtype", "operand_dt
 #: A rounded sum has shown if it leaves a `function_error` this many times smaller. A truncated output has
 #: not, unless that error would be the second number of times larger without it.
 _SUM_SHOWS, _TRUNCATION_SHOWS = 10, 4
+#: The failed cases in which a number that was rounded away from zero is sought.
+_TRUNCATION_CASES = 8
+#: The smallest failed cases among which one is sought whose sums need no rounding.
+_HELD_CASES = 32
 #: A library keeps a sum of this many terms in one accumulator.
 SHORT_K = 512
 
@@ -47,6 +52,8 @@ class _Witness(Struct, frozen=True):
     data: DataContract | None = None
     #: The contract that other witnesses had shown to be needed when this one was found.
     ranges: DataContract | None = None
+    #: Whether its sums are so short that `sum_dtype` holds them, and so explains nothing of it.
+    has_held_sums: bool = False
 
 
 class Measurement:
@@ -102,6 +109,12 @@ class Measurement:
         contract = self._contract(changes)
         if case := self._unexplained(changes, (c for c in self._failed if not _is_extreme(c))):
             return self._admit(case, self._declared, contract)
+        if "rounding" in changes and self._rounds_away(changes):
+            self._rule_out("rounding")
+            return True
+        if case := self._hidden_by_sum_dtype(changes):
+            self._witnesses.append(_Witness(case, self._declared, contract, has_held_sums=True))
+            return True
         if "acc_bits" in changes and self._keeps_short_sums(changes):
             self._rule_out("acc_bits")
             return True
@@ -152,6 +165,33 @@ class Measurement:
             self._witnesses.append(_Witness(case, data, ranges))
         return True
 
+    def _rounds_away(self, changes: Declaration) -> bool:
+        """Beside a wide bound, `toward_zero` may only be room for other errors, which go both ways.
+
+        Truncation never makes a number larger, so one such in a case that needs the key refutes it.
+        """
+        keys = declarations.declared(self._instance) | changes
+        if keys.keys().isdisjoint({*_DTYPE_KEYS, "function_error"}):
+            return False
+        others = self._less_margin(_without(changes, "rounding"))
+        question = Question(self._declared, self._contract(changes), others, is_evidence=False)
+        ordinary = (case for case in self._failed if not _is_extreme(case))
+        needing = (case for case in ordinary if not self._fits(case, question))
+        return any(self._ask(witnesses.rounds_away, c, question) for c in islice(needing, _TRUNCATION_CASES))
+
+    def _hidden_by_sum_dtype(self, changes: Declaration) -> Case | None:
+        """A case whose sums need no rounding, and whose error the bound on that rounding covers even so.
+
+        What is left for `function_error` would then be only the tip of the epilogue's own errors.
+        """
+        if not {"sum_dtype", "function_error"} <= changes.keys():
+            return None
+        question = Question(self._declared, self._contract(changes), self._contract(changes))
+        others = replace(question, weaker=self._less_margin(_without(changes, "sum_dtype")))
+        exact = (c for c in self._failed if c.probe == "exact" and c.alpha == c.beta == 1)
+        held = (c for c in islice(exact, _HELD_CASES) if self._ask(witnesses.holds_sums, c, question))
+        return next((case for case in held if not self._fits(case, others)), None)
+
     def _keeps_short_sums(self, changes: Declaration) -> bool:
         """If only long or split sums lose bits, they are lost in partial sums and not in the accumulator."""
         summed = self._declared.computation.operation.summed
@@ -161,6 +201,8 @@ class Measurement:
     def _keeps_epilogue(self, changes: Declaration) -> bool:
         """A narrow epilogue must show on real values, or its bound would only be room for a sum's errors."""
         if self._declared.computation.acc.number.is_integer or self._rounds_scalars():
+            return False
+        if any(witness.has_held_sums for witness in self._witnesses):
             return False
         rounded = _without(changes, "epilogue_dtype") | {"sum_dtype": changes["epilogue_dtype"]}
         return not self._unexplained(rounded, (c for c in self._failed if c.probe not in EXACT_PROBES))
@@ -261,8 +303,9 @@ class Measurement:
     def _explains(self, rungs: Iterable[Declaration]) -> bool:
         changes = _joined(rungs)
         own, weaker = self._contract(changes), self._less_margin(changes)
+        bounds = {False: weaker, True: self._less_margin(_without(changes, "sum_dtype"))}
         return all(
-            self._fits(witness.case, Question(witness.data, witness.ranges, weaker))
+            self._fits(witness.case, Question(witness.data, witness.ranges, bounds[witness.has_held_sums]))
             if witness.data and witness.ranges
             else self._meets_own(witness.case, own)
             for witness in reversed(self._witnesses)

@@ -76,3 +76,47 @@ def overflows(runner: Runner, case: Case, member: int, data: DataContract) -> bo
         return False
     assert run.shown
     return not np.isfinite(run.actual[run.shown.rejected]).all()
+
+
+def rounds_away(runner: Runner, case: Case, member: int, question: Question) -> bool:
+    """Whether an output that lies outside the bound has a number that truncation could not have given."""
+    import numpy as np
+
+    from muster_sweep.checks.reference import expect, greatest_magnitudes
+    from muster_sweep.diagnosis.explain import rerun_all
+
+    runner.page.begin_trial(0)
+    try:
+        runs = rerun_all(runner, member, replace(case, repeats=1, mode="plain"), question.data)
+    except CASE_ERRORS:
+        return False
+    for output in question.data.computation.outputs:
+        run = runs[output.name]
+        testbed = replace(run.testbed, bound=_bound(run.testbed, question))
+        is_beyond = np.isfinite(run.actual) & (abs(run.actual) > greatest_magnitudes(testbed, output))
+        if is_beyond.any() and expect(testbed).rejects(run.actual).any():
+            return True
+    return False
+
+
+def holds_sums(runner: Runner, case: Case, _member: int, question: Question) -> bool:
+    """Whether the weaker `sum_dtype` has the bits for each of an exact case's sums, with or without a d."""
+    import numpy as np
+
+    from muster_sweep.checks.reference import input_values
+    from muster_sweep.checks.statistics import lowest_bit
+    from muster_sweep.checks.sums import sums_of
+    from muster_sweep.checks.values import generate_period
+
+    computation, dtype = question.data.computation, question.weaker.numerics.sum_dtype
+    if not dtype or computation.acc.parts == 2:
+        return False
+    try:
+        testbed = runner.lane(use_numpy=True).allocator.allocate(question.data, case)
+    except CASE_ERRORS:
+        return False
+    inputs = input_values(testbed, generate_period)
+    terms = [sums_of(testbed, inputs)[0]]
+    terms += [inputs[d.name] for d in computation.epilogue_inputs if d.name in inputs]
+    unit = min(lowest_bit(term).min(initial=np.inf) for term in terms)
+    return bool(sum(abs(term).max(initial=0) for term in terms) <= unit * dtype.number.exact_limit)
