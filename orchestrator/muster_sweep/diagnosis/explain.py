@@ -97,7 +97,9 @@ def rerun_all(
     return {name: replace(run, workspace=workspace) for name, run in runs.items()}
 
 
-def explain(runner: Runner, case: Case, member: int, flags: Flags, seek_cause: bool) -> Explanation | None:
+def explain(
+    runner: Runner, case: Case, member: int, flags: Flags, seek_cause: bool, blames_empty: bool = True
+) -> Explanation | None:
     """None means that the kernel was right, and that its reference had been damaged."""
     if is_large(runner, case):
         return explain_large(runner, case, member, flags)
@@ -106,7 +108,7 @@ def explain(runner: Runner, case: Case, member: int, flags: Flags, seek_cause: b
     repeats = min(max(case.repeats, _RERUNS[0]), _RERUNS[1], affordable)
     try:
         runs = rerun_all(runner, member, replace(case, repeats=repeats))
-        if found := describe(runner, member, run := most_telling(runs), seek_cause):
+        if found := describe(runner, member, run := most_telling(runs), seek_cause, blames_empty):
             return found
         flagged = run.testbed.focused(flags.wrong or 0)[0].output_name
         return _unrepeated(runs[flagged], flags, runner.instances[member].tile)
@@ -115,14 +117,16 @@ def explain(runner: Runner, case: Case, member: int, flags: Flags, seek_cause: b
         return Explanation(verdict, f"it failed a check, and then on a rerun: {error}")
 
 
-def describe(runner: Runner, member: int, run: Rerun, seek_cause: bool) -> Explanation | None:
+def describe(
+    runner: Runner, member: int, run: Rerun, seek_cause: bool, blames_empty: bool = True
+) -> Explanation | None:
     """What went wrong in a rerun, if anything did."""
     seen, testbed, instance = run.shown, run.testbed, runner.instances[member]
     assert seen
 
     def at(mask: Array, verdict: Verdict, fact: str, cause: str = "") -> Explanation:
         where = failure_map(mask, instance.tile, str(testbed.case))
-        words = in_groups(mask, testbed, instance.tile) or pattern(mask, instance.tile)
+        words = in_groups(mask, testbed, instance.tile, blames_empty) or pattern(mask, instance.tile)
         return Explanation(verdict, fact, words, cause, where)
 
     if seen.changes:

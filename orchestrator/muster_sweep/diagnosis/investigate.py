@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from muster.model.computation import Computation
 from muster.model.groups import explicit_sizes
 from muster.model.signature import COUNTS
 from muster_sweep.cases.case import Case
@@ -33,6 +34,7 @@ _REPRO_REPEATS = 2000
 #: A case this small is cheap to describe with NumPy.
 _SMALL_WORK = 1 << 28
 _SMALL_OUTPUT = 1 << 21
+_SMALL_FACTORS = 1 << 22
 _LUCKY_SEEDS = 6
 _UNREPEATED = "It did not recur on a rerun."
 _MODES = {
@@ -113,9 +115,12 @@ class Investigation:
     def _try(self, case: Case) -> Outcome:
         return self._client.one(case, self._member)
 
-    def _explain(self, case: Case, flags: Flags, seek_cause: bool) -> Explanation | None:
+    def _explain(self, case: Case, flags: Flags, least: Case, seek_cause: bool) -> Explanation | None:
+        """An empty group is not to blame if `least`, the shrunk case, fails without one."""
+        groups = self._contract.computation.groups
+        blames_empty = groups is not None and 0 in sizes_in(groups, least)
         try:
-            return self._client.call(_explain, case, self._member, flags, seek_cause)
+            return self._client.call(_explain, case, self._member, flags, seek_cause, blames_empty)
         except Death as death:
             return Explanation(death.verdict, f"it failed a check, and then on a rerun: {death}")
 
@@ -130,7 +135,7 @@ class Investigation:
         small, small_outcome = self._shrink(case, outcome)
         first, first_outcome = self._showcase(case, outcome) or (small, small_outcome)
         assert first_outcome.flags and small_outcome.flags
-        if not (whole := self._explain(first, first_outcome.flags, seek_cause=True)):
+        if not (whole := self._explain(first, first_outcome.flags, small, seek_cause=True)):
             return None
         if whole.verdict is Verdict.nondeterministic:
             return Conclusion(
@@ -140,7 +145,7 @@ class Investigation:
                 whole.recurs,
                 whole.map,
             )
-        least = small != first and self._explain(small, small_outcome.flags, seek_cause=False)
+        least = small != first and self._explain(small, small_outcome.flags, small, seek_cause=False)
         if not least or least.verdict is not whole.verdict:
             return Conclusion(whole.verdict, _message(whole, whole), first, whole.recurs, whole.map)
         message = _message(least, whole, f" (at {sizes_of(first)})")
@@ -159,10 +164,7 @@ class Investigation:
             sizes = tuple(size and size + tile_m for size in sizes_in(groups, case))
             grown[:0] = [with_sizes(groups, grown[0], sizes + more) for more in ((tile_m + 1,) * 2, ())]
         for candidate in filter(None, (*map(self._fit, grown), case)):
-            elements = (
-                candidate.m * candidate.n * (1 if self._contract.computation.shares_rows else candidate.batch)
-            )
-            if candidate.work(self._contract.computation) <= _SMALL_WORK and elements <= _SMALL_OUTPUT:
+            if _is_small(self._contract.computation, candidate):
                 result = outcome if candidate == case else self._try(candidate)
                 if _is_alike(result, outcome):
                     return candidate, result
@@ -258,6 +260,17 @@ def _width_at_fault(case: Case) -> str:
         )
     is_straddling = case.place == "straddle"
     return "It fails only where a buffer crosses a multiple of 4 GiB, so a carry seems lost." * is_straddling
+
+
+def _is_small(computation: Computation, case: Case) -> bool:
+    """Making an element of a factor costs far more than a multiply-add, and a reduce has one for each."""
+    first, *others = map(case.elements, computation.operation.inputs)
+    copies = case.batch if computation.shares_rows else 1  # Such groups have one a and one output.
+    return (
+        case.work(computation) <= _SMALL_WORK
+        and case.m * case.n * case.batch // copies <= _SMALL_OUTPUT
+        and first // copies + sum(others) <= _SMALL_FACTORS
+    )
 
 
 def _is_alike(one: Outcome, other: Outcome) -> bool:
