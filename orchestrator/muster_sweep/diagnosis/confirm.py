@@ -3,7 +3,8 @@
 from msgspec import Struct
 
 from muster_sweep.diagnosis.blame import Author, Replay, name_of
-from muster_sweep.diagnosis.investigate import Conclusion, Investigation
+from muster_sweep.diagnosis.conclusion import Conclusion
+from muster_sweep.diagnosis.investigate import Investigation
 from muster_sweep.execution.client import Client, History
 from muster_sweep.execution.health import require_health
 from muster_sweep.execution.outcomes import Outcome, Trial

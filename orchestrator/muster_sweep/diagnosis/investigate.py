@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from muster.model.computation import Computation
@@ -18,11 +17,12 @@ from muster_sweep.cases.probes import shape_of_inputs
 from muster_sweep.checks.checker import Flags
 from muster_sweep.diagnosis import races
 from muster_sweep.diagnosis.blocks import block_at_fault
+from muster_sweep.diagnosis.conclusion import Conclusion
 from muster_sweep.diagnosis.simpler_groups import simpler_groups
 from muster_sweep.execution.client import Client
 from muster_sweep.execution.outcomes import Explanation, Outcome
 from muster_sweep.execution.supervisor import Death
-from muster_sweep.verdicts import FailureMap, Verdict, sizes_of
+from muster_sweep.verdicts import Verdict, sizes_of
 
 #: Shrinking has a budget of work, so that its result does not depend on the machine's load. Any one of these
 #: would use it up, in about a second: tries, multiply-adds, or executors that die.
@@ -45,14 +45,6 @@ _MODES = {
 }
 
 
-class Conclusion(Struct, frozen=True):
-    verdict: Verdict
-    message: str
-    case: Case
-    is_confirmed: bool = True
-    map: FailureMap | None = None
-
-
 class Investigation:
     """One instance's failure on one case."""
 
@@ -65,15 +57,15 @@ class Investigation:
     def conclude(self, case: Case, outcome: Outcome, first_case: Case) -> Conclusion | None:
         """None means that the instance is cleared. `first_case` is the first that it ran in that executor."""
         if case.surroundings not in ("quiet", "idle") and outcome.verdict is not Verdict.load_error:
-            if isinstance(race := races.diagnose(self._client, self._member, case, outcome), races.Race):
-                return Conclusion(race.verdict, race.message, race.case, race.recurs)
+            if isinstance(race := races.diagnose(self._client, self._member, case, outcome), Conclusion):
+                return race
             if (in_quiet := self._try(race)).verdict.failed:
                 case, outcome = race, in_quiet
         found = self._conclude(case, outcome, first_case)
         is_unsteady = found and (found.verdict is Verdict.nondeterministic or not found.is_confirmed)
         may_be_race = is_unsteady and outcome.flags and case.mode == "plain"
         if may_be_race and (provoked := races.provoke(self._client, self._member, case, outcome)):
-            return Conclusion(provoked.verdict, provoked.message, provoked.case, provoked.recurs)
+            return provoked
         if found and (width := _width_at_fault(found.case)):
             plain = replace(found.case, padding="odd" if self._contract.has_strides else "none", place="end")
             if not self._try(plain).verdict.failed:

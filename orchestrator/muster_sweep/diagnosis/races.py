@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.races import surroundings_of
 from muster_sweep.checks.surroundings import LATE
+from muster_sweep.diagnosis.conclusion import Conclusion
 from muster_sweep.execution.client import Client
 from muster_sweep.execution.outcomes import Outcome, outcome_of
 from muster_sweep.execution.runner import CASE_ERRORS, Runner, outcome_of_error
@@ -77,13 +78,6 @@ class Rate(Struct, frozen=True):
         return f"{self.failures} of {self.launches}"
 
 
-class Race(Struct, frozen=True):
-    verdict: Verdict
-    message: str
-    case: Case
-    recurs: bool
-
-
 def count_failures(runner: Runner, case: Case, member: int) -> Rate:
     """This runs in an executor."""
     runner.page.begin_trial(0)
@@ -125,7 +119,7 @@ def strays(client: Client, member: int, case: Case) -> bool:
     return is_right_when_idle and _rate(client, member, case, "late", _FEW_LAUNCHES).failures > 0
 
 
-def provoke(client: Client, member: int, case: Case, first: Outcome) -> Race | None:
+def provoke(client: Client, member: int, case: Case, first: Outcome) -> Conclusion | None:
     """For a failure in quiet that comes and goes, look for the surroundings in which it comes most."""
     allowed = surroundings_of(client.instances[member])
     rates = {name: _rate(client, member, case, name) for name in _TRIED if name in allowed}
@@ -133,11 +127,8 @@ def provoke(client: Client, member: int, case: Case, first: Outcome) -> Race | N
     name = next((name for name, rate in rates.items() if rate.share > most * _NEARLY), None)
     if not name or rates[name].share * _NEARLY <= _rate(client, member, case, _control(name)).share:
         return None
-    return (
-        race
-        if isinstance(race := diagnose(client, member, replace(case, surroundings=name), first), Race)
-        else None
-    )
+    race = diagnose(client, member, replace(case, surroundings=name), first)
+    return race if isinstance(race, Conclusion) else None
 
 
 def _control(surroundings: str) -> str:
@@ -145,7 +136,7 @@ def _control(surroundings: str) -> str:
     return "idle" if surroundings in LATE else "quiet"
 
 
-def diagnose(client: Client, member: int, case: Case, first: Outcome) -> Race | Case:
+def diagnose(client: Client, member: int, case: Case, first: Outcome) -> Conclusion | Case:
     """The race, or else the same case in quiet, if every launch fails there too."""
     rate, name = partial(_rate, client, member, case), case.surroundings
     if (quiet := rate(_control(name))).share == 1:
@@ -170,7 +161,8 @@ def diagnose(client: Client, member: int, case: Case, first: Outcome) -> Race | 
     repeats = min(_EXPECTED_FAILURES * hostile.launches // max(hostile.failures, 1), _MOST_REPEATS)
     repro = replace(case, surroundings=name, repeats=max(repeats, case.repeats))
     fact = "its results are garbled" if seen.flags and name in LATE else seen.detail
-    return Race(verdict_of(seen, name), f"{fact}\n{count}\n{cause}", repro, recurs=hostile.failures > 0)
+    message = f"{fact}\n{count}\n{cause}"
+    return Conclusion(verdict_of(seen, name), message, repro, is_confirmed=hostile.failures > 0)
 
 
 def verdict_of(outcome: Outcome, surroundings: str) -> Verdict:
