@@ -46,6 +46,10 @@ class Format(Struct, frozen=True):
         return self.exponent_bits > 2
 
     @property
+    def has_infinity(self) -> bool:
+        return not self.is_integer and self.specials is Specials.ieee
+
+    @property
     def fraction_bits(self) -> int:
         return self.width - self.is_signed - self.exponent_bits
 
@@ -175,10 +179,7 @@ class DType(StrEnum):
         self.numpy_name: str = entry[1]
         self.spellings: list[str] = entry[2].split()
         self.parts: int = entry[3] if entry[3:] else 1
-
-    @property
-    def bits(self) -> int:
-        return self.number.width * self.parts
+        self.bits: int = self.number.width * self.parts
 
     @property
     def array_name(self) -> str:

@@ -1,6 +1,6 @@
 """The part of a contract that decides a case's data, memory and reference."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,7 +11,7 @@ from muster.model.expressions import Definitions
 from muster.model.parameters import runtime_parameters
 
 
-class DataContract(Struct, frozen=True, cache_hash=True):
+class DataContract(Struct, frozen=True, cache_hash=True, dict=True):
     """Instances with equal data contracts share each case's buffers and reference."""
 
     computation: Computation
@@ -31,6 +31,12 @@ class DataContract(Struct, frozen=True, cache_hash=True):
     @property
     def has_strides(self) -> bool:
         return any(name.startswith(("ld_", "stride_")) for name in self.parameters)
+
+    @cached_property
+    def guarded(self) -> tuple[str, ...]:
+        """The tensors that have buffers of their own, the outputs first."""
+        tensors = (*self.computation.outputs, *self.computation.inputs)
+        return tuple(tensor.name for tensor in tensors if tensor.name != self.alias)
 
     def owner(self, name: str) -> str:
         """The tensor whose buffer a tensor has: its own, unless the output is computed in place over it."""

@@ -139,8 +139,8 @@ class Allocator:
                 f"{self._memory / 2**30:,.1f} GiB on {self._place}"
             )
         _check_count(*largest)
-        whole = sum(tensor.bytes_of(span_of(geometry)) for tensor, geometry in geometries.items())
-        if cores and whole > min(self._memory - needed, _LEASED):
+        whole = sum([t.bytes_of(span_of(geometry)) for t, geometry in geometries.items()]) if cores else 0
+        if whole > min(self._memory - needed, _LEASED):
             self._free_arenas()
             self._lease.take(whole)
 
@@ -161,19 +161,9 @@ class Allocator:
         geometry, window = self._placed(contract, case, tensor, geometry)
         if not core_values or self._on_host or tensor.packing:
             _check_count(window.size * 8 // tensor.dtype.number.width, tensor.name)
-        number = tensor.dtype.number
-        padding = poison_bits(number, case.poison, False)
-        if case.poison == "large" and contract.computation.reduction.seeks_least and number.has_range:
-            padding |= 1 << (number.width - 1)  # Only a negative one would show.
-        if tensor.role is Role.output:
-            constant = 0 if tensor.name in contract.zeroed else poison_bits(number, case.poison, True)
-        elif fill:
-            constant = 0 if tensor.is_zero_padded else padding
-        else:  # An input that must have no effect holds NaN, whatever the poison.
-            constant = poison_bits(number, "nan", False)
+        constant, padding, is_masked = _poisons(contract, tensor, case.poison, fill is not None)
         shape, period = tensor.shape_at(values), tensor.shape_at(core_values) if core_values else None
         digits = _digits(tensor.packing, *shape[1:]) if tensor.packing else ()
-        is_masked = _has_spare_rows(contract.computation, tensor)
         return Buffer(
             tensor.dtype, shape, geometry, window, fill, constant, padding, period, digits, b"", is_masked
         )
@@ -183,13 +173,12 @@ class Allocator:
     ) -> tuple[Geometry[int], Window]:
         """Find a tensor a window. Return its geometry within that, too."""
         arena, bits, size_of = self._arenas[tensor.name], tensor.dtype.bits, tensor.bytes_of
-        plane = (geometry.lines - 1) * geometry.ld + geometry.length
         padding = case.padding if element_count(geometry) else "none"
         if padding == "huge_ld" and geometry.ld - geometry.length > _FAR_APART:
             window = arena.place_apart(geometry.lines, size_of(geometry.length), size_of(geometry.ld))
             ld = window.span * 8 // bits
             return replace(geometry, ld=ld, stride=ld * geometry.lines), window
-        if padding == "huge_stride" and geometry.stride - plane > _FAR_APART:
+        if padding == "huge_stride" and geometry.stride - (plane := _plane_span(geometry)) > _FAR_APART:
             window = arena.place_apart(geometry.planes, size_of(plane), size_of(geometry.stride))
             return replace(geometry, stride=window.span * 8 // bits), window
         is_fenced = contract.owner(case.fenced) in ("all", tensor.name)
@@ -214,12 +203,32 @@ class Allocator:
         )
 
 
+@lru_cache(maxsize=4096)
+def _poisons(contract: DataContract, tensor: Tensor, poison: str, has_values: bool) -> tuple[int, int, bool]:
+    """A buffer's `constant`, `padding` and `is_masked`."""
+    number = tensor.dtype.number
+    padding = poison_bits(number, poison, False)
+    if poison == "large" and contract.computation.reduction.seeks_least and number.has_range:
+        padding |= 1 << (number.width - 1)  # Only a negative one would show.
+    if tensor.role is Role.output:
+        constant = 0 if tensor.name in contract.zeroed else poison_bits(number, poison, True)
+    elif has_values:
+        constant = 0 if tensor.is_zero_padded else padding
+    else:  # An input that must have no effect holds NaN, whatever the poison.
+        constant = poison_bits(number, "nan", False)
+    return constant, padding, _has_spare_rows(contract.computation, tensor)
+
+
 def _has_spare_rows(computation: Computation, tensor: Tensor) -> bool:
     """Whether a tensor is a, or has a's rows, and some of those may belong to no group."""
     if not computation.groups or computation.groups.layout is GroupLayout.routed:
         return False
     has_rows = computation.factor_of(tensor) is computation.factors[0] and tensor.axes[0] == "m"
     return has_rows and tensor.has_batches != computation.shares_rows
+
+
+def _plane_span(geometry: Geometry[int]) -> int:
+    return span_of(replace(geometry, planes=1))
 
 
 def _check_count(numbers: int, name: str) -> None:

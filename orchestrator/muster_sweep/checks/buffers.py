@@ -1,5 +1,6 @@
 """A testbed: one case's buffers at their addresses, with all that a checker needs to fill and judge them."""
 
+from functools import cached_property
 from typing import Any
 
 from msgspec import Struct
@@ -72,7 +73,7 @@ class Workspace(Struct, frozen=True):
     byte: int
 
 
-class Testbed(Struct, frozen=True):
+class Testbed(Struct, frozen=True, dict=True):
     contract: DataContract
     case: Case
     #: An input that the output is aliased to has the output's buffer.
@@ -97,17 +98,16 @@ class Testbed(Struct, frozen=True):
         return self.buffers[self.output_name]
 
     @property
-    def guarded(self) -> list[str]:
+    def guarded(self) -> tuple[str, ...]:
         """The tensors' buffers, the outputs first. A checker numbers the workspace next, then `prepared`."""
-        tensors = (*self.contract.computation.outputs, *self.contract.computation.inputs)
-        return [tensor.name for tensor in tensors if tensor.name != self.contract.alias]
+        return self.contract.guarded
 
     @property
     def group_ids(self) -> bytes:
         """An i32 for each row of the results, in all planes; nothing, if there are no groups."""
         return self.buffers["group_ids"].data if self.contract.computation.groups else b""
 
-    @property
+    @cached_property
     def result_shape(self) -> Shape:
         """The planes, rows and columns over which the epilogue runs; in a periodic case, the core's."""
         case, computation = self.core or self.case, self.contract.computation

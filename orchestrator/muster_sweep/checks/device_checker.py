@@ -6,10 +6,9 @@ from functools import cached_property, lru_cache
 from itertools import accumulate
 from pathlib import Path
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from muster import Backend, Context, Device, Kernel, Launch, Source
+from muster import Backend, Context, Device, Kernel, Source
 from muster.builds.compiled import compile_cached
 from muster.launch.native import NativeCall, kernel_call
 from muster.model import operations
@@ -20,7 +19,7 @@ from muster_sweep.checks.c_structs import Packed, array_of, pack, packer_of, siz
 from muster_sweep.checks.checker import SLOTS, Flags, Repeat
 from muster_sweep.checks.device_records import instructions_of, values_of
 from muster_sweep.checks.device_reference import DeviceReference, Prepared
-from muster_sweep.checks.grids import grid_for
+from muster_sweep.checks.grids import Grids, KernelCall
 from muster_sweep.checks.memory import Arena
 from muster_sweep.checks.native_loop import NativeLoop
 from muster_sweep.checks.repetitions import core_testbed, repetition_of
@@ -28,6 +27,8 @@ from muster_sweep.checks.repetitions import core_testbed, repetition_of
 _SLOT_SIZE = size_of(interface.Slot)
 #: `check` runs for every launch, so it does not look this up.
 _pack_launch = packer_of(interface.CheckedLaunch)
+_LAUNCH_START = size_of(interface.Looping)
+_LAUNCH_END = _LAUNCH_START + size_of(interface.CheckedLaunch)
 _NO_WORKSPACE = pack(interface.DeviceWorkspace(live=0, words=0, start=0, end=0, byte=0))
 #: The words of a periodic window that a GPU's thread takes in one go. The host takes them all.
 _RUN = {"device": 4, "host": 1 << 40}
@@ -71,12 +72,6 @@ def _workspace(workspace: Workspace) -> Packed[interface.DeviceWorkspace]:
     return pack(described)
 
 
-class _KernelCall(Struct):
-    kernel: Kernel
-    launch: Launch
-    parameters: bytes
-
-
 class DeviceChecker:
     def __init__(
         self, context: Context, device: Device, binary: str, stream: int, progress: int, kept: int = 0
@@ -85,21 +80,21 @@ class DeviceChecker:
 
         Up to `kept` bytes of one problem's products are kept, for later testbeds with the same factors.
         """
-        self._context, self._device, self._stream, self._progress = context, device, stream, progress
-        self._binary = binary
-        self._reference = DeviceReference(context, device, binary, stream, kept)
+        self._context, self._binary, self._progress = context, binary, progress
+        self._grids, self._run = Grids(device, stream), _RUN["host" if device.target == "host" else "device"]
+        self._reference = DeviceReference(context, self._grids, binary, kept)
         self._poison_kernel = context.load(binary, "muster_poison")
         self._keep_kernel = context.load(binary, "muster_keep")
         self._guard_kernel = context.load(binary, "muster_guard")
         self._check_kernel = context.load(binary, "muster_check")
         self._repeat_kernel = context.load(binary, "muster_repeat")
-        self._accepted_kernel = context.load(binary, "muster_accepted")
         self._periodic_kernel = context.load(binary, "muster_check_periodic")
         self._arenas: dict[str, Arena] = defaultdict(lambda: Arena(context))
         self._slots = self._arenas["slots"].hold(SLOTS * _SLOT_SIZE)
         context.write(self._slots, bytes(SLOTS * _SLOT_SIZE))
-        #: The check of the present testbed, with the parameters that follow those of the launch.
-        self._check: _KernelCall
+        #: The check of the present testbed, and its parameters before and after those of the launch.
+        self._check: KernelCall
+        self._around: tuple[bytes, bytes]
         #: The inputs that it does not look after, by their numbers in `Flags.changed`.
         self._others: dict[int, interface.DeviceWindow] = {}
         #: The present testbed's outputs, with the limits of each number in their windows or in their core.
@@ -108,6 +103,7 @@ class DeviceChecker:
     def prepare(self, testbed: Testbed) -> None:
         self._testbed, self._others = testbed, {}
         self._check = (self._prepare_periodic if testbed.core else self._prepare_whole)(testbed)
+        self._around = self._check.parameters[:_LAUNCH_START], self._check.parameters[_LAUNCH_END:]
 
     def _take_outputs(self, prepared: Prepared) -> None:
         self.outputs = prepared.outputs
@@ -116,7 +112,7 @@ class DeviceChecker:
             room = self._arenas[f"remembered {name}"].hold(self._testbed.buffers[name].window.size)
             self.outputs[index] = replace(self.outputs[index], remembered=room)
 
-    def _prepare_whole(self, testbed: Testbed) -> _KernelCall:
+    def _prepare_whole(self, testbed: Testbed) -> KernelCall:
         self._take_outputs(prepared := self._reference.prepare(testbed))
         buffers = interface.Guarded(
             output_count=len(self.outputs),
@@ -124,81 +120,73 @@ class DeviceChecker:
             count=len(prepared.windows),
             windows=array_of(map(pack, prepared.windows)),
         )
-        launch, threads = grid_for(self._device, max([window.words for window in prepared.windows]))
-        params = interface.CheckParams(launch=Packed(), threads=threads, buffers=pack(buffers))
-        return _KernelCall(self._check_kernel, launch, pack(params)[size_of(interface.CheckedLaunch) :])
+        words = max([window.words for window in prepared.windows])
+        return self._grids.call(
+            self._check_kernel, words, interface.CheckParams(launch=Packed(), buffers=pack(buffers))
+        )
 
-    def _prepare_periodic(self, testbed: Testbed) -> _KernelCall:
+    def _prepare_periodic(self, testbed: Testbed) -> KernelCall:
         core = core_testbed(testbed, lambda name, size: self._arenas[f"core of {name}"].hold(size))
         self._take_outputs(prepared := self._reference.prepare(core))
-        run = _RUN["host" if self._device.target == "host" else "device"]
         repetitions = []
         for index, (name, window) in enumerate(zip(testbed.guarded, prepared.windows, strict=True)):
-            repetition = repetition_of(buffer := testbed.buffers[name], window.image, run)
+            repetition = repetition_of(buffer := testbed.buffers[name], window.image, self._run)
             repetitions.append(replace(repetition, words=0) if buffer.digits else repetition)
             if buffer.digits:
                 self._others[index] = self._reference.fill(buffer, f"packed {name}", values_of(buffer))
-                continue
-            launch, threads = grid_for(self._device, repetition.words // run)
-            filling = interface.RepeatParams(threads=threads, repetition=pack(repetition))
-            self._repeat_kernel.launch(launch, pack(filling), self._stream)
-        output, words = pack(self.outputs[0]), prepared.windows[0].words
-        accepted = self._arenas["accepted"].hold(words * 8)
-        launch, threads = grid_for(self._device, words)
-        accepting = interface.AcceptedParams(threads=threads, output=output, accepted=accepted, words=words)
-        self._accepted_kernel.launch(launch, pack(accepting), self._stream)
+        words = prepared.windows[0].words
         buffers = interface.PeriodicGuarded(
-            output=output,
-            accepted=accepted,
+            output=pack(self.outputs[0]),
+            accepted=self._arenas["accepted"].hold(words * 8),
+            accepted_words=words,
             count=len(repetitions),
             windows=array_of(map(pack, repetitions)),
         )
-        launch, threads = grid_for(self._device, max([each.words for each in repetitions]) // run)
-        params = interface.PeriodicCheckParams(launch=Packed(), threads=threads, buffers=pack(buffers))
-        return _KernelCall(self._periodic_kernel, launch, pack(params)[size_of(interface.CheckedLaunch) :])
+        runs, packed = max([each.words for each in repetitions]) // self._run, pack(buffers)
+        self._grids.launch(self._repeat_kernel, max(runs, words), interface.RepeatParams(buffers=packed))
+        return self._grids.call(
+            self._periodic_kernel, runs, interface.PeriodicCheckParams(launch=Packed(), buffers=packed)
+        )
 
-    def _poisoning(self, workspace: Workspace) -> _KernelCall:
-        launch, threads = grid_for(self._device, workspace.window.size // 8)
-        params = interface.PoisonParams(threads=threads, workspace=_workspace(workspace))
-        return _KernelCall(self._poison_kernel, launch, pack(params))
+    def _poisoning(self, workspace: Workspace) -> KernelCall:
+        words, described = workspace.window.size // 8, _workspace(workspace)
+        return self._grids.call(self._poison_kernel, words, interface.PoisonParams(workspace=described))
 
     def poison_workspace(self, workspace: Workspace) -> None:
-        call = self._poisoning(workspace)
-        call.kernel.launch(call.launch, call.parameters, self._stream)
+        self._grids.queue(self._poisoning(workspace))
 
     def keep_prepared(self, slot: int, workspace: Workspace | None) -> None:
         first = len(self._testbed.guarded)
         if workspace:
             (call,) = self._guarding(slot, {first: self._kept("workspace", workspace)})
-            call.kernel.launch(call.launch, call.parameters, self._stream)
+            self._grids.queue(call)
         for index, (name, buffer) in enumerate(self._testbed.prepared.items(), first + 1):
             self._others[index] = self._kept(name, buffer)
 
     def _kept(self, name: str, buffer: Workspace) -> interface.DeviceWindow:
         address, words = buffer.window.address, buffer.window.size // 8
         image = self._arenas[f"image of {name}"].hold(words * 8)
-        launch, threads = grid_for(self._device, words)
-        params = interface.KeepParams(threads=threads, prepared=_workspace(buffer), image=image)
-        self._keep_kernel.launch(launch, pack(params), self._stream)
+        self._grids.launch(
+            self._keep_kernel, words, interface.KeepParams(prepared=_workspace(buffer), image=image)
+        )
         return interface.DeviceWindow(live=address, image=image, words=words, span=words, gap=0)
 
-    def _guarding(self, slot: int, windows: Mapping[int, interface.DeviceWindow]) -> Iterator[_KernelCall]:
+    def _guarding(self, slot: int, windows: Mapping[int, interface.DeviceWindow]) -> Iterator[KernelCall]:
         for index, window in windows.items():
-            launch, threads = grid_for(self._device, window.words)
-            address = self._slots + slot * _SLOT_SIZE
-            params = interface.GuardParams(slot=address, threads=threads, buffer=index, window=pack(window))
-            yield _KernelCall(self._guard_kernel, launch, pack(params))
+            params = interface.GuardParams(
+                slot=self._slots + slot * _SLOT_SIZE, buffer=index, window=pack(window)
+            )
+            yield self._grids.call(self._guard_kernel, window.words, params)
 
-    def _checking(self, slot: int, serial: int, repeat: Repeat, workspace: Workspace | None) -> _KernelCall:
+    def _checking(self, slot: int, serial: int, repeat: Repeat, workspace: Workspace | None) -> KernelCall:
         described = _workspace(workspace) if workspace else _NO_WORKSPACE
         launch = _pack_launch(self._slots + slot * _SLOT_SIZE, serial, self._progress, repeat, described)
-        return _KernelCall(self._check.kernel, self._check.launch, launch + self._check.parameters)
+        return KernelCall(self._check.kernel, self._check.launch, launch.join(self._around))
 
     def check(self, slot: int, serial: int, repeat: Repeat, workspace: Workspace | None) -> None:
-        call = self._checking(slot, serial, repeat, workspace)
-        call.kernel.launch(call.launch, call.parameters, self._stream)
+        self._grids.queue(self._checking(slot, serial, repeat, workspace))
         for call in self._guarding(slot, self._others) if self._others else ():
-            call.kernel.launch(call.launch, call.parameters, self._stream)
+            self._grids.queue(call)
 
     def looping(
         self, calls: list[NativeCall], workspace: Workspace | None, repeats: int, slot: int, serial: int

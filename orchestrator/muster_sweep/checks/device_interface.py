@@ -15,7 +15,7 @@ from muster.model.tensors import Geometry
 from muster.packs.instances import MAX_DS
 from muster_sweep.cases import bounds
 from muster_sweep.cases.bounds import Bound
-from muster_sweep.cases.fills import NON_FINITE_PERIOD, Fill, NonFinite
+from muster_sweep.cases.fills import MASKS, NON_FINITE_PERIOD, Fill, NonFinite
 from muster_sweep.checks.buffers import OUTPUT_BITS, WORKSPACE_CANARY
 from muster_sweep.checks.c_structs import I32, U64, Packed, PackedArray, declarations, pointer_to
 from muster_sweep.checks.checker import Repeat
@@ -192,6 +192,8 @@ class Partial(Struct, kw_only=True):
     count: float
     terms: float
     unit: float
+    #: How many are infinite.
+    infinite: float
 
 
 class Limits(Struct, kw_only=True):
@@ -222,9 +224,15 @@ class Slot(Struct, kw_only=True):
     differs: U64
 
 
-class FillParams(Struct, kw_only=True):
+class Looping(Struct, kw_only=True):
+    """The parameters of a kernel that is a loop over items."""
+
+    #: The size of its grid, which the launch fills in.
+    threads: U64 = 0
+
+
+class FillParams(Looping, kw_only=True):
     #: The size of the grid, or 1 on the host. Every kernel takes this.
-    threads: U64
     format: Packed[DeviceFormat]
     values: Packed[Values]
     placement: Packed[Placement]
@@ -246,10 +254,9 @@ class FillParams(Struct, kw_only=True):
     group_ids: GroupIds
 
 
-class PanelParams(Struct, kw_only=True):
+class PanelParams(Looping, kw_only=True):
     """For a factor whose panels do not just hold what is stored."""
 
-    threads: U64
     factor: Packed[Factor]
     batch: U64
     has_panels_of_rows: bool
@@ -258,8 +265,7 @@ class PanelParams(Struct, kw_only=True):
     magnitudes: Annotated[int, pointer_to("double")]
 
 
-class ProductParams(Struct, kw_only=True):
-    threads: U64
+class ProductParams(Looping, kw_only=True):
     batch: U64
     m: U64
     n: U64
@@ -278,8 +284,7 @@ class ProductParams(Struct, kw_only=True):
     sums: Annotated[int, pointer_to("Sum")]
 
 
-class FoldParams(Struct, kw_only=True):
-    threads: U64
+class FoldParams(Looping, kw_only=True):
     #: The sums in each slice.
     count: U64
     slices: U64
@@ -288,10 +293,9 @@ class FoldParams(Struct, kw_only=True):
     sums: Annotated[int, pointer_to("Sum")]
 
 
-class SumParams(Struct, kw_only=True):
+class SumParams(Looping, kw_only=True):
     """For all but the GEMMs that have panels."""
 
-    threads: U64
     #: The output's planes, rows, columns and numbers in an element, and the terms in each sum.
     batch: U64
     m: U64
@@ -327,10 +331,9 @@ class Output(Struct, kw_only=True):
     remembered: Words
 
 
-class ExpectParams(Struct, kw_only=True):
+class ExpectParams(Looping, kw_only=True):
     """For a statistic, the window is that of the packed results, and each gives a Partial and no limits."""
 
-    threads: U64
     output: Packed[Output]
     placement: Packed[Placement]
     #: The numbers in the output's window.
@@ -372,16 +375,14 @@ class Lines(Struct, kw_only=True):
     per_row: U64
 
 
-class CombineParams(Struct, kw_only=True):
-    threads: U64
+class CombineParams(Looping, kw_only=True):
     lines: Packed[Lines]
     statistic: Combining
     #: One for each CHUNK values of each element.
     combined: Annotated[int, pointer_to("Partial")]
 
 
-class ConcludeParams(Struct, kw_only=True):
-    threads: U64
+class ConcludeParams(Looping, kw_only=True):
     output: Packed[Output]
     placement: Packed[Placement]
     numbers: U64
@@ -393,22 +394,19 @@ class ConcludeParams(Struct, kw_only=True):
     bound: Packed[Bound]
 
 
-class PoisonParams(Struct, kw_only=True):
-    threads: U64
+class PoisonParams(Looping, kw_only=True):
     workspace: Packed[DeviceWorkspace]
 
 
-class KeepParams(Struct, kw_only=True):
-    threads: U64
+class KeepParams(Looping, kw_only=True):
     prepared: Packed[DeviceWorkspace]
     image: Words
 
 
-class GuardParams(Struct, kw_only=True):
+class GuardParams(Looping, kw_only=True):
     """For an input that the check kernel does not look after."""
 
     slot: Annotated[int, pointer_to("Slot")]
-    threads: U64
     #: Its number in `Slot.changed`.
     buffer: U64
     window: Packed[DeviceWindow]
@@ -446,26 +444,19 @@ class Repetition(Struct, kw_only=True):
     run: U64
 
 
-class RepeatParams(Struct, kw_only=True):
-    threads: U64
-    repetition: Packed[Repetition]
-
-
-class AcceptedParams(Struct, kw_only=True):
-    threads: U64
-    output: Packed[Output]
-    #: For each number of the output's core, bits that are within its limits.
-    accepted: Words
-    words: U64
-
-
 class PeriodicGuarded(Struct, kw_only=True):
     """As `Guarded`, but `output` holds the limits of the core."""
 
     output: Packed[Output]
+    #: For each number of the output's core, bits that are within its limits.
     accepted: Words
+    accepted_words: U64
     count: U64
     windows: Annotated[PackedArray[Repetition], MAX_PERIODIC_BUFFERS]
+
+
+class RepeatParams(Looping, kw_only=True):
+    buffers: Packed[PeriodicGuarded]
 
 
 class CheckedLaunch(Struct, kw_only=True):
@@ -477,15 +468,13 @@ class CheckedLaunch(Struct, kw_only=True):
     workspace: Packed[DeviceWorkspace]
 
 
-class CheckParams(Struct, kw_only=True):
+class CheckParams(Looping, kw_only=True):
     launch: Packed[CheckedLaunch]
-    threads: U64
     buffers: Packed[Guarded]
 
 
-class PeriodicCheckParams(Struct, kw_only=True):
+class PeriodicCheckParams(Looping, kw_only=True):
     launch: Packed[CheckedLaunch]
-    threads: U64
     buffers: Packed[PeriodicGuarded]
 
 
@@ -558,6 +547,7 @@ def header() -> str:
         "PIECE_BITS": PIECE_BITS,
         "MAX_INTEGERS": MAX_INTEGERS,
         "MAX_REALS": MAX_REALS,
+        "MASKS": MASKS,
         "NON_FINITE_PERIOD": NON_FINITE_PERIOD,
         "WORKSPACE_CANARY": WORKSPACE_CANARY,
         "DIVISION_STEPS": bounds.DIVISION_STEPS,
@@ -583,7 +573,7 @@ def header() -> str:
         *(Repetition, PeriodicGuarded, CheckedLaunch, Register, DeviceCall),
         *(packing.Digit, FillParams, PanelParams, ProductParams, FoldParams, SumParams, ExpectParams),
         *(CombineParams, ConcludeParams, PoisonParams, KeepParams, GuardParams, CheckParams),
-        *(RepeatParams, AcceptedParams, PeriodicCheckParams, LoopParams),
+        *(RepeatParams, PeriodicCheckParams, LoopParams),
         *(Meeting, NeighbourParams, StaleParams, FlipParams),
     ]
     return "\n".join(declarations(constants, types))

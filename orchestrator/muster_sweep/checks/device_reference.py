@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from muster import Context, Device, Kernel, Layout
+from muster import Context, Layout
 from muster.model.outputs import Reduction
 from muster.model.tensors import Geometry, Tensor, element_count
 from muster_sweep.checks import device_interface as interface
@@ -23,7 +23,7 @@ from muster_sweep.checks.device_records import (
     values_of,
 )
 from muster_sweep.checks.device_sums import DeviceSums
-from muster_sweep.checks.grids import grid_for
+from muster_sweep.checks.grids import Grids
 from muster_sweep.checks.memory import Arena
 
 _PARTIAL_SIZE = size_of(interface.Partial)
@@ -36,10 +36,10 @@ class Prepared(Struct, frozen=True):
 
 
 class DeviceReference:
-    def __init__(self, context: Context, device: Device, binary: str, stream: int, kept: int) -> None:
+    def __init__(self, context: Context, grids: Grids, binary: str, kept: int) -> None:
         """Up to `kept` bytes of one problem's products are kept, for later testbeds with the same factors."""
-        self._context, self._device, self._stream = context, device, stream
-        self._sums = DeviceSums(context, device, binary, stream, kept)
+        self._context, self._launch = context, grids.launch
+        self._sums = DeviceSums(context, grids, binary, kept)
         self._fill_kernel = context.load(binary, "muster_fill")
         self._expect_kernel = context.load(binary, "muster_expect")
         self._combine_kernel = context.load(binary, "muster_combine")
@@ -73,10 +73,6 @@ class DeviceReference:
                 zip(tables, itertools.accumulate(map(len, tables.values()), initial=start), strict=False)
             )
 
-    def _launch(self, kernel: Kernel, items: int, params: type[Struct], **fields: object) -> None:
-        launch, threads = grid_for(self._device, items)
-        kernel.launch(launch, pack(params(threads=threads, **fields)), self._stream)
-
     def _expect(
         self, testbed: Testbed, tensor: Tensor, values: Mapping[str, Packed[interface.Values]], sums: int
     ) -> interface.Output:
@@ -98,28 +94,29 @@ class DeviceReference:
         self._launch(
             self._expect_kernel,
             numbers,
-            interface.ExpectParams,
-            output=pack(output),
-            placement=placement,
-            numbers=numbers,
-            sums=sums,
-            step=2 if computation.gate == "interleaved" else 1,
-            gate={"halves": columns, "interleaved": 1, None: 0}[computation.gate],
-            sum_columns=columns * computation.sums_per_result,
-            group_ids=self._tables.get("group_ids", 0),
-            combining=combining(computation.reduction),
-            depth=case.size(computation.operation.summed),
-            is_judged_anyway=not testbed.has_results,
-            keeps_non_finite=testbed.bound.keeps_non_finite and not tensor.value,
-            result_format=Packed() if computation.output.value else format_of(computation.output.dtype),
-            partials=partials,
-            statistic=combining(tensor.reduction or Reduction.sum),
-            scalars=array_of(
-                pack(interface.Complex(real=z.real, imag=z.imag)) for z in (case.alpha, case.beta)
+            interface.ExpectParams(
+                output=pack(output),
+                placement=placement,
+                numbers=numbers,
+                sums=sums,
+                step=2 if computation.gate == "interleaved" else 1,
+                gate={"halves": columns, "interleaved": 1, None: 0}[computation.gate],
+                sum_columns=columns * computation.sums_per_result,
+                group_ids=self._tables.get("group_ids", 0),
+                combining=combining(computation.reduction),
+                depth=case.size(computation.operation.summed),
+                is_judged_anyway=not testbed.has_results,
+                keeps_non_finite=testbed.bound.keeps_non_finite and not tensor.value,
+                result_format=Packed() if computation.output.value else format_of(computation.output.dtype),
+                partials=partials,
+                statistic=combining(tensor.reduction or Reduction.sum),
+                scalars=array_of(
+                    pack(interface.Complex(real=z.real, imag=z.imag)) for z in (case.alpha, case.beta)
+                ),
+                epilogue_inputs=array_of([values[own.name] for own in computation.epilogue_inputs]),
+                bound=pack(testbed.bound),
+                program=program_of(computation, tensor, case.beta != 0),
             ),
-            epilogue_inputs=array_of([values[own.name] for own in computation.epilogue_inputs]),
-            bound=pack(testbed.bound),
-            program=program_of(computation, tensor, case.beta != 0),
         )
         return self._conclude(testbed, tensor, output, partials) if partials else output
 
@@ -133,8 +130,10 @@ class DeviceReference:
         while level is lines or level.count > 1:
             chunks = max(-(-level.count // CHUNK), 1)
             combined = self._arenas[f"partials {next(depths)}"].hold(lines.elements * chunks * _PARTIAL_SIZE)
-            fields = {"lines": pack(level), "statistic": combining(reduction), "combined": combined}
-            self._launch(self._combine_kernel, lines.elements * chunks, interface.CombineParams, **fields)
+            params = interface.CombineParams(
+                lines=pack(level), statistic=combining(reduction), combined=combined
+            )
+            self._launch(self._combine_kernel, lines.elements * chunks, params)
             steps = {"plane_step": lines.per_plane * chunks, "element_step": chunks, "value_step": 1}
             level = replace(lines, partials=combined, count=chunks, group_ids=0, **steps)
         places = lines.elements * lines.count * reduction.is_index
@@ -143,15 +142,16 @@ class DeviceReference:
         self._launch(
             self._conclude_kernel,
             max(out.numbers, places),
-            interface.ConcludeParams,
-            output=pack(output),
-            placement=placement_of(out.geometry, out.lead),
-            numbers=out.numbers,
-            lines=pack(lines),
-            combined=level.partials,
-            statistic=combining(reduction),
-            is_judged_anyway=not testbed.has_results,
-            bound=pack(testbed.bound),
+            interface.ConcludeParams(
+                output=pack(output),
+                placement=placement_of(out.geometry, out.lead),
+                numbers=out.numbers,
+                lines=pack(lines),
+                combined=level.partials,
+                statistic=combining(reduction),
+                is_judged_anyway=not testbed.has_results,
+                bound=pack(testbed.bound),
+            ),
         )
         return output
 
@@ -195,21 +195,22 @@ class DeviceReference:
         self._launch(
             self._fill_kernel,
             in_words.words,
-            interface.FillParams,
-            format=format_of(buffer.dtype),
-            values=values,
-            placement=placement_of(buffer.geometry, buffer.lead, buffer.dtype.parts),
-            window=pack(in_words),
-            has_values=buffer.fill is not None,
-            constant=buffer.constant,
-            padding=buffer.padding,
-            panels=panels,
-            has_panels_of_rows=of_rows,
-            rows=buffer.shape[1],
-            columns=buffer.shape[2],
-            digit_count=len(buffer.digits),
-            digits=digits_of(buffer.digits),
-            data=self._tables.get(name, 0),
-            group_ids=self._tables["group_ids"] if buffer.is_masked else 0,
+            interface.FillParams(
+                format=format_of(buffer.dtype),
+                values=values,
+                placement=placement_of(buffer.geometry, buffer.lead, buffer.dtype.parts),
+                window=pack(in_words),
+                has_values=buffer.fill is not None,
+                constant=buffer.constant,
+                padding=buffer.padding,
+                panels=panels,
+                has_panels_of_rows=of_rows,
+                rows=buffer.shape[1],
+                columns=buffer.shape[2],
+                digit_count=len(buffer.digits),
+                digits=digits_of(buffer.digits),
+                data=self._tables.get(name, 0),
+                group_ids=self._tables["group_ids"] if buffer.is_masked else 0,
+            ),
         )
         return in_words

@@ -4,10 +4,9 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from muster import Context, Device, Kernel
+from muster import Context
 from muster.model.computation import Computation
 from muster.model.tensors import Tensor
 from muster_sweep.cases.dequantized import is_shifted
@@ -16,7 +15,7 @@ from muster_sweep.checks.buffers import Testbed
 from muster_sweep.checks.c_structs import Packed, array_of, pack, size_of
 from muster_sweep.checks.device_interface import BLOCK_TILE, PANEL, THREAD_TILE
 from muster_sweep.checks.device_records import combining
-from muster_sweep.checks.grids import grid_for
+from muster_sweep.checks.grids import Grids
 from muster_sweep.checks.memory import Arena, round_up
 
 _MOST_KEPT = 12
@@ -50,9 +49,9 @@ def _factor(
 class DeviceSums:
     """For each testbed, call `begin`, then fill its buffers, and then call `finish`."""
 
-    def __init__(self, context: Context, device: Device, binary: str, stream: int, kept: int) -> None:
+    def __init__(self, context: Context, grids: Grids, binary: str, kept: int) -> None:
         """Up to `kept` bytes of one problem's products are kept, for later testbeds with the same factors."""
-        self._device, self._stream, self._kept = device, stream, kept
+        self._launch, self._kept = grids.launch, kept
         self._panel_kernel = context.load(binary, "muster_panels")
         self._product_kernel = context.load(binary, "muster_product")
         self._shifted_kernel = context.load(binary, "muster_shifted_product")
@@ -116,18 +115,20 @@ class DeviceSums:
         else:
             params = self._sum(sliced, slices)
         if slices > 1:
-            how = combining(computation.reduction)
-            folding = interface.FoldParams(
-                threads=0, count=count, slices=slices, combining=how, sliced=sliced, sums=sums
+            self._launch(
+                self._fold_kernel,
+                count,
+                interface.FoldParams(
+                    count=count,
+                    slices=slices,
+                    combining=combining(computation.reduction),
+                    sliced=sliced,
+                    sums=sums,
+                ),
             )
-            self._launch(self._fold_kernel, count, folding)
         if not self._is_product and self.candidates:
             self._launch(self._candidates_kernel, count * depth, replace(params, sums=sums))
         return sums
-
-    def _launch(self, kernel: Kernel, items: int, params: Struct) -> None:
-        launch, threads = grid_for(self._device, items)
-        kernel.launch(launch, pack(replace(params, threads=threads)), self._stream)
 
     def _sum(self, sums: int, slices: int) -> interface.SumParams:
         computation, bound = self._testbed.contract.computation, self._testbed.bound
@@ -135,7 +136,6 @@ class DeviceSums:
         has_index = any(map(computation.is_partition_index, computation.outputs))
         self.candidates = self._arenas["candidates"].hold(4 * count * depth) if has_index else 0
         params = interface.SumParams(
-            threads=0,
             batch=self._shape[0],
             m=self._shape[1],
             n=self._shape[2],
@@ -164,38 +164,42 @@ class DeviceSums:
         planes, rows, columns = self._shape
         outputs = planes * round_up(rows, BLOCK_TILE) * round_up(columns, BLOCK_TILE)
         items = slices * outputs // THREAD_TILE // (1 if self._group_ids else THREAD_TILE)
-        params = interface.ProductParams(
-            threads=0,
-            batch=planes,
-            m=rows,
-            n=columns,
-            k=self._testbed.case.k,
-            row_panels=self._panels[0],
-            column_panels=self._panels[1],
-            row_magnitudes=magnitudes[0],
-            column_magnitudes=magnitudes[1],
-            group_ids=self._group_ids,
-            top_k=self._top_k,
-            slices=slices,
-            slice_length=-(-self._testbed.case.k // slices),
-            sums=sums,
-        )
         kernel = self._product_kernel if magnitudes == self._panels else self._shifted_kernel
-        self._launch(self._grouped_kernel if self._group_ids else kernel, items, params)
+        self._launch(
+            self._grouped_kernel if self._group_ids else kernel,
+            items,
+            interface.ProductParams(
+                batch=planes,
+                m=rows,
+                n=columns,
+                k=self._testbed.case.k,
+                row_panels=self._panels[0],
+                column_panels=self._panels[1],
+                row_magnitudes=magnitudes[0],
+                column_magnitudes=magnitudes[1],
+                group_ids=self._group_ids,
+                top_k=self._top_k,
+                slices=slices,
+                slice_length=-(-self._testbed.case.k // slices),
+                sums=sums,
+            ),
+        )
 
     def _fill_panels(self, index: int, factor: Tensor) -> int:
         """Return the address of panels whose absolute values are the factor's magnitudes."""
         planes, lines = self._extents[index]
         magnitudes = self._hold_panels("magnitudes", index) if is_shifted(factor) else 0
-        params = interface.PanelParams(
-            threads=0,
-            factor=self._factors[index],
-            batch=planes,
-            has_panels_of_rows=index == 0,
-            panels=self._panels[index],
-            magnitudes=magnitudes,
+        self._launch(
+            self._panel_kernel,
+            planes * lines * self._testbed.case.k,
+            interface.PanelParams(
+                factor=self._factors[index],
+                batch=planes,
+                has_panels_of_rows=index == 0,
+                panels=self._panels[index],
+                magnitudes=magnitudes,
+            ),
         )
-        self._launch(self._panel_kernel, planes * lines * self._testbed.case.k, params)
         return magnitudes or self._panels[index]
 
 

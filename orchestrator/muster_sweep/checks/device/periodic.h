@@ -104,26 +104,28 @@ DEVICE void restore_run(const Repetition &r, Run run, Slot *found, u64 buffer) {
   }
 }
 
-KERNEL(muster_repeat, RepeatParams) {
-  const Repetition r = params.repetition;
-  FOR_EACH(item, run_count(r)) restore_run(r, run_of(r, item), nullptr, 0);
-}
-
-// Stores the low limit of each number of the core. Most words of a right output equal those, and need no decoding.
-KERNEL(muster_accepted, AcceptedParams) {
-  const DeviceFormat &format = params.output.format;
+// The low limit of each number in a word of the core. Most words of a right output equal those, and need no decoding.
+DEVICE u64 accepted_word(const Output &output, u64 word) {
+  const DeviceFormat &format = output.format;
   const u64 per_word = 64 / u32(format.width);
-  FOR_EACH(word, params.words) {
-    u64 bits = 0;
-    for (u64 i = 0; i < per_word; i++) {
-      const double low = params.output.limits[word * per_word + i].low;
-      bits |= (low == low && (is_finite(low) || !format.is_integer) ? encode(format, low + 0.0) : 0) << i * format.width;
-    }
-    params.accepted[word] = bits;
+  u64 bits = 0;
+  for (u64 i = 0; i < per_word; i++) {
+    const double low = output.limits[word * per_word + i].low;
+    bits |= (low == low && (is_finite(low) || !format.is_integer) ? encode(format, low + 0.0) : 0) << i * format.width;
   }
+  return bits;
 }
 
-// Passes over the next words for as long as they are whole and hold what muster_accepted has stored.
+KERNEL(muster_repeat, RepeatParams) {
+  const PeriodicGuarded &buffers = params.buffers;
+  for (u64 buffer = 0; buffer < buffers.count; buffer++) {
+    const Repetition r = buffers.windows[buffer];
+    FOR_EACH(item, run_count(r)) restore_run(r, run_of(r, item), nullptr, 0);
+  }
+  FOR_EACH(word, buffers.accepted_words) buffers.accepted[word] = accepted_word(buffers.output, word);
+}
+
+// Passes over the next words for as long as they are whole and hold the accepted bits.
 DEVICE void skip_accepted_words(const PeriodicGuarded &buffers, const Repetition &r, Run &run) {
   const u64 count = whole_words(r, run), bit = core_position(r, run.at) * r.width;
   u64 i = 0;
