@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
@@ -31,8 +31,16 @@ _MOST_UNEXPLAINED_DEATHS = 3
 class BatchCheck:
     """Checks a batch in parts whose instances can share an executor."""
 
-    def __init__(self, batch: Batch, supervisor: Supervisor, measurer: Measurer | None = None) -> None:
+    def __init__(
+        self,
+        batch: Batch,
+        supervisor: Supervisor,
+        measurer: Measurer | None = None,
+        before_chunk: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Until `before_chunk` is first called, cases are derived while the executor opens its device."""
         self._batch, self._supervisor, self._measurer = batch, supervisor, measurer
+        self._before_chunk = before_chunk
 
     def updates(self) -> Iterator[Update]:
         batch = self._batch
@@ -42,7 +50,7 @@ class BatchCheck:
             jobs, instances = zip(*((batch.jobs[i], batch.instances[i]) for i in part), strict=True)
             own = replace(batch, jobs=jobs, instances=instances, checkpoints=checkpoints)
             check = _SharedCheck(own, self._supervisor, self._measurer)
-            for update in check.updates():
+            for update in check.updates(self._before_chunk):
                 if self._supervisor.watcher and (opened := self._supervisor.watcher.take()):
                     update.opened = [(os.fsencode(path), digest) for path, digest in opened]
                     update.openers = jobs
@@ -63,9 +71,10 @@ class _SharedCheck:
         #: The instances that must go on in an executor of their own, and how far they have come.
         self.evicted: dict[int, Checkpoint] = {}
 
-    def updates(self) -> Iterator[Update]:
+    def updates(self, before_chunk: Callable[[], None]) -> Iterator[Update]:
         results = self._results
         for chunk in Trials(self._batch, self._client.device, results.decline, self._client).chunks():
+            before_chunk()
             yield from self._run(self._unstopped(chunk))
             if all(state.is_stopped or member in self.evicted for member, state in enumerate(results.states)):
                 break

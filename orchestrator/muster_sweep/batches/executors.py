@@ -1,6 +1,7 @@
 """One process's executors, kept from batch to batch."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from muster import Device
 from muster_sweep.batches.check import BatchCheck
@@ -28,11 +29,9 @@ class Executors:
         """A device must be healthy before its first batch, and just after each failure. Raises Unhealthy."""
         supervisor = self.supervisor(spec)
         try:
-            if supervisor not in self._examined:
-                require_health(supervisor)
-                self._examined.add(supervisor)
             try:
-                for update in BatchCheck(batch, supervisor, self._measurer).updates():
+                examine = partial(self._examine_once, supervisor)
+                for update in BatchCheck(batch, supervisor, self._measurer, examine).updates():
                     if update.has_failure:
                         require_health(supervisor)
                     yield update
@@ -43,6 +42,11 @@ class Executors:
         except BaseException:  # Its executor may be in the middle of a request.
             self._supervisors.pop((spec.device, spec.checker)).close()
             raise
+
+    def _examine_once(self, supervisor: Supervisor) -> None:
+        if supervisor not in self._examined:
+            require_health(supervisor)
+            self._examined.add(supervisor)
 
     def close(self) -> None:
         while self._supervisors:

@@ -29,11 +29,9 @@ _pack_neighbour = packer_of(interface.NeighbourParams)
 
 
 class Surroundings:
-    def __init__(self, context: Context, device: Device, binary: str) -> None:
-        """`binary` is the device checker's. Raises Unsupported."""
-        self._context, self._sm_count = context, device.sm_count
-        #: The neighbours' stream, and that of a launch whose inputs are late.
-        self.stream = context.create_nonblocking_stream()
+    def __init__(self, context: Context, device: Device, binary: str, stream: int) -> None:
+        """`binary` is the device checker's. Neighbours and late launches get `stream`, a non-blocking one."""
+        self._context, self._sm_count, self.stream = context, device.sm_count, stream
         self._kernels: dict[str, Kernel] = {}
         for name in ("stale", "await", "measure", "multiply", "gusts", "flood", "flip"):
             self._kernels[name] = context.load(binary, f"muster_{name}")

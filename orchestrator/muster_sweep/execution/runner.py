@@ -294,7 +294,7 @@ class Runner:
             raise Unsupported("only NVIDIA's and AMD's GPUs have surroundings")
         if not self.spec.checker:
             raise Unsupported("not run: hostile surroundings need the device checker")
-        return Surroundings(self.context, self.spec.device, self.spec.checker)
+        return Surroundings(self.context, self.spec.device, self.spec.checker, self._nonblocking_stream)
 
     def _surrounded(
         self, launcher: Launcher, testbed: Testbed, values: Values, workspace: Workspace | None
