@@ -1,12 +1,12 @@
 """Registers `sweep`, `merge`, `repro` and `show`. What they need is imported only when they run."""
 
 import argparse
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from muster import Command, Instance, Manifest, hookimpl
 from muster.cli import listing, options, sizes
+from muster_sweep.workers.importing import import_for_good
 
 _LEVELS = ("quick", "default", "deep")
 
@@ -107,7 +107,10 @@ def _show(arguments: argparse.Namespace) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    return int(getattr(import_module("muster_sweep.commands"), arguments.command)(arguments))
+    import_for_good("muster_sweep.commands")
+    from muster_sweep import commands
+
+    return int(getattr(commands, arguments.command)(arguments))
 
 
 @hookimpl

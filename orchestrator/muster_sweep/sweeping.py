@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from muster import Instance, Manifest, Problem
 from muster.catalogue.matching import Matcher
@@ -25,9 +25,11 @@ from muster_sweep.store.folders import new_folder
 from muster_sweep.store.results import Run, open_run
 from muster_sweep.store.writing import Store, claimed
 from muster_sweep.workers.dispatch import Dispatch
-from muster_sweep.workers.in_process import WarmWorker
 from muster_sweep.workers.progress import Progress
 from muster_sweep.workers.template import Template
+
+if TYPE_CHECKING:  # Only `check` runs batches in this process.
+    from muster_sweep.workers.in_process import WarmWorker
 
 PathLike = str | os.PathLike[str]
 
@@ -77,7 +79,7 @@ def sweep(
 
 
 def sweep_with(
-    template: Template | WarmWorker,
+    template: "Template | WarmWorker",
     manifest: Manifest,
     instances: Iterable[Instance] | Instance | None = None,
     *,
@@ -116,7 +118,7 @@ def run_sweep(
     targets: list[str],
     settings: Settings,
     store: Store,
-    template: Template | WarmWorker,
+    template: "Template | WarmWorker",
 ) -> None:
     """Fill a new store, or finish the run that it holds."""
     started, stored = time.monotonic(), store.facts()
@@ -171,9 +173,9 @@ def run_sweep(
         store.note(errors=list(dict.fromkeys(errors)), notes=list(dict.fromkeys(plan.notes)), seconds=seconds)
 
 
-def _execute(dispatch: Dispatch, template: Template | WarmWorker) -> list[str]:
+def _execute(dispatch: Dispatch, template: "Template | WarmWorker") -> list[str]:
     plan = dispatch.plan
-    if isinstance(template, WarmWorker):
+    if not isinstance(template, Template):
         template.run(dispatch)
     elif plan.items and not dispatch.is_stopped:
         from muster_sweep.workers.controller import fan_out

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -41,12 +42,13 @@ class Plugin(Struct):
 
 def _entry_points() -> Iterator[tuple[importlib.metadata.EntryPoint, str, str]]:
     """Each with its distribution's name and version."""
-    for entry in importlib.metadata.entry_points(group="muster"):
-        metadata = entry.dist.metadata if entry.dist else None
+    entries = importlib.metadata.entry_points(group="muster")
+    for distribution, own in groupby(entries, key=lambda entry: entry.dist):
+        metadata = distribution.metadata if distribution else None  # Each access parses the file.
         name, version = (
             metadata[key] if metadata and key in metadata else "?" for key in ("Name", "Version")
         )
-        yield entry, name, version
+        yield from ((entry, name, version) for entry in own)
 
 
 def installed_names() -> list[str]:

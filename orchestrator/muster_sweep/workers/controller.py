@@ -1,6 +1,5 @@
 """Fanning a plan's items out over pytest-xdist workers."""
 
-import os
 import pickle
 from collections import Counter
 from collections.abc import Generator, Iterator
@@ -10,21 +9,14 @@ from typing import Any
 import execnet
 import msgspec
 import pytest
-import xdist.plugin
 
 from muster_sweep.batches.records import Update
-from muster_sweep.workers import worker as worker_plugin
+from muster_sweep.workers import options
 from muster_sweep.workers.dispatch import Dispatch
 from muster_sweep.workers.gateways import Gateways
 from muster_sweep.workers.scheduling import DeviceScheduling, worker_of
 from muster_sweep.workers.template import Template, sigint_blocked
 
-#: pytest's own plugins that a sweep does not need.
-_UNUSED_PLUGINS = (
-    *("cacheprovider", "doctest", "faulthandler", "junitxml", "legacypath", "logging", "pastebin"),
-    *("debugging", "monkeypatch", "python", "recwarn", "setuponly", "setupplan", "skipping", "subtests"),
-    *("stepwise", "terminal", "threadexception", "tmpdir", "unittest", "unraisableexception", "warnings"),
-)
 #: How often a worker that did not start is started again, though its host answers.
 _RESTARTS = 3
 
@@ -60,7 +52,7 @@ class _Controller:
             spec = execnet.XSpec(f"execmodel=main_thread_only//{host.gateway}//worker={worker}")
             gateways.allocate_id(spec)
             if spec.ssh:
-                spec.env |= worker_plugin.ENVIRONMENT
+                spec.env |= options.ENVIRONMENT
             specs[index] = spec
 
     def pytest_configure_node(self, node: Any) -> None:
@@ -127,7 +119,7 @@ class _Controller:
 @contextmanager
 def _environment() -> Iterator[None]:
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in worker_plugin.ENVIRONMENT.items():
+        for name, value in options.ENVIRONMENT.items():
             patch.setenv(name, value)
         yield
 
@@ -135,16 +127,14 @@ def _environment() -> Iterator[None]:
 def _run_pytest(dispatch: Dispatch, template: Template) -> BaseException | None:
     workers = [number for number, devices in enumerate(dispatch.plan.workers) if dispatch.usable(devices)]
     controller = _Controller(dispatch, workers, template)
-    # Each option is one word: xdist takes a word that names a file here for a path to be translated.
     arguments = [
-        *("--rootdir=/", f"-c{os.devnull}", "--noconftest", "--assert=plain", "--capture=no"),
-        *("-pxdist.plugin", "-pmuster_sweep.workers.worker", *(f"-pno:{name}" for name in _UNUSED_PLUGINS)),
+        *options.OPTIONS,
         *(f"--tx={len(workers)}*popen", "--dist=load", f"--max-worker-restart={16 * len(workers)}"),
     ]
     try:
         with _environment():
-            # Workers need the `-p` options. Here, the modules spare pytest a search of all entry points.
-            pytest.main(arguments, plugins=[xdist.plugin, worker_plugin, controller])
+            # Workers need the `-p` option. Here, the module spares pytest a search of all entry points.
+            pytest.main(arguments, plugins=[options, controller])
     finally:
         controller.pytest_sessionfinish()
     return controller.raised

@@ -1,6 +1,7 @@
 """xdist's gateways, with this host's workers forked by the template."""
 
 import os
+from types import ModuleType
 from typing import Any
 
 import execnet
@@ -32,6 +33,11 @@ class _Pipes(Popen2IO):  # type: ignore[misc]
 class _Gateway(execnet.Gateway):  # type: ignore[misc]
     def _rinfo(self, update: bool = False) -> None:
         """xdist asks for the worker's environment on behalf of pytest-cov, which no sweep loads."""
+
+    def remote_exec(self, source: ModuleType) -> Any:
+        """execnet would send the module's source to be compiled, though a fork can read its bytecode."""
+        name = source.__name__
+        return super().remote_exec(f"import {name} as module; exec(module.__loader__.get_code({name!r}))")
 
 
 class Gateways(execnet.Group):  # type: ignore[misc]

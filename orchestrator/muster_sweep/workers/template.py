@@ -1,7 +1,7 @@
 """The template: a process that has imported pytest, xdist and Muster, and that forks this host's workers."""
 
-import gc
 import os
+import platform
 import re
 import signal
 import socket
@@ -9,14 +9,16 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 
 from muster import MusterError
 from muster.binaries import elf
 from muster.binaries.library import opened
 from muster_sweep.execution import forking
+from muster_sweep.workers.importing import import_for_good
 
+#: What the controller and its workers both need.
+_PYTEST = ("xdist.dsession", "xdist.newhooks", "muster_sweep.workers.options")
 #: The packages with native code that Muster itself imports.
 _OWN_EXTENSIONS = {"lz4", "msgspec", "yaml", "zstandard", *sys.stdlib_module_names}
 _STANDARD_ERROR = 2
@@ -28,7 +30,7 @@ class Template:
     def __init__(self, may_fork: bool = False) -> None:
         """Only the `muster` command may fork. A user's process gets a new Python, whatever state it is in."""
         if may_fork and _is_safe_to_fork():
-            _import_worker()
+            import_for_good(*_PYTEST)
             self._start(fork=True)
         else:
             self._start(fork=False)
@@ -105,20 +107,11 @@ def _has_foreign_library() -> bool:
     return not others <= needed
 
 
-def _import_worker() -> None:
-    """What is imported lives until the end, so the collector need never look at it."""
-    gc.disable()
-    try:
-        for name in ("xdist.plugin", "xdist.dsession", "xdist.newhooks", "muster_sweep.workers.worker"):
-            import_module(name)
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
 def _serve(control: socket.socket) -> None:
-    _import_worker()
+    import_for_good(*_PYTEST, "muster_sweep.workers.worker")  # Meanwhile, the controller plans.
     from muster_sweep.workers import worker
+
+    platform.platform()  # xdist asks this of every worker. It runs a program, and remembers the answer.
 
     def run_worker(reads: int, writes: int) -> None:
         control.close()

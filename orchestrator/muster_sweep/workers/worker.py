@@ -1,4 +1,4 @@
-"""The pytest plugin inside a sweep's xdist workers. An item's batches arrive when the item is scheduled."""
+"""What runs inside a sweep's xdist workers. An item's batches arrive when the item is scheduled."""
 
 import os
 import pickle
@@ -23,9 +23,8 @@ from muster_sweep.execution.health import Unhealthy
 from muster_sweep.execution.portable import relocated
 from muster_sweep.execution.runner import ExecutorSpec
 from muster_sweep.workers import shipping
+from muster_sweep.workers.options import ENVIRONMENT
 
-#: This keeps the user's own pytest settings and plugins out of a sweep.
-ENVIRONMENT = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": ""}
 #: Closing it gives a forked worker its real paths back.
 _hidden_paths = ExitStack()
 
@@ -56,7 +55,9 @@ def _as_utf8(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-class _Worker:
+class Worker:
+    """A pytest plugin."""
+
     def __init__(self, given: dict[str, Any]) -> None:
         self._items, self._files = given["muster_items"], given["muster_files"]
         self._inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
@@ -113,7 +114,7 @@ class _Pause(pytest.Item):
 class _Batches(pytest.Item):
     """Results travel as they come, in reports of their own."""
 
-    def __init__(self, *, worker: _Worker, **keywords: Any) -> None:
+    def __init__(self, *, worker: Worker, **keywords: Any) -> None:
         super().__init__(**keywords)
         self._worker = worker
 
@@ -133,8 +134,3 @@ class _Batches(pytest.Item):
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> str:
         is_explained = isinstance(excinfo.value, MusterError | OSError)
         return _as_utf8(str(excinfo.value if is_explained else excinfo.getrepr(style="native")))
-
-
-def pytest_configure(config: pytest.Config) -> None:
-    if given := getattr(config, "workerinput", None):
-        config.pluginmanager.register(_Worker(given))
