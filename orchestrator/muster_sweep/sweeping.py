@@ -17,7 +17,7 @@ from muster.files.known import read_known
 from muster.terminal import counted
 from muster_sweep.planning import jobs
 from muster_sweep.planning.coverage import Coverage
-from muster_sweep.planning.hosts import find_hosts
+from muster_sweep.planning.hosts import LOCAL, find_hosts
 from muster_sweep.planning.plan import Plan
 from muster_sweep.planning.settings import Settings
 from muster_sweep.store import history, schema
@@ -122,6 +122,8 @@ def run_sweep(
 ) -> None:
     """Fill a new store, or finish the run that it holds."""
     started, stored = time.monotonic(), store.facts()
+    if isinstance(template, Template) and coverage.instances and LOCAL in (settings.hosts or [LOCAL]):
+        template.fork_ahead()
     known = read_known(settings.known) if settings.known else ()
     definition = settings.method() | {"problems or suites": coverage.digest()}
     if settings.shard:

@@ -1,6 +1,5 @@
 """xdist's gateways, with this host's workers forked by the template."""
 
-import os
 from types import ModuleType
 from typing import Any
 
@@ -14,14 +13,8 @@ class _Pipes(Popen2IO):  # type: ignore[misc]
     """execnet waits for a worker, or kills it, only when all workers are to end."""
 
     def __init__(self, template: Template, execmodel: Any) -> None:
-        (their_input, our_output), (our_input, their_output) = os.pipe(), os.pipe()
-        super().__init__(os.fdopen(our_output, "wb"), os.fdopen(our_input, "rb"), execmodel)
+        super().__init__(*template.take_worker(), execmodel)
         self._template = template
-        try:
-            template.fork_worker(their_input, their_output)
-        finally:
-            os.close(their_input)
-            os.close(their_output)
 
     def wait(self) -> None:
         """The template waits for its workers when it is closed."""

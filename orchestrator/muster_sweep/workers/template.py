@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 from muster import MusterError
 from muster.binaries import elf
@@ -23,12 +24,16 @@ _PYTEST = ("xdist.dsession", "xdist.newhooks", "muster_sweep.workers.options")
 _OWN_EXTENSIONS = {"lz4", "msgspec", "yaml", "zstandard", *sys.stdlib_module_names}
 _STANDARD_ERROR = 2
 
+#: The pipes to a worker and from it, through which it serves an xdist gateway.
+Pipes = tuple[BinaryIO, BinaryIO]
+
 
 class Template:
     """A controller's handle on the template. Workers die with it, and it is started again if it is killed."""
 
     def __init__(self, may_fork: bool = False) -> None:
         """Only the `muster` command may fork. A user's process gets a new Python, whatever state it is in."""
+        self._spare: Pipes | None = None
         if may_fork and _is_safe_to_fork():
             import_for_good(*_PYTEST)
             self._start(fork=True)
@@ -49,14 +54,28 @@ class Template:
         if self._environment != forking.environment():
             self._restart()
 
-    def fork_worker(self, reads: int, writes: int) -> None:
-        """Start a worker that serves an xdist gateway through two pipes."""
+    def fork_ahead(self) -> None:
+        """Have the first worker start while the controller plans."""
+        self.refresh()
+        self._spare = self._fork()
+
+    def take_worker(self) -> Pipes:
+        pipes, self._spare = self._spare or self._fork(), None
+        self._has_workers = True
+        return pipes
+
+    def _fork(self) -> Pipes:
+        (their_input, our_output), (our_input, their_output) = os.pipe(), os.pipe()
+        pipes = os.fdopen(our_output, "wb"), os.fdopen(our_input, "rb")
         try:
-            socket.send_fds(self._server.control, [b"!"], [reads, writes])
+            socket.send_fds(self._server.control, [b"!"], [their_input, their_output])
         except OSError:
             self._restart()
-            socket.send_fds(self._server.control, [b"!"], [reads, writes])
-        self._has_workers = True
+            socket.send_fds(self._server.control, [b"!"], [their_input, their_output])
+        finally:
+            os.close(their_input)
+            os.close(their_output)
+        return pipes
 
     def kill(self) -> None:
         self._server.kill()
@@ -68,6 +87,9 @@ class Template:
         with suppress(OSError):
             self._server.control.shutdown(socket.SHUT_RDWR)
         self._server.wait()
+        for pipe in self._spare or ():
+            pipe.close()
+        self._spare = None
 
 
 @contextmanager
