@@ -1,6 +1,7 @@
 """Finding CUDA devices. This calls the driver directly, since cuda-python is slow to import."""
 
 import ctypes
+import os
 import re
 import threading
 from functools import cache
@@ -111,14 +112,23 @@ def count_processes(index: int) -> int:
     return count.value
 
 
-def warm_up(index: int) -> threading.Thread:
-    """Start making a device's primary context, which takes longer than importing cuda-python does."""
+def warm_up(index: int | None) -> threading.Thread:
+    """Start making a device's primary context, which takes longer than importing cuda-python does.
+
+    Without an index this starts the driver, and makes a context only if there is just one device.
+    """
 
     def make_context() -> None:  # Whoever opens the device repeats these calls, and reports what fails.
-        device = ctypes.c_int()
-        if not driver.cuInit(0) and not driver.cuDeviceGet(ctypes.byref(device), index):
+        count, device = ctypes.c_int(), ctypes.c_int()
+        if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
+            return
+        is_known = index is not None or count.value == 1
+        if is_known and not driver.cuDeviceGet(ctypes.byref(device), index or 0):
             driver.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), device)
 
+    # Each hardware queue adds to the time that making a context takes. Streams that share one cannot
+    # overlap, and a case has the default stream, its own, a neighbour's and perhaps a library's.
+    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "4")
     driver = library()
     thread = threading.Thread(target=make_context)
     thread.start()

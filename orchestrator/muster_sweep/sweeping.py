@@ -4,7 +4,7 @@ import datetime
 import os
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from muster import Instance, Manifest, Problem
 from muster.catalogue.matching import Matcher
 from muster.catalogue.suites import Suite, find_suite
+from muster.errors import UnknownTarget
 from muster.files.fields import several
 from muster.files.known import read_known
 from muster.terminal import counted
@@ -123,7 +124,8 @@ def run_sweep(
     """Fill a new store, or finish the run that it holds."""
     started, stored = time.monotonic(), store.facts()
     if isinstance(template, Template) and coverage.instances and LOCAL in (settings.hosts or [LOCAL]):
-        template.fork_ahead()
+        with suppress(UnknownTarget):
+            template.fork_ahead(manifest.devices.backend_for(coverage.instances[0].target))
     known = read_known(settings.known) if settings.known else ()
     definition = settings.method() | {"problems or suites": coverage.digest()}
     if settings.shard:

@@ -72,6 +72,60 @@ def test_crashes_do_not_repeat_an_import_unless_it_cannot_be_forked(tmp_path, so
     assert imports == 2 if source == HEAVY else imports > 4
 
 
+#: It gives two backends a warm-up, and logs each process that warms one up or opens the host.
+WARMS_UP = """
+import muster_cuda, muster_host
+
+def log(event):
+    print(event, os.getpid(), file=open(__file__ + ".log", "a"), flush=True)
+
+def warm_up(backend):
+    log("warmed")
+    import heavy
+
+def open_host(backend, device, open_itself=muster_host.HostBackend.open):
+    log("opened")
+    return open_itself(backend, device)
+
+muster_cuda.CudaBackend.warm_up = muster_host.HostBackend.warm_up = warm_up
+muster_host.HostBackend.open = open_host
+"""
+
+
+def warmed_sweep(folder, heavy, *arguments):
+    """The sweep, the processes that warmed up, and those that opened the host."""
+    (folder / "heavy.py").write_text(heavy)
+    environment = write_plugin(folder, PLUGIN + WARMS_UP) | {"CUDA_VISIBLE_DEVICES": ""}
+    swept = Swept(folder, *arguments, "--n", 1, "--k", 1, "--level", "quick", "-j", 1, env=environment)
+    events = [line.split() for line in (folder / "stranger.py.log").read_text().splitlines()]
+    return swept, *([pid for event, pid in events if event == kind] for kind in ("warmed", "opened"))
+
+
+def test_the_executor_that_warmed_up_runs_the_first_case_and_hands_on_its_imports(tmp_path):
+    swept, warmed, opened = warmed_sweep(tmp_path, HEAVY, "--plugin", "stranger", "--m", "1:3")
+    assert [swept.results["step"][key] for key in ("verdict", "cases", "failed")] == ["crashed", 3, 2]
+    assert warmed == opened[:1]
+    assert (tmp_path / "heavy.py.log").read_text().split() == ["imported"] * 2
+
+
+@pytest.mark.parametrize(
+    "heavy", ["raise OSError", "import os, time; time.sleep(1); os.abort()"], ids=["at once", "late"]
+)
+def test_a_warm_up_that_fails_changes_nothing(tmp_path, heavy):
+    swept, warmed, opened = warmed_sweep(tmp_path, heavy, "--pack", write_pack(tmp_path, gemm()), "--m", 1)
+    assert (swept.status, swept.verdicts, swept.process.stderr) == (0, {"gemm": "passed"}, "")
+    assert len(warmed) == len(opened) == 1
+    assert warmed != opened
+
+
+def test_an_executor_that_warmed_up_another_backend_is_not_used(tmp_path):
+    pack = write_pack(tmp_path, gemm("first", target="sm_90"), gemm("second"))
+    swept, warmed, opened = warmed_sweep(tmp_path, "", "--pack", pack, "--m", 1)
+    assert swept.verdicts == {"first": "no_device", "second": "passed"}
+    assert len(opened) == 1
+    assert warmed != opened
+
+
 def test_sweep_never_forks_the_users_process_and_finds_its_modules(tmp_path):
     (tmp_path / "heavy.py").touch()
     (tmp_path / "stranger.py").write_text(PLUGIN)

@@ -102,6 +102,12 @@ class Backend(ABC):
     @abstractmethod
     def open(self, device: Device) -> Context: ...
 
+    def warm_up(self) -> None:  # noqa: B027
+        """Start, in a thread, what is slow in `open`, such as loading a driver. It must not wait for that.
+
+        A sweep may call this in an executor before it knows the devices, and may never open one there.
+        """
+
     def busy(self, device: Device) -> str | None:
         """What else is using a device that this process has not opened, if anything is known to."""
         return None

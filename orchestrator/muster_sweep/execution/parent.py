@@ -19,14 +19,15 @@ from muster_sweep.execution import executor, forking
 from muster_sweep.execution.preloading import ImportLog
 from muster_sweep.execution.progress import ProgressPage
 from muster_sweep.execution.residue import Heap
+from muster_sweep.execution.spare import Spare, WarmUp
 
 _LONGEST_MESSAGE = 1 << 16
 _forked_ahead: list[forking.Server] = []
 
 
-def fork_ahead() -> None:
+def fork_ahead(warm_up: WarmUp | None) -> None:
     """Fork the first parent that this process will need, while that is safe. Later ones are new Pythons."""
-    _forked_ahead.append(forking.Server(_serve))
+    _forked_ahead.append(forking.Server(partial(_serve, warm_up=warm_up)))
 
 
 def log_file() -> IO[bytes]:
@@ -51,10 +52,10 @@ class Parent:
         """Leave what the last executor imported out of the next."""
         self._imports.truncate(0)
 
-    def fork(self, connection: socket.socket, unsafe_packages: set[str]) -> None:
+    def fork(self, connection: socket.socket, backend: str, unsafe_packages: set[str]) -> None:
         """Ask for an executor that serves a connection. Raises OSError if the parent is gone."""
         descriptors = [connection.fileno(), *self._descriptors]
-        socket.send_fds(self.control, [pickle.dumps(unsafe_packages)], descriptors)
+        socket.send_fds(self.control, [pickle.dumps((backend, unsafe_packages))], descriptors)
 
     def receive(self, import_seconds: float) -> int | None:
         """The next process id or exit status. None if the parent is gone, or is stuck in an import."""
@@ -73,30 +74,38 @@ class Parent:
         self._imports.close()
 
 
-def _serve(control: socket.socket) -> None:
+def _print_to(output: int) -> None:
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+
+
+def _serve(control: socket.socket, warm_up: WarmUp | None = None) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     heap, log = Heap(), ImportLog()
 
     def send(message: int | str) -> None:
         control.send(pickle.dumps(message))
 
-    def run_executor(connection: int, page: int, imports: int) -> None:
+    def run_executor(connection: int, page: int, output: int, imports: int) -> None:
         control.close()
+        _print_to(output)
         log.write_to(imports)
         executor.serve(Connection(connection), ProgressPage(page), heap)
 
+    spare = warm_up and Spare(warm_up, log, run_executor)
     while True:
         request, descriptors, *_ = socket.recv_fds(control, _LONGEST_MESSAGE, 4)
         if not descriptors:
             return
-        connection, page, output, imports = descriptors
-        os.dup2(output, 1)
-        os.dup2(output, 2)
-        if not log.replay(imports, pickle.loads(request), announce=send):
+        *_, output, imports = descriptors
+        backend, unsafe_packages = pickle.loads(request)
+        _print_to(output)
+        if not log.replay(imports, unsafe_packages, announce=send):
             return
         os.ftruncate(imports, 0)
         gc.freeze()  # Or each executor's collector would copy the pages of all that is imported.
-        child = forking.fork(partial(run_executor, connection, page, imports))
+        child = spare and spare.take(backend, descriptors)
+        child, spare = child or forking.fork(partial(run_executor, *descriptors)), None
         for descriptor in descriptors:
             os.close(descriptor)
         send(child)

@@ -11,7 +11,7 @@ import msgspec
 import pytest
 
 from muster_sweep.batches.records import Update
-from muster_sweep.workers import options
+from muster_sweep.workers import options, plugin
 from muster_sweep.workers.dispatch import Dispatch
 from muster_sweep.workers.gateways import Gateways
 from muster_sweep.workers.scheduling import DeviceScheduling, worker_of
@@ -134,7 +134,7 @@ def _run_pytest(dispatch: Dispatch, template: Template) -> BaseException | None:
     try:
         with _environment():
             # Workers need the `-p` option. Here, the module spares pytest a search of all entry points.
-            pytest.main(arguments, plugins=[options, controller])
+            pytest.main(arguments, plugins=[plugin, controller])
     finally:
         controller.pytest_sessionfinish()
     return controller.raised

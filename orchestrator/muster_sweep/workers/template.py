@@ -1,6 +1,7 @@
 """The template: a process that has imported pytest, xdist and Muster, and that forks this host's workers."""
 
 import os
+import pickle
 import platform
 import re
 import signal
@@ -12,17 +13,19 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from muster import MusterError
+from muster import Backend, MusterError
 from muster.binaries import elf
 from muster.binaries.library import opened
 from muster_sweep.execution import forking
+from muster_sweep.execution.spare import WarmUp
 from muster_sweep.workers.importing import import_for_good
 
 #: What the controller and its workers both need.
-_PYTEST = ("xdist.dsession", "xdist.newhooks", "muster_sweep.workers.options")
+_PYTEST = ("xdist.dsession", "xdist.newhooks", "muster_sweep.workers.plugin")
 #: The packages with native code that Muster itself imports.
 _OWN_EXTENSIONS = {"lz4", "msgspec", "yaml", "zstandard", *sys.stdlib_module_names}
 _STANDARD_ERROR = 2
+_LONGEST_MESSAGE = 1 << 16
 
 #: The pipes to a worker and from it, through which it serves an xdist gateway.
 Pipes = tuple[BinaryIO, BinaryIO]
@@ -54,24 +57,25 @@ class Template:
         if self._environment != forking.environment():
             self._restart()
 
-    def fork_ahead(self) -> None:
-        """Have the first worker start while the controller plans."""
+    def fork_ahead(self, backend: Backend) -> None:
+        """While the controller plans, start the first worker, and warm up the backend that it may need."""
         self.refresh()
-        self._spare = self._fork()
+        self._spare = self._fork(WarmUp.of(backend))
 
     def take_worker(self) -> Pipes:
         pipes, self._spare = self._spare or self._fork(), None
         self._has_workers = True
         return pipes
 
-    def _fork(self) -> Pipes:
+    def _fork(self, warm_up: WarmUp | None = None) -> Pipes:
         (their_input, our_output), (our_input, their_output) = os.pipe(), os.pipe()
         pipes = os.fdopen(our_output, "wb"), os.fdopen(our_input, "rb")
+        request = [pickle.dumps(warm_up)], [their_input, their_output]
         try:
-            socket.send_fds(self._server.control, [b"!"], [their_input, their_output])
+            socket.send_fds(self._server.control, *request)
         except OSError:
             self._restart()
-            socket.send_fds(self._server.control, [b"!"], [their_input, their_output])
+            socket.send_fds(self._server.control, *request)
         finally:
             os.close(their_input)
             os.close(their_output)
@@ -135,16 +139,19 @@ def _serve(control: socket.socket) -> None:
 
     platform.platform()  # xdist asks this of every worker. It runs a program, and remembers the answer.
 
-    def run_worker(reads: int, writes: int) -> None:
+    def run_worker(warm_up: WarmUp | None, reads: int, writes: int) -> None:
         control.close()
         for standard, descriptor in enumerate((reads, writes)):
             os.dup2(descriptor, standard)
             os.close(descriptor)
-        worker.serve_gateway()
+        worker.serve_gateway(warm_up)
 
     workers = []
-    while descriptors := socket.recv_fds(control, 1, 2)[1]:
-        workers.append(forking.fork(partial(run_worker, *descriptors)))
+    while True:
+        request, descriptors, *_ = socket.recv_fds(control, _LONGEST_MESSAGE, 2)
+        if not descriptors:
+            break
+        workers.append(forking.fork(partial(run_worker, pickle.loads(request), *descriptors)))
         for descriptor in descriptors:
             os.close(descriptor)
     for pid in workers:  # None has been waited for, so no id can have gone to another process.

@@ -22,6 +22,7 @@ from muster_sweep.execution import parent
 from muster_sweep.execution.health import Unhealthy
 from muster_sweep.execution.portable import relocated
 from muster_sweep.execution.runner import ExecutorSpec
+from muster_sweep.execution.spare import WarmUp
 from muster_sweep.workers import shipping
 from muster_sweep.workers.options import ENVIRONMENT
 
@@ -29,9 +30,9 @@ from muster_sweep.workers.options import ENVIRONMENT
 _hidden_paths = ExitStack()
 
 
-def serve_gateway() -> None:
+def serve_gateway(warm_up: WarmUp | None) -> None:
     """Turn a new fork of the template into an xdist worker, which talks on its standard input and output."""
-    parent.fork_ahead()
+    parent.fork_ahead(warm_up)
     os.environ.update(ENVIRONMENT)
     _hide_paths()
     pipes = gateway_base.init_popen_io(gateway_base.get_execmodel("main_thread_only"))

@@ -104,11 +104,11 @@ def driver(tmp_path, monkeypatch):
     subprocess.run(["cc", "-shared", "-fPIC", source, "-o", tmp_path / "libcuda.so.1"], check=True)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
 
-    def driver(api, bindings="13.0.3", init=0):
+    def driver(api, bindings="13.0.3", init=0, count=1):
         (installed := tmp_path / f"cuda_bindings-{bindings}.dist-info").mkdir()
         (installed / "METADATA").write_text(f"Name: cuda-bindings\nVersion: {bindings}\n")
         paths = dict.fromkeys(("LD_LIBRARY_PATH", "PYTHONPATH"), str(tmp_path))
-        return paths | {"API": str(api), "INIT": str(init)}
+        return paths | {"API": str(api), "INIT": str(init), "COUNT": str(count)}
 
     return driver
 
@@ -139,6 +139,12 @@ def python(code, env):
 def test_the_driver_is_held_against_the_bindings(driver, described, prelude, answer):
     code = f"import os, sys, muster_cuda\n{prelude}\nprint(muster_cuda.CudaBackend().devices()[0].target)"
     assert answer in python(code, driver(*described))
+
+
+@pytest.mark.parametrize(("count", "index", "made"), [(1, None, ["0"]), (2, None, []), (2, 1, ["1"])])
+def test_warming_up_makes_no_context_on_a_gpu_that_may_not_be_wanted(driver, count, index, made):
+    code = f"from muster_cuda import discovery\ndiscovery.warm_up({index}).join()\nprint('done')"
+    assert python(code, driver(13000, count=count)).split() == [*made, "done"]
 
 
 CALL = """
