@@ -110,11 +110,11 @@ def results(pick, op, is_complex, is_quantized):
 
 
 @st.composite
-def contracts(draw, is_detailed=None, has_more_results=None):
+def contracts(draw, is_detailed=None, has_more_results=None, kind=None):
     def pick(options):
         return draw(st.sampled_from(options))
 
-    kind = pick(["float", "float", "float", "integer", "complex"])
+    kind = kind or pick(["float", "float", "float", "integer", "complex"])
     if kind == "complex":
         inputs, acc, outputs, ds, numerics = [*COMPLEX, "f32"], pick(COMPLEX), COMPLEX, [*COMPLEX, "f32"], {}
     elif kind == "integer":
@@ -128,6 +128,8 @@ def contracts(draw, is_detailed=None, has_more_results=None):
     else:
         inputs, acc, outputs = FLOATS + BYTES, pick(["f32", "f32", "f64", "f16", "bf16"]), FLOATS + BYTES
         ds = FLOATS + BYTES
+        if kind == "infinite":
+            inputs = ds = ["f32", "f16", "bf16", "e5m2", "tf32", "f64", "e4m3"]
         departures = [
             {},
             {},
@@ -176,13 +178,13 @@ def contracts(draw, is_detailed=None, has_more_results=None):
 
 
 @st.composite
-def scenarios(draw, largest_k=70, **kinds):
+def scenarios(draw, largest_k=70, probe=None, **kinds):
     """A contract, and a case whose probe applies to it."""
     contract = draw(contracts(**kinds))
     scalars = st.sampled_from([1, 0, 2, -1, 0.75, DType.f32.number.nearest(0.7)])
     probes = ["exact", "exact", "real", "real", "single", "ends", "heavy", "range_a", "range_b"]
     probes += ["subnormal_a"] + ["peak"] * 3 * bool(contract.computation.statistics)
-    probe = draw(
+    probe = probe or draw(
         st.sampled_from(
             [*probes, "range_a", "nan_a", "nan_b", "inf_a", "inf_b", "periodic", "periodic", "periodic-real"]
         )
@@ -209,8 +211,15 @@ def scenarios(draw, largest_k=70, **kinds):
     )
     if probe == "peak":
         case = replace(case, part=draw(st.integers(0, 5)))
+    if probe == "masked" and (inputs := shape_of_inputs(contract, case)):
+        case = replace(case, part=draw(st.integers(0, inputs.parts - 1)))
     if groups := contract.computation.groups:
         count = case.batch + draw(st.integers(groups.top_k - 1, 3))
         case = replace(case, batch=count, group_sizes=draw(st.sampled_from(DISTRIBUTIONS)))
     assume(shape_of_inputs(contract, case))
     return contract, case
+
+
+def masked_scenarios():
+    """Few of the other scenarios' contracts have both a reduction and dtypes with infinities."""
+    return scenarios(probe="masked", kind="infinite", is_detailed=False, has_more_results=True)

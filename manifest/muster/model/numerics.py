@@ -64,7 +64,7 @@ class Numerics(Struct, frozen=True):
         DType | None,
         Key(Form.float_dtype, "The dtype to which a finished sum is rounded before the epilogue."),
     ] = None
-    finite_only: Annotated[bool, Key(Form.boolean, "Whether a and b may hold no NaN or infinity.")] = False
+    finite_only: Annotated[bool, Key(Form.boolean, "Whether inputs may hold no NaN or infinity.")] = False
 
 
 def default_scalars(acc: DType) -> DType:

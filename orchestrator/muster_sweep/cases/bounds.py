@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from muster.model.dtypes import Format
 from muster.model.outputs import Reduction
 from muster.model.tensors import Tensor
-from muster_sweep.cases import exact_probes, precision
+from muster_sweep.cases import exact_probes, masked_probes, precision
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.dequantized import addends, dequantized
@@ -58,6 +58,9 @@ class Bound(Struct, frozen=True):
     saturates: bool
     #: Whether an element whose sum is not finite must not be finite. Otherwise it is not judged.
     keeps_non_finite: bool
+    #: Whether a mask's infinities are followed to the outputs, and whether they may have become NaN by then.
+    is_masked: bool
+    may_give_nan: bool
     #: Whether sums are integers, so that a mean or a norm may be rounded to one.
     has_whole_sums: bool
     #: In a statistic, an addition's error is at most `statistic_step` · magnitude + `statistic_tiny`. There
@@ -200,6 +203,7 @@ def _shared_bound(
         if precision.rounds_bias(contract):  # The range probes keep the ds within the other half.
             d_relative, finished_max = d_relative + (1 + d_relative) * finished_step, finished_max / 2
     combining = [epilogue] if partial.is_integer else [epilogue, partial]
+    masked = [computation.by_name[name] for name, fill in fills if fill and fill.non_finite.is_mask]
     return Bound(
         relative=relative,
         floor=floor,
@@ -219,6 +223,8 @@ def _shared_bound(
         may_truncate=numerics.rounding == "toward_zero",
         saturates=numerics.overflow == "saturate",
         keeps_non_finite=exact_probes.keeps_non_finite(contract, case),
+        is_masked=bool(masked),
+        may_give_nan=any(masked_probes.may_give_nan(computation, tensor) for tensor in masked),
         has_whole_sums=bits is None,
         statistic_step=2.0 ** -min(number.precision for number in combining) + REFERENCE_STEP,
         statistic_tiny=max(_underflow(number, number.precision, True) for number in combining),

@@ -19,7 +19,7 @@ EXACT_PROBES = ("exact", "periodic", "heavy", "periodic-heavy")
 #: The words that a case's text fields take.
 CHOICES = {
     "probe": (
-        *("exact", "heavy", "real", "single", "ends", "peak"),
+        *("exact", "heavy", "real", "single", "ends", "peak", "masked"),
         *("periodic", "periodic-heavy", "periodic-real"),
         *(f"{kind}_{factor}" for kind in ("range", "subnormal", "nan", "inf") for factor in "ab"),
     ),

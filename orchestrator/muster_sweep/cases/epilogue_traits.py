@@ -5,8 +5,11 @@ from functools import lru_cache
 from muster.model import epilogues
 
 _COMPARISONS = {"min", "max", "select"}
+_BINARY = {"add", "sub", "mul", "div", "min", "max"}
 #: The instructions whose error is `function_error`.
 FUNCTIONS = {"sigmoid", "tanh", "exp", "phi", "sqrt", "rsqrt"}
+#: The instructions that give an infinity for an infinity, however they are computed.
+CARRYING = {"load", "dup", "neg", "abs", "add", "sub", "mul", "div"}
 
 
 @lru_cache(maxsize=4096)
@@ -32,6 +35,20 @@ def keeps_nan(epilogue: str) -> bool:
 def keeps_infinity(epilogue: str) -> bool:
     """Whether every way of computing it turns an infinite sum into an infinity or NaN."""
     return not _instructions(epilogue) & {*_COMPARISONS, *FUNCTIONS, "div", "round"}
+
+
+def carries_infinity(epilogue: str, names: frozenset[str]) -> bool:
+    """Whether some variables count in it, and pass only through instructions that keep them infinite."""
+    stack: list[bool] = []
+    for instruction, operand in epilogues.program(epilogue):
+        if instruction in ("const", "load", "dup"):
+            stack.append(stack[-1] if instruction == "dup" else operand in names)
+            continue
+        count = 4 if instruction == "select" else 2 if instruction in _BINARY else 1
+        if (any(stack[-count:]) and instruction not in CARRYING) or (instruction == "div" and stack[-1]):
+            return False
+        stack[-count:] = [any(stack[-count:])]
+    return stack[-1]
 
 
 @lru_cache(maxsize=4096)

@@ -10,6 +10,9 @@ from muster.model.sparsity import Sparsity
 
 #: One row or column in this many is not finite, in the probes that have such values.
 NON_FINITE_PERIOD = 7
+#: Masked lines take these in turn, each with -∞ and then with +∞: all of the line, all but one value, one
+#: value, about half, about half and one of the other sign, and none.
+MASKS = 12
 
 #: For each sparsity, sixteen ways to keep some of four places, a hexadecimal digit each, and the elements in
 #: a place. Most keep as many as they may, but a compressor must also cope with fewer.
@@ -25,6 +28,15 @@ class NonFinite(IntEnum):
     nan = 1
     #: The lines that hold it are positive and negative in turn.
     infinity = 2
+    #: These lines have the MASKS, starting from number `phase`. Only stacks differ between planes.
+    masked_rows = 3
+    masked_columns = 4
+    masked_matrix = 5
+    masked_stacks = 6
+
+    @property
+    def is_mask(self) -> bool:
+        return self >= NonFinite.masked_rows
 
 
 class Fill(Struct, frozen=True):
@@ -38,7 +50,7 @@ class Fill(Struct, frozen=True):
     exponent: int = 0
     jitter: int = 0
     spread: int = 0
-    #: What the first row or column holds instead, and every NON_FINITE_PERIOD-th after it.
+    #: What the first row or column holds instead, and every NON_FINITE_PERIOD-th after it; or else a mask.
     non_finite: NonFinite = NonFinite.never
     #: Whether `spread` and `non_finite` go by rows, or by columns.
     by_row: bool = False
@@ -66,13 +78,13 @@ class Fill(Struct, frozen=True):
     lifted_row: int = -1
     lifted_column: int = -1
     #: If the planes come in stacks of this many, `lift` is added at one place along each element's stack.
-    lifted_depth: int = 0
+    depth: int = 0
     is_negative: bool = False
 
     @property
     def largest(self) -> float:
         """The largest magnitude, where there is no spread."""
-        lifts = (self.lifted_row >= 0) + (self.lifted_column >= 0) + bool(self.lifted_depth)
+        lifts = (self.lifted_row >= 0) + (self.lifted_column >= 0) + bool(self.depth)
         reach = math.ldexp(self.low + self.mask + max(self.lift, 0) * lifts, self.exponent + self.jitter)
         return (
             abs(self.centre) + reach

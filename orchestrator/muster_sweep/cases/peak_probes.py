@@ -53,7 +53,7 @@ def partitions(contract: DataContract, case: Case, _: str) -> Inputs:
     is_negative, size = _modes(reduction)[case.probe.endswith("heavy")]
     if is_negative and not factor.dtype.number.is_signed:
         is_negative, size = False, "smaller" if reduction.seeks_least else "larger"
-    fill = _peaked(Fill(0, 0), factor, amplitude, size, lifted_depth=max(case.k, 1))
+    fill = _peaked(Fill(0, 0), factor, amplitude, size, depth=max(case.k, 1))
     fill = replace(fill, is_negative=is_negative, is_signed=reduction is Reduction.amax)
     return Inputs(exact_probes.with_small_ds(contract, {factor.name: fill}), 1, True)
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from muster.model.computation import Computation
 from muster.model.tensors import Tensor
-from muster_sweep.cases import bounded_probes, exact_probes, peak_probes
+from muster_sweep.cases import bounded_probes, exact_probes, masked_probes, peak_probes
 from muster_sweep.cases.case import EXACT_PROBES, Case
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.fills import KEPT, Fill, Inputs
@@ -26,6 +26,7 @@ _PROBES: dict[str, Callable[[DataContract, Case, str], Inputs | None]] = {
     "single": bounded_probes.single,
     "ends": bounded_probes.ends,
     "peak": peak_probes.results,
+    "masked": masked_probes.masked,
     "range": bounded_probes.over_range,
     "subnormal": bounded_probes.subnormal,
 }

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from muster import Device, Instance
 from muster.launch.launching import keeps_to_stream
 from muster.model.signature import COUNTS
-from muster_sweep.cases import boundaries, extremes, group_edges, peak_probes, races
+from muster_sweep.cases import boundaries, extremes, group_edges, masked_probes, peak_probes, races
 from muster_sweep.cases.candidate import Candidate
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.costs import Budget, budget_of, cost_model
@@ -60,6 +60,7 @@ class Series:
             yield _limited(group_edges.default(groups, *tile), budget.most)
         if contract.computation.statistics:
             yield _limited(peak_probes.candidates(*tile), budget.most)
+        yield _limited(masked_probes.candidates(contract, *tile), budget.most)
         if level == "deep":
             yield _limited(self._edges.deep(), budget.workload)
         if 0 in self._fixed.values():

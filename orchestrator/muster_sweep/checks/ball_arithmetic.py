@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import reduce
 
 import numpy as np
 from msgspec import Struct
 
 from muster.model.epilogues import Program
 from muster_sweep.cases.bounds import DIVISION_STEPS, LARGEST_EXP_ARGUMENT, REFERENCE_STEP, Bound
+from muster_sweep.cases.epilogue_traits import CARRYING
 from muster_sweep.checks.values import Array
 
 
@@ -52,6 +54,7 @@ class Machine:
         """`variables` holds each one's value and radius."""
         stack: list[Ball] = []
         for instruction, operand in program:
+            before, was_unknown = list(stack), self.unknown
             if instruction in ("const", "load"):
                 value, radius = variables[operand] if isinstance(operand, str) else (operand, 0.0)
                 value = np.asarray(value)
@@ -66,8 +69,19 @@ class Machine:
                 result = self._binary(instruction, stack.pop(), right)
             else:
                 result = self._unary(instruction, stack.pop())
+            if self._bound.is_masked:
+                result = self._carried(instruction, before[len(stack) :] or [result], result, was_unknown)
             stack.append(result)
         return stack.pop()
+
+    def _carried(self, instruction: str, operands: list[Ball], result: Ball, was_unknown: Array) -> Ball:
+        """An infinity that every kernel keeps has no radius, and is no overflow. Any other is unknown."""
+        meets = reduce(np.logical_or, (np.isinf(x.value) for x in operands))
+        stays = meets & np.isinf(result.value) & (instruction in CARRYING)
+        for x in operands if instruction in ("mul", "div") else ():  # Its terms must have one sure sign.
+            stays = stays & (x.radius < abs(x.value)) & (x.magnitude <= abs(x.value) + x.radius)
+        self.unknown = np.where(stays, was_unknown, self.unknown | meets)
+        return Ball(result.value, np.where(stays, 0.0, result.radius), result.magnitude)
 
     def _rounded(self, ball: Ball, steps: int, may_be_exact: bool) -> Ball:
         """Add the error of holding a result in the epilogue's dtype."""

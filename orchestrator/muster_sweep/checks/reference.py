@@ -110,6 +110,10 @@ class _Reference:
         unknown |= ~(norm(acc) + radius <= bound.finished_max)
         if bound.finished_step:
             radius = radius + bound.finished_step * (norm(acc) + radius)
+        if bound.is_masked:
+            is_infinite = np.isinf(sums.value)
+            acc, radius = np.where(is_infinite, sums.value, acc), np.where(is_infinite, 0, radius)
+            unknown &= ~is_infinite
         columns = {"acc": slice(None)}
         if computation.gate == "halves":
             columns = {"acc0": slice(self._shape[2]), "acc1": slice(self._shape[2], None)}
@@ -137,15 +141,22 @@ class _Reference:
             return _index(output.dtype, candidates, self._is_unknown, np.zeros(self._shape, bool)), np.inf
         ball, unknown = self._evaluate(output)
         is_free = np.broadcast_to((self._ids < 0)[..., None], self._shape)
+        infinity = np.where(np.isinf(ball.value), np.nan if self._bound.may_give_nan else ball.value, 0)
         if output.is_broadcast:
             statistic = statistic_of(self._testbed, output, ball, unknown)
             ball, unknown, is_free = statistic.ball, statistic.is_unknown, statistic.is_empty
+            infinity = statistic.infinity
             if statistic.candidates is not None:
                 return _index(output.dtype, statistic.candidates, unknown, is_free), np.inf
         value = np.broadcast_to(ball.value, is_free.shape)
         value = np.stack([value.real, value.imag][: output.dtype.parts], axis=-1)
         radius = np.broadcast_to(ball.radius, is_free.shape)[..., None]
         low, high = _stored(value, radius, unknown[..., None], output.dtype, self._bound)
+        if self._bound.is_masked:
+            is_infinite, infinity = ((infinity != 0) & ~unknown)[..., None], infinity[..., None]
+            least, most = _stored_infinity(infinity, output.dtype, self._bound)
+            low, high = np.where(is_infinite, least, low), np.where(is_infinite, most, high)
+            value = np.where(is_infinite, infinity, value)
         if self._bound.keeps_non_finite and not output.value:
             is_affected = self._is_not_finite[..., None]
             low, high = np.where(is_affected, np.inf, low), np.where(is_affected, np.nan, high)
@@ -160,16 +171,20 @@ class _Reference:
         if RESULT in epilogues.variables(output.value):
             result = machine.run(self._testbed.program, variables)
             if not (out := computation.output).value:  # It may be taken before it is rounded, or after.
-                low, high = _stored(result.value, result.radius, machine.unknown, out.dtype, self._bound)
-                machine.unknown = machine.unknown | ~(
-                    (low >= out.dtype.number.min) & (high <= out.dtype.number.max)
-                )
-                result = between(
-                    np.minimum(low, result.value - result.radius),
-                    np.maximum(high, result.value + result.radius),
-                )
+                result, machine.unknown = _kept(result, machine.unknown, out.dtype, self._bound)
             variables = variables | {RESULT: (result.value, result.radius)}
         return machine.run(epilogues.program(output.value), variables), machine.unknown
+
+
+def _kept(x: Ball, unknown: Array, dtype: DType, bound: Bound) -> tuple[Ball, Array]:
+    """The least ball that holds a value and what an output may hold of it, and where that is unknown."""
+    number, is_infinite = dtype.number, np.isinf(x.value)
+    low, high = _stored(x.value, x.radius, unknown, dtype, bound)
+    both = between(np.minimum(low, x.value - x.radius), np.maximum(high, x.value + x.radius))
+    stays = is_infinite & (number.has_infinity and not bound.saturates)
+    fits = (low >= number.min) & (high <= number.max) & ~is_infinite
+    value, radius = np.where(stays, x.value, both.value), np.where(stays, 0, both.radius)
+    return Ball(value, radius, abs(value)), unknown | ~(stays | fits)
 
 
 def _index(dtype: DType, candidates: Array, is_unknown: Array, is_free: Array) -> Expectation:
@@ -195,6 +210,15 @@ def _stored(value: Array, radius: Array, unknown: Array, dtype: DType, bound: Bo
     elif number.is_integer:
         unknown |= (low < -LARGEST_CAST) | (high > LARGEST_CAST)
     return np.where(unknown, np.nan, low), np.where(unknown, np.inf, high)
+
+
+def _stored_infinity(infinity: Array, dtype: DType, bound: Bound) -> tuple[Array, Array]:
+    """As `_stored`. NaN stands for anything that is not finite. Saturation may spare an infinity, or not."""
+    number, is_nan = dtype.number, np.isnan(infinity)
+    nearest = number.max if bound.saturates else np.inf
+    low = np.where(is_nan, np.inf, np.minimum(infinity, nearest))
+    unknown = (is_nan & bound.saturates) | (not number.has_range)
+    return np.where(unknown, np.nan, low), np.where(unknown, np.inf, np.maximum(infinity, -nearest))
 
 
 def _least_stored(x: Array, dtype: DType, bound: Bound) -> Array:

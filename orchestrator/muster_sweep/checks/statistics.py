@@ -20,6 +20,8 @@ class Statistic(Struct, frozen=True):
     is_unknown: Array
     #: Where it combines no value, as for an empty group.
     is_empty: Array
+    #: The infinity that it is, or NaN if it need only not be finite, or else 0.
+    infinity: Array
     #: For an index, along a further axis, the places that may hold the extreme.
     candidates: Array | None = None
 
@@ -74,15 +76,21 @@ def statistic_of(testbed: Testbed, output: Tensor, results: Ball, is_unknown: Ar
     if reduction.seeks_least:
         low, high = -high, -low
     unknown, count = np.asarray((lined(is_unknown) & counts).any(axis=-1)), counts.sum(axis=-1)
+    infinite = (np.isinf(value) & counts).sum(axis=-1)
 
     def combined(array: Array, nothing: float, combine: np.ufunc) -> Array:
         return np.asarray(combine.reduce(np.where(counts, array, nothing), axis=-1, initial=nothing))
 
     if not reduction.adds:
         least, most = combined(low, -np.inf, np.maximum), combined(high, -np.inf, np.maximum)
-        candidates = counts & (high >= least[..., None]) if reduction.is_index else None
         ball = between(-most, -least) if reduction.seeks_least else between(least, most)
-        return Statistic(ball, unknown, count == 0, candidates)
+        # A comparison may prefer a NaN or drop it, but cannot make a number out of nothing else.
+        may_meet_nan = bound.may_give_nan & (infinite > 0)
+        infinity = np.where(may_meet_nan, np.nan, np.where(np.isinf(least), ball.value, 0))
+        if reduction.is_index:
+            candidates = counts & ((high >= least[..., None]) | may_meet_nan[..., None])
+            return Statistic(ball, unknown, count == 0, infinity, candidates)
+        return Statistic(ball, unknown | (may_meet_nan & (infinite < count)), count == 0, infinity)
     ball, magnitude = between(combined(low, 0, np.add), combined(high, 0, np.add)), combined(size, 0, np.add)
     unit = combined(np.where(radius == 0, lowest_bit(value), 0), np.inf, np.minimum)
     is_exact = (
@@ -95,11 +103,11 @@ def statistic_of(testbed: Testbed, output: Tensor, results: Ball, is_unknown: Ar
     zeros = (count - terms) * (reduction is Reduction.mean)  # A running mean rounds at these too.
     growth = roundings * bound.statistic_step + zeros * bound.step
     ball = Ball(ball.value, ball.radius + growth / (1 - growth) * magnitude, magnitude)
-    unknown |= ~(growth < 1) | ~(magnitude + ball.radius <= bound.statistic_max)
+    unknown |= (infinite == 0) & (~(growth < 1) | ~(magnitude + ball.radius <= bound.statistic_max))
     value, radius = finished(
         bound, reduction, ball, roundings * bound.statistic_tiny, count, bound.is_integer
     )
-    return Statistic(Ball(value, radius, magnitude), unknown, count == 0)
+    return Statistic(Ball(value, radius, magnitude), unknown, count == 0, np.where(infinite, np.nan, 0))
 
 
 def lowest_bit(x: Array) -> Array:

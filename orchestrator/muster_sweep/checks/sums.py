@@ -41,7 +41,8 @@ def sums_of(testbed: Testbed, inputs: Mapping[str, Array]) -> tuple[Array, Array
     if not computation.reduction.adds:
         keys = keys_of(testbed, inputs)
         extreme = keys.max(axis=-1, initial=-np.inf)
-        return -extreme if computation.reduction.seeks_least else extreme, abs(keys).max(axis=-1, initial=0)
+        largest = np.where(np.isinf(keys), 0, abs(keys)).max(axis=-1, initial=0)  # Infinities do not round.
+        return -extreme if computation.reduction.seeks_least else extreme, largest
     if computation.reduction is Reduction.norm2:
         values = magnitudes = (values[0] ** 2,)
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from muster import DType
 from muster.model.packing import packed_offset
 from muster.model.tensors import Shape, offset_of
-from muster_sweep.cases.fills import NON_FINITE_PERIOD, Fill, NonFinite
+from muster_sweep.cases.fills import MASKS, NON_FINITE_PERIOD, Fill, NonFinite
 from muster_sweep.checks.buffers import Buffer
 
 Array = NDArray[Any]
@@ -72,7 +72,10 @@ def generate_period(buffer: Buffer) -> Array:
         key = fill.plane_weight * plane + fill.row_weight * row + fill.column_weight * column + fill.phase
         values = np.where(key % fill.period == 0, values, 0.0)
     values = np.clip(values, number.min, number.max)
-    if fill.non_finite:
+    if fill.non_finite.is_mask:
+        signs = _mask_signs(fill, shape, plane, row, column)
+        values = np.where(signs, np.copysign(np.inf, signs), values)
+    elif fill.non_finite:
         infinity = np.where(line // NON_FINITE_PERIOD % 2, -np.inf, np.inf)
         special = np.nan if fill.non_finite is NonFinite.nan else infinity
         values = np.where(line % NON_FINITE_PERIOD == 0, special, values)
@@ -85,7 +88,7 @@ def generate_period(buffer: Buffer) -> Array:
 
 def _lifts(fill: Fill, shape: tuple[int, ...], plane: Array, row: Array, column: Array) -> Array:
     """Along a stack, half of the peaks lie at its ends or near them, and the others anywhere."""
-    if not (depth := fill.lifted_depth):
+    if not (depth := fill.depth):
         return np.asarray((row == fill.lifted_row) * 1 + (column == fill.lifted_column))
     random = _mix(fill.seed + 3, (plane // depth * shape[1] + row) * shape[2] + column)
     kind, low = (random >> np.uint64(61)).astype(np.int64), random & np.uint64(0xFFFFFFFF)
@@ -94,6 +97,22 @@ def _lifts(fill: Fill, shape: tuple[int, ...], plane: Array, row: Array, column:
     return np.asarray(
         plane % depth == np.where(kind >= 4, anywhere, np.where(kind % 2, depth - 1 - near, near))
     )
+
+
+def _mask_signs(fill: Fill, shape: tuple[int, ...], plane: Array, row: Array, column: Array) -> Array:
+    """The sign of the infinity that a mask puts at each place, or 0."""
+    rows, columns, depth = shape[1], shape[2], fill.depth or 1
+    line, place, length = {
+        NonFinite.masked_rows: (row, column, columns),
+        NonFinite.masked_columns: (column, row, rows),
+        NonFinite.masked_matrix: (0 * row, row * columns + column, rows * columns),
+        NonFinite.masked_stacks: ((plane // depth * rows + row) * columns + column, plane % depth, depth),
+    }[fill.non_finite]
+    turn = (line + fill.phase) % MASKS
+    is_one = place == (_mix(fill.seed + 4, line) >> np.uint64(32)).astype(np.int64) % length
+    half = (_mix(fill.seed + 5, line * length + place) >> np.uint64(63)).astype(np.int64)
+    kinds = np.broadcast_arrays(1, 1 - is_one, is_one, half, np.where(is_one, -1, half), 0)
+    return np.asarray(np.choose(turn // 2, kinds) * (turn % 2 * 2 - 1))
 
 
 def _is_kept(fill: Fill, plane: Array, row: Array, column: Array) -> Array:

@@ -270,6 +270,9 @@ def _cause(runner: Runner, member: int, run: Rerun) -> str:
         is_lost = bool(np.isnan(run.expectation.high[run.shown.rejected]).all())
         effect = "It loses them." if is_lost else "They spoil elements whose sums do not hold them."
         return f"The same problem is right until some values of {factor} are {_NON_FINITE[kind]}. {effect}"
+    if kind == "masked" and _is_exact(runner, member, testbed.case):
+        name = next(name for name, fill in testbed.inputs.fills.items() if fill and fill.non_finite)
+        return f"The same problem is right until some values of {name} are infinite, as masked ones are."
     if (unread := testbed.contract.computation.unread(testbed.case.beta)) and np.isnan(run.actual).any():
         return f"At beta = 0, {unread[0]} must have no effect, even if it is NaN."
     if (

@@ -80,6 +80,8 @@ class Measurement:
 
     def is_promising(self) -> bool:
         """False for most faults, at the cost of a few launches. Raises Inconclusive or Death."""
+        if all(case.probe == "masked" for case in self._failed):
+            return False  # An extreme that starts from the largest number would pass for saturation.
         case = min(self._failed, key=_is_extreme)
         self._witnesses = [_Witness(case, self._declared, self._declared)]
         is_promising = self._loosest(self._families) is not None
@@ -343,7 +345,7 @@ def _without(changes: Declaration, key: str) -> Declaration:
 
 
 def _is_extreme(case: Case) -> bool:
-    return case.probe.startswith(("heavy", "periodic-heavy", "range", "subnormal", "ends"))
+    return case.probe.startswith(("heavy", "periodic-heavy", "range", "subnormal", "ends", "masked"))
 
 
 def _most_telling(failed: Iterator[Case]) -> Case | None:

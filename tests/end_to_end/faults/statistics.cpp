@@ -19,13 +19,15 @@ struct Found {
 };
 
 template <class Values> DEVICE Found reduced(const Params &p, i64 count, Values value_at) {
-  const float infinity = as_float(0x7F800000);
+  const float infinity = as_float(0x7F800000), largest = as_float(0x7F7FFFFF);
   const bool is_least = IN(reduction, min) || IN(reduction, argmin);
   float sum = 0, best = IN(reduction, amax) ? 0 : -infinity, signed_best = 0;
   if (IS(max_starts_at_zero)) best = 0;
   if (IS(extreme_starts_at_f16_limit)) best = -65504;
   if (IS(max_starts_at_minus_100)) best = -100;
-  int index = 0;
+  if (IS(extreme_starts_at_largest)) best = -largest;
+  int index = IS(index_starts_at_minus_one) ? -1 : 0;
+  float lost = 0, scale = 0;
   for (i64 turn = 0; turn < count; turn++) {
     const i64 i = IS(from_the_end) ? count - 1 - turn : turn;
     if (IS(last_value_skipped) && i == count - 1 && i % 16 == 0 && i) continue;
@@ -33,8 +35,17 @@ template <class Values> DEVICE Found reduced(const Params &p, i64 count, Values 
     if (IS(one_lane_skipped) && i % 32 == 31) continue;
     if (IS(second_stage_of_64_tiles) && i >= 64 * 16) continue;
     if (IS(partial_tile_skipped) && count > 256 && i >= count / 16 * 16) continue;
-    const float x = value_at(i);
-    if (IS(running_mean)) sum += (x - sum) / (turn + 1);
+    float x = value_at(i);
+    if (IS(masked_value_becomes_zero) && x == -infinity) x = 0;
+    if (IS(infinity_clamped)) x = fminf(fmaxf(x, -largest), largest);
+    if (IS(stops_at_masked_tile) && i % 16 == 15 && i > 16 && best == -infinity) break;
+    if (IS(compensated_sum)) {
+      const float term = x - lost, next = sum + term;
+      lost = next - sum - term, sum = next;
+    } else if (IS(scaled_norm)) {
+      const float larger = fmaxf(scale, fabsf(x));
+      if (larger) sum = sum * (scale / larger) * (scale / larger) + x / larger * (x / larger), scale = larger;
+    } else if (IS(running_mean)) sum += (x - sum) / (turn + 1);
     else if (IS(each_value_divided)) sum += x / count;
     else if (IS(norm_by_hypot)) sum = hypotf(sum, x);
     else sum += IN(reduction, norm2) ? x * x : x;
@@ -42,10 +53,13 @@ template <class Values> DEVICE Found reduced(const Params &p, i64 count, Values 
     if (IS(compared_in_bf16)) key = in_bf16(key);
     if (IS(index_in_low_bits)) key = chopped(key, 13);
     const bool is_better = IS(compared_as_integers) && turn ? int(as_bits(key)) > int(as_bits(best)) : key > best;
-    if (is_better) best = key, signed_best = x;
+    if (IS(selected_by_multiplying) && turn) best = is_better * key + !is_better * best;
+    else if (is_better) best = key, signed_best = x;
     if (is_better && !(IS(index_stale_in_partial_tile) && i >= count / 16 * 16)) index = i;
   }
   if (IS(zeros_of_padding_compared) && count % 16) best = fmaxf(best, 0);
+  if (IS(padding_wins_ties) && count % 16 && best == -infinity) index = count;
+  if (IS(scaled_norm)) return {scale * sqrtf(sum), 0};
   if (IS(index_in_8_bits)) index &= 255;
   if (IS(index_in_16_bits)) index &= 65535;
   if (IS(index_through_f16)) index = in_f16(index);
@@ -59,6 +73,7 @@ template <class Values> DEVICE Found reduced(const Params &p, i64 count, Values 
 DEVICE float before_activation(const Params &p, i64 plane, i64 row, i64 column) {
   float sum = 0;
   for (int t = 0; t < p.k && row < p.m; t++) sum += p.a[(plane * p.m + row) * p.k + t] * p.b[(plane * p.n + column) * p.k + t];
+  if (IS(split_products)) sum += 0 * sum;  // As in 3xTF32, an infinite factor gives NaN.
   return sum + (p.bias ? p.bias[plane * p.n + column] : 0);
 }
 

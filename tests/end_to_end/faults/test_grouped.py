@@ -15,6 +15,7 @@ ON_THE_HOST = """
     second_half_starts_a_block lower_clamp_missing sums_in_bf16 second_output_activated padded_rows_counted
     atomic_sum zeros_of_padding_compared index_in_low_bits max_starts_at_zero_in_max
     index_stale_in_partial_tile rounded_by_adding_half mean_of_padded_count
+    extreme_starts_at_largest_in_max index_starts_at_minus_one selected_by_multiplying
 """.split()  # noqa: SIM905
 
 

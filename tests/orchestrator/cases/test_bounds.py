@@ -16,13 +16,23 @@ from muster_sweep.cases.probes import shape_of_inputs
 from muster_sweep.checks.reference import expect, expect_all, input_values
 from support.arithmetic import allocator, simulate
 from support.commands import gemm, kernel
-from support.strategies import scenarios
+from support.strategies import masked_scenarios, scenarios
 
 
 @pytest.mark.slow
 @settings(max_examples=1500)
 @given(scenarios())
 def test_no_correct_arithmetic_is_rejected(scenario):
+    assert_accepted(scenario)
+
+
+@settings(max_examples=100)
+@given(masked_scenarios())
+def test_no_correct_reduction_over_infinities_is_rejected(scenario):
+    assert_accepted(scenario)
+
+
+def assert_accepted(scenario):
     testbed = allocator().allocate(*scenario)
     held = simulate(testbed, np.random.default_rng(testbed.case.seed))
     for name, expectation in expect_all(testbed).items():

@@ -9,7 +9,7 @@ from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import data_contract
 from support.agreement import Checkers
 from support.commands import gemm, kernel
-from support.strategies import scenarios
+from support.strategies import masked_scenarios, scenarios
 
 checkers = functools.cache(Checkers)
 BACKENDS = ["host", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -19,6 +19,13 @@ BACKENDS = ["host", pytest.param("cuda", marks=pytest.mark.gpu)]
 @settings(max_examples=500)
 @given(scenario=scenarios(largest_k=300))
 def test_it_agrees_with_the_numpy_checker(backend, scenario):
+    checkers(backend).assert_agreement(*scenario)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@settings(max_examples=100)
+@given(scenario=masked_scenarios())
+def test_it_agrees_on_reductions_over_infinities(backend, scenario):
     checkers(backend).assert_agreement(*scenario)
 
 

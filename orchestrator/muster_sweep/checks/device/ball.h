@@ -94,6 +94,22 @@ DEVICE Ball selected(const Ball &left, const Ball &right, const Ball &then, cons
                  greatest(first.real + first.radius, second.real + second.radius));
 }
 
+DEVICE bool has_sure_sign(const Ball &x) { return x.radius < magnitude_of(x.real) && x.magnitude <= magnitude_of(x.real) + x.radius; }
+
+// An infinity that every kernel keeps has no radius, and is no overflow. Any other is unknown.
+DEVICE Ball carried(Opcode opcode, const Ball *operands, int count, Ball result, bool was_unknown, bool &unknown) {
+  const bool scales = opcode == kMul || opcode == kDiv;
+  bool meets = !count && is_infinite(result.real);
+  bool stays = is_infinite(result.real) && (scales || opcode <= kDup || opcode == kAdd || opcode == kSub || opcode == kNeg || opcode == kAbs);
+  for (int i = 0; i < count; i++) {
+    meets |= is_infinite(operands[i].real);
+    stays &= !scales || has_sure_sign(operands[i]);
+  }
+  if (meets) unknown = was_unknown || !stays;
+  if (meets && stays) result.imag = result.radius = 0;
+  return result;
+}
+
 // The least value that the output can hold after a kernel has computed x or more.
 DEVICE double least_stored(const Bound &bound, const DeviceFormat &format, double x) {
   const bool down = (bound.may_truncate && x > 0) || format.has_unused_bits;
@@ -123,6 +139,14 @@ DEVICE Limits limits_of(const Bound &bound, const DeviceFormat &format, double v
     unknown |= low < -kLargestCast || high > kLargestCast;
   }
   return unknown ? anything() : Limits{low, high};
+}
+
+// For an infinity, or for NaN, which stands for anything that is not finite.
+DEVICE Limits infinite_limits(const Bound &bound, const DeviceFormat &format, double value) {
+  if (format.is_integer || format.specials == kNone || (bound.saturates && value != value)) return anything();
+  if (value != value) return {infinity(), value};
+  const double nearest = bound.saturates ? format.max : infinity();
+  return value > 0 ? Limits{nearest, value} : Limits{value, -nearest};
 }
 
 DEVICE bool accepts(const Limits &limits, const DeviceFormat &format, double actual) {

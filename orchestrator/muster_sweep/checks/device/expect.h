@@ -6,6 +6,7 @@
 DEVICE Ball accumulator(const ExpectParams &params, const Sum *sum, bool &unknown) {
   const Bound &bound = params.bound;
   const double total = sum->of_magnitudes;
+  if (bound.is_masked && is_infinite(sum->value)) return {sum->value};
   Ball acc = {sum->value, params.placement.parts == 2 ? sum[1].value : 0, bound.relative * total};
   unknown |= !(total + (acc.radius + bound.floor) <= bound.sum_max);
   acc = finished(bound, params.combining, acc, bound.floor, double(i64(params.depth)), bound.has_whole_sums);
@@ -25,6 +26,8 @@ DEVICE Ball epilogue_input(const ExpectParams &params, const Values &input, cons
 DEVICE Ball kept(const ExpectParams &params, const Ball &x, bool &unknown) {
   const DeviceFormat &format = params.result_format;
   if (!format.width) return x;
+  if (is_infinite(x.real) && !params.bound.saturates && !format.is_integer && format.specials == kIeee) return x;
+  unknown |= is_infinite(x.real);
   const Limits stored = limits_of(params.bound, format, x.real, x.radius, unknown);
   unknown |= !(stored.low >= format.min && stored.high <= format.max);
   return between(least(stored.low, x.real - x.radius), greatest(stored.high, x.real + x.radius));
@@ -43,6 +46,8 @@ DEVICE Ball evaluate(const ExpectParams &params, const Sum *sums, const Element 
       own = kept(params, stack[top--], unknown);
       continue;
     }
+    const int height = top;
+    const bool was_unknown = unknown;
     if (opcode <= kResult) {
       if (opcode == kAcc) result = acc[instruction.index];
       if (opcode == kInput) result = epilogue_input(params, params.epilogue_inputs[instruction.index], at, group);
@@ -62,7 +67,7 @@ DEVICE Ball evaluate(const ExpectParams &params, const Sum *sums, const Element 
     } else {
       result = unary(bound, opcode, stack[top], unknown);
     }
-    stack[top] = result;
+    stack[top] = bound.is_masked ? carried(opcode, stack + top, height - top + 1, result, was_unknown, unknown) : result;
   }
   return top < 0 ? Ball{} : stack[0];  // An index has no program.
 }
@@ -89,6 +94,8 @@ KERNEL(muster_expect, ExpectParams) {
       continue;
     }
     Limits limits = limits_of(params.bound, output.format, at.part ? x.imag : x.real, x.radius, unknown);
+    if (params.bound.is_masked && !unknown && is_infinite(x.real))
+      limits = infinite_limits(params.bound, output.format, params.bound.may_give_nan ? not_a_number() : x.real);
     if (output.candidates && !unknown) limits = index_limits(line * geometry.columns + at.column, params.depth);
     if (output.candidates && !params.depth) limits = free_element();
     if (params.keeps_non_finite && !is_finite(sums->of_magnitudes)) limits = {infinity(), not_a_number()};

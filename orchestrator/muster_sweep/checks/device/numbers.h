@@ -5,6 +5,7 @@
 DEVICE double infinity() { return double_of(0x7FFull << 52); }
 DEVICE double not_a_number() { return double_of(0xFFFull << 51); }
 DEVICE bool is_finite(double x) { return magnitude_of(x) < infinity(); }
+DEVICE bool is_infinite(double x) { return magnitude_of(x) == infinity(); }
 DEVICE double least(double x, double y) { return x < y ? x : y; }
 DEVICE double greatest(double x, double y) { return x > y ? x : y; }
 DEVICE i64 exponent_of(double x) { return i64(bits_of(x) >> 52 & 0x7FF) - 1023; }

@@ -27,13 +27,27 @@ DEVICE bool is_kept(const Fill &fill, u64 plane, u64 row, u64 column) {
 // How often `lift` is added. Along a stack, half of the peaks lie at its ends or near them, and the others anywhere.
 DEVICE i64 lifts_at(const Values &values, u64 plane, u64 row, u64 column) {
   const Fill &fill = values.fill;
-  const u32 depth = fill.lifted_depth;
+  const u32 depth = fill.depth;
   if (!depth) return (i64(row) == fill.lifted_row) + (i64(column) == fill.lifted_column);
   const u32 stack = u32(plane) / depth;
   const u64 random = mix(fill.seed + 3, (stack * values.rows + row) * values.columns + column), kind = random >> 61;
   const u32 drawn = random >> 32 & 31, near = kind < 2 ? 0 : drawn < depth ? drawn : depth - 1;
   const u32 peak = kind >= 4 ? (random & 0xFFFFFFFF) * depth >> 32 : kind % 2 ? depth - 1 - near : near;
   return u32(plane) - stack * depth == peak;
+}
+
+// The sign of the infinity that a mask puts at a place, or 0.
+DEVICE int mask_sign(const Values &values, u32 plane, u32 row, u32 column) {
+  const Fill &fill = values.fill;
+  const u32 rows = values.rows, columns = values.columns, depth = fill.depth;
+  u32 line = 0, place = row * columns + column, length = rows * columns;
+  if (fill.non_finite == kMaskedRows) line = row, place = column, length = columns;
+  if (fill.non_finite == kMaskedColumns) line = column, place = row, length = rows;
+  if (fill.non_finite == kMaskedStacks) line = plane / depth * length + place, place = plane % depth, length = depth;
+  const u32 turn = (line + u32(fill.phase)) % kMasks, kind = turn / 2;
+  const int is_one = place == u32(mix(fill.seed + 4, line) >> 32) % length, half = mix(fill.seed + 5, u64(line) * length + place) >> 63;
+  const int own = kind == 0 ? 1 : kind == 1 ? !is_one : kind == 2 ? is_one : kind == 5 ? 0 : kind == 4 && is_one ? -1 : half;
+  return turn % 2 ? own : -own;
 }
 
 // A tensor that has one plane is the same in all.
@@ -45,8 +59,11 @@ DEVICE double value_at(const Values &values, u64 plane, u64 row, u64 column, u64
   const double zero = double_of((random >> 63 & fill.has_negative_zeros) << 63);
   if (fill.kept && !is_kept(fill, plane, row, column)) return zero;
   const u64 line = fill.by_row ? row : column;
-  if (fill.non_finite != kNever && u32(line) % kNonFinitePeriod == 0)
+  if (fill.non_finite >= kMaskedRows) {
+    if (const int sign = mask_sign(values, plane, row, column)) return sign * infinity();
+  } else if (fill.non_finite != kNever && u32(line) % kNonFinitePeriod == 0) {
     return fill.non_finite == kNan ? not_a_number() : u32(line) / kNonFinitePeriod % 2 ? -infinity() : infinity();
+  }
   if (fill.period > 1) {
     const u64 key = fill.plane_weight * plane + fill.row_weight * row + fill.column_weight * column + fill.phase;
     if (key % fill.period) return zero;

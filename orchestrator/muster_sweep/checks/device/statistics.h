@@ -29,7 +29,7 @@ DEVICE double lowest_bit(double x) {
 
 DEVICE Partial no_values(Combining statistic) {
   const double nothing = adds(statistic) ? 0 : -infinity();
-  return {nothing, nothing, 0, 0, 0, infinity()};
+  return {nothing, nothing, 0, 0, 0, infinity(), 0};
 }
 
 DEVICE Partial one_value(Combining statistic, const Ball &x, bool unknown) {
@@ -44,7 +44,7 @@ DEVICE Partial one_value(Combining statistic, const Ball &x, bool unknown) {
   }
   const bool is_negated = seeks_least(statistic);
   return {is_negated ? -high : low, is_negated ? -low : high,   unknown ? not_a_number() : size, 1,
-          size > 0 ? 1. : 0.,       x.radius == 0 ? lowest_bit(x.real) : 0};
+          size > 0 ? 1. : 0.,       x.radius == 0 ? lowest_bit(x.real) : 0, is_infinite(x.real) ? 1. : 0.};
 }
 
 // An element's value number t, or 0 if that belongs to another group.
@@ -68,6 +68,7 @@ KERNEL(muster_combine, CombineParams) {
         all.magnitude = is_sum ? all.magnitude + one->magnitude : greatest_magnitude(all.magnitude, one->magnitude);
         all.count += one->count;
         all.terms += one->terms;
+        all.infinite += one->infinite;
         all.unit = least(all.unit, one->unit);
       }
     }
@@ -84,6 +85,12 @@ DEVICE Limits statistic_limits(const ConcludeParams &params, u64 element) {
   bool unknown = all.magnitude != all.magnitude;
   if (params.output.candidates) return unknown ? anything() : index_limits(element, params.lines.count);
   Ball ball = seeks_least(params.statistic) ? between(-all.high, -all.low) : between(all.low, all.high);
+  if (all.infinite > 0 && !unknown) {
+    // A comparison may prefer a NaN or drop it, but cannot make a number out of nothing else.
+    if (!adds(params.statistic) && bound.may_give_nan && all.infinite < all.count) return anything();
+    if (adds(params.statistic) || bound.may_give_nan) return infinite_limits(bound, params.output.format, not_a_number());
+    if (is_infinite(all.low)) return infinite_limits(bound, params.output.format, ball.real);
+  }
   if (adds(params.statistic)) {
     const bool is_exact = params.statistic == kBySum && all.unit >= bound.least_normal && all.magnitude <= all.unit * bound.statistic_limit;
     const double roundings = is_exact ? 0 : all.terms + bound.statistic_extra;
@@ -111,6 +118,7 @@ KERNEL(muster_conclude, ConcludeParams) {
   FOR_EACH(item, output.candidates ? lines.elements * lines.count : 0) {
     const u32 element = u32(item) / u32(lines.count);
     const Partial *one = value_of(lines, element, u32(item) - element * u32(lines.count));
-    output.candidates[item] = one && one->count > 0 && one->high >= params.combined[element].low;
+    const Partial &all = params.combined[element];
+    output.candidates[item] = one && one->count > 0 && (one->high >= all.low || (params.bound.may_give_nan && all.infinite > 0));
   }
 }

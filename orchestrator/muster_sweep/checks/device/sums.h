@@ -118,7 +118,7 @@ KERNEL(muster_sum, SumParams) {
       Sum extreme = no_extreme(params.combining);
       for (u64 t = terms.first; t < terms.end; t++) {
         const double value = value_at(params.factors[0].stored, plane * params.depth + t, row, column, 0);
-        extreme = further(params.combining, extreme, value, magnitude_of(value));
+        extreme = further(params.combining, extreme, value, is_infinite(value) ? 0 : magnitude_of(value));
       }
       params.sums[item] = extreme;
       continue;
