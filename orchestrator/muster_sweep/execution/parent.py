@@ -23,11 +23,22 @@ from muster_sweep.execution.spare import Spare, WarmUp
 
 _LONGEST_MESSAGE = 1 << 16
 _forked_ahead: list[forking.Server] = []
+#: Those that have a spare executor, and wait for `expect`.
+_expecting: list[forking.Server] = []
 
 
 def fork_ahead(warm_up: WarmUp | None) -> None:
     """Fork the first parent that this process will need, while that is safe. Later ones are new Pythons."""
     _forked_ahead.append(forking.Server(partial(_serve, warm_up=warm_up)))
+    if warm_up:
+        _expecting.append(_forked_ahead[-1])
+
+
+def expect(backend: str | None) -> None:
+    """Name the backend of the first executor, which decides whether the spare one serves."""
+    while _expecting:
+        with contextlib.suppress(OSError):
+            _expecting.pop().control.send(pickle.dumps(backend))
 
 
 def log_file() -> IO[bytes]:
@@ -52,10 +63,10 @@ class Parent:
         """Leave what the last executor imported out of the next."""
         self._imports.truncate(0)
 
-    def fork(self, connection: socket.socket, backend: str, unsafe_packages: set[str]) -> None:
+    def fork(self, connection: socket.socket, unsafe_packages: set[str]) -> None:
         """Ask for an executor that serves a connection. Raises OSError if the parent is gone."""
         descriptors = [connection.fileno(), *self._descriptors]
-        socket.send_fds(self.control, [pickle.dumps((backend, unsafe_packages))], descriptors)
+        socket.send_fds(self.control, [pickle.dumps(unsafe_packages)], descriptors)
 
     def receive(self, import_seconds: float) -> int | None:
         """The next process id or exit status. None if the parent is gone, or is stuck in an import."""
@@ -93,18 +104,18 @@ def _serve(control: socket.socket, warm_up: WarmUp | None = None) -> None:
         executor.serve(Connection(connection), ProgressPage(page), heap)
 
     spare = warm_up and Spare(warm_up, log, run_executor)
+    first_backend = pickle.loads(control.recv(_LONGEST_MESSAGE)) if spare else None
     while True:
         request, descriptors, *_ = socket.recv_fds(control, _LONGEST_MESSAGE, 4)
         if not descriptors:
             return
         *_, output, imports = descriptors
-        backend, unsafe_packages = pickle.loads(request)
         _print_to(output)
-        if not log.replay(imports, unsafe_packages, announce=send):
+        if not log.replay(imports, pickle.loads(request), announce=send):
             return
         os.ftruncate(imports, 0)
         gc.freeze()  # Or each executor's collector would copy the pages of all that is imported.
-        child = spare and spare.take(backend, descriptors)
+        child = spare and spare.take(first_backend, descriptors)
         child, spare = child or forking.fork(partial(run_executor, *descriptors)), None
         for descriptor in descriptors:
             os.close(descriptor)

@@ -51,7 +51,7 @@ class Spare:
         with theirs:
             self._pid = forking.fork(run)
 
-    def take(self, backend: str, descriptors: list[int]) -> int | None:
+    def take(self, backend: str | None, descriptors: list[int]) -> int | None:
         """Its process id, if it can serve this request. Otherwise it is ended."""
         with self._socket, suppress(OSError):
             if backend == self._backend:

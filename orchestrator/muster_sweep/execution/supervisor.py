@@ -132,7 +132,7 @@ class Supervisor:
         ours, theirs = socket.socketpair()
         self._connection = Connection(ours.detach())
         with theirs, contextlib.suppress(OSError):
-            parent.fork(theirs, self.spec.backend.name, self._unsafe_packages)
+            parent.fork(theirs, self._unsafe_packages)
             self._connection.send(("open", (self.spec,)))
 
     def _choose_parent(self) -> Parent:

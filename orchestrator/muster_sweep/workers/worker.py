@@ -69,7 +69,9 @@ class Worker:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
-        if spec := pickle.loads(self._first_spec):
+        spec = pickle.loads(self._first_spec)
+        parent.expect(spec and spec.backend.name)
+        if spec:
             self.executors.supervisor(spec).start()
 
     @pytest.hookimpl(tryfirst=True)
