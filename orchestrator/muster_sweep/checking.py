@@ -79,6 +79,8 @@ def check(
         raise AssertionError(text.as_text(run))
     for line in (*text.cases_not_run(run)[:_REASONS_SHOWN], *run.notes):
         print(f"{run.instances[0].name}: {line}", file=sys.stderr)
+    for line in text.remarks(run):
+        print(line, file=sys.stderr)
     return run.instances[0]
 
 

@@ -133,6 +133,8 @@ class _SharedCheck:
         for index, trial in enumerate(trials):
             if not (outcome := outcomes.get(index)):
                 self._results.add_pass(*trial)
+            elif outcome.verdict is Verdict.passed:
+                self._results.add_pass(*trial, outcome.detail)
             elif not outcome.verdict.failed:
                 self._results.add_other(*trial, outcome.verdict, outcome.detail)
             elif not self._record_failure(trial, outcome, history):

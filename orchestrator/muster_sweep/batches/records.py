@@ -20,6 +20,8 @@ class JobState(Struct, omit_defaults=True):
     deaths: int = 0
     is_stopped: bool = False
     reason: str = ""
+    #: What its passes do not cover.
+    remark: str = ""
 
 
 class Checkpoint(Struct, frozen=True):

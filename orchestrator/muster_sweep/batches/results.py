@@ -3,7 +3,6 @@
 from muster import Problem
 from muster_sweep.batches.records import Batch, Checkpoint, JobState, Update
 from muster_sweep.cases.case import Case
-from muster_sweep.functions.loading import unguarded
 from muster_sweep.verdicts import Declaration, Finding, Verdict, gravest
 
 
@@ -27,7 +26,10 @@ class Results:
         update, self._update, self._case = self._update, Update(), None
         return update
 
-    def add_pass(self, case: Case, member: int) -> None:
+    def add_pass(self, case: Case, member: int, remark: str = "") -> None:
+        if remark:
+            self.states[member].remark = remark
+            self._update.states[self._batch.jobs[member]] = self.states[member]
         self._add(case, member, Verdict.passed)
         self._update.passed[-1][2].append(self._batch.jobs[member])
 
@@ -88,5 +90,5 @@ class Results:
         if verdict is Verdict.unsupported and self.is_derived:
             verdict, reason = Verdict.untested, f"no derived case could run: {state.reason}"
         if verdict is Verdict.passed:
-            reason = unguarded(self._batch.instances[member])
+            reason = state.remark
         self._update.finished.append((self._batch.jobs[member], verdict, reason))

@@ -127,7 +127,7 @@ class Runner:
         return self._lanes[use_numpy, number]
 
     def run(self, trials: Sequence[Trial]) -> dict[int, Outcome]:
-        """Return every outcome but the passes, by index. Neighbouring trials of one case share its buffers.
+        """Return every outcome but plain passes, by index. Neighbouring trials of a case share buffers.
 
         If an instance that has neighbours leaves a thread or a changed variable, that is the only outcome.
         """
@@ -165,6 +165,9 @@ class Runner:
         for slot, flags in lane.checker.collect(trial).items():
             if slot in ran:
                 outcomes[slot] = outcome_of(*ran[slot], flags)
+        for slot in ran if self.functions.remarks else ():
+            if remark := self.functions.remark_on(self.instances[trials[slot][1]]):
+                outcomes.setdefault(slot, Outcome(Verdict.passed, remark))
         self.page.settle()
         return outcomes
 

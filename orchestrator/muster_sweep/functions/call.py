@@ -1,5 +1,6 @@
 """One call of a function: its arguments as arrays, what it returns, and what it raises."""
 
+import math
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Mapping
@@ -50,8 +51,13 @@ class Call:
         step: FunctionStep,
         library: Library,
         pool: Pool,
+        on_unguarded: Callable[[], object],
     ) -> None:
-        """Raises LoadError if the function does not fit the instance."""
+        """Raises LoadError if the function does not fit the instance.
+
+        `on_unguarded` is called if the function returns an array that is in none of Muster's memory.
+        """
+        self._on_unguarded = on_unguarded
         self._function, self._refusals, self._library, self._pool = function, refusals, library, pool
         self._computation, self._is_in_place = instance.computation, bool(instance.alias)
         self._prepares = step in instance.prepare
@@ -109,7 +115,7 @@ class Call:
         positional = [given[name] for name in self._arguments.positional]
         keywords = {parameter: given[name] for parameter, name in self._arguments.keywords.items()}
         try:
-            with self._library.guarding():
+            with self._library.guarding(), self._pool.guarding():
                 result = self._function(*positional, **keywords)
             if self._returns and self._prepares:
                 self._store_buffers(result, values)
@@ -123,11 +129,16 @@ class Call:
             raise LaunchError(traceback_of(error)) from None
 
     def _argument(self, name: str, number: Any, values: Values, workspace: int) -> Any:
+        view = self._memory(name, number, values, workspace)
+        return self._library.array(view) if view else number
+
+    def _memory(self, name: str, number: Any, values: Values, workspace: int) -> View | None:
+        """None for an argument that is a number."""
         if tensor := self._computation.by_name.get(name):
-            return self._library.array(self._view(tensor, values))
+            return self._view(tensor, values)
         if name == "workspace" or name in self._buffers:
-            return self._library.array(_bytes(number, self._sizes(values).get(name, int(workspace))))
-        return number
+            return _bytes(number, self._sizes(values).get(name, int(workspace)))
+        return None
 
     def _view(self, tensor: Tensor, values: Values) -> View:
         return view_of(self._computation, tensor, values, self._is_batched)
@@ -145,6 +156,7 @@ class Call:
         for name, array in arrays.items():
             if len(data := array.flatten().view(library.dtype(DType.u8))) != sizes[name]:
                 raise LaunchError(f"it returned {len(data):,} bytes, but {name} has {sizes[name]:,}")
+            self._check_place(array, values)
             library.store(data, _bytes(values[name], sizes[name]))
 
     def _store(self, result: Any, values: Values) -> None:
@@ -170,4 +182,13 @@ class Call:
                     raise LaunchError(
                         f"it returned an array whose {what} is {found}, but {tensor.name}'s is {expected}"
                     )
+            self._check_place(array, values)
             library.store(array, view)
+
+    def _check_place(self, array: Any, values: Values) -> None:
+        if not math.prod(array.shape) or self._pool.holds(address := self._library.address_of(array)):
+            return
+        *numbers, workspace = self._evaluate(values)
+        views = (self._memory(*given, values, workspace) for given in zip(self._names, numbers, strict=True))
+        if not any(view and 0 <= address - view.pointer < view.size for view in views):
+            self._on_unguarded()

@@ -4,6 +4,7 @@ import os
 import pkgutil
 import sys
 from collections.abc import Callable
+from functools import cached_property, partial
 from importlib.machinery import PathFinder
 from typing import Any
 
@@ -12,21 +13,15 @@ from muster.model.expressions import Values
 from muster.model.steps import FunctionStep
 from muster_sweep.checks.buffers import Testbed
 from muster_sweep.functions.call import Call, traceback_of
+from muster_sweep.functions.device_pool import DevicePool
+from muster_sweep.functions.host_pool import HostPool
 from muster_sweep.functions.libraries import Library, library_class
 from muster_sweep.functions.pool import NAN, Pool
 
-#: The least alignment of what the libraries' own allocators return.
-_HOST_ALIGNMENT, _DEVICE_ALIGNMENT = 64, 256
-
-
-def unguarded(instance: Instance) -> str:
-    """What a pass of this instance does not cover, if anything."""
-    if any(step.arrays == "jax" for step in instance.functions):
-        return (
-            "The inputs are fenced. What JAX allocates is not, so a stray access to an output, "
-            "or to an input that the function has transposed or padded, may go unseen."
-        )
-    return ""
+_UNGUARDED = (
+    "It returns an array that is not in guarded memory, so an element that it never stores, "
+    "or a stray access beside that array, may go unseen."
+)
 
 
 class Functions:
@@ -36,18 +31,26 @@ class Functions:
     have_begun = False
 
     def __init__(self, context: Context, device: Device, memory: int) -> None:
-        self._context, self._device = context, device
-        self._pool = Pool(context, _HOST_ALIGNMENT if device.target == "host" else _DEVICE_ALIGNMENT, memory)
+        self._context, self._device, self._memory = context, device, memory
         self._libraries: dict[str, Library] = {}
         self._settings: dict[str, object] = {}
+        #: What a pass does not cover, by an instance's pack and name.
+        self.remarks: dict[tuple[str, str], str] = {}
+
+    @cached_property
+    def _pool(self) -> Pool:
+        return (HostPool if self._device.target == "host" else DevicePool)(self._context, self._memory)
 
     def begin(self, testbed: Testbed) -> None:
         """Allocations hold the output's own poison, so an element that is never written is seen as that."""
         if self._libraries:
-            out, pool = testbed.output, self._pool
+            out = testbed.output
             poison = out.constant.to_bytes(-(-out.dtype.number.width // 8), "little")
-            pool.poison = poison * max(4 // len(poison), 1) if out.constant else NAN
-            pool.is_fenced = testbed.case.fenced == "all"
+            poison = poison * max(4 // len(poison), 1) if out.constant else NAN
+            self._pool.configure(poison, is_fenced=testbed.case.fenced == "all")
+
+    def remark_on(self, instance: Instance) -> str:
+        return self.remarks.get((instance.pack, instance.name), "")
 
     def have_changed_settings(self) -> bool:
         """Whether a library's global settings are neither those with which it started nor a caller's."""
@@ -77,7 +80,8 @@ class Functions:
             raise LoadError(f"the function cannot be loaded:\n{traceback_of(error)}") from None
         finally:
             sys.stdout.flush()
-        return Call(function, refusals, instance, step, self._libraries[step.arrays], self._pool)
+        remark = partial(self.remarks.setdefault, (instance.pack, instance.name), _UNGUARDED)
+        return Call(function, refusals, instance, step, self._libraries[step.arrays], self._pool, remark)
 
 
 def _imported(step: FunctionStep) -> tuple[Callable[..., Any], tuple[type[BaseException], ...]]:

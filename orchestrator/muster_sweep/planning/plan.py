@@ -11,7 +11,6 @@ from muster.launch.fingerprints import Fingerprints
 from muster_sweep.batches.records import Batch, Checkpoint
 from muster_sweep.cases.contract import data_contract
 from muster_sweep.execution.runner import ExecutorSpec
-from muster_sweep.functions.loading import unguarded
 from muster_sweep.planning.coverage import Coverage, InstanceJobs
 from muster_sweep.planning.hosts import Host
 from muster_sweep.planning.pool import Load, PoolDevice, WorkerDevices, assign_workers
@@ -77,8 +76,6 @@ class Plan:
     def add(self, covered: InstanceJobs, ready: Ready, jobs: Iterable[tuple[int, int]]) -> None:
         instance = ready.instance
         self._files.update(self.fingerprints.files(instance))
-        if (note := unguarded(instance)) and note not in self.notes:
-            self.notes.append(note)
         if len(covered.jobs) > 1:
             self._problem_sets[covered.number] = tuple({self._first_equal[s]: None for _, s in covered.jobs})
         for job, problem_set in jobs:

@@ -85,6 +85,11 @@ def cases_not_run(run: Run) -> list[str]:
     ]
 
 
+def remarks(run: Run) -> list[str]:
+    """What passes do not cover."""
+    return [f"{r.name}: {r.reason}" for r in run.instances if r.verdict is Verdict.passed and r.reason]
+
+
 def setting(run: Run) -> str:
     shard = ", shard {}/{},".format(*run.shard) if run.shard else ""
     return f"Level {run.level}{shard} on {', '.join(run.devices) or 'no device'}"
@@ -137,6 +142,7 @@ def _summary(run: Run, most_failures: int | None) -> Iterator[str]:
         ]
     )
     yield from _first(cases_not_run(run))
+    yield from _first(remarks(run))
     yield from map(printable, run.notes)
     yield from filter(None, [reach(run)])
     yield one_line(f"{setting(run)}; stored in {run.folder}")

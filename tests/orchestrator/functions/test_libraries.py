@@ -1,9 +1,12 @@
 """`check` on PyTorch and JAX functions, on the CPU."""
 
 import ctypes
+import mmap
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import muster
@@ -27,7 +30,7 @@ def failure(function, **keys):
 
 def test_torch_passes_the_default_level_with_every_case_run(torch):
     result = check(torch.matmul, **TORCH | {"level": "default"})
-    assert (result.verdict, result.not_run) == ("passed", 0)
+    assert (result.verdict, result.not_run, result.reason) == ("passed", 0, "")
 
 
 def test_torch_takes_out_and_operators_and_narrow_dtypes(torch):
@@ -82,6 +85,40 @@ def test_an_unmasked_store_into_a_returned_tensor_is_out_of_bounds(torch, n, sig
     assert sign in text
 
 
+@pytest.mark.parametrize("arrays", ["torch", "numpy"])
+def test_what_another_thread_allocates_is_guarded(torch, arrays):
+    def in_a_thread(stray):
+        def product(a, b):
+            scratch = np.asarray(a @ b)
+            ctypes.memset(scratch.ctypes.data + scratch.nbytes, 0, stray)
+            return a @ b
+
+        def function(a, b):
+            with ThreadPoolExecutor(1) as thread:
+                return thread.submit(product, a, b).result()
+
+        return function
+
+    keys = {"arrays": arrays, "problems": muster.Problem(1, 3, 1)}
+    result = check(in_a_thread(0), **F32 | keys)
+    assert (result.verdict, result.reason) == ("passed", "")
+    assert "4 byte(s) past the end of an array of 12 bytes" in failure(in_a_thread(4), **keys)
+
+
+def test_a_pass_says_so_if_the_returned_array_is_not_guarded(torch, capsys):
+    def function(a, b):
+        out = torch.frombuffer(mmap.mmap(-1, 4096), dtype=a.dtype, count=6).view(2, 3)
+        return out.copy_(a @ b)
+
+    keys = TORCH | {"problems": muster.Problem(2, 3, 4)}
+    assert check(lambda a, b: torch.from_numpy(a.numpy() @ b.numpy()), **keys).reason == ""
+    assert check(lambda a, b, out: torch.mm(a, b, out=out), **keys).reason == ""
+    result = check(function, **keys)
+    assert result.verdict == "passed"
+    assert "not in guarded memory" in result.reason
+    assert f"function: {result.reason}" in capsys.readouterr().err
+
+
 def test_a_compiled_function_is_compiled_again_in_the_executor(torch):
     def backend(graph, inputs):
         return lambda *arrays: [result * 2 for result in graph(*arrays)]
@@ -117,11 +154,11 @@ def jax():
     return pytest.importorskip("jax", reason="needs JAX, which ci/run installs")
 
 
-def test_jax_is_checked_and_the_result_says_what_is_not_fenced(jax):
+def test_jax_is_checked_in_guarded_memory(jax, capsys):
     keys = F32 | {"arrays": "jax"}
     result = check(jax.jit(lambda a, b: a @ b), **keys)
-    assert (result.verdict, result.not_run) == ("passed", 0)
-    assert "What JAX allocates is not" in result.reason
+    assert (result.verdict, result.not_run, result.reason) == ("passed", 0, "")
+    assert "heap" not in capsys.readouterr().err
     f64 = {"a": "f64:col", "b": "f64:row", "out": "f64:col"}
     assert check(jax.numpy.matmul, **keys | f64).verdict == "passed"
     assert "wrong" in failure(lambda a, b: a @ b + 1, arrays="jax")
@@ -139,8 +176,10 @@ def test_jax_gets_narrow_dtypes_batches_and_broadcasts_in_fenced_memory(jax):
     assert (result.verdict, result.not_run) == ("passed", 0)
 
 
-def test_a_custom_call_of_jax_works_on_the_fenced_buffers(jax, tmp_path):
-    source, library = Path(__file__).with_name("ffi_calls.cpp"), tmp_path / "calls.so"
+@pytest.fixture(scope="module")
+def calling(jax, tmp_path_factory):
+    """Makes a function that calls the kernel of ffi_calls.cpp with one of its faults."""
+    source, library = Path(__file__).with_name("ffi_calls.cpp"), tmp_path_factory.mktemp("ffi") / "calls.so"
     flags = ["-std=c++17", "-w", "-shared", "-fPIC", f"-I{jax.ffi.include_dir()}"]
     subprocess.run(["c++", *flags, source, "-o", library], check=True)
 
@@ -152,6 +191,10 @@ def test_a_custom_call_of_jax_works_on_the_fenced_buffers(jax, tmp_path):
 
         return function
 
+    return calling
+
+
+def test_a_custom_call_of_jax_works_on_the_fenced_buffers(calling):
     keys = {"arrays": "jax", "problems": muster.Problem(1, 1, 1)}
     transposed = {"arrays": "jax", "a": "f32:col", "problems": muster.Problem(2, 2, 2)}
     assert check(calling(0), **F32 | transposed).verdict == "passed"
@@ -161,3 +204,24 @@ def test_a_custom_call_of_jax_works_on_the_fenced_buffers(jax, tmp_path):
     assert "wrong at m=1" in failure(calling(1), **keys)
     assert "modifies its input a[0, 0]" in failure(calling(3), **keys)
     assert "out_of_bounds at m=1" in failure(calling(2), **keys)
+
+
+def test_the_output_of_a_custom_call_of_jax_is_poisoned_and_fenced(calling):
+    keys = {"arrays": "jax", "problems": muster.Problem(2, 3, 2)}
+    assert "12 byte(s) past the end of an array of 24 bytes" in failure(calling(4), **keys)
+    assert "unwritten at m=" in failure(calling(5), **keys)
+    assert "faults on an unmapped page" in failure(
+        calling(4), arrays="jax", problems=muster.Problem(1, 16, 1)
+    )
+
+
+def test_each_intermediate_array_of_a_jitted_function_is_guarded(jax, calling):
+    def padding(fault):
+        """The kernel's operands and result are all intermediate, and XLA could put them in one buffer."""
+        pad, kernel = jax.numpy.pad, calling(fault)
+        return jax.jit(lambda a, b: kernel(pad(a, ((0, 1), (0, 9))), pad(b, ((0, 9), (0, 0))))[:-1])
+
+    keys = {"arrays": "jax", "problems": muster.Problem(1, 1, 1)}
+    assert check(padding(0), **F32 | keys).verdict == "passed"
+    assert "4 byte(s) past the end of an array of 8 bytes" in failure(padding(4), **keys)
+    assert "wrong at m=1" in failure(padding(1), **keys)

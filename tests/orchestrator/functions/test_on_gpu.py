@@ -2,6 +2,7 @@
 
 import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import triton
@@ -58,7 +59,7 @@ def wrapper(is_masked=True, takes_strides=True):
 
 def test_a_triton_wrapper_passes_the_default_level(torch):
     result = check(wrapper(), arrays="torch", **F16 | {"level": "default"})
-    assert (result.verdict, result.target) == ("passed", "sm_90")
+    assert (result.verdict, result.target, result.reason) == ("passed", "sm_90", "")
 
 
 def test_a_triton_wrappers_faults_are_caught(torch):
@@ -95,6 +96,16 @@ def test_a_function_that_leaves_the_current_stream_fails(torch):
     assert "work on the wrong stream" in failure(function, arrays="torch", **keys)
 
 
+def test_what_another_thread_allocates_is_guarded(torch):
+    def function(a, b):
+        with ThreadPoolExecutor(1) as thread:
+            out = thread.submit(a.new_empty, len(a), b.shape[1]).result()
+        return torch.mm(a, b, out=out)
+
+    result = check(function, arrays="torch", problems=muster.Problem(3, 5, 7), **F32)
+    assert (result.verdict, result.reason) == ("passed", "")
+
+
 def test_a_compiled_function(torch):
     keys = F32 | {"arrays": "torch", "epilogue": "relu(acc)", "problems": muster.Problem(33, 35, 37)}
     assert check(torch.compile(lambda a, b: (a @ b).relu()), **keys).verdict == "passed"
@@ -120,18 +131,53 @@ def test_a_cupy_function():
         return a @ b / 2
 
     keys = F32 | {"arrays": "cupy"}
-    assert check(right, **keys).verdict == "passed"
+    result = check(right, **keys)
+    assert (result.verdict, result.reason) == ("passed", "")
     assert "that it allocated" in failure(unmasked, **keys, problems=muster.Problem(3, 3, 3))
     assert "wrong" in failure(lambda a, b: strided(a, a.shape, (a.shape[1] * 4, 4)).copy() @ b, **keys)
     assert "modifies its input" in failure(modifies, **keys)
 
 
-def test_a_jax_function(monkeypatch):
+@pytest.fixture
+def jax(monkeypatch):
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     jax = pytest.importorskip("jax", reason="needs JAX")
     assert jax.numpy.ones(1).device.platform == "gpu"
+    return jax
+
+
+def test_a_jax_function(jax):
     right = jax.jit(lambda a, b: jax.numpy.matmul(a, b, precision="highest"))
-    result = check(right, arrays="jax", **F32)
-    assert (result.verdict, result.target) == ("passed", "sm_90")
-    assert "What JAX allocates is not" in result.reason
-    assert "wrong" in failure(lambda a, b: right(a, b) + 1, arrays="jax", **F32)
+    result = check(right, arrays="jax", problems=[muster.Problem(33, 35, 37), muster.Problem(1, 1, 1)], **F32)
+    assert (result.verdict, result.target, result.reason) == ("passed", "sm_90", "")
+
+
+def pallas_function(beyond, is_intermediate=False):
+    """Its kernel stores one element for each program, and has `beyond` more programs than elements."""
+    import jax
+    from jax.experimental import pallas
+    from jax.experimental.pallas import triton as pallas_triton
+
+    def kernel(source, out):
+        index = pallas.program_id(0)
+        out[index] = source[jax.numpy.minimum(index, out.size - 1)]
+
+    def function(a, b):
+        product = (a[:, :, None] * b).sum(1)
+        flat = jax.numpy.pad(product.ravel(), (0, int(is_intermediate)))
+        call = pallas.pallas_call(
+            kernel,
+            jax.ShapeDtypeStruct(flat.shape, flat.dtype),
+            grid=(flat.size + beyond,),
+            compiler_params=pallas_triton.CompilerParams(),
+        )
+        return call(flat)[: product.size].reshape(product.shape)
+
+    return jax.jit(function)
+
+
+def test_what_a_pallas_kernel_stores_is_guarded(jax):
+    keys = F32 | {"arrays": "jax", "problems": muster.Problem(1, 1, 1)}
+    assert check(pallas_function(0), **keys).verdict == "passed"
+    assert "4 byte(s) past the end of an array of 8 bytes" in failure(pallas_function(1, True), **keys)
+    assert "unwritten at m=" in failure(pallas_function(-1), **keys | {"problems": muster.Problem(1, 2, 1)})

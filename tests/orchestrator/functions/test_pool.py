@@ -1,35 +1,57 @@
-"""The pool behind the allocator that GPU libraries get, on the host's memory."""
+"""The pools behind the libraries' allocators. A GPU's pool runs here on the host's memory."""
 
 import ctypes
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from muster import OutOfMemory
 from muster_host.context import HostContext
-from muster_sweep.functions import native
-from muster_sweep.functions.pool import Pool, StrayWrite
+from muster_sweep.functions.device_pool import DevicePool
+from muster_sweep.functions.host_pool import HostPool
+from muster_sweep.functions.pool import StrayWrite
+
+pytestmark = pytest.mark.parametrize("kind", [HostPool, DevicePool])
 
 
-def test_allocations_are_aligned_poisoned_examined_and_used_again():
-    pool = Pool(HostContext(), 256, 1 << 20)
-    allocator = native.connect(pool, "MUSTER_TORCH_GPU")
-    allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p)(
-        ("muster_allocate", allocator)
-    )
-    pool.poison = b"abcd"
-    pointer, empty = allocate(6, 0, None), allocate(0, 0, None)
-    assert (pointer + 256) % HostContext.page_size == 0
+def test_allocations_are_aligned_poisoned_examined_and_used_again(kind):
+    pool = kind(HostContext(), 1 << 20)
+    pool.configure(b"abcd", is_fenced=True)
+    pointer, empty = pool.take(6), pool.take(0)
+    assert (pointer + pool.alignment) % HostContext.page_size == 0
     assert empty not in (None, pointer)
+    assert [pool.holds(pointer + offset) for offset in (-1, 0, 5, 6)] == [False, True, True, False]
     assert ctypes.string_at(pointer, 6) == b"abcdab"
     ctypes.memset(pointer, 0, 6)
     pool.settle()
     ctypes.memset(pointer, 0, 7)
     with pytest.raises(StrayWrite, match=r"1 byte\(s\) past the end of an array of 6 bytes"):
         pool.settle()
-    allocator.muster_free(ctypes.c_void_p(pointer), 6, 0, None)
+    pool.give_back(pointer)
     pool.settle()
-    assert allocate(8, 0, None) == pointer
+    assert pool.take(8) == pointer
     assert ctypes.string_at(pointer, 8) == b"abcdabcd"
     assert pool.take(1 << 20) is None
     with pytest.raises(OutOfMemory, match="limit"):
         pool.settle()
+
+
+@pytest.mark.parametrize(
+    ("start", "size", "sign"),
+    [
+        (-256, 1, r"256 byte\(s\) before the start"),
+        (-256, 256, r"256 byte\(s\) before the start"),
+        (5000, 3, r"4,903 byte\(s\) past the end"),
+    ],
+)
+def test_a_write_beside_another_threads_freed_allocation_is_found(kind, start, size, sign):
+    pool = kind(HostContext(), 1 << 30)
+    pool.configure(b"abcdefgh", is_fenced=False)
+    with ThreadPoolExecutor(1) as thread:
+        pointer = thread.submit(pool.take, 100).result()
+    assert ctypes.string_at(pointer + 96, 12) == b"abcdefghabcd"
+    ctypes.memset(pointer + start, 0, size)
+    pool.give_back(pointer)
+    with pytest.raises(StrayWrite, match=sign):
+        pool.settle()
+    pool.settle()

@@ -73,6 +73,10 @@ class Library(ABC):
     @abstractmethod
     def is_array(self, value: object) -> bool: ...
 
+    @abstractmethod
+    def address_of(self, array: Any) -> int:
+        """That of its first element."""
+
     def device_of(self, array: Any) -> object:
         return array.device
 
@@ -95,7 +99,7 @@ class Library(ABC):
         return nullcontext()
 
     def guarding(self) -> AbstractContextManager[object]:
-        """Surrounds the function itself, for a library whose allocator is the pool's only meanwhile."""
+        """Surrounds the function itself."""
         return nullcontext()
 
 

@@ -1,6 +1,5 @@
 """CuPy's arrays."""
 
-import ctypes
 import weakref
 from contextlib import AbstractContextManager
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import cupy
 
 from muster import Context, Device, DType, LoadError
-from muster_sweep.functions import native
+from muster_sweep.functions.device_pool import DevicePool
 from muster_sweep.functions.libraries import Library, View, dtype_name
 from muster_sweep.functions.libraries.for_numpy import numpy_dtype
 from muster_sweep.functions.pool import Pool
@@ -32,18 +31,18 @@ class Arrays(Library):
     name = "cupy"
 
     def __init__(self, context: Context, device: Device, pool: Pool) -> None:
-        if device.target == "host":
+        if not isinstance(pool, DevicePool):
             raise LoadError("CuPy needs a GPU, so the target cannot be host")
-        self._index, self._allocator = device.index, native.connect(pool, "MUSTER_CUPY")
-        self._allocator.muster_try_allocate.restype = ctypes.c_void_p
+        self._index, self._pool = device.index, pool
+        pool.enter_thread = lambda: cupy.cuda.runtime.free(0)
         self.device = device.index
         cupy.cuda.Device(device.index).use()
         cupy.cuda.set_allocator(self._allocate)
 
     def _allocate(self, size: int) -> Any:
-        if not (pointer := self._allocator.muster_try_allocate(ctypes.c_size_t(size))):
+        if not (pointer := self._pool.take(size)):
             raise MemoryError(f"cannot allocate {size:,} bytes")
-        weakref.finalize(owner := _Owner(), self._allocator.muster_free, ctypes.c_void_p(pointer), 0, 0, None)
+        weakref.finalize(owner := _Owner(), self._pool.give_back, pointer)
         return self._pointer(pointer, size, owner)
 
     def _pointer(self, pointer: int, size: int, owner: object) -> Any:
@@ -69,6 +68,9 @@ class Arrays(Library):
 
     def is_array(self, value: object) -> bool:
         return isinstance(value, cupy.ndarray)
+
+    def address_of(self, array: Any) -> int:
+        return int(array.data.ptr)
 
     def device_of(self, array: Any) -> object:
         return array.device.id

@@ -1,7 +1,7 @@
-"""JAX's arrays. Inputs lie in fenced memory. Outputs are copied from JAX's own memory."""
+"""JAX's arrays. They are immutable and have no strides, so outputs are copied to their buffers."""
 
+import gc
 import math
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,9 +11,9 @@ import jax
 import numpy as np
 from msgspec.structs import replace
 
-from muster import Context, Device, DType, LoadError, Unsupported
+from muster import Context, Device, DType, Unsupported
 from muster.calling.arrays import Array, Lent
-from muster_sweep.functions.libraries import Library, View, dtype_name
+from muster_sweep.functions.libraries import Library, View, dtype_name, xla
 from muster_sweep.functions.libraries.for_numpy import numpy_dtype, over
 from muster_sweep.functions.pool import Pool
 
@@ -27,20 +27,11 @@ class Arrays(Library):
     is_mutable = False
 
     def __init__(self, context: Context, device: Device, pool: Pool) -> None:
-        # JAX would otherwise take three quarters of a GPU, which it shares with the caller and the buffers.
-        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-        # No work may be left to read a case's buffers once the function has returned or raised.
-        jax.config.update("jax_cpu_enable_async_dispatch", False)
-        try:
-            own = jax.devices("cpu" if device.target == "host" else "gpu")[device.index]
-        except RuntimeError as error:
-            raise LoadError(f"JAX cannot use {device}: {error}") from None
+        own = xla.open_device(device, pool)
         self._context, self._pool, self.device = context, pool, own
         #: The present call's inputs that have a row-major copy, and where it has stored its outputs.
         self._twins: list[tuple[View, View]] = []
         self._stored: set[int] = set()
-        self._freed: list[int] = []
-        pool.sources.append(lambda: self._freed.pop() if self._freed else None)
         self._dlpack_device = (own.local_hardware_id or 0) << 32 | _DLPACK_TYPES[device.backend]
 
     @staticmethod
@@ -69,7 +60,7 @@ class Arrays(Library):
         return array
 
     def _row_major_twin(self, view: View, strides: tuple[int, ...]) -> View:
-        """XLA would transpose any other layout for a kernel, into memory that has no fence."""
+        """XLA would transpose any other layout for a kernel, which could then modify its input unseen."""
         if not (pointer := self._pool.take(math.prod(view.shape) * view.itemsize)):
             raise Unsupported("there is no memory for a row-major copy of an input")
         twin = replace(view, pointer=pointer, strides=strides)
@@ -82,6 +73,9 @@ class Arrays(Library):
 
     def is_array(self, value: object) -> bool:
         return isinstance(value, jax.Array)
+
+    def address_of(self, array: Any) -> int:
+        return int(array.unsafe_buffer_pointer())
 
     def store(self, array: Any, view: View) -> None:
         self._stored.add(view.pointer)
@@ -107,13 +101,17 @@ class Arrays(Library):
         jax.config.update("jax_enable_x64", has_x64 or any(dtype.number.width == 64 for dtype in dtypes))
         self._context.synchronize()
         self._stored.clear()
+        collects = gc.isenabled()
+        gc.disable()  # XLA holds a lock while the pool allocates, and takes it to free an array.
         try:
             with jax.default_device(self.device):
                 yield
+            for view, twin in self._twins:
+                if view.pointer not in self._stored:  # The checker then sees an input that was modified.
+                    self.store(self._read(twin), view)
         finally:
             jax.config.update("jax_enable_x64", has_x64)
-            twins, self._twins = self._twins, []
-            self._freed += [twin.pointer for _, twin in twins]
-        for view, twin in twins:
-            if view.pointer not in self._stored:  # The checker then sees an input that was modified.
-                self.store(self._read(twin), view)
+            while self._twins:
+                self._pool.give_back(self._twins.pop()[1].pointer)
+            if collects:
+                gc.enable()

@@ -1,8 +1,7 @@
 """NumPy's arrays. The dtypes that NumPy lacks are those of ml_dtypes."""
 
 import ctypes
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from importlib import import_module
 from typing import Any
 
@@ -13,15 +12,18 @@ from muster_sweep.functions import native
 from muster_sweep.functions.libraries import Library, View
 from muster_sweep.functions.pool import Pool
 
-#: The place of PyDataMem_SetHandler in NumPy's table of C functions.
-_SET_HANDLER = 304
-_HANDLER_NAME = b"mem_handler"
-_new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)(
-    ("PyCapsule_New", ctypes.pythonapi)
-)
-_capsule_table = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)(
+#: The place of PyDataMem_DefaultHandler in NumPy's table for C.
+_DEFAULT_HANDLER = 306
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+
+
+def allocate_from(pool: Pool) -> None:
+    """Have NumPy allocate from the host's pool. Other libraries' functions make NumPy's arrays too."""
+    table = _capsule_pointer(import_module("numpy._core._multiarray_umath")._ARRAY_API, None)
+    capsule = ctypes.py_object.from_address(table[_DEFAULT_HANDLER]).value
+    native.load("numpy").muster_install(pool.interface, _capsule_pointer(capsule, b"mem_handler"))
 
 
 def numpy_dtype(name: str) -> Any:
@@ -55,10 +57,7 @@ class Arrays(Library):
     def __init__(self, context: Context, device: Device, pool: Pool) -> None:
         if device.target != "host":
             raise LoadError(f"NumPy cannot use {device}; the target must be host")
-        handler = ctypes.c_char.in_dll(native.connect(pool, "MUSTER_NUMPY"), "muster_handler")
-        self._handler = _new_capsule(ctypes.addressof(handler), _HANDLER_NAME, None)
-        table = _capsule_table(import_module("numpy._core._multiarray_umath")._ARRAY_API, None)
-        self._set_handler = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(table[_SET_HANDLER])
+        allocate_from(pool)
 
     @staticmethod
     def uses_gpu() -> bool:
@@ -73,11 +72,8 @@ class Arrays(Library):
     def is_array(self, value: object) -> bool:
         return isinstance(value, np.ndarray)
 
-    @contextmanager
-    def guarding(self) -> Iterator[None]:
-        usual = self._set_handler(self._handler)
-        try:
-            with np.errstate(all="ignore"):  # Cases hold NaN and extreme values on purpose.
-                yield
-        finally:
-            self._set_handler(usual)
+    def address_of(self, array: Any) -> int:
+        return int(array.ctypes.data)
+
+    def guarding(self) -> AbstractContextManager[object]:
+        return np.errstate(all="ignore")  # Cases hold NaN and extreme values on purpose.

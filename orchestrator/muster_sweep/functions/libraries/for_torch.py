@@ -1,9 +1,7 @@
 """PyTorch's tensors, on the CPU and on GPUs."""
 
-import ctypes
 import sys
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +9,9 @@ import torch
 
 from muster import Context, Device, DType, LoadError
 from muster_sweep.functions import native
+from muster_sweep.functions.device_pool import DevicePool
 from muster_sweep.functions.libraries import Library, View, torch_settings
-from muster_sweep.functions.libraries.for_numpy import host_bytes
+from muster_sweep.functions.libraries.for_numpy import allocate_from, host_bytes
 from muster_sweep.functions.pool import Pool
 
 #: Past its limit of 8, torch.compile runs a function eagerly, and the compiled code would go unchecked.
@@ -33,25 +32,25 @@ class Arrays(Library):
     name = "torch"
 
     def __init__(self, context: Context, device: Device, pool: Pool) -> None:
-        self._on_host: ctypes.CDLL | None = None
-        if device.target == "host":
+        self._on_host = device.target == "host"
+        if not isinstance(pool, DevicePool):
             self.device, home = torch.device("cpu"), Path(torch.__file__).parent
             abi = f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"
-            self._on_host = native.connect(
-                pool,
-                "MUSTER_TORCH_CPU",
+            native.load(
+                "torch_cpu",
                 includes=(str(home / "include"),),
                 flags=("-std=c++20", abi),
                 libraries=(str(home / "lib" / "libc10.so"),),
-            )
+            ).muster_install(pool.interface)
+            allocate_from(pool)
             return
         if not self.uses_gpu():
             raise LoadError(f"PyTorch {torch.__version__} cannot use {device}")
-        allocator = native.connect(pool, "MUSTER_TORCH_GPU")
-        functions = map(native.address_of, (allocator.muster_allocate, allocator.muster_free))
+        functions = map(native.address_of, (pool.native.muster_take_or_throw, pool.native.muster_give_back))
         torch._C._cuda_changeCurrentAllocator(torch._C._cuda_customAllocator(*functions))
         self.device = torch.device("cuda", device.index)
         torch.cuda.set_device(self.device)
+        pool.enter_thread = lambda: torch.cuda.default_stream(self.device).query()
 
     @staticmethod
     def uses_gpu() -> bool:
@@ -74,6 +73,9 @@ class Arrays(Library):
     def is_array(self, value: object) -> bool:
         return isinstance(value, torch.Tensor)
 
+    def address_of(self, array: Any) -> int:
+        return int(array.data_ptr())
+
     def store(self, array: Any, view: View) -> None:
         target = self.array(view)
         if (array.data_ptr(), array.stride()) != (target.data_ptr(), target.stride()):
@@ -90,14 +92,7 @@ class Arrays(Library):
         )
         return current
 
-    @contextmanager
-    def guarding(self) -> Iterator[None]:
+    def guarding(self) -> AbstractContextManager[object]:
         if (dynamo := sys.modules.get("torch._dynamo")) and dynamo.config.cache_size_limit < _RECOMPILATIONS:
             dynamo.config.cache_size_limit = dynamo.config.accumulated_cache_size_limit = _RECOMPILATIONS
-        if self._on_host:
-            self._on_host.muster_guard(True)
-        try:
-            yield
-        finally:
-            if self._on_host:
-                self._on_host.muster_guard(False)
+        return nullcontext()
