@@ -31,6 +31,7 @@ _FAILURES_SHOWN = 50
 def sweep(arguments: argparse.Namespace) -> int:
     if arguments.resume and not arguments.run:
         raise MusterError("--resume needs --run DIR, the folder of the run to finish")
+    plugins = arguments.loaded_plugins
     # The template is forked first, so that it holds neither the run's lock nor a device.
     with (
         closing(Template(may_fork=True)) as template,
@@ -53,7 +54,7 @@ def sweep(arguments: argparse.Namespace) -> int:
             "stops_at_failure": arguments.exitfirst,
         }
         settings = Settings(**{key: value for key, value in given.items() if value is not None})
-        manifest, suites = load_sources(arguments)
+        manifest, suites = load_sources(arguments, plugins)
         selected = options.selected(manifest, query)
         if arguments.only and len(selected := named(selected, arguments.only)) < len(arguments.only):
             warn(f"of those that failed, only {len(selected):,} are still registered and selected")

@@ -6,15 +6,14 @@ from typing import Any
 
 from muster import Command, Instance, Manifest, hookimpl
 from muster.cli import listing, options, sizes
-from muster_sweep.workers.importing import import_for_good
-
-_LEVELS = ("quick", "default", "deep")
+from muster.cli.importing import import_for_good
+from muster_sweep.planning.levels import LEVELS
 
 
 def _configure_sweep(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--run", type=Path, metavar="DIR", help="where to store the run (default: a new folder in the cache)")
-    add("--level", choices=_LEVELS, type=str.lower, help="how hard to check")
+    add("--level", choices=LEVELS, type=str.lower, help="how hard to check")
     add("--suite", action="append", default=[], metavar="NAME", help="a registered suite, or a suite's file")
     add(
         "--timeout",
@@ -90,7 +89,7 @@ def _configure_show(parser: argparse.ArgumentParser) -> None:
     listing.configure_show(parser)
     add = parser.add_argument_group("cases").add_argument
     add("--cases", action="store_true", help="also list the cases that a sweep would run")
-    add("--level", choices=_LEVELS, type=str.lower, help="list the cases of this level")
+    add("--level", choices=LEVELS, type=str.lower, help="list the cases of this level")
     add("--seed", type=int, help="list the cases of this seed")
 
 

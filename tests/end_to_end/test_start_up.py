@@ -149,6 +149,42 @@ def test_the_command_starts_no_second_python_and_needs_no_memfd_create(tmp_path)
     assert (tmp_path / "sitecustomize.py.log").read_text() == "started\n"
 
 
+#: Every process that is forked from this one logs its imports too.
+LOGS_IMPORTS = """
+import os, sys
+
+class Log:
+    file, first = os.open(__file__ + ".log", os.O_WRONLY | os.O_CREAT | os.O_APPEND), os.getpid()
+
+    def find_spec(self, name, *_):
+        os.write(self.file, f"{'controller' if os.getpid() == self.first else 'fork'} {name}\\n".encode())
+
+sys.meta_path.insert(0, Log())
+"""
+NOT_FOR_A_PASS = {
+    *("argcomplete", "cloudpickle", "cuda", "dateutil", "hip", "jax", "jinja2", "lz4", "ml_dtypes", "numpy"),
+    *("torch", "triton", "zstandard", "muster.calling", "muster.files.shapes", "muster_cuda.discovery"),
+    *("muster_hip.discovery", "muster_sweep.diagnosis.explain", "muster_sweep.reporting.page"),
+    *("muster_sweep.timing.timer", "pdb", "unittest", "pytest_muster"),
+}
+FOR_WORKERS_ALONE = {
+    "muster_sweep.batches.check",
+    "muster_sweep.cases.derive",
+    "muster_sweep.execution.supervisor",
+}
+
+
+def test_a_sweep_that_passes_imports_nothing_heavy_and_pytest_once(tmp_path):
+    command = [*MUSTER, "sweep", "--pack", write_pack(tmp_path, gemm()), *ONE_PROBLEM, "--run", "run"]
+    (tmp_path / "sitecustomize.py").write_text(LOGS_IMPORTS)
+    assert b"PASSED" in run(tmp_path, *command, env=os.environ | importing(tmp_path))
+    imports = [line.split() for line in (tmp_path / "sitecustomize.py.log").read_text().splitlines()]
+    controller, forks = ({name for who, name in imports if who == kind} for kind in ("controller", "fork"))
+    assert not NOT_FOR_A_PASS & (controller | forks)
+    assert forks - controller >= FOR_WORKERS_ALONE
+    assert {"pytest", "xdist.dsession"} <= controller - forks
+
+
 def test_a_library_that_another_plugin_loads_stays_out_of_the_executors(tmp_path):
     flushes = "__attribute__((constructor)) void flush() { __builtin_ia32_ldmxcsr(0x9fc0); }"
     library = modules.build(tmp_path / "flushes.so", flushes)

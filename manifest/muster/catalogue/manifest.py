@@ -33,8 +33,8 @@ _Item = Instance | Path | Mapping[str, Any]
 class Manifest:
     """Instances by pack and name. `Manifest()` is empty; `Manifest.load()` holds what is installed."""
 
-    def __init__(self) -> None:
-        self.plugins = Plugins()
+    def __init__(self, *, _loaded: Plugins | None = None) -> None:
+        self.plugins = _loaded or Plugins()
         self._registry = Registry()
         #: What unselected plugins registered. It is read only if an `instance` step needs a callee from it.
         self._deferred: list[tuple[Plugin, list[_Item]]] = []
@@ -203,9 +203,14 @@ class Manifest:
         return siblings[0] if siblings else selected.get(name)
 
 
-def load(packs: Iterable[PathLike], plugins: Iterable[str], installed: bool) -> Manifest:
-    """As `Manifest.load`. With `installed`, all that `Manifest.load()` holds is selected too."""
-    manifest = Manifest()
+def load(
+    packs: Iterable[PathLike], plugins: Iterable[str], installed: bool, loaded: Plugins | None = None
+) -> Manifest:
+    """As `Manifest.load`. With `installed`, all that `Manifest.load()` holds is selected too.
+
+    Plugins that are already `loaded` must belong to no other manifest.
+    """
+    manifest = Manifest(_loaded=loaded)
     manifest._load(packs, plugins, installed)
     return manifest
 

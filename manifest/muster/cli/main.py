@@ -4,12 +4,8 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 
-from muster.catalogue.plugins import Plugins
-from muster.catalogue.project import enter_project
-from muster.cli.completion import complete
-from muster.cli.parser import make_parser
+from muster.cli.importing import import_for_good
 from muster.errors import MusterError, unknown
 from muster.terminal import warn
 
@@ -28,6 +24,14 @@ def _message(error: OSError) -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    import_for_good("muster.catalogue.manifest")  # It takes in most of the modules below.
+    from importlib.metadata import version
+
+    from muster.catalogue.plugins import Plugins
+    from muster.catalogue.project import enter_project
+    from muster.cli.completion import complete
+    from muster.cli.parser import Arguments, make_parser
+
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     argv = sys.argv[1:] if argv is None else argv
@@ -43,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if argv and not argv[0].startswith("-") and argv[0] not in plugins.commands:
             parser.error(unknown("command", argv[0], plugins.commands))
-        arguments = parser.parse_args(argv)
+        arguments = parser.parse_args(argv, Arguments(plugins))
     except SystemExit:
         for plugin in plugins.all:  # The command that was asked for may be a broken plugin's.
             if plugin.state == "broken":

@@ -13,6 +13,15 @@ from muster.files.kinds import is_suite
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 
+class Arguments(argparse.Namespace):
+    """A command line, with the plugins that were loaded to parse it. A slot keeps those out of `vars`."""
+
+    __slots__ = ("loaded_plugins",)
+
+    def __init__(self, plugins: Plugins) -> None:
+        self.loaded_plugins = plugins
+
+
 class _CommandParser(argparse.ArgumentParser):
     """Takes packs anywhere among the options, and refuses unknown arguments with its own usage.
 

@@ -1,6 +1,7 @@
 """How a sweep is to be run."""
 
 import hashlib
+import io
 import math
 import os
 import re
@@ -13,7 +14,7 @@ from msgspec import Struct
 
 from muster import MusterError
 from muster.errors import unknown
-from muster_sweep.cases.derive import LEVELS
+from muster_sweep.planning.levels import LEVELS
 
 #: On the host, a suite's problems with more multiply-adds than this are reported as not run.
 HOST_WORK_LIMIT = 1 << 30
@@ -90,14 +91,15 @@ def checker_version() -> str:
     for package, left_out in _CHECKER_PACKAGES.items():
         spec = find_spec(package)
         assert spec and spec.origin
-        for file in _sources(Path(spec.origin).parent, left_out):
-            digest.update(file.read_bytes())
+        for file in _sources(str(Path(spec.origin).parent), left_out):
+            with io.FileIO(file) as source:
+                digest.update(source.read())
     return digest.hexdigest()[:16]
 
 
-def _sources(folder: Path, left_out: Collection[str] = ()) -> Iterator[Path]:
-    for name in sorted(os.listdir(folder)):  # noqa: PTH208
-        if name.endswith((".py", ".h", ".cpp")):
-            yield folder / name
-        elif name not in (*left_out, "__pycache__") and (folder / name).is_dir():
-            yield from _sources(folder / name)
+def _sources(folder: str, left_out: Collection[str] = ()) -> Iterator[str]:
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name.endswith((".py", ".h", ".cpp")):
+            yield entry.path
+        elif entry.name not in (*left_out, "__pycache__") and entry.is_dir():
+            yield from _sources(entry.path)

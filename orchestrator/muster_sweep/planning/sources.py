@@ -10,14 +10,16 @@ from muster.catalogue.suites import Suite, find_suite
 from muster.cli import options
 
 
-def load_sources(arguments: argparse.Namespace) -> tuple[Manifest, list[Suite]]:
+def load_sources(
+    arguments: argparse.Namespace, loaded: Plugins | None = None
+) -> tuple[Manifest, list[Suite]]:
     """Without --pack or --plugin, load the packs and plugins that the suites name.
 
     A suite that names neither takes the project's or, if that has none, every installed plugin.
     """
     if not arguments.suite:
         options.take_project_sources(arguments)
-        return Manifest.load(arguments.pack, arguments.plugin), []
+        return load(arguments.pack, arguments.plugin, not (arguments.pack or arguments.plugin), loaded), []
     packs, names = arguments.pack, arguments.plugin
     plugins = Plugins()
     suites = [find_suite(name, plugins) for name in arguments.suite]

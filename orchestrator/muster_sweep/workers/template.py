@@ -16,9 +16,9 @@ from typing import BinaryIO
 from muster import Backend, MusterError
 from muster.binaries import elf
 from muster.binaries.library import opened
+from muster.cli.importing import import_for_good
 from muster_sweep.execution import forking
 from muster_sweep.execution.spare import WarmUp
-from muster_sweep.workers.importing import import_for_good
 
 #: What the controller and its workers both need.
 _PYTEST = ("xdist.dsession", "xdist.newhooks", "muster_sweep.workers.plugin")

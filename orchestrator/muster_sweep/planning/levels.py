@@ -1,0 +1,3 @@
+"""How hard a sweep may check."""
+
+LEVELS = ("quick", "default", "deep")
