@@ -12,8 +12,6 @@ from muster import Context, DeviceFault, MusterError, OutOfMemory
 from muster_sweep.checks.memory import BAND, GUARD, round_up
 from muster_sweep.functions.pool import MOST_SPARE, Pool, stray_write
 
-#: Freed memory is examined and used again after this many allocations, or this many bytes.
-_RECYCLE_COUNT, _RECYCLE_BYTES = 64, 64 << 20
 #: After a call, so many of the newest allocations that it has kept are examined. Others are when freed.
 _MOST_EXAMINED = 64
 _Take = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)
@@ -46,7 +44,7 @@ class DevicePool(Pool):
         self._live: dict[int, _Block] = {}
         #: Reservations by their mapped bytes.
         self._spare: dict[int, list[int]] = defaultdict(list)
-        self._live_bytes = self._spare_bytes = self._new_count = self._new_bytes = 0
+        self._live_bytes = self._spare_bytes = self._new_bytes = 0
         self._error: MusterError | None = None
         self._lock, self._thread = threading.RLock(), threading.get_ident()
 
@@ -56,8 +54,6 @@ class DevicePool(Pool):
             self.enter_thread()
         with self._lock:
             try:
-                if self._new_count >= _RECYCLE_COUNT or self._new_bytes + size >= _RECYCLE_BYTES:
-                    self._recycle()
                 return self._allocate(size)
             except MusterError as error:
                 self._error = error if isinstance(error, DeviceFault) else self._error or error
@@ -70,6 +66,7 @@ class DevicePool(Pool):
     def settle(self) -> None:
         with self._lock:
             self._recycle()
+            self._context.synchronize()
             for block in list(islice(reversed(self._live.values()), _MOST_EXAMINED)):
                 self._examine(block)
             error, self._error = self._error, None
@@ -82,6 +79,9 @@ class DevicePool(Pool):
         needed = round_up(BAND + padded + margin, self._context.page_size)
         # With few sizes, spare memory often fits.
         mapped = round_up(needed, max(1 << needed.bit_length() >> 3, self._context.page_size))
+        # Recycling waits for the device, which would hide a race between streams, so it is put off.
+        if self._new_bytes >= MOST_SPARE or self._live_bytes + mapped > self._limit:
+            self._recycle()
         if self._live_bytes + mapped > self._limit:
             raise self._past_limit()
         reservation = self._mapped(mapped)
@@ -90,7 +90,7 @@ class DevicePool(Pool):
         self._context.fill(block.low, block.high - block.low, block.poison)
         self._live[block.pointer] = block
         self._live_bytes += mapped
-        self._new_count, self._new_bytes = self._new_count + 1, self._new_bytes + mapped
+        self._new_bytes += mapped
         return block.pointer
 
     def _mapped(self, size: int) -> int:
@@ -106,9 +106,10 @@ class DevicePool(Pool):
         return reservation
 
     def _recycle(self) -> None:
-        self._context.synchronize()  # Work on any stream may still use what has been freed.
-        self._new_count = self._new_bytes = 0
-        while pointer := self.native.muster_next_freed():
+        self._new_bytes = 0
+        if freed := list(iter(self.native.muster_next_freed, None)):
+            self._context.synchronize()  # Work on any stream may still use them.
+        for pointer in freed:
             self._examine(block := self._live.pop(pointer))
             self._live_bytes -= block.mapped
             self._keep(block)

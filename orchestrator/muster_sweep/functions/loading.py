@@ -53,7 +53,13 @@ class Functions:
         return self.remarks.get((instance.pack, instance.name), "")
 
     def have_changed_settings(self) -> bool:
-        """Whether a library's global settings are neither those with which it started nor a caller's."""
+        """Whether a library's global settings are neither those with which it started nor a caller's.
+
+        So they are if a function on other arrays has started XLA, since it is then too late to guard that.
+        """
+        bridge = sys.modules.get("jax._src.xla_bridge")
+        if bridge and "jax" not in self._libraries and bridge.backends_are_initialized():
+            return True
         return any(library.settings() != self._settings[name] for name, library in self._libraries.items())
 
     def load(self, instance: Instance, step: FunctionStep) -> Callable[[Values], None]:

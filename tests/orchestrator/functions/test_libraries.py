@@ -2,6 +2,8 @@
 
 import ctypes
 import mmap
+import os
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -225,3 +227,15 @@ def test_each_intermediate_array_of_a_jitted_function_is_guarded(jax, calling):
     assert check(padding(0), **F32 | keys).verdict == "passed"
     assert "4 byte(s) past the end of an array of 8 bytes" in failure(padding(4), **keys)
     assert "wrong at m=1" in failure(padding(1), **keys)
+
+
+def test_an_executor_in_which_another_librarys_function_started_xla_is_replaced(jax, monkeypatch, capsys):
+    def function(a, b):
+        print("process", os.getpid())
+        return jax.numpy.matmul(a, b)
+
+    monkeypatch.setenv("FOR_A_NEW_EXECUTOR", "1")
+    keys = F32 | {"problems": muster.Problem(1, 1, 1)}
+    check(lambda a, b: np.array(function(a, b)), arrays="numpy", **keys)
+    check(function, arrays="jax", **keys)
+    assert len(set(re.findall(r"process (\d+)", capsys.readouterr().err))) == 2

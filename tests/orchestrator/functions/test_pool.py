@@ -11,9 +11,10 @@ from muster_sweep.functions.device_pool import DevicePool
 from muster_sweep.functions.host_pool import HostPool
 from muster_sweep.functions.pool import StrayWrite
 
-pytestmark = pytest.mark.parametrize("kind", [HostPool, DevicePool])
+each_pool = pytest.mark.parametrize("kind", [HostPool, DevicePool])
 
 
+@each_pool
 def test_allocations_are_aligned_poisoned_examined_and_used_again(kind):
     pool = kind(HostContext(), 1 << 20)
     pool.configure(b"abcd", is_fenced=True)
@@ -36,6 +37,7 @@ def test_allocations_are_aligned_poisoned_examined_and_used_again(kind):
         pool.settle()
 
 
+@each_pool
 @pytest.mark.parametrize(
     ("start", "size", "sign"),
     [
@@ -55,3 +57,18 @@ def test_a_write_beside_another_threads_freed_allocation_is_found(kind, start, s
     with pytest.raises(StrayWrite, match=sign):
         pool.settle()
     pool.settle()
+
+
+def test_allocating_waits_for_the_device_only_to_stay_within_the_limit():
+    class Counting(HostContext):
+        waits = 0
+
+        def synchronize(self):
+            self.waits += 1
+
+    pool = DevicePool(context := Counting(), 200 * HostContext.page_size)
+    for _ in range(200):
+        pool.give_back(pool.take(1))
+    assert context.waits == 0
+    assert pool.take(1)
+    assert context.waits == 1
