@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from muster import Layout
 from muster.model.computation import Computation
-from muster.model.dtypes import Format, Specials
+from muster.model.dtypes import DType, Format, Specials
 from muster.model.outputs import Reduction
 from muster.model.tensors import Role, Tensor
 from muster_sweep.cases import precision
@@ -47,7 +47,7 @@ def single(contract: DataContract, case: Case, _: str) -> Inputs | None:
 
 
 def ends(contract: DataContract, case: Case, _: str) -> Inputs | None:
-    """What random values seldom or never hold. Its parts put each factor's integers at each of their ends."""
+    """What random values seldom or never hold. Its parts put integers and e8m0 scales at their ends."""
     computation, inputs = contract.computation, real(contract, case, "")
     if inputs is None:
         return None
@@ -75,7 +75,32 @@ def ends(contract: DataContract, case: Case, _: str) -> Inputs | None:
                 fills[scale.name] = replace(fill, period=2, row_weight=1, column_weight=1, phase=case.part)
             elif scale.dtype.bits == 8 and _takes_subnormal_scales(contract, scale):
                 fills[scale.name] = replace(_subnormals(scale.dtype.number), is_signed=False)
-    return replace(inputs, fills=fills, parts=parts)
+    least = (_with_least_scale(contract, inputs, factor) for factor in computation.factors)
+    chosen = [*[fills] * parts, *filter(None, least)]
+    return replace(inputs, fills=chosen[case.part % len(chosen)], parts=len(chosen))
+
+
+def _with_least_scale(
+    contract: DataContract, inputs: Inputs, factor: Tensor
+) -> dict[str, Fill | None] | None:
+    """An e8m0 scale of the byte 0, which is 2^-127. The other factor is made so large that products show."""
+    computation, fills = contract.computation, dict(inputs.fills)
+    if not (scale := computation.parts_of(factor).get("scale")) or scale.dtype is not DType.e8m0:
+        return None
+    formats = [*precision.sum_formats(contract), *precision.finished_formats(contract)]
+    formats += precision.factor_formats(contract, factor)[1:]
+    largest = inputs.terms * math.prod(
+        dequantized(computation, fills, f).largest for f in computation.factors
+    )
+    largest *= math.prod(fill.largest for d in precision.scales_of(contract) if (fill := fills[d.name]))
+    fills[scale.name] = Fill(1, 0, scale.dtype.number.min_exponent - 1, is_signed=False)
+    for other in (other for other in computation.factors if other is not factor):
+        lifted = computation.parts_of(other).get("scale", other)
+        top = min(number.max_exponent for number in (*formats, lifted.dtype.number))
+        lift = max(top - 2 * _HEADROOM - math.ceil(math.log2(largest)), 0)
+        if lifted.dtype.number.has_range and (fill := fills[lifted.name]):
+            fills[lifted.name] = replace(fill, exponent=fill.exponent + lift)
+    return fills
 
 
 def has_index(computation: Computation) -> bool:
@@ -283,10 +308,14 @@ def subnormal(contract: DataContract, case: Case, name: str) -> Inputs | None:
         groups.append([tiny, *(d for d in computation.epilogue_inputs if d not in scales)])
     if (scale := computation.parts_of(tiny).get("scale")) and _takes_subnormal_scales(contract, scale):
         groups.append([scale])
-    if inputs is None or not groups:
+    least = _with_least_scale(contract, inputs, tiny) if inputs and not numerics.flush else None
+    parts = len(groups) + bool(least and not numerics.operand_dtype)
+    if inputs is None or not parts:
         return None
+    if least and case.part % parts == len(groups):
+        return replace(inputs, fills=least, parts=parts)
     fills = dict(inputs.fills)
-    for tensor in groups[case.part % len(groups)]:
+    for tensor in groups[case.part % parts]:
         if (number := tensor.dtype.number).has_range:
             fills[tensor.name] = replace(_subnormals(number), is_signed=tensor is not scale)
-    return replace(inputs, fills=fills, parts=len(groups))
+    return replace(inputs, fills=fills, parts=parts)

@@ -14,7 +14,7 @@ from muster_sweep.cases.case import EXACT_PROBES, Case
 from muster_sweep.cases.contract import DataContract, data_contract
 from muster_sweep.cases.periods import core_of
 from muster_sweep.cases.probes import shape_of_inputs
-from muster_sweep.diagnosis import declarations, witnesses
+from muster_sweep.diagnosis import declarations, lookalikes, witnesses
 from muster_sweep.diagnosis.declarations import Ladder
 from muster_sweep.diagnosis.witnesses import Question
 from muster_sweep.execution.client import Client
@@ -31,6 +31,8 @@ _DTYPE_KEYS = {"partial", "acc_bits", "epilogue_dtype", "sum_dtype", "operand_dt
 _SUM_SHOWS, _TRUNCATION_SHOWS = 10, 4
 #: The failed cases in which a number that was rounded away from zero is sought.
 _TRUNCATION_CASES = 8
+#: The failed cases that a clamped gate must explain.
+_CLAMP_CASES = 8
 #: The smallest failed cases among which one is sought whose sums need no rounding.
 _HELD_CASES = 32
 #: A library keeps a sum of this many terms in one accumulator.
@@ -97,7 +99,7 @@ class Measurement:
             if changes is None:
                 break
             if not self._refute(changes, sweep):
-                if not changes or self._is_other_gelu(changes):
+                if not changes or self._is_other_gelu(changes) or self._clamps_gate(changes):
                     break
                 return declarations.declared(declarations.declaring(self._instance, changes))
             changes = self._as_dequantization(self._apportioned(self._likeliest()))
@@ -222,13 +224,31 @@ class Measurement:
 
     def _is_other_gelu(self, changes: Declaration) -> bool:
         """The two GELUs are close enough for one to pass as a coarse form of the other."""
-        epilogue = self._declared.computation.epilogue
-        names = ("gelu(", "gelu_tanh(") if "gelu(" in epilogue else ("gelu_tanh(", "gelu(")
-        if "function_error" not in changes or names[0] not in epilogue:
+        epilogue = lookalikes.other_gelu(self._declared.computation.epilogue)
+        if "function_error" not in changes or not epilogue:
             return False
-        exact = self._contract(_without(changes, "function_error"))
-        other = replace(exact, computation=replace(exact.computation, epilogue=epilogue.replace(*names)))
+        other = _with_epilogue(self._contract(_without(changes, "function_error")), epilogue)
         return all(self._meets_own(witness.case, other) for witness in self._witnesses)
+
+    def _clamps_gate(self, changes: Declaration) -> bool:
+        """Whether a clamp on a gate explains the failures for which a candidate loosens its functions.
+
+        A function's error is absolute, so it would also cover a tail that never reaches 0.
+        """
+        epilogues = list(lookalikes.clamped_gates(self._declared.computation.epilogue))
+        if not epilogues or changes.keys().isdisjoint({"function_error", "epilogue_dtype"}):
+            return False
+        precise = self._contract(_without(_without(changes, "function_error"), "epilogue_dtype"))
+
+        def fits(case: Case, epilogue: str) -> bool:
+            data, weaker = (_with_epilogue(own, epilogue) for own in (self._declared, precise))
+            return self._fits(case, Question(data, weaker, weaker, is_evidence=False))
+
+        own = self._declared.computation.epilogue
+        needing = list(
+            islice((c for c in self._failed if not _is_extreme(c) and not fits(c, own)), _CLAMP_CASES)
+        )
+        return bool(needing) and any(all(fits(case, other) for case in needing) for other in epilogues)
 
     def _loosest(self, families: Sequence[dict[str, Ladder]]) -> dict[str, Ladder] | None:
         """The first family whose last rungs explain the witnesses, with the `overflow` that it takes."""
@@ -342,6 +362,10 @@ def _joined(rungs: Iterable[Declaration]) -> Declaration:
 
 def _without(changes: Declaration, key: str) -> Declaration:
     return {other: value for other, value in changes.items() if other != key}
+
+
+def _with_epilogue(contract: DataContract, epilogue: str) -> DataContract:
+    return replace(contract, computation=replace(contract.computation, epilogue=epilogue))
 
 
 def _is_extreme(case: Case) -> bool:

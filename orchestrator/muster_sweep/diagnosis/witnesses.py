@@ -27,7 +27,7 @@ class Question(Struct, frozen=True):
 
 def fits(runner: Runner, case: Case, member: int, question: Question) -> bool:
     runner.page.begin_trial(0)
-    lane = runner.lane()
+    lane = runner.lane(contract=question.data)
     try:
         testbed = lane.allocator.allocate(question.data, replace(case, repeats=1, mode="plain"))
         testbed = replace(testbed, bound=_bound(testbed, question))

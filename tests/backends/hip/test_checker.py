@@ -11,7 +11,7 @@ from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import data_contract
 from support.agreement import Checkers
 from support.commands import gemm, kernel
-from support.strategies import scenarios
+from support.strategies import masked_scenarios, scenarios
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("target", amd_rig.TARGETS)]
 
@@ -25,6 +25,12 @@ def assert_agreement(context, contract, case):
 @settings(max_examples=100)
 @given(scenario=scenarios(largest_k=100))
 def test_it_agrees_with_the_numpy_checker(simulated, target, scenario):
+    simulated[target].run(assert_agreement, *scenario)
+
+
+@settings(max_examples=15)
+@given(scenario=masked_scenarios())
+def test_it_agrees_on_reductions_over_infinities(simulated, target, scenario):
     simulated[target].run(assert_agreement, *scenario)
 
 

@@ -43,11 +43,13 @@ DEVICE float gated(const Params &p, i64 row, int group, int j) {
   float gate = p.alpha * dot(p, row, group, first, false), up = dot(p, row, group, second, true);
   if (IS(alpha_on_both_sums)) up *= p.alpha;
   if (IS(sums_in_bf16)) gate = in_bf16(gate), up = in_bf16(up);
+  if (IS(gate_clamped_below)) gate = fmaxf(gate, GATE(interleaved) ? -7 : -10);
   if (GATE(interleaved)) {  // As in gpt-oss.
     gate = fminf(gate, 7);
     up = fminf(IS(lower_clamp_missing) ? up : fmaxf(up, -7), 7);
     return gate / (1 + fast_exp(-1.702f * gate)) * (up + 1);
   }
+  if (IS(sigmoid_cut_off)) return gate < -10 ? 0 : gate / (1 + expf(-gate)) * up;
   if (IS(silu_overflows)) return gate * expf(gate) / (1 + expf(gate)) * up;
   if (IS(product_before_sigmoid)) return gate * up * (0.5f + 0.5f * tanhf(gate / 2));
   return gate / (1 + expf(-gate)) * up;

@@ -181,6 +181,9 @@ FAULTY = {
         fault("silu_overflows", SWIGLU),
         fault("pairs_swapped_in_odd_tail", CLAMPED),
         fault("lower_clamp_missing", CLAMPED),
+        fault("gate_clamped_below", CLAMPED),
+        fault("silu_clamped_below", SWIGLU, switch="gate_clamped_below"),
+        fault("sigmoid_cut_off", SWIGLU, numerics="numerics: {function_error: 7e-05}"),
         IMPRECISE[0],
     ],
     "More outputs": [

@@ -88,6 +88,8 @@ template <class Scale> DEVICE float scale_of(const Params &p, const Factor &x, i
   if (IS(scales_in_bf16)) return in_bf16(s);
   if (IS(exponent_in_five_bits)) return in_f16(s);
   if (IS(exponent_as_signed_byte)) return s > 1 ? 0 : s;
+  if (IS(least_exponent_wraps)) return s < 0x1p-126f ? as_float(0xFF800000) : s;  // As (byte - 1) << 23.
+  if (IS(zero_byte_taken_as_one)) return s < 0x1p-126f ? 1 : s;
   if (IS(exponent_shifted_into_place)) return s < 0x1p-126f ? 0 : s;
   return s;
 }

@@ -16,6 +16,7 @@ ON_THE_HOST = """
     atomic_sum zeros_of_padding_compared index_in_low_bits max_starts_at_zero_in_max
     index_stale_in_partial_tile rounded_by_adding_half mean_of_padded_count
     extreme_starts_at_largest_in_max index_starts_at_minus_one selected_by_multiplying
+    gate_clamped_below sigmoid_cut_off
 """.split()  # noqa: SIM905
 
 

@@ -16,7 +16,7 @@ ON_THE_HOST = """
     zero_points_in_padding blocks_used_as_scratch packer_leaves_tail packer_reads_whole_blocks
     negative_zero_kept lone_last_value_doubled scales_shared_with_weights weights_in_f16 scales_in_bf16
     unscaled_sum_in_f16 bf16_for_f32 weights_in_bf16_for_f16
-    fp4_negative_zero_as_eight conjugated_in_tail
+    fp4_negative_zero_as_eight conjugated_in_tail least_exponent_wraps
 """.split()  # noqa: SIM905
 
 
@@ -39,6 +39,15 @@ def test_subnormal_scales_are_tried_at_the_deep_level(tmp_path):
         quantized.correct("awq", keys),
     ]
     assert misjudged(tmp_path, chosen, "host", level="deep", work_limit=1200) == []
+
+
+def test_an_e8m0_scale_of_the_byte_0_may_only_be_flushed_with_a_declaration_at_the_deep_level(tmp_path):
+    chosen = [
+        quantized.imprecise("exponent_shifted_into_place", quantized.MXFP4, "flush: true"),
+        quantized.correct("mxfp4", quantized.MXFP4),
+    ]
+    options = {"level": "deep", "problems": (muster.Problem(m=3, n=3),), "work_limit": 600}
+    assert misjudged(tmp_path, chosen, "host", **options) == []
 
 
 def test_the_sources_compile_for_cuda(tmp_path):
