@@ -121,9 +121,11 @@ class Allocator:
     ) -> None:
         """With `cores`, only those are copied and bounded, and the whole tensors are compared with them.
 
-        But packed tensors are always copied. `other` counts the bytes that are no tensor's.
+        But a packed tensor's core has whole matrices. `other` counts the bytes that are no tensor's.
         """
-        packed = (t.bytes_of(element_count(own)) for t, own in geometries.items() if cores and t.packing)
+        packed = (
+            t.bytes_of(own.planes * geometries[t].length) for t, own in (cores or {}).items() if t.packing
+        )
         needed, largest = other + 2 * sum(packed), (0, "")
         batch = 1 if computation.shares_rows else (cores or geometries)[computation.output].planes
         for tensor, geometry in (cores or geometries).items():

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import accumulate
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from muster.launch.native import NativeCall, kernel_call
 from muster.model import operations
 from muster.model.computation import Computation
 from muster_sweep.checks import device_interface as interface
-from muster_sweep.checks.buffers import Testbed, Workspace
+from muster_sweep.checks.buffers import Buffer, Testbed, Workspace
 from muster_sweep.checks.c_structs import Packed, array_of, pack, packer_of, size_of, unpack
 from muster_sweep.checks.checker import SLOTS, Flags, Repeat
 from muster_sweep.checks.device_records import instructions_of, values_of
@@ -22,7 +22,7 @@ from muster_sweep.checks.device_reference import DeviceReference, Prepared
 from muster_sweep.checks.grids import Grids, KernelCall
 from muster_sweep.checks.memory import Arena
 from muster_sweep.checks.native_loop import NativeLoop
-from muster_sweep.checks.repetitions import core_testbed, repetition_of
+from muster_sweep.checks.repetitions import core_testbed, packed_core, repetition_of
 
 _SLOT_SIZE = size_of(interface.Slot)
 #: `check` runs for every launch, so it does not look this up.
@@ -30,8 +30,8 @@ _pack_launch = packer_of(interface.CheckedLaunch)
 _LAUNCH_START = size_of(interface.Looping)
 _LAUNCH_END = _LAUNCH_START + size_of(interface.CheckedLaunch)
 _NO_WORKSPACE = pack(interface.DeviceWorkspace(live=0, words=0, start=0, end=0, byte=0))
-#: The words of a periodic window that a GPU's thread takes in one go. The host takes them all.
-_RUN = {"device": 4, "host": 1 << 40}
+#: A GPU has a thread for each word of a periodic window up to this size. Past it, each takes several.
+_MOST_IN_SINGLE_WORDS, _LONG_RUN = 1 << 19, 4
 _STACK_CHANGE = {"const": 1, "load": 1, "dup": 1, "select": -3}
 _STACK_CHANGE |= dict.fromkeys(("add", "sub", "mul", "div", "min", "max", "keep"), -1)
 
@@ -81,7 +81,7 @@ class DeviceChecker:
         Up to `kept` bytes of one problem's products are kept, for later testbeds with the same factors.
         """
         self._context, self._binary, self._progress = context, binary, progress
-        self._grids, self._run = Grids(device, stream), _RUN["host" if device.target == "host" else "device"]
+        self._grids, self._is_host = Grids(device, stream), device.target == "host"
         self._reference = DeviceReference(context, self._grids, binary, kept)
         self._poison_kernel = context.load(binary, "muster_poison")
         self._keep_kernel = context.load(binary, "muster_keep")
@@ -95,7 +95,7 @@ class DeviceChecker:
         #: The check of the present testbed, and its parameters before and after those of the launch.
         self._check: KernelCall
         self._around: tuple[bytes, bytes]
-        #: The inputs that it does not look after, by their numbers in `Flags.changed`.
+        #: The prepared buffers, which it does not look after, by their numbers in `Flags.changed`.
         self._others: dict[int, interface.DeviceWindow] = {}
         #: The present testbed's outputs, with the limits of each number in their windows or in their core.
         self.outputs: list[interface.Output] = []
@@ -126,14 +126,15 @@ class DeviceChecker:
         )
 
     def _prepare_periodic(self, testbed: Testbed) -> KernelCall:
-        core = core_testbed(testbed, lambda name, size: self._arenas[f"core of {name}"].hold(size))
+        core = core_testbed(testbed, self._hold_core)
         self._take_outputs(prepared := self._reference.prepare(core))
         repetitions = []
-        for index, (name, window) in enumerate(zip(testbed.guarded, prepared.windows, strict=True)):
-            repetition = repetition_of(buffer := testbed.buffers[name], window.image, self._run)
-            repetitions.append(replace(repetition, words=0) if buffer.digits else repetition)
+        for name, window in zip(testbed.guarded, prepared.windows, strict=True):
+            buffer, own, image = testbed.buffers[name], core.buffers[name], window.image
             if buffer.digits:
-                self._others[index] = self._reference.fill(buffer, f"packed {name}", values_of(buffer))
+                own = packed_core(buffer, partial(self._hold_core, f"packed {name}"))
+                image = self._reference.fill(own, f"packed {name}", values_of(own)).image
+            repetitions.append(repetition_of(buffer, own.geometry, image, self._run_for(buffer)))
         words = prepared.windows[0].words
         buffers = interface.PeriodicGuarded(
             output=pack(self.outputs[0]),
@@ -142,11 +143,20 @@ class DeviceChecker:
             count=len(repetitions),
             windows=array_of(map(pack, repetitions)),
         )
-        runs, packed = max([each.words for each in repetitions]) // self._run, pack(buffers)
+        runs, packed = sum([-(-each.words // each.run) for each in repetitions]), pack(buffers)
         self._grids.launch(self._repeat_kernel, max(runs, words), interface.RepeatParams(buffers=packed))
         return self._grids.call(
             self._periodic_kernel, runs, interface.PeriodicCheckParams(launch=Packed(), buffers=packed)
         )
+
+    def _hold_core(self, name: str, size: int) -> int:
+        return self._arenas[f"core of {name}"].hold(size)
+
+    def _run_for(self, buffer: Buffer) -> int:
+        """The words of a periodic window that a thread takes in one go."""
+        if self._is_host:
+            return 1 << 40
+        return _LONG_RUN if buffer.window.size > _MOST_IN_SINGLE_WORDS else 1
 
     def _poisoning(self, workspace: Workspace) -> KernelCall:
         words, described = workspace.window.size // 8, _workspace(workspace)

@@ -1,6 +1,7 @@
 """A periodic testbed as the device checker sees it: a packed core, and windows that repeat it."""
 
 from collections.abc import Callable
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -19,29 +20,32 @@ def core_testbed(testbed: Testbed, hold: Callable[[str, int], int]) -> Testbed:
     own = {}
     for name in testbed.guarded:
         buffer = testbed.buffers[name]
-        geometry = _core_geometry(buffer)
         assert buffer.period
-        size = round_up(-(-geometry.planes * geometry.stride * buffer.dtype.bits // 8) + _SPARE_BYTES, 16)
+        (planes, rows, columns), row_major = buffer.period, buffer.geometry.row_major
+        geometry = Geometry(planes, rows, columns, row_major, columns if row_major else rows, rows * columns)
+        window = _window(buffer, geometry, partial(hold, name))
         own[name] = replace(
-            buffer,
-            shape=buffer.period,
-            geometry=geometry,
-            window=Window(hold(name, size), size, 0, size),
-            period=None,
-            digits=(),
+            buffer, shape=buffer.period, geometry=geometry, window=window, period=None, digits=()
         )
     buffers = {name: own[testbed.contract.owner(name)] for name in testbed.buffers}
     return replace(testbed, case=testbed.core, buffers=buffers, core=None)
 
 
-def _core_geometry(buffer: Buffer) -> Geometry[int]:
+def packed_core(buffer: Buffer, hold: Callable[[int], int]) -> Buffer:
+    """A packing repeats nothing within a matrix, so its core has whole ones."""
     assert buffer.period
-    (planes, rows, columns), row_major = buffer.period, buffer.geometry.row_major
-    return Geometry(planes, rows, columns, row_major, columns if row_major else rows, rows * columns)
+    length = buffer.geometry.length
+    geometry = Geometry(buffer.period[0], 1, length, True, length, length)
+    return replace(buffer, geometry=geometry, window=_window(buffer, geometry, hold))
 
 
-def repetition_of(buffer: Buffer, core_address: int, run: int) -> interface.Repetition:
-    whole, core, parts = buffer.geometry, _core_geometry(buffer), buffer.dtype.parts
+def _window(buffer: Buffer, core: Geometry[int], hold: Callable[[int], int]) -> Window:
+    size = round_up(-(-core.planes * core.stride * buffer.dtype.bits // 8) + _SPARE_BYTES, 16)
+    return Window(hold(size), size, 0, size)
+
+
+def repetition_of(buffer: Buffer, core: Geometry[int], core_address: int, run: int) -> interface.Repetition:
+    whole, parts = buffer.geometry, buffer.dtype.parts
     planes, lines, length, ld = whole.planes, whole.lines, whole.length, whole.ld
     core_planes, core_lines, core_length = core.planes, core.lines, core.length
     # Short lines that follow each other without a gap become one long line, which is copied word by word.

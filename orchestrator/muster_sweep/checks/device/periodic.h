@@ -73,6 +73,17 @@ DEVICE Run run_of(const Repetition &r, u64 item) {
   return {first, lesser(first + r.run, r.words), cursor_at(r, first * r.per_word)};
 }
 
+// The runs of all the windows make one loop, so that no thread has to take one of each in turn.
+template <class Body> DEVICE void for_each_run(const PeriodicGuarded &buffers, u64 threads, Body body) {
+  u64 item = first_item();
+  for (u64 buffer = 0; buffer < buffers.count; buffer++) {
+    const Repetition r = buffers.windows[buffer];
+    const u64 count = run_count(r);
+    for (; item < count; item += threads) body(buffer, r, run_of(r, item));
+    item -= count;
+  }
+}
+
 // How many of the next words are plain copies of one stretch of the core.
 DEVICE u64 whole_words(const Repetition &r, const Run &run) {
   if (!is_element(r, run.at)) return 0;
@@ -118,10 +129,7 @@ DEVICE u64 accepted_word(const Output &output, u64 word) {
 
 KERNEL(muster_repeat, RepeatParams) {
   const PeriodicGuarded &buffers = params.buffers;
-  for (u64 buffer = 0; buffer < buffers.count; buffer++) {
-    const Repetition r = buffers.windows[buffer];
-    FOR_EACH(item, run_count(r)) restore_run(r, run_of(r, item), nullptr, 0);
-  }
+  for_each_run(buffers, params.threads, [](u64 buffer, const Repetition &r, Run run) { restore_run(r, run, nullptr, buffer); });
   FOR_EACH(word, buffers.accepted_words) buffers.accepted[word] = accepted_word(buffers.output, word);
 }
 
@@ -156,12 +164,9 @@ DEVICE void check_output_run(const PeriodicCheckParams &params, const Repetition
 KERNEL(muster_check_periodic, PeriodicCheckParams) {
   begin_check(params.launch, params.buffers.output);
   Slot found = {};
-  for (u64 buffer = 0; buffer < params.buffers.count; buffer++) {
-    const Repetition r = params.buffers.windows[buffer];
-    FOR_EACH(item, run_count(r)) {
-      if (buffer == 0) check_output_run(params, r, run_of(r, item), found);
-      else restore_run(r, run_of(r, item), &found, buffer);
-    }
-  }
+  for_each_run(params.buffers, params.threads, [&](u64 buffer, const Repetition &r, Run run) {
+    if (buffer == 0) check_output_run(params, r, run, found);
+    else restore_run(r, run, &found, buffer);
+  });
   end_check(params, found);
 }
