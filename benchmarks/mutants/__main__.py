@@ -6,7 +6,7 @@
 
 The methods are quiet, seed0, seed1 and seed2 (the default level), deep and racecheck. Each adds its results
 to DIR/results.jsonl. Compilers emit spare barriers, so a mutant counts as faulty only once some method shows
-it. The exit status is 1 if a method fails an original, or cannot judge an instance.
+it. The exit status is 1 if a sweep fails an original, or a method cannot judge an instance.
 """
 
 import argparse
@@ -26,9 +26,16 @@ def chosen(tally: Tally, method: str, arguments: argparse.Namespace) -> list[str
         names -= tally.found("quiet")
     if arguments.faulty:
         names &= tally.faulty()
-    if method == "deep":
+    if method == "deep" or arguments.missed:
         names -= tally.found_by_every_seed()
     return sorted(names | set(map(original_of, names)))
+
+
+def racecheck(pack: Path, names: list[str], seconds: float) -> dict[str, str]:
+    """It can say nothing of a kernel's mutants unless it passes that kernel."""
+    outcomes = methods.racecheck(pack, sorted(set(map(original_of, names))), seconds)
+    judged = [n for n in names if n not in outcomes and outcomes[original_of(n)] == methods.PASSED]
+    return outcomes | methods.racecheck(pack, judged, seconds)
 
 
 def run(tally: Tally, arguments: argparse.Namespace) -> None:
@@ -39,7 +46,7 @@ def run(tally: Tally, arguments: argparse.Namespace) -> None:
             continue
         started = time.monotonic()
         if method == "racecheck":
-            outcomes = methods.racecheck(pack, names, arguments.racecheck_seconds)
+            outcomes = racecheck(pack, names, arguments.racecheck_seconds)
         else:
             outcomes = methods.sweep(pack, names, methods.SWEEPS[method] + options)
         tally.add(method, seconds := time.monotonic() - started, outcomes)
@@ -54,6 +61,7 @@ def main() -> int:
     parser.add_argument("methods", nargs="*", metavar="METHOD", help="default: all")
     parser.add_argument("--name", action="append", metavar="GLOB", help="only these mutants (repeatable)")
     parser.add_argument("--subtle", action="store_true", help="leave out those that the quiet sweep found")
+    parser.add_argument("--missed", action="store_true", help="leave out those that every seed found")
     parser.add_argument("--faulty", action="store_true", help="only those that have been shown to be faulty")
     parser.add_argument("--timeout", default="2", metavar="SECONDS", help="for one launch of a sweep")
     parser.add_argument("--racecheck-seconds", type=float, default=25, help="for one instance")

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from methods import BROKEN, METHODS, SEEDS, TIMED_OUT, shows_fault
+from methods import BROKEN, METHODS, PASSED, SEEDS, SWEEPS, TIMED_OUT, shows_fault
 
 TITLES = ("Quiet", "Default, seed 0", "Seed 1", "Seed 2", "Deep", "racecheck")
 
@@ -54,7 +54,8 @@ class Tally:
             f"ERROR: {method} on {name}: {outcome}"
             for method in METHODS
             for name, outcome in self.outcomes(method).items()
-            if outcome.startswith(BROKEN) or (name == original_of(name) and shows_fault(outcome))
+            if outcome.startswith(BROKEN)
+            or (method in SWEEPS and name == original_of(name) and shows_fault(outcome))
         ]
 
     def _cell(self, method: str, faulty: set[str]) -> str:
@@ -92,6 +93,8 @@ class Tally:
                 how = next(iter(shown.values())).splitlines()[0][:120]
                 lines.append(f"- {name}: missed by {', '.join(missed)}; shown by {', '.join(shown)} ({how})")
         if slow := [name for name, outcome in self.outcomes("racecheck").items() if outcome == TIMED_OUT]:
-            originals = [name for name in slow if name == original_of(name)]
-            lines.append(f"- racecheck ran out of time on {len(slow)}. Originals among them: {originals}")
+            lines.append(f"- racecheck ran out of time on {len(slow)}")
+        for name, outcome in self.outcomes("racecheck").items():
+            if name == original_of(name) and outcome != PASSED:
+                lines.append(f"- racecheck does not pass {name} ({outcome}), so its mutants are left out")
         return lines
