@@ -51,6 +51,24 @@ def test_stopping_at_a_failure_mending_it_and_comparing_the_latest_runs(project,
     assert project("diff", tmp_path / "first", "--check", tmp_path / "second").stderr == ""
 
 
+CHECKOUT_PLUGIN = """
+import os, muster
+@muster.hookimpl
+def muster_register(manifest):
+    manifest.add(%r if os.environ.get("MUSTER_CUTLASS_DIR") else %r)
+"""
+
+
+@pytest.mark.slow
+def test_the_last_failures_are_rerun_from_the_checkout_that_failed(project, tmp_path, monkeypatch):
+    (tmp_path / "pyproject.toml").write_text('[tool.muster]\nplugins = ["chosen.py"]\n')
+    (tmp_path / "chosen.py").write_text(CHECKOUT_PLUGIN % (faulty("one"), gemm("one")))
+    monkeypatch.setenv("MUSTER_CUTLASS_DIR", str(tmp_path))
+    assert "FAILED one" in project("sweep", *SIZES).stdout
+    monkeypatch.delenv("MUSTER_CUTLASS_DIR")
+    assert "FAILED one" in project("sweep", "--lf").stdout
+
+
 @pytest.mark.slow
 def test_a_run_that_stopped_before_any_case_fails_and_can_be_resumed(project, tmp_path):
     (shapes := tmp_path / "shapes.csv").write_text("m,n,k\n4,4,4\n")

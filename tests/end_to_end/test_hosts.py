@@ -13,7 +13,8 @@ from pathlib import Path
 import pytest
 
 import muster_sweep
-from support.commands import Swept, compiled_kernels, muster, numbered, outcomes, write_pack
+from support import modules
+from support.commands import Swept, compiled_kernels, gemm, kernel, muster, numbered, outcomes, write_pack
 from support.processes import background, family, is_alive, launches, wait_for
 from support.programs import PATH, need
 
@@ -149,3 +150,25 @@ def test_a_host_that_cannot_be_used_is_refused_with_the_cause(tmp_path, hosts):
     ]:
         result = muster("sweep", "--pack", pack, "--host", spec)
         assert (result.returncode, cause in result.stderr) == (2, True), result.stderr
+
+
+def test_a_pass_is_carried_until_the_hosts_own_copy_of_a_runtime_changes(tmp_path, hosts):
+    def cublas(folder, body):
+        text = f"float dot(const float *a, const float *b, int k) {{ {body} }}"
+        return modules.build(folder / "libcublas.so.99", text, "-Wl,-soname,libcublas.so.99")
+
+    text = f"float dot(const float *, const float *, int);{modules.GEMM}"
+    modules.build(tmp_path / "k.so", text, cublas(tmp_path / "ours", modules.GOOD))
+    theirs = cublas(tmp_path / "theirs", modules.GOOD).parent
+    python = f"python=env LD_LIBRARY_PATH={theirs} "
+    options = "--host", hosts[0].spec.replace("python=", python), *SIZES, "--checker", "numpy"
+    options += "--pack", write_pack(tmp_path, gemm(launch=[kernel(module="k.so")]))
+
+    def swept(name, *more):
+        muster("sweep", *options, "--run", tmp_path / name, *more)
+        (result,) = muster_sweep.open_run(tmp_path / name).instances
+        return "carried" if result.carried else result.verdict
+
+    assert (swept("a"), swept("b", "--since", tmp_path / "a")) == ("passed", "carried")
+    cublas(theirs, modules.BAD)
+    assert swept("c", "--since", tmp_path / "a") == "wrong"

@@ -115,6 +115,15 @@ def test_a_file_that_appears_counts_and_one_that_it_writes_does_not(tmp_path):
         file.unlink()
 
 
+def test_a_file_that_it_reads_and_then_writes_back_counts(tmp_path):
+    scale = """static float scale() {
+      static float kept = number_in("scale"); std::ofstream(beside("scale")) << kept; return kept; }"""
+    pack = scaled_pack(tmp_path, scale)
+    assert swept(pack, first := tmp_path / "a") == "passed"
+    (tmp_path / "scale").write_text("2")
+    assert swept(pack, tmp_path / "b", since=first) == "wrong"
+
+
 def test_a_copy_is_judged_by_the_files_beside_it(tmp_path, pack):
     assert swept(pack, first := tmp_path / "a") == "passed"
     copy = shutil.copytree(pack.parent, tmp_path / os.fsdecode(b"caf\xe9")) / pack.name

@@ -1,11 +1,11 @@
 """A bound call: all that one call does, worked out once for its shapes, strides and scalars."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import accumulate
 
 from muster.calling.device_cache import ContextCache
-from muster.calling.kept import Kept, key_maker
+from muster.calling.kept import Kept, Key, key_maker
 from muster.calling.rebinding import Queue, queue_for
 from muster.errors import Unsupported
 from muster.launch.binding import Stage
@@ -132,7 +132,7 @@ def _with_prepare(
     workspace: _Scratch,
     cache: ContextCache,
     kept: Kept,
-    key_of: Callable[[Sequence[int]], Hashable],
+    key_of: Callable[[Sequence[int]], Key],
 ) -> BoundCall:
     def both(pointers: Sequence[int]) -> None:
         prepare(pointers)
@@ -142,12 +142,11 @@ def _with_prepare(
         return [*buffers.pointers(start), *workspace.pointers(start + buffers.size)]
 
     def call(pointers: list[int], stream: int) -> None:
-        key = key_of(pointers)
-        if kept.inputs is not None:
-            with kept.filling(cache, key, buffers.size, stream) as fresh:
+        if (given := kept.prepared) and kept.is_filling:
+            with given.filling(cache, key_of(pointers), buffers.size, stream) as fresh:
                 own = buffers.pointers(fresh)
                 _with_scratch(cache, workspace.size, workspace.pointers, prepare, pointers + own, stream)
-        elif start := kept.find(cache, key):
+        elif given and (start := given.find(cache, key_of(pointers))):
             own = buffers.pointers(start)
             _with_scratch(cache, workspace.size, workspace.pointers, launch, pointers + own, stream)
         else:

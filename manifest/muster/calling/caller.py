@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 from muster.calling.array_layout import ArrayProblem, group_values, problem_of, values_for
 from muster.calling.arrays import CPU, PRODUCERS, Array, Descriptor, described, ordinary, stream_handle
 from muster.calling.bound_calls import BoundCall, bind_call
-from muster.calling.device_cache import Checked, ContextCache, DeviceCache, cache_of, device_name
-from muster.calling.kept import Kept
+from muster.calling.device_cache import ContextCache, DeviceCache, Loaded, cache_of, device_name
+from muster.calling.kept import Kept, Prepared
 from muster.calling.ordering import launch_in_order
 from muster.calling.overlaps import AddressCheck, address_check
+from muster.calling.selection_file import Checked
 from muster.errors import MusterError, Unsupported
 from muster.launch.binding import Binder
-from muster.launch.launching import Launcher
 from muster.model.instance import Instance
 from muster.model.problems import NOMINAL_POINTER, parse_scalar
 
@@ -71,7 +71,7 @@ class Dispatcher(ABC):
         self._outputs = {output.name for instance in instances for output in instance.computation.outputs}
         self._kept = Kept()
         self._bound_calls: dict[tuple[Any, ...], tuple[AddressCheck, BoundCall]] = {}
-        self._launchers: dict[tuple[ContextCache, Instance, Checked | None], Launcher] = {}
+        self._loaded: dict[tuple[ContextCache, Instance, Checked | None], Loaded] = {}
 
     def __call__(
         self,
@@ -80,12 +80,18 @@ class Dispatcher(ABC):
         alpha: complex = 1,
         beta: complex = 1,
         stream: Any = None,
+        prepared: Prepared | None = None,
         **named: Any,
     ) -> Any:
         """Queue `out = epilogue(...)` for the inputs a, b, d0, …, scale_a, …, and return out.
 
         Other outputs, the groups' tables and `max_group_size` are given by their names. Raises Unsupported.
         """
+        if prepared is not None:
+            if not isinstance(prepared, Prepared):
+                raise Unsupported(f"prepared must be what `prepare` returned, not {type(prepared).__name__}")
+            with _LOCK, self._kept.holding(prepared):
+                return self(*inputs, out=out, alpha=alpha, beta=beta, stream=stream, **named)
         arrays, last, keywords = (
             self._flattened(inputs, out, named) if named or out is None else (inputs, out, _PLAIN)
         )
@@ -167,22 +173,18 @@ class Dispatcher(ABC):
             _Keywords(names, len(outputs) - 1, None if size is None else int(size)),
         )
 
-    def prepare(self, *inputs: Any, **keywords: Any) -> None:
-        """Run the `prepare` steps of this call, and keep the result for later calls on the same inputs.
+    def prepare(self, *inputs: Any, **keywords: Any) -> Prepared:
+        """Run the `prepare` steps of this call. A later call skips them if it gets the result as `prepared`.
 
-        No output is written. Call this again whenever the contents of an input that those steps read change.
+        No output is written. The result is made of the inputs' present values.
         """
+        keywords.pop("prepared", None)
+        prepared = Prepared([*inputs, *(own for name, own in keywords.items() if name not in self._outputs)])
         with _LOCK:
-            if not (instance := self._chosen(*inputs, **keywords)) or not instance.prepare:
-                return
-            self._kept.inputs = (
-                *inputs,
-                *(own for name, own in keywords.items() if name not in self._outputs),
-            )
-            try:
-                self(*inputs, **keywords)
-            finally:
-                self._kept.inputs = None
+            if (instance := self._chosen(*inputs, **keywords)) and instance.prepare:
+                with self._kept.holding(prepared, is_filling=True):
+                    self(*inputs, **keywords)
+        return prepared
 
     def _chosen(
         self,
@@ -191,6 +193,7 @@ class Dispatcher(ABC):
         alpha: complex = 1,
         beta: complex = 1,
         stream: Any = None,
+        prepared: Prepared | None = None,
         **named: Any,
     ) -> Instance | None:
         with _LOCK:
@@ -234,9 +237,11 @@ class Dispatcher(ABC):
                 check([array.address for array in arrays])
                 Binder(instance).bind(values)  # Nothing is built or loaded for a problem that it refuses.
                 context = cache.current_context()
-                if not (launcher := self._launchers.get(key := (context, instance, checked))):
-                    launcher = self._launchers[key] = context.launcher(instance, checked)
-                call = bind_call(instance, launcher, values, problem.geometries, context, self._kept)
+                if not (loaded := self._loaded.get(key := (context, instance, checked))):
+                    loaded = self._loaded[key] = context.load(instance, checked)
+                call = bind_call(instance, loaded.launcher, values, problem.geometries, context, self._kept)
+                if loaded.watch:
+                    call = partial(_run_watched, loaded.watch, call)
                 return instance, check, _reordered(call, problem.order)
             except Unsupported as reason:
                 reasons.setdefault(instance.name, str(reason))
@@ -251,6 +256,11 @@ def _reordered(function: Callable[..., None], order: Sequence[int | None]) -> Ca
     return lambda pointers, *rest: function(
         [NOMINAL_POINTER if at is None else pointers[at] for at in order], *rest
     )
+
+
+def _run_watched(watch: Callable[[], None], call: BoundCall, pointers: list[int], stream: int) -> None:
+    watch()
+    call(pointers, stream)
 
 
 def _run_first(cache: DeviceCache, call: BoundCall, pointers: list[int], stream: int) -> None:

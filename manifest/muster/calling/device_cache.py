@@ -2,14 +2,17 @@
 
 import ctypes
 import mmap
+import os
 import threading
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 
 from msgspec import Struct
 
 from muster.builds.building import build_all
 from muster.calling.arrays import device_index, device_type
-from muster.calling.selection_file import places_of
+from muster.calling.selection_file import Checked, places_of
+from muster.calling.steering import reads_environment
 from muster.catalogue.plugins import Plugins
 from muster.devices.backend import Backend, Device
 from muster.devices.context import LoadError
@@ -18,7 +21,6 @@ from muster.devices.inventory import Devices
 from muster.errors import MusterError, Unavailable, Unsupported
 from muster.launch.fingerprints import Fingerprints
 from muster.launch.launching import Launcher
-from muster.launch.opened_files import OpenedFiles
 from muster.model.instance import Instance, Renewer
 
 #: The handle of the per-thread default stream, which is a different stream in each thread.
@@ -32,11 +34,29 @@ def _devices() -> Devices:
     return Devices(Plugins().backends.values())
 
 
-class Checked(Struct, frozen=True):
-    """The files with which a winner was checked. Its fingerprint may be empty."""
+class Loaded(Struct, frozen=True):
+    launcher: Launcher
+    #: For a winner that reads the environment, it raises LoadError while that is not as it was checked.
+    watch: Callable[[], None] | None
 
-    fingerprint: str
-    opened: OpenedFiles
+
+def _watch(name: str, change: Callable[[], str]) -> Callable[[], None]:
+    """Reading `os.environ` would take longer than a call, so its encoded copy is compared."""
+    variables: dict[bytes, bytes] = vars(os.environ)["_data"]
+    accepted = dict(variables)
+
+    def watch() -> None:
+        nonlocal accepted
+        if variables != accepted:
+            if cause := change():
+                raise _not_as_chosen(name, cause)
+            accepted = dict(variables)
+
+    return watch
+
+
+def _not_as_chosen(name: str, change: str) -> LoadError:
+    return LoadError(f"{name} is not as it was chosen: {change}; time it and select it again")
 
 
 class ContextCache:
@@ -50,7 +70,7 @@ class ContextCache:
         self._scalars: dict[bytes, int] = {}
         self._pages: list[tuple[mmap.mmap, int]] = []
 
-    def launcher(self, instance: Instance, checked: Checked | None) -> Launcher:
+    def load(self, instance: Instance, checked: Checked | None) -> Loaded:
         """Raises LoadError if the files no longer match the instance's id, or those that were checked."""
         chosen_id = instance.id
         (built,) = build_all([instance], _devices())
@@ -65,14 +85,17 @@ class ContextCache:
                 f"the build of {instance.name}, or a library that it links to, has changed since it was "
                 "chosen; time it and select it again"
             )
-        if checked and (change := checked.opened.change(places_of(built, files))):
-            raise LoadError(f"{instance.name} is not as it was chosen: {change}; time it and select it again")
+        places, watch = places_of(built, files), None
+        if checked and (change := checked.change(built, places)):
+            raise _not_as_chosen(instance.name, change)
+        if checked and checked.steering and reads_environment(built, places, checked.opened):
+            watch = _watch(instance.name, partial(checked.steering.change, built, places, checked.opened))
         if (key := (built, *files.values())) not in self._launchers:
             launcher = Launcher(built, self.context, self._scalar_address)
             if Fingerprints().files(built) != files:
                 raise LoadError(f"the files of {instance.name} changed as they were loaded")
             self._launchers[key] = launcher
-        return self._launchers[key]
+        return Loaded(self._launchers[key], watch)
 
     def workspace(self, size: int, stream: int) -> int:
         """Memory that only this stream's work uses, and so may be used again by its next call."""

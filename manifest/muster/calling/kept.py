@@ -1,8 +1,9 @@
-"""The results of `prepare` that a caller keeps, so that later calls on the same inputs skip those steps."""
+"""The result of `prepare`, with which later calls on the same inputs skip those steps."""
 
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from muster.calling.device_cache import ContextCache
 from muster.model.expressions import Values
@@ -10,8 +11,11 @@ from muster.model.instance import Instance, InstanceStep
 from muster.model.keys import expressions_in
 from muster.model.signature import variables_of
 
+#: What `prepare` steps depend on: the instance with its numbers, and the addresses of some tensors.
+Key = tuple[Hashable, tuple[int, ...]]
 
-def key_maker(instance: Instance, values: Values) -> Callable[[Sequence[int]], Hashable]:
+
+def key_maker(instance: Instance, values: Values) -> Callable[[Sequence[int]], Key]:
     """Calls whose tensors' addresses give equal keys would prepare the same bytes."""
     signature, names = instance.signature, list(instance.computation.by_name)
     texts = [text for part in (signature, *instance.prepare) for text in expressions_in(part)]
@@ -21,33 +25,55 @@ def key_maker(instance: Instance, values: Values) -> Callable[[Sequence[int]], H
     numbers = sorted(read - {*signature.pointers, "stream"})
     fixed = instance, *(values[name] for name in numbers)
     indices = [index for index, name in enumerate(names) if name in read]
-    return lambda pointers: (fixed, *[pointers[index] for index in indices])
+    return lambda pointers: (fixed, tuple(pointers[index] for index in indices))
+
+
+class Prepared:
+    """What an instance's `prepare` steps made of some inputs. Its memory is freed along with it."""
+
+    def __init__(self, inputs: Sequence[Any]) -> None:
+        #: While these arrays live, no others can have their addresses.
+        self._inputs = inputs
+        self._key: tuple[ContextCache, Key] | None = None
+        self._address = 0
+        self._versions: list[tuple[Any, int]] = []
+
+    def find(self, cache: ContextCache, key: Key) -> int | None:
+        """The buffers' address, if they were made of these inputs and none is known to have changed."""
+        is_same = self._key == (cache, key) and all(own._version == then for own, then in self._versions)
+        return self._address if is_same else None
+
+    @contextmanager
+    def filling(self, cache: ContextCache, key: Key, size: int, stream: int) -> Iterator[int]:
+        """Yield memory for the buffers. Afterwards any stream may read it."""
+        self._address = cache.interop.allocate(size, stream)
+        weakref.finalize(self, _free, cache, self._address).atexit = False
+        yield self._address
+        cache.context.synchronize()
+        self._key, self._versions = (cache, key), _versions(self._inputs, key[1])
+
+
+def _versions(inputs: Sequence[Any], addresses: Collection[int]) -> list[tuple[Any, int]]:
+    """PyTorch counts a tensor's in-place changes, unless it was made in inference mode."""
+    tensors = (own for own in inputs if hasattr(own, "is_inference"))
+    return [(own, own._version) for own in tensors if own.data_ptr() in addresses and not own.is_inference()]
 
 
 class Kept:
-    """Prepared buffers, which are freed along with this object."""
+    """What the call that is being made was given as `prepared`, which its bound call looks up here."""
 
     def __init__(self) -> None:
-        #: The inputs of the call that is being made only to prepare them, if it is.
-        self.inputs: Sequence[object] | None = None
-        self._addresses: dict[tuple[ContextCache, Hashable], int] = {}
-        #: The inputs of those that are filled. While these arrays live, no others can have their addresses.
-        self._arrays: dict[tuple[ContextCache, Hashable], object] = {}
-
-    def find(self, cache: ContextCache, key: Hashable) -> int | None:
-        return self._addresses[cache, key] if (cache, key) in self._arrays else None
+        self.prepared: Prepared | None = None
+        #: Whether the call is made only to fill that.
+        self.is_filling = False
 
     @contextmanager
-    def filling(self, cache: ContextCache, key: Hashable, size: int, stream: int) -> Iterator[int]:
-        """Yield memory for the present inputs' buffers. Afterwards any stream may read it."""
-        self._arrays.pop((cache, key), None)
-        cache.context.synchronize()
-        if (cache, key) not in self._addresses:
-            self._addresses[cache, key] = address = cache.interop.allocate(size, stream)
-            weakref.finalize(self, _free, cache, address).atexit = False
-        yield self._addresses[cache, key]
-        cache.context.synchronize()
-        self._arrays[cache, key] = self.inputs
+    def holding(self, prepared: Prepared, is_filling: bool = False) -> Iterator[None]:
+        self.prepared, self.is_filling = prepared, is_filling
+        try:
+            yield
+        finally:
+            self.prepared, self.is_filling = None, False
 
 
 def _free(cache: ContextCache, address: int) -> None:

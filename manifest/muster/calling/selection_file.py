@@ -1,13 +1,14 @@
 """The file that `muster select` writes: the best instance for each signature, problem and device model."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
+from muster.calling.steering import Steering
 from muster.errors import MusterError
 from muster.files import documents
 from muster.files.stored_json import JSON_ERRORS, from_json, to_json
@@ -49,6 +50,19 @@ class Winner(Struct, frozen=True, kw_only=True):
         return self.signature, self.device, self.m, self.n, self.k, self.batch
 
 
+class Checked(Struct, frozen=True):
+    """What a winner was checked with. An older selection has no fingerprint or no steering."""
+
+    fingerprint: str = ""
+    opened: OpenedFiles = OpenedFiles()
+    steering: Steering | None = None
+
+    def change(self, built: Instance, places: Sequence[str]) -> str:
+        """A phrase for a change in its opened files or its environment, or ""."""
+        change = self.opened.change(places)
+        return change or (self.steering.change(built, places, self.opened) if self.steering else "")
+
+
 class SelectionFile(Struct, frozen=True, kw_only=True):
     """`packs` and `plugins` hold the winners and all that they launch. On disk, paths are relative."""
 
@@ -58,9 +72,12 @@ class SelectionFile(Struct, frozen=True, kw_only=True):
     winners: tuple[Winner, ...]
     #: By a winner's label, the files that it opened when it was checked.
     opened: dict[str, OpenedFiles] = field(default_factory=dict)
+    #: By a winner's label, the environment in which it was checked.
+    environment: dict[str, Steering] = field(default_factory=dict)
 
-    def opened_by(self, winner: Winner) -> OpenedFiles:
-        return self.opened.get(winner.label) or OpenedFiles()
+    def checked(self, winner: Winner) -> Checked:
+        opened = self.opened.get(winner.label) or OpenedFiles()
+        return Checked(winner.fingerprint, opened, self.environment.get(winner.label))
 
 
 def places_of(built: Instance, files: Iterable[str]) -> list[str]:
@@ -78,7 +95,7 @@ def write_selection(
     winners: Iterable[Winner],
     packs: Iterable[str | os.PathLike[str]] = (),
     plugins: Iterable[str] = (),
-    opened: Mapping[str, OpenedFiles] | None = None,
+    checked: Mapping[str, Checked] | None = None,
 ) -> SelectionFile:
     """Replace a file, whole or not at all. Of several winners with one key, the fastest stays."""
     best = {winner.key: winner for winner in sorted(winners, key=lambda winner: -winner.seconds)}
@@ -87,7 +104,8 @@ def write_selection(
         packs=tuple(sorted({os.path.relpath(Path(pack).resolve(), path.parent) for pack in packs})),
         plugins=tuple(sorted(set(plugins))),
         winners=tuple(best[key] for key in sorted(best)),
-        opened={label: own for label, own in (opened or {}).items() if own.files},
+        opened={label: own.opened for label, own in (checked or {}).items() if own.opened.files},
+        environment={label: own.steering for label, own in (checked or {}).items() if own.steering},
     )
     partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
     try:

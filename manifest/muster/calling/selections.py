@@ -10,7 +10,7 @@ from typing import Any
 from muster.calling.array_layout import ArrayProblem, problem_of
 from muster.calling.arrays import Array
 from muster.calling.caller import Choice, Dispatcher, listed
-from muster.calling.device_cache import Checked, DeviceCache
+from muster.calling.device_cache import DeviceCache
 from muster.calling.selection_file import SelectionFile, Winner, places_of, read_selection
 from muster.catalogue.manifest import Manifest
 from muster.catalogue.query import Query, having
@@ -77,8 +77,7 @@ class Selection(Dispatcher):
         for winner, instance, split_k in choices:
             if (key := (_identity(winner), split_k)) not in tried:
                 tried.add(key)
-                checked = Checked(winner.fingerprint, self._file.opened_by(winner))
-                yield instance, checked, split_k, problems[instance.signature]
+                yield instance, self._file.checked(winner), split_k, problems[instance.signature]
 
     def _problems(self, arrays: Sequence[Array]) -> dict[Signature, ArrayProblem]:
         """The arrays' problem under each signature that takes them.
@@ -170,6 +169,6 @@ def _find(selection: SelectionFile) -> dict[tuple[str, ...], Instance | str]:
                 found[key] = f"a library that {name} links to has changed"
             elif is_built:
                 places = places_of(current, fingerprints.files(current))
-                if change := selection.opened_by(winner).change(places):
+                if change := selection.checked(winner).change(current, places):
                     found[key] = f"{name} is not as it was chosen: {change}"
     return found

@@ -1,15 +1,13 @@
-"""The environment variables that may steer an instance: those that its files name, and its driver's."""
+"""The environment variables that may steer an instance, so that a pass is not carried past their change."""
 
 import hashlib
 import os
 import re
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
-from pathlib import Path
 
-from muster.binaries.library import opened
-from muster.digests import Version, file_version
-from muster.errors import MusterError
+from muster.digests import file_digest
+from muster.launch.linkage import preloaded
+from muster.launch.variable_names import mentions
 from muster.model.targets import vendor_of
 
 #: These differ from job to job. What they lead to is compared instead: the files, and the device's model.
@@ -17,60 +15,71 @@ _OF_THE_JOB = re.compile(
     r"_|CI|HOME|HOSTNAME|LANG|LANGUAGE|LOGNAME|(OLD)?PWD|(LD_LIBRARY_|PYTHON)?PATH|SHELL|SHLVL|TERM|TE?MP(DIR)?"
     r"|TZ|USER|\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|CUDA_(HOME|PATH|CACHE_PATH)|(HIP|ROCM)_(HOME|PATH)"
     r"|(BUILDKITE|CI|GIT|GITHUB|LC|MUSTER|PYTEST|RUNNER|SLURM|SSH|XDG)_.*"
-    r"|(BUILD|JOB|NODE)_(ID|NAME|NUMBER|TAG|URL)|WORKSPACE"
+    r"|(BUILD|JOB|NODE)_(ID|NAME|NUMBER|TAG|URL)|WORKSPACE|COLUMNS|DISPLAY|ENV|HOST|LINES|NAME|PORT|VERSION"
+    r"|(LOCAL_|GROUP_|NODE_|ROLE_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)"
 )
 #: So does the path of a log, as in `CUBLASLT_LOG_FILE=/tmp/job7.log`.
 _LOG = re.compile(r"(\w+_)?LOG(_?(FILE|DIR|PATH|DEST)\w*)?=/")
-#: The loader and the drivers are none of an instance's files, and oneDNN puts its names together as it runs.
+#: These look as if they describe a job or a session, so they count only for a file that names them.
+_LIKE_THE_JOBS = re.compile(
+    r"(.*_)?((UU|GU|[PU]|JOB|BUILD|RUN)?ID|TOKEN|SECRET|PASS(WORD)?|KEY|CREDENTIALS?|AUTH|UR[IL]|PROXY|ADDR(ESS)?"
+    r"|HOST(NAME)?|PORT|SOCK(ET)?|SHA1?|COMMIT|REV(ISION)?|BRANCH|REF|TAG|NUMBER|NAME|ATTEMPT|RANK|DATE"
+    r"|TIME(STAMP)?|SESSION|COOKIE|WORKSPACE)"
+    r"|(ACTIONS|AGENT|AWS|BAZEL|BUILD|CHANGE|CIRCLE|CODEBUILD|CONDA|DBUS|DRONE|EXECUTOR|GH|GITLAB|HUDSON"
+    r"|JENKINS|JOB|JOURNAL|KUBERNETES|LS[BF]?|NODE|OMPI|PBS|PIP|PMIX?|RUN|SBATCH|SGE|SLURMD|SRUN|STAGE|SUDO"
+    r"|SYSTEMD?|TEAMCITY|TERM|TMUX|TORCHELASTIC|TRAVIS|UV|VIRTUAL|VSCODE)(_.*)?"
+    r"|.*_PORT_\d+_(TCP|UDP).*|Image(OS|Version)|KRB5CCNAME|PS1|STY|WINDOWID|TRACEPARENT",
+    re.IGNORECASE,
+)
+#: So do those whose value is a UUID, a hash or a URL. Their hashes are marked.
+_LIKE_AN_ID, _ID_MARK = re.compile(r"[\da-fA-F][\da-fA-F-]{15,}|https?://.*"), "id:"
+#: The loader and the drivers are none of an instance's files, and runtimes put some names together.
 _OF_ALL = ("LD_PRELOAD", "LD_AUDIT", "GLIBC_TUNABLES", "DNNL_", "ONEDNN_")
 _OF_VENDOR = {"nvidia": ("CUDA_", "NVIDIA_", "CUBLAS"), "amd": ("AMD_", "GPU_", "HIP", "HSA_", "ROC")}
-#: Code, and a file of any other kind, is searched up to this size. Constants are searched at any.
-_MOST_BYTES = 16 << 20
-#: A compiler may build a `std::string` from pieces of these sizes: a constant, or an operand in the code.
-_CONSTANT_BYTES, _OPERAND_BYTES = 16, 8
+#: It stands among the variables, for the bytes of those libraries and for all that may steer them.
+_PRELOADED = "LD_PRELOAD's libraries"
 
 
-def hashed_environment() -> dict[str, str]:
+def hashed_variables() -> dict[str, str]:
     """A hash of the value of each of this process's variables, apart from those that describe the job."""
     return {
-        name: hashlib.sha256(os.fsencode(value)).hexdigest()
+        name: _ID_MARK * bool(_LIKE_AN_ID.fullmatch(value)) + hashlib.sha256(os.fsencode(value)).hexdigest()
         for name, value in sorted(os.environ.items())
         if name and not _OF_THE_JOB.fullmatch(name) and not _LOG.match(f"{name}={value}")
     }
 
 
+def hashed_environment() -> dict[str, str]:
+    """Those hashes, and one of the libraries that are preloaded."""
+    variables = hashed_variables()
+    if files := preloaded():
+        variables[_PRELOADED] = hash_of([*map(file_digest, files), steering(variables, files)])
+    return variables
+
+
+def is_like_the_jobs(name: str, hashed: str) -> bool:
+    return hashed.startswith(_ID_MARK) or bool(_LIKE_THE_JOBS.fullmatch(name))
+
+
+def steering_names(environment: Mapping[str, str], files: Iterable[str], target: str = "host") -> list[str]:
+    """Those variables of a hashed environment that may steer the code in some files.
+
+    Code that makes up names as it runs may read any, so nearly every variable counts for it.
+    """
+    prefixes = _OF_ALL + _OF_VENDOR.get(vendor_of(target) or "", ())
+    found = [mentions(file, tuple(environment)) for file in files]
+    named, reads_any = frozenset().union(*(own.names for own in found)), any(own.makes_names for own in found)
+    return [
+        name
+        for name, hashed in environment.items()
+        if name in named or name.startswith(prefixes) or (reads_any and not is_like_the_jobs(name, hashed))
+    ]
+
+
 def steering(environment: Mapping[str, str], files: Iterable[str], target: str = "host") -> str:
     """One hash of those variables of a hashed environment that may steer the code in some files."""
-    names, prefixes = tuple(environment), _OF_ALL + _OF_VENDOR.get(vendor_of(target) or "", ())
-    named = {name for file in files for name in _named_in(file, file_version(file), names)}
-    counted = [(name, environment[name]) for name in names if name in named or name.startswith(prefixes)]
-    return hashlib.sha256(ascii(counted).encode()).hexdigest()[:24]
+    return hash_of([(name, environment[name]) for name in steering_names(environment, files, target)])
 
 
-@lru_cache(maxsize=65536)
-def _named_in(path: str, version: Version | None, names: tuple[str, ...]) -> tuple[str, ...]:
-    constants, code = _contents(Path(path)) if version else (b"", b"")
-
-    def is_named(name: bytes) -> bool:
-        if len(name) >= _OPERAND_BYTES and name[:_OPERAND_BYTES] in code:
-            return True
-        if name[:_CONSTANT_BYTES] not in constants:
-            return False
-        # Anything may come before it, since a linker lets a string share the end of a longer one.
-        return len(name) >= _CONSTANT_BYTES or bool(re.search(re.escape(name) + rb"(?![A-Z\d_])", constants))
-
-    return tuple(name for name in names if is_named(os.fsencode(name)))
-
-
-def _contents(path: Path) -> tuple[bytes, bytes]:
-    """A file's constants and its code. All of a script, or of a binary without sections, is constants."""
-    try:
-        with opened(path) as image:
-            if sections := image.sections:
-                constants = b"\0".join(image.read(sections.get(name)) for name in (".rodata", ".data"))
-                code = sections.get(".text")
-                return constants, image.read(code) if code and code.size <= _MOST_BYTES else b""
-        return path.read_bytes(), b""
-    except MusterError:
-        with path.open("rb") as file:
-            return file.read(_MOST_BYTES), b""
+def hash_of(parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]

@@ -1,13 +1,12 @@
 """The bytes that run for an instance: its own binaries, and the libraries that its id does not cover."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
 from muster.cache import cache_folder
 from muster.digests import Version, file_digest, file_version
-from muster.launch.environment import steering
 from muster.launch.linkage import Linkage, shared_objects
 from muster.model.instance import Instance
 from muster.model.steps import CallStep
@@ -67,10 +66,9 @@ class Fingerprints:
         linked = (file for _, file in self.libraries(built))
         return {path: self.digest(path) for path in (*map(str, built.binaries()), *linked)}
 
-    def steering(self, built: Instance, environment: Mapping[str, str]) -> str:
-        """A hash of the variables that may steer those files. A GPU's own code can read none."""
-        files = [*shared_objects(built), *(file for _, file in self.libraries(built))]
-        return steering(environment, files, built.target)
+    def host_code(self, built: Instance) -> list[str]:
+        """Those files that a variable may steer. A GPU's own code can read none."""
+        return [*shared_objects(built), *(file for _, file in self.libraries(built))]
 
     def of(self, built: Instance) -> str:
         """A hash of those files, wherever they are.

@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -20,6 +21,7 @@ _OTHER_RUNTIME = re.compile(
     r"lib(cuda|cudart|cublas(Lt)?|cusparse(Lt)?|nvrtc|nvJitLink|c\+\+(abi)?|unwind|atomic|mvec|i?omp5?"
     r"|amdhip64|amd_comgr|hsa-runtime64)\.so[.\d]*"
 )
+_PRELOAD_LIST = Path("/etc/ld.so.preload")
 _TRACED = re.compile(rb"^\t(?:(.+?) => )?(.+?)(?: \(0x[0-9a-f]+\))?$", re.MULTILINE)
 
 
@@ -108,12 +110,30 @@ def _loader() -> tuple[str, list[str]]:
         return loader, [text.replace("$ORIGIN", str(program.parent)) for text in image.dynamic(elf.RPATH)]
 
 
-def _trace(path: str, has_runpath: bool) -> dict[str, str]:
+def preloaded() -> list[str]:
+    """The files that the loader puts into every new process, with those that they link to."""
+    listed = os.fsdecode(_PRELOAD_LIST.read_bytes()) if file_version(str(_PRELOAD_LIST)) else ""
+    lists = os.environ.get("LD_PRELOAD", ""), os.environ.get("LD_AUDIT", ""), re.sub("#.*", "", listed)
+    return files_of(" ".join(lists).replace(":", " ").split())
+
+
+def files_of(libraries: Sequence[str]) -> list[str]:
+    """The files that the loader finds for some sonames or paths, and those that they link to."""
+    if not libraries:
+        return []
+    origin = str(Path("/proc/self/exe").resolve().parent)
+    preload = re.sub(r"\$ORIGIN|\$\{ORIGIN\}", lambda _: origin, ":".join(libraries))
+    return list(filter(None, _trace("libc.so.6", has_runpath=False, LD_PRELOAD=preload).values()))
+
+
+def _trace(path: str, has_runpath: bool, **variables: str) -> dict[str, str]:
     """Ask the loader, as ldd does, which runs none of the file's code. A RUNPATH overrides any RPATH."""
     loader, first = _loader()
     folders = [*(() if has_runpath else first), os.environ.get("LD_LIBRARY_PATH", "")]
     environment = {"LD_TRACE_LOADED_OBJECTS": "1", "LD_LIBRARY_PATH": ":".join(filter(None, folders))}
-    output = subprocess.run([loader, path], env=environment, capture_output=True, check=False).stdout
+    output = subprocess.run(
+        [loader, path], env=environment | variables, capture_output=True, check=False
+    ).stdout
     found = {os.fsdecode(name or file): os.fsdecode(file) for name, file in _TRACED.findall(output)}
     return {
         name: os.path.realpath(file) if "/" in file else ""

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from muster.digests import MISSING, file_digest
-from muster.launch.environment import hashed_environment, steering
+from muster.launch.environment import hashed_variables, steering
 
 #: Stands for files that could not be seen, or that lie on another host.
 UNSEEN = ("", "unseen")
@@ -70,7 +70,15 @@ class OpenedFiles(Struct, frozen=True):
     def _steering(self, binaries: Iterable[str]) -> str:
         moves = self._moves(binaries)
         places = (place for path, _ in self.files for place in (path, *_beside(path, moves)))
-        return steering(hashed_environment(), places)
+        return steering(hashed_variables(), places)
+
+    def found(self, binaries: Iterable[str]) -> list[str]:
+        """Wherever the files that it did find now exist. `binaries` are the instance's own, now."""
+        moves, paths = self._moves(binaries), (path for path, digest in self.files if digest != MISSING)
+        places = (
+            own for path in paths for own in (path, *_beside(path, moves), *self._through_variables(path))
+        )
+        return list(filter(os.path.exists, dict.fromkeys(places)))
 
     def _moves(self, binaries: Iterable[str]) -> list[tuple[Path, Path]]:
         pairs = zip(self.binaries, binaries, strict=False)

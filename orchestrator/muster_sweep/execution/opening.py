@@ -40,7 +40,7 @@ class OpenWatcher:
     """Watches one executor after another, from the first instance on that can open a file.
 
     A library may open a file once and use it for all its instances. So an instance counts as having opened
-    whatever its executor has, apart from the files that were written there.
+    whatever its executor has, apart from the files that were written there before they were read.
     """
 
     def __init__(self, checker: str | None, may_trace: bool = False) -> None:
@@ -55,6 +55,7 @@ class OpenWatcher:
         self._executor: int | None = None
         self._of_executor: set[tuple[str, str]] = set()
         self._written: set[str] = set()
+        self._read: set[tuple[str, str]] = set()
         self._untaken: set[tuple[str, str]] = set()
         self._instances: Sequence[Instance] = ()
         #: The names of the binaries and linked libraries of those instances, once they are needed.
@@ -125,6 +126,8 @@ class OpenWatcher:
                 self._add((f"{path}/", content_digest(f"{path}/")))
         elif (digest := content_digest(path)) != MISSING or not os.path.exists(path):  # noqa: PTH110
             self._add((path, digest))
+            if use is Use.read and digest != MISSING:
+                self._read.add((path, digest))
 
     def _add(self, file: tuple[str, str]) -> None:
         if file not in self._of_executor:
@@ -140,14 +143,14 @@ class OpenWatcher:
         """The paths and digests that count for the present instances, and have not been taken yet."""
         with self._lock:
             taken, self._untaken = self._untaken, set()
-        return {(path, digest) for path, digest in taken if path.rstrip("/") not in self._written}
+        return {file for file in taken if file in self._read or file[0].rstrip("/") not in self._written}
 
     def end(self) -> None:
         """The executor has ended."""
         if self.listener:
             self.listener.close()
         with self._lock:
-            self._untaken = self.take()
+            self._untaken, self._read = self.take(), set()
             self.listener, self._executor, self._of_executor, self._written = None, None, set(), set()
 
 

@@ -38,6 +38,10 @@ class Host:
         """Whether it can still be reached."""
         return True
 
+    def own_copies(self, libraries: tuple[tuple[str, str], ...]) -> str:
+        """A hash of what it would load in place of these names and files, unless it is this machine."""
+        return ""
+
 
 class _DescribedDevices(Devices):
     def __init__(self, manifest: Manifest, description: dict[str, Any]) -> None:
@@ -73,6 +77,13 @@ class RemoteHost(Host):
                 raise MusterError(f"{key} is {theirs} on the host {self.name}, and {ours} here")
         self.devices = _DescribedDevices(manifest, description)
         self.cores, self.environment = description["cores"], description["environment"]
+        self._copies: dict[tuple[tuple[str, str], ...], str] = {(): ""}
+
+    def own_copies(self, libraries: tuple[tuple[str, str], ...]) -> str:
+        if libraries not in self._copies:
+            encoded = [(os.fsencode(name), os.fsencode(file)) for name, file in libraries]
+            self._copies[libraries] = self._ask("own_copies", encoded)
+        return self._copies[libraries]
 
     def find_checker(self, device: Device, checker: str | None) -> tuple[str | None, str]:
         binary, note = self._ask("find_checker", msgspec.json.encode(device), checker)

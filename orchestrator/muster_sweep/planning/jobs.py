@@ -17,6 +17,7 @@ from muster_sweep.planning.hosts import LOCAL
 from muster_sweep.planning.plan import Plan
 from muster_sweep.planning.preparing import Ready
 from muster_sweep.planning.settings import Settings
+from muster_sweep.planning.variables import VariableChanges, marks_of
 from muster_sweep.store import schema
 from muster_sweep.store.opened import OpenedTable
 from muster_sweep.store.writing import Store
@@ -52,6 +53,9 @@ def plan_jobs(coverage: Coverage, plan: Plan, settings: Settings, store: Store) 
         # If files changed during the earlier run, its passes may belong to other bytes.
         trusted = earlier if earlier and "lasting errors" not in schema.facts(earlier) else None
         opened, opened_earlier = OpenedTable(database), trusted and OpenedTable(trusted)
+        marks = marks_of(plan.hosts)
+        database.execute("INSERT OR REPLACE INTO facts VALUES ('variables', ?)", [to_json(marks)])
+        changes = VariableChanges(schema.facts(trusted).get("variables", {}) if trusted else {}, marks)
         for covered, state in plan.prepare(coverage):
             instance, to_run = covered.instance, []
             row = covered.number, instance.pack, instance.name, instance.id, instance.target
@@ -76,6 +80,14 @@ def plan_jobs(coverage: Coverage, plan: Plan, settings: Settings, store: Store) 
                         to_run.append((job, problem_set))
             if isinstance(state, Ready):
                 plan.add(covered, state, to_run)
+                if to_run and changes.unblamed and opened_earlier:
+                    changes.add(_files_of(state.instance, opened_earlier, plan), instance.target)
+        plan.notes += changes.notes()
+
+
+def _files_of(built: Instance, earlier: OpenedTable, plan: Plan) -> list[str]:
+    records = earlier.of(plan.fingerprints.of(built))
+    return [*plan.fingerprints.host_code(built), *(path for own in records for path, _ in own.files)]
 
 
 def _methods(coverage: Coverage, settings: Settings) -> list[str]:

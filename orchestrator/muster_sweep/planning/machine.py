@@ -8,7 +8,9 @@ from typing import Any
 import msgspec
 
 from muster import Device, Manifest
-from muster.launch.environment import hashed_environment
+from muster.digests import file_digest
+from muster.launch.environment import hash_of, hashed_environment
+from muster.launch.linkage import files_of
 from muster_sweep.planning import specs
 from muster_sweep.planning.settings import checker_version
 
@@ -32,6 +34,12 @@ def describe() -> dict[str, Any]:
         "unavailable": devices.unavailable,
         "unusable": devices.unusable,
     }
+
+
+def own_copies(libraries: list[tuple[bytes, bytes]]) -> str:
+    """A binary finds each library by its name, or through an RPATH at the path that the controller has."""
+    found = files_of([os.fsdecode(name) for name, _ in libraries])
+    return hash_of(list(map(file_digest, [*found, *(os.fsdecode(file) for _, file in libraries)])))
 
 
 def find_checker(described: bytes, checker: str | None) -> tuple[str | None, str]:

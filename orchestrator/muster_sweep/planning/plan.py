@@ -7,7 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from muster import Instance, Manifest
+from muster.launch.environment import steering
 from muster.launch.fingerprints import Fingerprints
+from muster.launch.linkage import is_runtime
 from muster_sweep.batches.records import Batch, Checkpoint
 from muster_sweep.cases.contract import data_contract
 from muster_sweep.execution.runner import ExecutorSpec
@@ -44,7 +46,7 @@ class Plan:
     """To make one, `prepare` the instances, `add` the jobs that are to run, and `close` it."""
 
     def __init__(self, manifest: Manifest, coverage: Coverage, hosts: list[Host], settings: Settings) -> None:
-        self._manifest, self._coverage, self._hosts, self._settings = manifest, coverage, hosts, settings
+        self._manifest, self._coverage, self.hosts, self._settings = manifest, coverage, hosts, settings
         #: By data contract, problem set and devices: each job's sort key, number and instance's number.
         self._groups: dict[tuple[object, int, tuple[PoolDevice, ...]], list[tuple[object, int, int]]]
         self._groups = defaultdict(list)
@@ -63,14 +65,21 @@ class Plan:
         self.jobs = 0
 
     def prepare(self, coverage: Iterable[InstanceJobs]) -> Iterator[tuple[InstanceJobs, Ready | Settled]]:
-        return prepared(coverage, self._manifest, self._hosts)
+        return prepared(coverage, self._manifest, self.hosts)
 
     def code_and_environment(self, ready: Ready) -> tuple[str, list[str]]:
-        """An instance's fingerprint, and hashes of the variables that may steer it on its devices' hosts."""
+        """An instance's fingerprint, and hashes of its variables and runtimes on its devices' hosts."""
         built, fingerprint = ready.instance, self.fingerprints.of(ready.instance)
         if (key := (fingerprint, built.target, ready.devices)) not in self._steering:
             hosts = {device.host for device in ready.devices}
-            self._steering[key] = sorted({self.fingerprints.steering(built, h.environment) for h in hosts})
+            files, libraries = self.fingerprints.host_code(built), self.fingerprints.libraries(built)
+            runtimes = tuple(sorted({library for library in libraries if is_runtime(library[0])}))
+            self._steering[key] = sorted(
+                {
+                    steering(host.environment, files, built.target) + host.own_copies(runtimes)
+                    for host in hosts
+                }
+            )
         return fingerprint, self._steering[key]
 
     def add(self, covered: InstanceJobs, ready: Ready, jobs: Iterable[tuple[int, int]]) -> None:

@@ -1,6 +1,7 @@
 """The options of a sweep that its command line leaves to the project, to `--resume` or to `--lf`."""
 
 import argparse
+import os
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from muster_sweep.store.writing import Store
 
 _FILE_OPTIONS = ("pack", "suite", "problems", "since", "known")
 _SOURCES = ("pack", "plugin", "suite")
+#: These choose the code that a name stands for. Without them, `--lf` could pass other code of the same name.
+_OF_CATALOGUE = ("MUSTER_CUTLASS_DIR", "MUSTER_CUTLASS_ARCHS")
 #: These are about one command, and not about its run.
 _PASSING = ("run", "resume", "exitfirst", "last_failed")
 
@@ -27,6 +30,7 @@ def completed(arguments: argparse.Namespace, store: Store) -> argparse.Namespace
     arguments = argparse.Namespace(**vars(arguments), only=[])
     if "arguments" in facts:
         vars(arguments).update(facts["arguments"] | _given(arguments))
+        _restore_variables(facts)
     else:
         if arguments.last_failed:
             vars(arguments).update(_of_last_failures(given := _given(arguments)) | given)
@@ -35,9 +39,23 @@ def completed(arguments: argparse.Namespace, store: Store) -> argparse.Namespace
         if not arguments.known and (known := enter_project().known):
             arguments.known = str(known)
     if "planned" not in facts:
-        store.note(arguments=_given(arguments))
+        store.note(arguments=_given(arguments), catalogue=_catalogue_variables())
     arguments.problems = list(map(Path, arguments.problems or ()))
     return arguments
+
+
+def _catalogue_variables() -> dict[str, str]:
+    values = {name: os.environ.get(name) for name in _OF_CATALOGUE}
+    return {
+        name: _absolute(value) if name.endswith("_DIR") else value for name, value in values.items() if value
+    }
+
+
+def _restore_variables(facts: dict[str, Any]) -> None:
+    stored = facts.get("catalogue", {})
+    os.environ.update(
+        {name: stored[name] for name in _OF_CATALOGUE if name in stored and name not in os.environ}
+    )
 
 
 def _given(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -59,6 +77,7 @@ def _of_last_failures(given: dict[str, Any]) -> dict[str, Any]:
     folder = history.latest(SWEEP_FILE)
     with schema.reading(folder) as database:
         facts = schema.facts(database)
+    _restore_variables(facts)
     # A merged run has no options, but it has these.
     earlier = {key: facts["definition"][key] for key in ("level", "seed")} | facts.get("arguments", {})
     failed = [r for r in open_run(folder).instances if r.verdict.failed and not r.is_cut_short]

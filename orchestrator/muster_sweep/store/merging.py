@@ -115,4 +115,4 @@ def _join(facts: dict[Path, dict[str, Any]], output: Path) -> None:
         }
         joined["errors"] += store.idle_tuples()
         latest = {key: max(shard[key] for shard in facts.values()) for key in ("today", "seconds")}
-        store.note(**kept, **joined, **latest, shard=None)
+        store.note(**kept, **joined, **latest, variables=first.get("variables", {}), shard=None)

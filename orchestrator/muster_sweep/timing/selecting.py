@@ -10,9 +10,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from muster import Device, Instance, Manifest, MusterError, Problem, Unavailable
-from muster.calling.selection_file import SelectionFile, Winner, read_selection, write_selection
+from muster.calling.selection_file import Checked, SelectionFile, Winner, read_selection, write_selection
 from muster.launch.fingerprints import Fingerprints, fingerprint
-from muster.launch.opened_files import OpenedFiles
 from muster.model.instance import Renewer
 from muster.terminal import Status
 from muster_sweep.planning.preparing import Builder, Settled
@@ -35,7 +34,7 @@ class Choice(Struct, frozen=True):
     #: An entry that may really be faster, if the times are too noisy to rank the two.
     doubt: RankingEntry | None
     problem: Problem
-    opened: OpenedFiles = OpenedFiles()
+    checked: Checked = Checked()
 
 
 class _Eligibility:
@@ -55,8 +54,8 @@ class _Eligibility:
         self._refused: set[tuple[str, str, str]] = set()
         #: The fingerprint that passed a sweep, by those three and the device model and split_k.
         self._passed: dict[tuple[str, str, str, str, int], str] = {}
-        #: What was swept, by those three and the device model, if it may open files.
-        self._openers: dict[tuple[str, str, str, str], tuple[Manifest, Instance, Device]] = {}
+        #: What was swept, by those three and the device model.
+        self._swept: dict[tuple[str, str, str, str], tuple[Manifest, Instance, Device]] = {}
 
     @property
     def refusals(self) -> int:
@@ -81,16 +80,18 @@ class _Eligibility:
         self._status.clear()
         self._note(f"{key[0]} is passed over: {cause}")
 
-    def opened_files(self, choices: Sequence[Choice]) -> dict[str, OpenedFiles]:
-        """By label, what the winners open in their sweeps and on the problems that they won."""
+    def checked(self, choices: Sequence[Choice]) -> dict[str, Checked]:
+        """By label, the winners' environment, and what they open when swept or on the problems they won."""
         won, found = defaultdict(list), {}
         for choice in choices:
             winner = choice.winner
             won[winner.label, winner.id, choice.stored.fingerprint, winner.device].append(choice.problem)
-        for key in filter(self._openers.__contains__, won):
-            manifest, built, device = self._openers[key]
-            failure = self._sweeps.failure_on(manifest, built, device, won[key])
-            found[key[0]] = opened = self._sweeps.opened(manifest, built)
+        for key, problems in won.items():
+            manifest, built, device = self._swept[key]
+            may_open = Fingerprints().may_open_files(built)
+            failure = self._sweeps.failure_on(manifest, built, device, problems) if may_open else None
+            found[key[0]] = self._sweeps.checked(manifest, built)
+            opened = found[key[0]].opened
             if cause := failure or (opened.change(opened.binaries) if opened.is_complete else _UNSEEN):
                 self._refuse(key[:3], cause)
         return found
@@ -115,8 +116,7 @@ class _Eligibility:
             raise _Ineligible(failure)
         if fingerprint(built) != swept or Renewer()(instance).id != entry.id:
             raise _Ineligible("its files changed while it was swept")
-        if Fingerprints().may_open_files(built):
-            self._openers[entry.label, entry.id, stored.fingerprint, model] = manifest, built, device
+        self._swept[entry.label, entry.id, stored.fingerprint, model] = manifest, built, device
         return swept
 
 
@@ -139,11 +139,11 @@ def choose(runs: Sequence[BenchRun], note: Note) -> list[Choice]:
             refusals = eligibility.refusals
             choices = [_choice(run, ranking, eligibility) for run in runs for ranking in run.rankings]
             if refusals == eligibility.refusals:
-                opened = eligibility.opened_files(list(filter(None, choices)))
+                checked = eligibility.checked(list(filter(None, choices)))
     status.clear()
     best: dict[object, Choice] = {}
     for choice in sorted(filter(None, choices), key=_preference, reverse=True):  # The most preferred stays.
-        best[choice.winner.key] = replace(choice, opened=opened.get(choice.winner.label, choice.opened))
+        best[choice.winner.key] = replace(choice, checked=checked[choice.winner.label])
     return sorted(best.values(), key=lambda choice: choice.winner.key)
 
 
@@ -188,5 +188,5 @@ def save(path: Path, choices: Sequence[Choice]) -> SelectionFile:
         (choice.winner for choice in choices),
         packs={pack for choice in choices for pack in choice.stored.packs},
         plugins={plugin for choice in choices for plugin in choice.stored.plugins},
-        opened={choice.winner.label: choice.opened for choice in choices},
+        checked={choice.winner.label: choice.checked for choice in choices},
     )

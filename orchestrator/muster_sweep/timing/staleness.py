@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 from muster import Instance, Manifest, MusterError
 from muster.builds.building import build_all
-from muster.calling.selection_file import SelectionFile, Winner, places_of
+from muster.calling.selection_file import Checked, SelectionFile, Winner, places_of
 from muster.launch.fingerprints import Fingerprints
-from muster.launch.opened_files import OpenedFiles
 from muster.model.instance import Renewer
 
 
@@ -23,7 +22,7 @@ class CurrentInstances:
         old_fingerprint: str,
         packs: tuple[str, ...],
         plugins: tuple[str, ...],
-        opened: OpenedFiles | None = None,
+        checked: Checked | None = None,
     ) -> tuple[Manifest, Instance] | str:
         """The instance and its Manifest if it is as it was timed, or else a phrase for how it has changed."""
         if (packs, plugins) not in self._manifests:
@@ -47,7 +46,7 @@ class CurrentInstances:
                 return f"it cannot be built: {built}"
             if (now := Fingerprints()).of(built) != old_fingerprint:
                 return "its build, or a library that it links to, has changed"
-            if opened and (change := opened.change(places_of(built, now.files(built)))):
+            if checked and (change := checked.change(built, places_of(built, now.files(built)))):
                 return change
         return manifest, instance
 
@@ -58,6 +57,6 @@ def stale_winners(selection: SelectionFile) -> Iterator[tuple[Winner, str]]:
     for winner in selection.winners:
         key = winner.label, winner.id, winner.fingerprint
         if key not in found:
-            found[key] = current.find(*key, selection.packs, selection.plugins, selection.opened_by(winner))
+            found[key] = current.find(*key, selection.packs, selection.plugins, selection.checked(winner))
         if isinstance(change := found[key], str):
             yield winner, change

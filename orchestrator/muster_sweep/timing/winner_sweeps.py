@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from muster import Device, Instance, Manifest, Problem
-from muster.calling.selection_file import places_of
+from muster.calling.selection_file import Checked, places_of
+from muster.calling.steering import Steering
 from muster.launch.fingerprints import Fingerprints
 from muster.launch.opened_files import OpenedFiles, content_digest
 from muster.model.steps import CallStep
@@ -27,11 +28,15 @@ class WinnerSweeps:
         self._note = note
         self._supervisors: dict[Device, Supervisor] = {}
         self._opened: dict[Instance, set[tuple[str, str]]] = defaultdict(set)
+        self._packages: dict[Instance, set[str]] = defaultdict(set)
 
-    def opened(self, manifest: Manifest, built: Instance) -> OpenedFiles:
-        """The files that an instance has opened in all its sweeps."""
-        places = places_of(_registered(manifest, built), Fingerprints().files(built))
-        return OpenedFiles.here(self._opened[built], places)
+    def checked(self, manifest: Manifest, built: Instance) -> Checked:
+        """The files that an instance has opened in all its sweeps, and the environment that those had."""
+        registered = _registered(manifest, built)
+        places = places_of(registered, Fingerprints().files(built))
+        opened = OpenedFiles.here(self._opened[built], places)
+        steering = Steering.here(registered, places, opened, sorted(self._packages[built]))
+        return Checked(opened=opened, steering=steering)
 
     def failure(self, manifest: Manifest, built: Instance, device: Device, split_k: int | None) -> str | None:
         """Why an instance does not pass its derived cases, or those at one split_k. Raises ExecutorError."""
@@ -70,7 +75,8 @@ class WinnerSweeps:
         """A plugin may have loaded its helpers and libraries as it was imported, before anything watched."""
         if CallStep in map(type, built.all_steps()):
             loaded = supervisor.request("call", imports.loaded_files, seconds=lambda _: START_UP_SECONDS)
-            own = imports.own_files(_registered(manifest, built), loaded)
+            own, packages = imports.dependencies(_registered(manifest, built), loaded)
+            self._packages[built] |= packages
             self._opened[built] |= {(path, content_digest(path)) for path in own}
 
     def close(self) -> None:

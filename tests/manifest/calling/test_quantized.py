@@ -1,5 +1,7 @@
 """Calls on quantised, packed, prepared and broadcast operands."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -72,19 +74,35 @@ def test_a_wrong_array_is_refused(manifest, make, index, spoil, message):
         called(muster.Caller(manifest.get(make.__name__)), spoilt, expected)
 
 
-def test_prepare_runs_in_every_call_until_its_result_is_kept(manifest):
+def test_prepare_runs_in_every_call_that_is_not_given_its_result(manifest):
     (a, b), expected = compressed()
     caller, out = muster.Caller(manifest.get("compressed")), np.zeros((M, N), "f4")
-    called(caller, (a, b), out)
-    b *= 2
-    assert (called(caller, (a, b), out) == 2 * expected).all()
-    caller.prepare(a, b, out=out)
+    with_old_values = partial(caller, prepared=caller.prepare(a, b, out=out))
     assert not out.any()
     b *= 2
-    assert (called(caller, (a[:1].copy(), b), out[:1]) == 2 * expected[:1]).all()
-    assert (called(caller, (a, b.copy("F")), out) == 4 * expected).all()
-    caller.prepare(a, b, out=out)
-    assert (called(caller, (a, b), out) == 4 * expected).all()
+    assert (called(caller, (a, b), out) == 2 * expected).all()
+    assert (called(with_old_values, (a[:1].copy(), b), out[:1]) == expected[:1]).all()
+    assert (called(with_old_values, (a, b.copy("F")), out) == 2 * expected).all()
+    assert (called(caller, (a, b), out) == 2 * expected).all()
+    with pytest.raises(muster.Unsupported, match="what `prepare` returned"):
+        caller(a, b, out=out, prepared=b)
+
+
+@pytest.mark.slow
+def test_a_prepared_tensor_that_pytorch_has_changed_is_prepared_again(manifest):
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
+    inputs, expected = compressed()
+    a, b, out = map(torch.from_numpy, (*inputs, np.zeros((M, N), "f4")))
+    caller = muster.Caller(manifest.get("compressed"))
+    prepared = caller.prepare(a, b, out=out)
+    inputs[1][:] *= 3  # PyTorch does not see this, so the result shows whether the steps ran.
+    a *= 2
+    assert (caller(a, b, out=out, prepared=prepared).numpy() == 2 * expected).all()
+    b.T[:] *= 5
+    assert (caller(a, b, out=out, prepared=prepared).numpy() == 30 * expected).all()
+    with torch.inference_mode():
+        b = b.clone()
+        assert (caller(a, b, out=out, prepared=caller.prepare(a, b, out=out)).numpy() == 30 * expected).all()
 
 
 @pytest.mark.slow
@@ -98,6 +116,6 @@ def test_timed_winners_are_called_through_a_selection(tmp_path, capsys):
     assert (called(muster.Selection(path), inputs, expected) == expected).all()
     (a, b), expected = compressed()
     selection = muster.Selection(path, where="sparse")
-    selection.prepare(a, b, out=expected.copy())
+    prepared = selection.prepare(a, b, out=expected.copy())
     b[:] = 0
-    assert (called(selection, (a, b), expected) == expected).all()
+    assert (called(partial(selection, prepared=prepared), (a, b), expected) == expected).all()
