@@ -25,12 +25,12 @@ import cloudpickle
 
 from muster.model.steps import ARRAY_LIBRARIES
 from muster_sweep.functions.libraries import library_class
+from muster_sweep.functions.patches import Patches, attributes_read
 
 Refusals = tuple[type[BaseException], ...]
 
 
-def pickled(function: Callable[..., Any], refusals: Refusals) -> bytes:
-    """Raises whatever pickling does."""
+def _dumped(value: object) -> tuple[bytes, "_Pickler"]:
     homeless: dict[str, ModuleType] = {}
     while True:  # Which modules must go by value shows only as they are met.
         with ExitStack() as stack:
@@ -38,10 +38,16 @@ def pickled(function: Callable[..., Any], refusals: Refusals) -> bytes:
                 cloudpickle.register_pickle_by_value(homeless[name])
                 stack.callback(cloudpickle.unregister_pickle_by_value, homeless[name])
             pickler = _Pickler(stream := io.BytesIO())
-            pickler.dump((function, refusals))
+            pickler.dump(value)
         if pickler.homeless.keys() <= homeless.keys():
-            break
+            return stream.getvalue(), pickler
         homeless |= pickler.homeless
+
+
+def pickled(function: Callable[..., Any], refusals: Refusals) -> bytes:
+    """Raises whatever pickling does."""
+    payload, pickler = _dumped((function, refusals))
+    attributes = attributes_read(function, cache(_is_importable), lambda value: _dumped(value)[0])
     torch = sys.modules.get("torch")
     libraries = sorted(torch.ops.loaded_libraries) if torch else []
     path = [str(Path(folder).absolute()) for folder in sys.path]
@@ -51,14 +57,13 @@ def pickled(function: Callable[..., Any], refusals: Refusals) -> bytes:
         for name in ARRAY_LIBRARIES
         if sys.modules.get(name) and (own := library_class(name).settings())
     }
-    return pickle.dumps(
-        (path, pickler.sources, list(pickler.imports), libraries, settings, stream.getvalue())
-    )
+    imports = list(pickler.imports)
+    return pickle.dumps((path, pickler.sources, imports, libraries, settings, attributes, payload))
 
 
 def unpickled(data: bytes) -> tuple[Callable[..., Any], Refusals, list[str]]:
     """It also gives the caller's settings to the array libraries that are loaded, and returns their names."""
-    path, sources, imports, libraries, settings, payload = pickle.loads(data)
+    path, sources, imports, libraries, settings, attributes, payload = pickle.loads(data)
     sys.path[:0] = [folder for folder in path if folder not in sys.path]
     linecache.cache.update(sources)
     for name in imports:
@@ -68,6 +73,7 @@ def unpickled(data: bytes) -> tuple[Callable[..., Any], Refusals, list[str]]:
         import_module("torch").ops.load_library(library)
     _adopt(settings)  # Without x64, JAX would narrow the arrays that the function holds.
     function, refusals = pickle.loads(payload)
+    Patches.apply(attributes)
     return function, refusals, _adopt(settings)  # An import may have loaded a library, or changed a setting.
 
 

@@ -15,6 +15,7 @@ from muster_sweep.execution.forking import environment
 from muster_sweep.execution.health import Unhealthy
 from muster_sweep.execution.runner import ExecutorSpec, Runner
 from muster_sweep.execution.supervisor import START_UP_SECONDS, Death, ExecutorError
+from muster_sweep.functions.patches import Patches
 from muster_sweep.verdicts import Verdict
 from muster_sweep.workers.dispatch import Dispatch
 
@@ -90,8 +91,8 @@ def _module_files() -> set[str]:
 
 
 def _loaded_files(runner: Runner) -> set[str] | None:
-    """This runs in an executor. None if a function has changed a setting that the next would inherit."""
-    if runner.functions.have_changed_settings():
+    """This runs in an executor. None if it has a setting or a patch that the next function would inherit."""
+    if runner.functions.have_changed_settings() or Patches.are_applied:
         return None
     maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
     return _module_files() | set(re.findall(r" r-xp [^/\n]*(/.*)", maps))
