@@ -41,6 +41,37 @@ def test_after_one_of_a_thousand_modules_changes_only_its_instances_run(tmp_path
     assert (third.status, launched, "carried" in third.text.splitlines()[-1]) == (0, set(), True)
 
 
+def test_passes_that_share_a_module_are_carried_at_once_only_while_all_hold(tmp_path, monkeypatch):
+    binary, names = compiled_kernels().read_bytes(), ["same", "rebuilt", "has_failure", "other_driver"]
+    for name in names:
+        (tmp_path / f"{name}.so").write_bytes(binary + name.encode())
+    numbers = [[100 * at + 10 * each for each in range(8)] for at in range(4)]
+    numbers[2][5] += 7
+    entries = [
+        numbered(0, matrix={"number": own}, step={"module": f"{name}.so"})
+        for name, own in zip(names, numbers, strict=True)
+    ]
+    arguments = ("--pack", write_pack(tmp_path, *entries), *SIZES)
+    first = Swept(tmp_path, *arguments)
+    (tmp_path / "rebuilt.so").write_bytes(binary)
+    with closing(sqlite3.connect(first.folder / "run.sqlite")) as database, database:
+        database.execute("UPDATE jobs SET model = model || '.1' WHERE number = 27")
+        # Only a copy of the stretch would keep this mark, since a record is otherwise written anew.
+        database.execute("UPDATE instances SET record = record || ' '")
+    second, launched = rerun(tmp_path, first, *arguments)
+    assert (launched, outcomes(second.folder)) == ({*numbers[1], 257, 330}, outcomes(first.folder))
+    with closing(sqlite3.connect(second.folder / "run.sqlite")) as database:
+        copied = database.execute("SELECT number FROM instances WHERE record LIKE '% '").fetchall()
+    assert copied == [(number,) for number in range(8)]
+
+    entries[0]["matrix"]["number"][3] = 37
+    write_pack(tmp_path, *entries)
+    third, launched = rerun(tmp_path, second, *arguments)
+    assert launched == {37, 257}
+    monkeypatch.setenv("HOST_TAG", "read-by-the-kernels")
+    assert len(rerun(tmp_path, third, *arguments)[1]) == 32
+
+
 @pytest.fixture(scope="module")
 def earlier(tmp_path_factory):
     folder = tmp_path_factory.mktemp("earlier")

@@ -49,7 +49,8 @@ class _Header(Struct):
 
 
 def read_table(path: Path, operations: Mapping[str, Operation], plugin: str = "") -> PackTable:
-    return PackTable(_CacheFile(path, operations).parts(), plugin, str(path.absolute()))
+    parts = (file := _CacheFile(path, operations)).parts()
+    return PackTable(parts, plugin, str(path.absolute()), file.origin)
 
 
 @cache
@@ -70,6 +71,8 @@ class _CacheFile:
         self._file = cache_folder() / "packs" / f"{name}.table"
         self._read: Callable[[int, int], bytes] = lambda size, offset: b""
         self._read_again: dict[str, list[bytes]] = {}
+        #: Once `parts` has returned, a hash of all that they were made from.
+        self.origin = b""
 
     def parts(self) -> Mapping[str, Any]:
         header = self._open()
@@ -77,7 +80,11 @@ class _CacheFile:
             content, digest = self._content(self._path)
             if not header or header.content != digest:
                 return self._parsed(content, digest)
+        self._note_origin(header.content, header.sonames)
         return Memo(lambda name: encoding.decode(name, partial(self._block, header, name)))
+
+    def _note_origin(self, content: bytes, lookups: dict[str, str]) -> None:
+        self.origin = hashlib.sha256(content + self._environment + ascii(lookups).encode()).digest()
 
     def _open(self) -> _Header | None:
         """The header, if it is valid. The blocks stay readable even if the file is deleted or replaced."""
@@ -115,6 +122,7 @@ class _CacheFile:
     def _parsed(self, content: bytes, digest: bytes) -> dict[str, Any]:
         with sonames.recorded() as lookups:
             parts = reader.parse_pack(self._path, content, self._operations)
+        self._note_origin(digest, lookups)
         if len(parts["names"]) >= _MIN_INSTANCES:
             with contextlib.suppress(UnicodeEncodeError):  # Such as a folder whose name is not UTF-8.
                 self._store(digest, _encoded(parts), lookups)

@@ -64,8 +64,12 @@ class Table(ABC):
 class PackTable(Table):
     """A pack's instances. `parts` may load each part from the cache when it is first looked up."""
 
-    def __init__(self, parts: Mapping[str, Any], plugin: str = "", file: str = "") -> None:
+    def __init__(
+        self, parts: Mapping[str, Any], plugin: str = "", file: str = "", stamp: bytes = b""
+    ) -> None:
         self.parts, self.plugin, self.file = parts, plugin, file
+        #: A hash of all that the table was made from.
+        self.stamp = stamp
         self.pack: str = parts["summary"][0]
         self.count = parts["summary"][1]
         self._packs = Column([self.pack], bytes(self.count))

@@ -70,6 +70,15 @@ class Coverage:
                 yield InstanceJobs(number, self._renew(instance), tuple(enumerate(sets, job)))
             job += len(sets)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether every instance has one job, of its own number."""
+        return self._matches is None and not self._in_other_shards
+
+    def only(self, numbers: Iterable[int]) -> Iterator[InstanceJobs]:
+        """Some instances of a plain coverage. The others are not made."""
+        return (InstanceJobs(n, self._renew(self.instances[n]), ((n, 0),)) for n in numbers)
+
     def digest(self) -> str:
         """A hash of the problem sets, with their names."""
         digests = [(problem_set.name, problem_set.digest()) for problem_set in self.problem_sets]

@@ -4,7 +4,7 @@ import hashlib
 import sqlite3
 from collections.abc import Iterator
 from contextlib import nullcontext
-from itertools import zip_longest
+from itertools import compress, count, zip_longest
 from typing import Any
 
 from muster import Instance, MusterError
@@ -12,11 +12,13 @@ from muster.files.stored_json import to_json
 from muster.launch.linkage import is_runtime
 from muster.model.steps import CallStep
 from muster.packs.records import record
+from muster_sweep.planning import stretches
 from muster_sweep.planning.coverage import Coverage, InstanceJobs
 from muster_sweep.planning.hosts import LOCAL
 from muster_sweep.planning.plan import Plan
 from muster_sweep.planning.preparing import Ready
 from muster_sweep.planning.settings import Settings
+from muster_sweep.planning.stretches import Stretch, StretchFinder
 from muster_sweep.planning.variables import VariableChanges, marks_of
 from muster_sweep.store import schema
 from muster_sweep.store.opened import OpenedTable
@@ -53,11 +55,22 @@ def plan_jobs(coverage: Coverage, plan: Plan, settings: Settings, store: Store) 
         # If files changed during the earlier run, its passes may belong to other bytes.
         trusted = earlier if earlier and "lasting errors" not in schema.facts(earlier) else None
         opened, opened_earlier = OpenedTable(database), trusted and OpenedTable(trusted)
-        marks = marks_of(plan.hosts)
-        database.execute("INSERT OR REPLACE INTO facts VALUES ('variables', ?)", [to_json(marks)])
-        changes = VariableChanges(schema.facts(trusted).get("variables", {}) if trusted else {}, marks)
-        for covered, state in plan.prepare(coverage):
+        facts = schema.facts(trusted) if trusted else {}
+        marks, listing, found = marks_of(plan.hosts), stretches.listing(coverage), StretchFinder()
+        changes, left = VariableChanges(facts.get("variables", {}), marks), iter(coverage)
+        if trusted and opened_earlier and listing and facts.get("listing") == listing:
+            is_left = bytearray([True]) * len(coverage.instances)
+            for (first, last), head in _unchanged_stretches(coverage, methods[0], plan, trusted):
+                if _carry_opened(head, opened_earlier, opened, plan):
+                    with schema.explained(store.folder):
+                        stretches.carry(trusted, (first, last), database)
+                    found.stretches.append((first, last))
+                    is_left[first : last + 1] = bytes(last + 1 - first)
+            left = coverage.only(compress(count(), is_left))
+        for covered, state in plan.prepare(left):
             instance, to_run = covered.instance, []
+            if listing:
+                found.add(covered.number, instance)
             row = covered.number, instance.pack, instance.name, instance.id, instance.target
             with schema.explained(store.folder):
                 text = to_json(record(instance))
@@ -83,6 +96,27 @@ def plan_jobs(coverage: Coverage, plan: Plan, settings: Settings, store: Store) 
                 if to_run and changes.unblamed and opened_earlier:
                     changes.add(_files_of(state.instance, opened_earlier, plan), instance.target)
         plan.notes += changes.notes()
+        found.close()
+        learnt = {"variables": marks, "listing": listing, "stretches": found.stretches}
+        with schema.explained(store.folder):
+            rows = [(name, to_json(value)) for name, value in learnt.items()]
+            database.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", rows)
+
+
+def _unchanged_stretches(
+    coverage: Coverage, method: str, plan: Plan, earlier: sqlite3.Connection
+) -> Iterator[tuple[Stretch, Instance]]:
+    """Those that passed with their present binaries and environment, each with its first instance."""
+    stored = dict(schema.facts(earlier)["stretches"])
+    for covered, state in plan.prepare(coverage.only(stored)):
+        if isinstance(state, Ready) and _can_be_carried(state, plan):
+            stretch, key = (
+                (covered.number, stored[covered.number]),
+                _key(covered.instance, state, method, plan),
+            )
+            if stretches.has_passed(earlier, stretch, key, (device.model for device in state.devices)):
+                plan.add(covered, state, [])
+                yield stretch, state.instance
 
 
 def _files_of(built: Instance, earlier: OpenedTable, plan: Plan) -> list[str]:
