@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from importlib.metadata import packages_distributions
+from importlib import metadata
 from pathlib import Path
 
 from muster import Instance
@@ -42,9 +42,15 @@ def dependencies(instance: Instance, loaded: set[str]) -> tuple[set[str], set[st
         is_named = is_library and any(re.search(named, text) for text in texts)
         if is_named or (not _is_installed(path) and _top_level(path) in imported):
             own.add(path)
-    distributions = packages_distributions()
-    packages = {package for name in imported for package in distributions.get(name, ())}
+    by_name, packages = metadata.packages_distributions(), set[str]()
+    for found in (set(by_name.get(name, ())) for name in imported):
+        # Several packages may share a name, as NVIDIA's share `cuda`.
+        packages.update(package for package in found if len(found) == 1 or _is_loaded(package, loaded))
     return set(map(str, own)), packages
+
+
+def _is_loaded(package: str, loaded: set[str]) -> bool:
+    return any(str(file.locate()) in loaded for file in metadata.files(package) or ())
 
 
 def _imported(text: bytes) -> Iterator[str]:
