@@ -6,6 +6,7 @@ A sweep reads every binary before it starts, and a general ELF library takes mil
 import mmap
 import struct
 from collections.abc import Iterator
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -64,8 +65,11 @@ class Elf:
             count, names = count or first.size, first.link if names == _IN_FIRST_SECTION else names
         table = self._bytes(sections_at, count * _SECTION.size)
         self._table = [Section(*entry) for entry in _SECTION.iter_unpack(table)]
-        strings = self.read(self._table[names]) if self._table else b""
-        self.sections = {self._string(strings, section.name_offset): section for section in self._table}
+        self._names = self.read(self._table[names]) if self._table else b""
+
+    @cached_property
+    def sections(self) -> dict[str, Section]:
+        return {self._string(self._names, section.name_offset): section for section in self._table}
 
     def _bytes(self, offset: int, size: int) -> bytes:
         if offset + size > len(self._data):
