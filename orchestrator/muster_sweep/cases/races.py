@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from muster import Instance
 from muster.launch.launching import keeps_to_stream
 from muster.model.computation import Computation
+from muster.model.parameters import runtime_parameters
 from muster.model.steps import KernelStep
 from muster.model.targets import vendor_of
 from muster_sweep.cases.candidate import Candidate
@@ -22,17 +23,19 @@ _LAUNCHES = {
     "scheduler": {
         "few": 8,
         "one_wave": 16,
-        "many_short": 12,
-        "many": 12,
-        "many_full": 12,
+        "many_short": 20,
+        "many": 28,
+        "many_full": 24,
         "long": 8,
-        "split": 16,
+        "split": 32,
     },
-    "memory": {"one_wave": 6, "many_short": 6, "many": 9, "many_full": 6, "long": 12, "split": 30},
+    "memory": {"one_wave": 6, "many_short": 8, "many": 13, "many_full": 8, "long": 12, "split": 80},
     "far": {"few": 3, "long": 2},
     "late": {"ragged": 3, "split": 3, "long": 2},
     "released": {"ragged": 3, "split": 3},
 }
+#: An instance that cannot split k has no blocks that wait for each other, and gets no more than these there.
+_MOST_UNSPLIT = 8
 _DEEP_FACTOR = 20
 #: The launches in each of the surroundings, for a problem that the user names.
 _NAMED_LAUNCHES = {"default": {"scheduler": 4, "late": 2}, "deep": dict.fromkeys(_LAUNCHES, 50)}
@@ -64,6 +67,8 @@ def candidates(instance: Instance, sm_count: int, level: str) -> Iterator[Candid
         shapes = _shapes(tile, instance.stages or _USUAL_STAGES, sm_count)
         for surroundings in (name for name in _LAUNCHES if name in allowed):
             for shape, launches in _LAUNCHES[surroundings].items():
+                if shape == "split" and "split_k" not in runtime_parameters(instance):
+                    launches = min(launches, _MOST_UNSPLIT)
                 repeats = max(launches * factor // len(tiles), 2)
                 yield replace(shapes[shape], surroundings=surroundings, repeats=repeats)
 
@@ -88,7 +93,7 @@ def _shapes(tile: tuple[int, ...], stages: int, sm_count: int) -> dict[str, Cand
         "many": spanning(max(4 * sm_count, many), 2 * tk),
         "many_full": spanning(2.5 * sm_count, 8 * tk),
         "long": spanning(9, 4 * full_pipeline),
-        "split": spanning(16, 16 * tk, split_k=4),
+        "split": spanning(sm_count / 4, 16 * tk, split_k=4),
     }
 
 

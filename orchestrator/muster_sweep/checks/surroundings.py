@@ -19,7 +19,13 @@ LATE = ("late", "released")
 #: multiprocessors that get a block. With 128 threads, it finds room beside nearly any kernel.
 _NEIGHBOURS = {
     "scheduler": (("multiply", 128, 1), ("multiply", 128, 1), ("multiply", 512, 1), ("multiply", 256, 1)),
-    "memory": (("flood", 256, 1 / 3), ("gusts", 128, 1), ("flood", 256, 1 / 3), ("flood", 32, 1)),
+    "memory": (
+        ("flood", 256, 1 / 3),
+        ("gusts", 128, 1),
+        ("clog", 128, 1),
+        ("flood", 256, 1 / 3),
+        ("flood", 32, 1),
+    ),
 }
 #: The bytes that shared memory holds, launch by launch. A product keeps NaN, and a maximum a large value.
 _POISONS = (0xFF, 0x7B, 0xFF, 0xFF, 0x7B)
@@ -33,7 +39,7 @@ class Surroundings:
         """`binary` is the device checker's. Neighbours and late launches get `stream`, a non-blocking one."""
         self._context, self._sm_count, self.stream = context, device.sm_count, stream
         self._kernels: dict[str, Kernel] = {}
-        for name in ("stale", "await", "measure", "multiply", "gusts", "flood", "flip"):
+        for name in ("stale", "await", "measure", "multiply", "gusts", "flood", "clog", "flip"):
             self._kernels[name] = context.load(binary, f"muster_{name}")
             self._kernels[name].prefer_shared_memory()
         self._meeting = Arena(context).hold(size := size_of(interface.Meeting))

@@ -124,6 +124,18 @@ template <bool kInGusts> DEVICE void flood(const NeighbourParams &params) {
 NEIGHBOUR(muster_flood) { flood<false>(params); }
 NEIGHBOUR(muster_gusts) { flood<true>(params); }
 
+// Stores from the chosen schedulers alone, so that the loads and stores of their other warps fall behind.
+NEIGHBOUR(muster_clog) {
+  for (const u32 end = arrive(params); since(end) < 0;) {
+    if (!is_chosen()) {
+      nap();
+      continue;
+    }
+    const u32 place = mixed(nanoseconds() + (block_in_grid() << 20) + thread_in_block());
+    store_past_l1(params.flooded + (place >> 4) % kFloodedWords, 1);
+  }
+}
+
 // Inverts every bit of some buffers. Whatever reads or writes them between two flips goes wrong.
 KERNEL(muster_flip, FlipParams) {
   if (params.releases) release_dependents();
