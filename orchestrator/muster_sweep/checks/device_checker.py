@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from itertools import accumulate
 from pathlib import Path
 
@@ -17,12 +17,12 @@ from muster_sweep.checks import device_interface as interface
 from muster_sweep.checks.buffers import Buffer, Testbed, Workspace
 from muster_sweep.checks.c_structs import Packed, array_of, pack, packer_of, size_of, unpack
 from muster_sweep.checks.checker import SLOTS, Flags, Repeat
-from muster_sweep.checks.device_records import instructions_of, values_of
+from muster_sweep.checks.device_records import instructions_of
 from muster_sweep.checks.device_reference import DeviceReference, Prepared
 from muster_sweep.checks.grids import Grids, KernelCall
 from muster_sweep.checks.memory import Arena
 from muster_sweep.checks.native_loop import NativeLoop
-from muster_sweep.checks.repetitions import core_testbed, packed_core, repetition_of
+from muster_sweep.checks.repetitions import core_testbed, repetition_of
 
 _SLOT_SIZE = size_of(interface.Slot)
 #: `check` runs for every launch, so it does not look this up.
@@ -126,15 +126,17 @@ class DeviceChecker:
         )
 
     def _prepare_periodic(self, testbed: Testbed) -> KernelCall:
-        core = core_testbed(testbed, self._hold_core)
+        core = core_testbed(testbed, lambda name, size: self._arenas[f"core of {name}"].hold(size))
         self._take_outputs(prepared := self._reference.prepare(core))
-        repetitions = []
-        for name, window in zip(testbed.guarded, prepared.windows, strict=True):
-            buffer, own, image = testbed.buffers[name], core.buffers[name], window.image
-            if buffer.digits:
-                own = packed_core(buffer, partial(self._hold_core, f"packed {name}"))
-                image = self._reference.fill(own, f"packed {name}", values_of(own)).image
-            repetitions.append(repetition_of(buffer, own.geometry, image, self._run_for(buffer)))
+        repetitions = [
+            repetition_of(
+                buffer := testbed.buffers[name],
+                core.buffers[name].geometry,
+                window.image,
+                self._run_for(buffer),
+            )
+            for name, window in zip(testbed.guarded, prepared.windows, strict=True)
+        ]
         words = prepared.windows[0].words
         buffers = interface.PeriodicGuarded(
             output=pack(self.outputs[0]),
@@ -148,9 +150,6 @@ class DeviceChecker:
         return self._grids.call(
             self._periodic_kernel, runs, interface.PeriodicCheckParams(launch=Packed(), buffers=packed)
         )
-
-    def _hold_core(self, name: str, size: int) -> int:
-        return self._arenas[f"core of {name}"].hold(size)
 
     def _run_for(self, buffer: Buffer) -> int:
         """The words of a periodic window that a thread takes in one go."""

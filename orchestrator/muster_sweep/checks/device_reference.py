@@ -56,7 +56,7 @@ class DeviceReference:
         values = {name: values_of(buffer) for name, buffer in testbed.buffers.items()}
         panels = self._sums.begin(testbed, values, self._tables.get("group_ids", 0))
         windows = [
-            self.fill(testbed.buffers[name], name, values[name], *panels.get(name, (0, False)))
+            self._fill(testbed.buffers[name], name, values[name], *panels.get(name, (0, False)))
             for name in testbed.guarded
         ]
         sums = self._sums.finish()
@@ -175,13 +175,8 @@ class DeviceReference:
             per_row=columns if tensor.layout is Layout.scalar else 1,
         )
 
-    def fill(
-        self,
-        buffer: Buffer,
-        name: str,
-        values: Packed[interface.Values],
-        panels: int = 0,
-        of_rows: bool = False,
+    def _fill(
+        self, buffer: Buffer, name: str, values: Packed[interface.Values], panels: int, of_rows: bool
     ) -> interface.DeviceWindow:
         """Fill a buffer, and a copy of it that is kept under a name."""
         window = buffer.window

@@ -1,7 +1,6 @@
 """A periodic testbed as the device checker sees it: a packed core, and windows that repeat it."""
 
 from collections.abc import Callable
-from functools import partial
 
 from msgspec.structs import replace
 
@@ -17,31 +16,23 @@ _SPARE_BYTES = 8
 def core_testbed(testbed: Testbed, hold: Callable[[str, int], int]) -> Testbed:
     """`hold` gives the address of some bytes for the buffer of a name."""
     assert testbed.core
-    own = {}
-    for name in testbed.guarded:
-        buffer = testbed.buffers[name]
-        assert buffer.period
-        (planes, rows, columns), row_major = buffer.period, buffer.geometry.row_major
-        geometry = Geometry(planes, rows, columns, row_major, columns if row_major else rows, rows * columns)
-        window = _window(buffer, geometry, partial(hold, name))
-        own[name] = replace(
-            buffer, shape=buffer.period, geometry=geometry, window=window, period=None, digits=()
-        )
+    own = {name: _core(testbed.buffers[name], name, hold) for name in testbed.guarded}
     buffers = {name: own[testbed.contract.owner(name)] for name in testbed.buffers}
     return replace(testbed, case=testbed.core, buffers=buffers, core=None)
 
 
-def packed_core(buffer: Buffer, hold: Callable[[int], int]) -> Buffer:
+def _core(buffer: Buffer, name: str, hold: Callable[[str, int], int]) -> Buffer:
     """A packing repeats nothing within a matrix, so its core has whole ones."""
     assert buffer.period
-    length = buffer.geometry.length
-    geometry = Geometry(buffer.period[0], 1, length, True, length, length)
-    return replace(buffer, geometry=geometry, window=_window(buffer, geometry, hold))
-
-
-def _window(buffer: Buffer, core: Geometry[int], hold: Callable[[int], int]) -> Window:
-    size = round_up(-(-core.planes * core.stride * buffer.dtype.bits // 8) + _SPARE_BYTES, 16)
-    return Window(hold(size), size, 0, size)
+    whole, (planes, rows, columns) = buffer.geometry, buffer.period
+    if buffer.digits:
+        rows, columns = whole.rows, whole.columns
+    geometry = Geometry(
+        planes, rows, columns, whole.row_major, columns if whole.row_major else rows, rows * columns
+    )
+    size = round_up(-(-planes * geometry.stride * buffer.dtype.bits // 8) + _SPARE_BYTES, 16)
+    shape = buffer.shape if buffer.digits else buffer.period
+    return replace(buffer, shape=shape, geometry=geometry, window=Window(hold(name, size), size, 0, size))
 
 
 def repetition_of(buffer: Buffer, core: Geometry[int], core_address: int, run: int) -> interface.Repetition:
