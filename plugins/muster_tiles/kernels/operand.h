@@ -75,9 +75,12 @@ template <class Stored, Scaling SCALING, class Scales, int LINES, int DEPTH> str
       if constexpr (SCALING == Scaling::values) return convert<T>((f32(number(element)) - zero) * scale);
       else return convert<T>(element);
     };
+    // Past the count it reads the last element again, since loads in branches would wait for each other.
     Vector<T, RUN> values{};
-    UNROLLED for (int i = 0; i < RUN; ++i)
-      if (i < count) values.items[i] = value(i);
+    UNROLLED for (int i = 0; i < RUN; ++i) {
+      const T own = value(least(i, count - 1));
+      values.items[i] = i < count ? own : T{};
+    }
     return values;
   }
 };
