@@ -1,6 +1,6 @@
 """The CUDA backend: cubins, fatbins and PTX on NVIDIA GPUs, through cuda-python."""
 
-import os
+from importlib import import_module
 from pathlib import Path
 
 import muster
@@ -26,12 +26,15 @@ class CudaBackend(muster.Backend):
     def runs(self, instance: muster.Instance, device: muster.Device) -> bool:
         return targets.runs(instance, device.target)
 
+    def warm_up(self) -> None:
+        from muster_cuda.discovery import warm_up
+
+        warm_up(None)
+        import_module("muster_cuda.context")
+
     def open(self, device: muster.Device) -> muster.Context:
         from muster_cuda.discovery import warm_up
 
-        # Each hardware queue adds to the time that making a context takes. Streams that share one cannot
-        # overlap, and a case has the default stream, its own, a neighbour's and perhaps a library's.
-        os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "4")
         warming = warm_up(device.index)
         from muster_cuda.context import CudaContext, use_primary_context
 

@@ -129,6 +129,7 @@ def warm_up(index: int | None) -> threading.Thread:
     # Each hardware queue adds to the time that making a context takes. Streams that share one cannot
     # overlap, and a case has the default stream, its own, a neighbour's and perhaps a library's.
     os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "4")
+    os.environ.setdefault("CUDA_DEVICE_MAX_COPY_CONNECTIONS", "2")
     driver = library()
     thread = threading.Thread(target=make_context)
     thread.start()

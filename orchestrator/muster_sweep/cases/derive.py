@@ -25,8 +25,6 @@ from muster_sweep.cases.series import Series
 from muster_sweep.cases.strides import case_values
 from muster_sweep.cases.visibility import shows_product
 
-LEVELS = ("quick", "default", "deep")
-
 #: Whether strides are padded, where buffers lie, and the poison. Each even entry's opposite follows it.
 _ARRANGEMENTS = (
     *((False, "end", "nan"), (True, "start", "large"), (True, "end", "large"), (False, "skew", "nan")),

@@ -11,9 +11,10 @@ from pathlib import Path
 import muster
 from muster_host import HostBackend
 from muster_sweep.cases.contract import data_contract
-from muster_sweep.cases.derive import LEVELS, Deriver
+from muster_sweep.cases.derive import Deriver
 from muster_sweep.checks import values
 from muster_sweep.checks.allocator import Allocator
+from muster_sweep.planning.levels import LEVELS
 
 FILE = Path(__file__).with_name("tiles.json")
 _BACKEND = HostBackend()
