@@ -18,7 +18,7 @@ from muster_sweep.planning.hosts import Host
 from muster_sweep.planning.pool import Load, PoolDevice, WorkerDevices, assign_workers
 from muster_sweep.planning.preparing import Ready, Settled, prepared
 from muster_sweep.planning.settings import HOST_WORK_LIMIT, Settings
-from muster_sweep.planning.specs import shared_spec
+from muster_sweep.planning.specs import checker_for_races, shared_spec
 
 #: Items are few, because every worker collects them all.
 MAX_ITEMS = 2000
@@ -108,7 +108,10 @@ class Plan:
         self.workers = assign_workers(loads, self._settings.workers)
         worker_counts = Counter(device for worker in self.workers for device in worker)
         for device, count in worker_counts.items():
-            binary, note = device.host.find_checker(device.description, self._settings.checker)
+            checker = self._settings.checker
+            if self._settings.level != "quick" and not self._settings.quiet_device:
+                checker = checker or checker_for_races(device.description)
+            binary, note = device.host.find_checker(device.description, checker)
             self.notes += filter(None, [note])
             backend = self._manifest.plugins.backends[device.description.backend]
             self.specs[device] = shared_spec(backend, device.description, binary, count)

@@ -15,7 +15,7 @@ from muster_sweep.batches.records import Batch
 from muster_sweep.execution.health import require_health
 from muster_sweep.execution.opening import OpenWatcher
 from muster_sweep.execution.supervisor import START_UP_SECONDS, Supervisor
-from muster_sweep.planning.specs import make_spec
+from muster_sweep.planning.specs import checker_for_races, make_spec
 from muster_sweep.timing import imports
 from muster_sweep.timing.verifying import blaming_the_device
 from muster_sweep.verdicts import Verdict
@@ -53,7 +53,7 @@ class WinnerSweeps:
 
     def _failure(self, manifest: Manifest, device: Device, batch: Batch, where: str) -> str | None:
         if device not in self._supervisors:
-            spec = make_spec(manifest, device, None, 1, self._note)
+            spec = make_spec(manifest, device, checker_for_races(device), 1, self._note)
             self._supervisors[device] = Supervisor(spec, OpenWatcher(spec.checker, may_trace=True))
         supervisor = self._supervisors[device]
         supervisor.replace_executor()

@@ -104,6 +104,18 @@ def test_a_correct_kernel_passes_in_all_surroundings(command, compile_for, rocm,
         assert (result.returncode, result.stdout.split()[-1]) == (0, "passed"), result.stdout + result.stderr
 
 
+def test_the_numpy_checker_stands_in_only_where_no_race_would_go_unprovoked(command, compile_for, tmp_path):
+    target = amd_rig.TARGETS[0]
+    pack = write_pack(
+        tmp_path, instance("gemm", target, kernel(target, str(compile_for(target, "gemm.hip", FAULT="none"))))
+    )
+    sweep = (target, "sweep", pack, "--m", 1, "--n", 1, "--k", 1, "--timeout", 120)
+    no_cache = {"MUSTER_CACHE_DIR": str(pack / "cache")}
+    refused = command(*sweep, "--run", "refused", **no_cache)
+    assert (refused.returncode, "provokes no races" in refused.stderr) == (2, True)
+    assert command(*sweep, "--run", "quiet", "--quiet-device", **no_cache).returncode == 0
+
+
 def test_work_on_the_wrong_stream_fails_and_its_repro_shows_it(sweep, command, compile_for, rocm, tmp_path):
     target = "gfx942"
     code = compile_for(target, "gemm.hip", FAULT="none")
