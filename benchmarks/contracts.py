@@ -2,12 +2,15 @@
 
     python benchmarks/contracts.py
 
-Each instance's cases are derived, and then run in this process under the device checker.
+Each instance is swept alone, as a whole process. Then its cases are run in this process, which leaves out the
+start-up and their derivation.
 """
 
 import statistics
 import sys
 import time
+
+from speed import timed_sweep
 
 import muster
 from muster.builds import building
@@ -28,8 +31,8 @@ def main() -> None:
     instances.insert(0, next(plain))
     device = manifest.devices.running(instances[0])[0]
     runner = Runner(make_spec(manifest, device, "device", 1, print), ProgressPage())
-    print("| Instance | Cases | Seconds | Of the plain GEMM's |\n|---|---|---|---|")
-    first = None
+    print("| Instance | Cases | A sweep, s | Ratio | Its cases alone, s | Ratio |\n" + "|---" * 6 + "|")
+    first: tuple[float, ...] = ()
     for instance in building.build_all(instances, manifest.devices):
         runner.load([instance])
         cases = Deriver(instance, runner.contract, device, {}).derive("default", 0).cases
@@ -40,10 +43,11 @@ def main() -> None:
             times.append(time.perf_counter() - start)
             if any(outcome.verdict.failed for outcome in outcomes.values()):
                 sys.exit(f"{instance.name} failed")
-        seconds = statistics.median(times)
+        seconds = timed_sweep(["--plugin", "tiles", "--name", instance.name])[0], statistics.median(times)
         first = first or seconds
-        print(f"| {instance.name} | {len(cases)} | {seconds:.2f} | {seconds / first:.2f} |", flush=True)
-    print(f"\nMedian of {RUNS} runs on {device.name}.")
+        cells = (f"{own:.2f} | {own / plain:.2f}" for own, plain in zip(seconds, first, strict=True))
+        print(f"| {instance.name} | {len(cases)} | {' | '.join(cells)} |", flush=True)
+    print(f"\nOne sweep, and the median of {RUNS} runs of the cases, on {device.name}.")
 
 
 if __name__ == "__main__":

@@ -23,6 +23,8 @@ SWEEPS = {
 METHODS = (*SWEEPS, "racecheck")
 #: A method gives each instance an outcome: one of these two, or else a line about the fault that it found.
 PASSED, TIMED_OUT = "passed", "timed out"
+#: racecheck's outcome where it reports a race, whatever the results were.
+HAZARD = "hazards"
 #: The start of an outcome which says nothing of the instance, since the method itself went wrong.
 BROKEN = "broken"
 #: More tiles than an H100 has multiprocessors.
@@ -77,7 +79,7 @@ def _racecheck(pack: Path, instance: muster.Instance, seconds: float) -> str:
         text = log.read()
     hazards, verdict = HAZARDS.search(text), VERDICT.search(text)
     if "Race reported" in text or (hazards and int(hazards[1])):
-        return "hazards"
+        return HAZARD
     if ended.returncode == -9:
         return TIMED_OUT
     if not (hazards and verdict):

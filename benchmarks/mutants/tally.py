@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from methods import BROKEN, METHODS, PASSED, SEEDS, SWEEPS, TIMED_OUT, shows_fault
+from methods import BROKEN, HAZARD, METHODS, PASSED, SEEDS, SWEEPS, TIMED_OUT, shows_fault
 
 TITLES = ("Quiet", "Default, seed 0", "Seed 1", "Seed 2", "Deep", "racecheck")
 
@@ -49,6 +49,11 @@ class Tally:
         """The mutants that any run has shown to be so. The others may be harmless."""
         return set().union(*(self._found_in(run["outcomes"]) for run in self._runs))
 
+    def failing(self) -> set[str]:
+        """Those of them whose launches have gone wrong in any run."""
+        runs = ({n: o for n, o in run["outcomes"].items() if o != HAZARD} for run in self._runs)
+        return set().union(*map(self._found_in, runs))
+
     def errors(self) -> list[str]:
         return [
             f"ERROR: {method} on {name}: {outcome}"
@@ -77,6 +82,8 @@ class Tally:
             faulty = mutants & self.faulty()
             counts = (len(set(map(original_of, mutants))), len(mutants), len(faulty))
             rows.append([title, *map(str, counts), *(self._cell(method, faulty) for method in METHODS)])
+        failing = self.failing()
+        rows.append(["Seen to fail", "", "", str(len(failing)), *(self._cell(m, failing) for m in METHODS)])
         latest = {run["method"]: f"{run['seconds']:.0f} for {len(run['outcomes'])}" for run in self._runs}
         rows.append(["Seconds", "", "", "", *(latest.get(method, "-") for method in METHODS)])
         return [f"| {' | '.join(row)} |" for row in rows]

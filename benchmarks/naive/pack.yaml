@@ -29,3 +29,9 @@ instances:
     matrix: {tm: [4, 8, 12, 16, 20, 24, 28, 32], tn: [2, 4, 6, 8, 16]}
     target: sm_90
     tile: tm, tn, 1
+  - name: other_{tm}x{tn}
+    matrix:
+      tm: [2, 3, 5, 6, 7, 9, 10, 11, 13, 14, 15, 17, 18, 19, 21, 22, 23, 25, 26, 27, 29, 30, 31, 33]
+      tn: [2, 4, 6, 8, 16]
+    target: sm_90
+    tile: tm, tn, 1
