@@ -5,52 +5,95 @@ An executor imports modules afresh, so it would otherwise check other code than 
 
 import dis
 import enum
+import io
+import logging
 import pickle
 import site
 import sys
 import sysconfig
+from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
+from itertools import islice
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, ClassVar, NamedTuple
 
 from muster import LoadError
 from muster.model.steps import ARRAY_LIBRARIES
+from muster_sweep.functions.descriptions import (
+    CONTAINERS,
+    MOST_ITEMS,
+    content,
+    identity,
+    is_array,
+    is_data,
+    is_of_process,
+    is_plain,
+)
 
 #: A module's name, and the attributes that lead from it to a value.
 Place = tuple[str, ...]
 
 _LIBRARIES = (*ARRAY_LIBRARIES, "triton", "muster", "muster_sweep")
-#: A larger integer may be an address, which means nothing in another process.
-_LARGEST_INTEGER = 1 << 32
-_MOST_ITEMS, _MOST_DEPTH = 4096, 6
+_PARTS_OF_LAYER = ("_modules", "_parameters", "_buffers")
+_FILLING_METHODS = ("add", "append", "extend", "setdefault", "update")
 
 
 class Attribute(NamedTuple):
     place: Place
-    #: What tells it from a value of another kind, or from another function. Plain data have none.
+    #: Plain data have none.
     identity: tuple[str, ...] | None
+    content: str | None
+    is_of_process: bool
     #: None if it cannot be sent.
     pickled: bytes | None
+
+    def differs_in_kind(self, own: object) -> bool:
+        return self.identity is not None and self.identity != identity(own)
+
+    def replaces(self, own: object) -> bool:
+        """Whether it is a patch of the value that the executor's own import has made."""
+        if isinstance(own, io.IOBase | logging.Logger):  # These compute nothing, and pytest captures them.
+            return False
+        if self.is_of_process and is_plain(own) and is_of_process(own):
+            return False
+        is_known = self.content is not None and self.pickled is not None
+        return self.differs_in_kind(own) or (is_known and self.content != content(own))
 
 
 def attributes_read(
     function: object, can_import: Callable[[str], bool], dump: Callable[[object], bytes]
 ) -> list[Attribute]:
-    """The attributes that a function and its helpers name, apart from those that they assign."""
+    """The attributes that a function and its helpers name, apart from the state that they keep."""
     reach = _Reach(function, can_import)
     attributes = []
     for place, value in reach.values.items():
-        if not reach.assigned.intersection(place[1:]) and (_is_plain(value) or not _is_data(value)):
-            pickled = None
-            if _is_plain(value) or isinstance(value, partial | ModuleType) or hasattr(value, "__name__"):
-                with suppress(Exception):  # That matters only if the executor's own value differs.
-                    pickled = dump(value)
-            attributes.append(Attribute(place, None if _is_plain(value) else _identity(value), pickled))
+        # A choice, such as a backend that is detected unless it is set, stands for no other state.
+        assigned = reach.assigned_together if isinstance(value, str | enum.Enum) else reach.assigned
+        if assigned.intersection(place[1:]) or reach.assigned.intersection(place[1:-1]):
+            continue
+        if place[-1] in reach.filled and _is_state(value):
+            continue
+        described, pickled, is_constant = content(value), None, is_plain(value)
+        if described is None and is_data(value):
+            continue
+        if described or isinstance(value, partial | ModuleType) or hasattr(value, "__name__"):
+            with suppress(Exception):  # That matters only if the executor's own value differs.
+                pickled = dump(value)
+        kind = None if is_constant else identity(value)
+        attributes.append(Attribute(place, kind, described, is_constant and is_of_process(value), pickled))
     return attributes
+
+
+def _is_state(filled: Any) -> bool:
+    """Whether a container holds objects, or marks work as done. Tuned settings, by contrast, are sent."""
+    if type(filled) not in CONTAINERS:
+        return False
+    items = filled.values() if type(filled) is dict else ()
+    return type(filled) is not dict or not is_plain(filled) or any(item is True for item in items)
 
 
 class Patches:
@@ -60,7 +103,8 @@ class Patches:
     @classmethod
     def apply(cls, attributes: Iterable[Attribute]) -> None:
         """This runs in an executor. Raises LoadError if a value differs here, and cannot be sent."""
-        for place, identity, pickled in attributes:
+        for attribute in attributes:
+            place, pickled = attribute.place, attribute.pickled
             holder: object = None
             with suppress(Exception):  # If the function needs the module, calling it will say so.
                 holder = import_module(place[0])
@@ -69,27 +113,29 @@ class Patches:
             if place[-1] not in _namespace(holder):
                 continue
             own = _namespace(holder)[place[-1]]
-            if identity and identity == _identity(own):
+            if not attribute.replaces(own):
                 continue
             if pickled is None:
                 raise LoadError(
                     f"{'.'.join(place)} was set after its module was imported, and its value cannot be sent "
                     "to an executor; set it inside the function"
                 )
-            value = pickle.loads(pickled)
-            if identity or repr(value) != repr(own):
-                cls.are_applied = True
-                _assign(holder, place[-1], own, value)
+            cls.are_applied = True
+            _assign(holder, place[-1], own, pickle.loads(pickled))
 
 
-def _assign(holder: object, name: str, own: object, value: Any) -> None:
-    """Others may hold the same container."""
+def _assign(holder: object, name: str, own: Any, value: Any) -> None:
+    """Others may hold the same container, and native code may hold an array's address."""
+    if is_array(own) and is_array(value) and (own.shape, own.dtype) == (value.shape, value.dtype):
+        with suppress(TypeError, ValueError, RuntimeError):  # It cannot be written.
+            own[...] = value
+            return
     if isinstance(own, dict | set) and type(value) is type(own):
         own.clear()
         own.update(value)
     elif isinstance(own, list) and type(value) is list:
         own[:] = value
-    elif isinstance(holder, type):
+    elif isinstance(holder, type) or _is_layer(holder):
         setattr(holder, name, value)
     else:
         _namespace(holder)[name] = value
@@ -103,10 +149,14 @@ class _Reach:
         self._package = str(getattr(function, "__module__", "")).partition(".")[0]
         paths = sysconfig.get_paths()
         self._installed = (paths["stdlib"], *site.getsitepackages(), site.getusersitepackages())
-        self._names: set[str] = set()
+        self._names = {"__call__", "forward"}
         #: By id, each object with its place if an executor can find it, and whether it is the user's own.
         self._holders: dict[int, tuple[object, Place | None, bool]] = {}
         self.assigned: set[str] = set()
+        #: Those that a function assigns along with other state.
+        self.assigned_together: set[str] = set()
+        #: The names of what the functions store items in.
+        self.filled: set[str] = set()
         self.values: dict[Place, object] = {}
         self._visit(function, None)
         size = None
@@ -116,7 +166,8 @@ class _Reach:
 
     def _look_in(self, holder: object, place: Place | None, is_own: bool) -> None:
         namespace = _namespace(holder)
-        names = set(namespace) if type(holder) is dict else self._names.intersection(namespace)
+        is_all_read = type(holder) is dict or _is_layer(holder)
+        names = set(namespace) if is_all_read else self._names.intersection(namespace)
         for name in sorted(names):
             value = namespace[name]
             if name.startswith("__") and not isinstance(value, FunctionType):
@@ -144,10 +195,14 @@ class _Reach:
 
     def _visit(self, value: object, place: Place | None) -> None:
         kind = type(value)
-        if id(value) in self._holders or (_is_data(value) and not _is_registry(value)):
+        if id(value) in self._holders or (is_data(value) and kind not in CONTAINERS):
             return
-        if kind is dict:
+        if _is_registry(value) or kind in (SimpleNamespace, Namespace):
             self._holders[id(value)] = value, place, True
+        elif isinstance(value, tuple | list | set | dict) and kind in CONTAINERS:
+            for item in islice(value.values() if isinstance(value, dict) else value, MOST_ITEMS):
+                if callable(item):
+                    self._visit(item, None)
         elif issubclass(kind, ModuleType):
             name = _namespace(value).get("__name__", "")
             is_found = sys.modules.get(name) is value and self._can_import(name)
@@ -158,9 +213,8 @@ class _Reach:
             self._holders[id(value)] = value, own_place, True
             for base in value.__bases__:
                 self._visit(base, None)
-        elif self._is_own(kind.__module__):
+        elif self._is_own(kind.__module__) or _is_layer(value):
             self._holders[id(value)] = value, place, True
-            self._names.update(("__call__", "forward"))
             self._visit(kind, None)
         else:
             self._holders[id(value)] = value, None, False
@@ -172,11 +226,15 @@ class _Reach:
     def _read(self, function: FunctionType) -> None:
         for code in _codes(function.__code__):
             self._names.update(code.co_names)
+            assigned, filled = set[str](), set(_filled(code))
             for instruction in dis.get_instructions(code):
                 if instruction.opname in ("STORE_GLOBAL", "STORE_ATTR"):
-                    self.assigned.add(instruction.argval)
+                    assigned.add(instruction.argval)
                 elif instruction.opname == "IMPORT_NAME":
                     self._visit(sys.modules.get(instruction.argval), None)
+            self.assigned |= assigned
+            self.assigned_together |= assigned if len(assigned | filled) > 1 else set()
+            self.filled |= filled
         self._visit(sys.modules.get(function.__globals__.get("__name__", "")), None)
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # It is empty.
@@ -188,6 +246,20 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _codes(constant)
+
+
+def _filled(code: CodeType) -> Iterator[str]:
+    """The last names of `table` or `self.table` in `table[key] = …` and `table.add(…)`, which start alike."""
+    names: dict[tuple[int | None, int | None], str] = {}
+    for instruction in dis.get_instructions(code):
+        at = instruction.positions or dis.Positions()
+        start = at.lineno, at.col_offset
+        is_name = instruction.opname in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD")
+        is_filling = is_name and instruction.argval in _FILLING_METHODS
+        if (is_filling or instruction.opname == "STORE_SUBSCR") and start in names:
+            yield names[start]
+        elif is_name:
+            names[start] = instruction.argval
 
 
 def _wrapped(value: object) -> list[object]:
@@ -206,37 +278,22 @@ def _wrapped(value: object) -> list[object]:
 def _namespace(holder: object) -> Any:
     """Unlike `getattr`, this runs none of a lazy object's code."""
     try:
-        return holder if type(holder) is dict else object.__getattribute__(holder, "__dict__")
+        own = holder if type(holder) is dict else object.__getattribute__(holder, "__dict__")
     except AttributeError:
         return {}
+    if not _is_layer(holder):
+        return own
+    parts = (item for part in _PARTS_OF_LAYER for item in own.get(part, {}).items())
+    return {name: own[name] for name in own.keys() - _PARTS_OF_LAYER} | dict(parts)
 
 
-def _is_data(value: object) -> bool:
-    return value is None or type(value) in (bool, int, float, complex, str, bytes, tuple, list, set, dict)
+def _is_layer(value: object) -> bool:
+    """Whether it is a `torch.nn.Module`, any of whose attributes PyTorch's own code may read."""
+    return issubclass(type(value), getattr(sys.modules.get("torch.nn"), "Module", ()))
 
 
 def _is_registry(value: object) -> bool:
     """Whether it has functions under names. Each entry then counts as an attribute."""
-    if type(value) is not dict or len(value) > _MOST_ITEMS:
+    if type(value) is not dict or len(value) > MOST_ITEMS:
         return False
     return all(type(name) is str for name in value) and any(map(callable, value.values()))
-
-
-def _is_plain(value: Any, depth: int = 0) -> bool:
-    """Whether it means the same in another process."""
-    kind = type(value)
-    if kind in (tuple, list, set, dict):
-        if depth == _MOST_DEPTH or len(value) > _MOST_ITEMS:
-            return False
-        return all(_is_plain(item, depth + 1) for item in (value.items() if kind is dict else value))
-    if kind is int:
-        return bool(abs(value) < _LARGEST_INTEGER)
-    is_constant = any(base.__name__ in ("dtype", "constexpr") for base in kind.__mro__)
-    return _is_data(value) or is_constant or issubclass(kind, enum.Enum)
-
-
-def _identity(value: object) -> tuple[str, ...]:
-    if type(value) is FunctionType:
-        return Path(value.__code__.co_filename).name, value.__code__.co_qualname
-    name = getattr(value, "__name__", "") if callable(value) or isinstance(value, ModuleType) else ""
-    return type(value).__name__, name if isinstance(name, str) else ""

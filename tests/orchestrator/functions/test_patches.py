@@ -1,8 +1,12 @@
 """`check` runs a function with the patches that its caller has made."""
 
+import ctypes
 import importlib
+import io
+import os
 import sys
 import threading
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -10,14 +14,15 @@ import pytest
 
 import muster
 from muster_sweep import check
+from muster_sweep.functions.patches import Patches
 from muster_sweep.functions.pickling import pickled, unpickled
 
 OPS = """
-import functools, os, threading
+import collections, functools, logging, os, sys, threading, types
 import numpy as np
 
 SCALE, TABLE, HANDLE, LOCK = 1, {"scale": 1}, id(object()), None
-_is_ready, _state = False, None
+_is_ready, _state, BACKEND = False, None, None
 
 class Config:
     shared = 1
@@ -33,9 +38,32 @@ def helper():
 
 def _start():
     global _is_ready, _state
-    _is_ready, _state = True, threading.Lock()
+    _is_ready, _state = "cpu", threading.Lock()
+
+def _backend():
+    global BACKEND
+    BACKEND = BACKEND or "plain"
+    return {"plain": 1, "fast": 2}[BACKEND]
 
 REGISTRY = {"best": helper}
+
+def constant(value):
+    return lambda: value
+
+Tile = collections.namedtuple("Tile", "scale")
+SCALAR, ARRAY, TILE, OPTIONS = np.float32(1), np.ones(1, "f4"), Tile(1), types.SimpleNamespace(gain=1)
+BY_DTYPE, HOOKS, PARTIAL, MADE = {np.dtype("f4"): helper}, [], functools.partial(int, 1), constant(1)
+TUNED, STARTED, FLAGS, PLANS = {}, set(), {"is_ready": False}, []
+LOG, STREAM, PID = logging.getLogger("ops"), sys.stderr, os.getpid()
+
+def _more():
+    if "cpu" not in STARTED and not FLAGS["is_ready"]:
+        STARTED.add("cpu")
+        FLAGS["is_ready"] = True
+        PLANS.append(threading.Lock())
+    assert PLANS and LOG and STREAM and PID == os.getpid()
+    scale = SCALAR * ARRAY[0] * TILE[0] * OPTIONS.gain * BY_DTYPE[ARRAY.dtype]() * PARTIAL() * MADE()
+    return scale * TUNED.setdefault((1, 1), 1) + sum(hook() for hook in HOOKS)
 
 @functools.wraps(helper)
 def _scale():
@@ -46,7 +74,7 @@ def matmul(a, b):
         _start()
     with _state:
         assert HANDLE and not LOCK
-        return a @ b * np.float32(_scale())
+        return a @ b * np.float32(_scale() * _more() * _backend())
 """
 PATCHES = {
     "a constant": lambda ops: mock.patch.object(ops, "SCALE", 2),
@@ -56,6 +84,16 @@ PATCHES = {
     "a class's attribute": lambda ops: mock.patch.object(ops.Config, "shared", 2),
     "a helper": lambda ops: mock.patch.object(ops, "helper", lambda: 2),
     "a registry's entry": lambda ops: mock.patch.dict(ops.REGISTRY, best=lambda: 2),
+    "a NumPy scalar": lambda ops: mock.patch.object(ops, "SCALAR", np.float32(2)),
+    "an array": lambda ops: mock.patch.object(ops, "ARRAY", np.full(1, 2, "f4")),
+    "a named tuple": lambda ops: mock.patch.object(ops, "TILE", ops.Tile(2)),
+    "a namespace's attribute": lambda ops: mock.patch.object(ops.OPTIONS, "gain", 2),
+    "a table of functions": lambda ops: mock.patch.dict(ops.BY_DTYPE, {np.dtype("f4"): lambda: 2}),
+    "a list of functions": lambda ops: mock.patch.object(ops, "HOOKS", [ops.helper]),
+    "a partial function": lambda ops: mock.patch.object(ops, "PARTIAL", partial(int, 2)),
+    "a factory's function": lambda ops: mock.patch.object(ops, "MADE", ops.constant(2)),
+    "a choice with a lazy default": lambda ops: mock.patch.object(ops, "BACKEND", "fast"),
+    "a tuned setting": lambda ops: mock.patch.dict(ops.TUNED, {(1, 1): 2}),
     "a library's function": lambda ops: mock.patch.object(np, "exp", lambda x: 2),
 }
 
@@ -85,6 +123,40 @@ def test_a_patch_reaches_the_executor(fresh, patch):
     handle = (theirs := fresh()).HANDLE
     assert unpickled(data)[0](one, one) == 2
     assert handle == theirs.HANDLE
+
+
+def test_what_belongs_to_a_process_stays_its_own(fresh, monkeypatch):
+    ops, one = fresh(), np.ones((1, 1), "f4")
+    ops.LOG, ops.STREAM = mock.Mock(), io.StringIO()
+    data = pickled(ops.matmul, ())
+    monkeypatch.setattr(os, "getpid", os.getppid)
+    fresh()
+    assert unpickled(data)[0](one, one) == 1
+    assert not Patches.are_applied
+
+
+def test_an_address_in_the_heap_stays_its_own(fresh):
+    (sbrk := ctypes.CDLL(None).sbrk).restype = ctypes.c_size_t
+    (ops := fresh()).HANDLE = sbrk(0) - 16
+    data = pickled(ops.matmul, ())
+    (theirs := fresh()).HANDLE = handle = ops.HANDLE - 16
+    unpickled(data)
+    assert handle == theirs.HANDLE
+
+
+@pytest.mark.slow
+def test_the_state_of_a_layer_and_its_parts_reaches_the_executor(fresh):
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
+
+    def with_model():
+        (ops := fresh()).model = torch.nn.Sequential(torch.nn.Dropout(1), torch.nn.Linear(1, 1, bias=False))
+        return ops
+
+    ops = with_model()
+    torch.nn.init.constant_(ops.model.eval()[1].weight, 3)
+    data = pickled(lambda a: ops.model(a), ())
+    with_model()
+    assert unpickled(data)[0](torch.ones(1)) == 3
 
 
 @pytest.mark.parametrize(("name", "value"), [("LOCK", threading.Lock()), ("helper", mock.Mock())])

@@ -1,0 +1,93 @@
+"""Descriptions of a module's values, by which a caller and its executor find those in which they differ."""
+
+import enum
+import math
+import os
+import re
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+#: A larger integer may be an address, which means nothing in another process.
+_LARGEST_INTEGER = 1 << 32
+#: No heap starts lower, and no process has a higher id.
+_LEAST_ADDRESS = 1 << 22
+MOST_ITEMS, _MOST_DEPTH = 4096, 6
+CONTAINERS = (tuple, list, set, dict)
+
+
+def is_data(value: object) -> bool:
+    return value is None or type(value) in (bool, int, float, complex, str, bytes, *CONTAINERS)
+
+
+def is_plain(value: Any, depth: int = 0) -> bool:
+    """Whether it means the same in another process."""
+    kind = type(value)
+    if kind in CONTAINERS:
+        if depth == _MOST_DEPTH or len(value) > MOST_ITEMS:
+            return False
+        return all(is_plain(item, depth + 1) for item in (value.items() if kind is dict else value))
+    if kind is int:
+        return bool(abs(value) < _LARGEST_INTEGER)
+    is_constant = any(base.__name__ in ("dtype", "device", "constexpr") for base in kind.__mro__)
+    return is_data(value) or is_constant or issubclass(kind, enum.Enum | np.generic)
+
+
+def is_array(value: object) -> bool:
+    return hasattr(type(value), "__dlpack__")
+
+
+def is_of_process(value: Any) -> bool:
+    """Whether plain data hold this process's id, or an address in its heap, which may lie low."""
+    if type(value) in CONTAINERS:
+        return any(map(is_of_process, value.values() if type(value) is dict else value))
+    if type(value) is not int or value < _LEAST_ADDRESS:
+        return type(value) is int and value == os.getpid()
+    heaps = re.findall(rb"(?m)^(\w+)-(\w+) .*\[heap\]$", Path("/proc/self/maps").read_bytes())
+    return any(int(start, 16) <= value < int(end, 16) for start, end in heaps)
+
+
+def identity(value: object) -> tuple[str, ...]:
+    """What tells it from a value of another kind, or from another function."""
+    if type(value) is FunctionType:
+        return Path(value.__code__.co_filename).name, value.__code__.co_qualname
+    name = getattr(value, "__name__", "") if callable(value) or isinstance(value, ModuleType) else ""
+    return type(value).__name__, name if isinstance(name, str) else ""
+
+
+def content(value: Any, depth: int = 0) -> str | None:
+    """What tells it from others of its identity, or None if that is not known."""
+    kind = type(value)
+    if kind in CONTAINERS or kind is partial or issubclass(kind, tuple):
+        items: Any = (value.func, value.args, value.keywords) if kind is partial else value
+        if depth == _MOST_DEPTH or len(items) > MOST_ITEMS:
+            return None
+        parts = [content(item, depth + 1) for item in (items.items() if kind is dict else items)]
+        return None if None in parts else f"{kind.__name__}({', '.join(_ordered(kind, parts))})"
+    if is_plain(value):
+        return repr(value)
+    if kind is FunctionType:
+        return repr((identity(value), value.__code__.co_firstlineno, _closed_constants(value)))
+    if is_array(value):
+        with suppress(Exception):  # It has no values, as a tensor on the meta device.
+            if math.prod(value.shape) <= MOST_ITEMS and is_plain(values := value.tolist()):
+                return repr((str(value.dtype), values))
+        return None
+    return repr(identity(value)) if callable(value) and identity(value)[1] else None
+
+
+def _ordered(kind: type, parts: list[Any]) -> list[str]:
+    return sorted(parts) if kind is set else parts
+
+
+def _closed_constants(function: FunctionType) -> list[object]:
+    """They tell the functions of one factory apart. A flag is left out, since calls may set it."""
+    values = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # It is empty.
+            values.append(cell.cell_contents)
+    return [own for own in values if type(own) in (int, float, str) and is_plain(own)]
