@@ -32,11 +32,19 @@ class Prepared:
     """What an instance's `prepare` steps made of some inputs. Its memory is freed along with it."""
 
     def __init__(self, inputs: Sequence[Any]) -> None:
-        #: While these arrays live, no others can have their addresses.
-        self._inputs = inputs
+        #: While these arrays live, no others can have their addresses. A tensor's alias keeps its memory even
+        #: after `weight.data = …`.
+        self._inputs = [own.detach() if hasattr(own, "is_inference") else own for own in inputs]
         self._key: tuple[ContextCache, Key] | None = None
         self._address = 0
         self._versions: list[tuple[Any, int]] = []
+
+    def __copy__(self) -> "Prepared":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A model's deep or saved copy has other arrays, so its calls run the steps themselves."""
+        return Prepared, ((),)
 
     def find(self, cache: ContextCache, key: Key) -> int | None:
         """The buffers' address, if they were made of these inputs and none is known to have changed."""

@@ -1,5 +1,8 @@
 """Calls on quantised, packed, prepared and broadcast operands."""
 
+import copy
+import pickle
+import weakref
 from functools import partial
 
 import numpy as np
@@ -88,6 +91,18 @@ def test_prepare_runs_in_every_call_that_is_not_given_its_result(manifest):
         caller(a, b, out=out, prepared=b)
 
 
+def test_a_copy_of_a_prepared_result_outlives_it(manifest):
+    (a, b), expected = compressed()
+    caller, out = muster.Caller(manifest.get("compressed")), np.zeros((M, N), "f4")
+    prepared = caller.prepare(a, b, out=out)
+    copies = {copy.copy(prepared): 1, copy.deepcopy(prepared): 2, pickle.loads(pickle.dumps(prepared)): 2}
+    del prepared
+    b *= 2
+    caller.prepare(a, b, out=out)  # It would take the memory if that had been freed.
+    for own, factor in copies.items():
+        assert (caller(a, b, out=out, prepared=own) == factor * expected).all()
+
+
 @pytest.mark.slow
 def test_a_prepared_tensor_that_pytorch_has_changed_is_prepared_again(manifest):
     torch = pytest.importorskip("torch", reason="needs PyTorch")
@@ -100,6 +115,10 @@ def test_a_prepared_tensor_that_pytorch_has_changed_is_prepared_again(manifest):
     assert (caller(a, b, out=out, prepared=prepared).numpy() == 2 * expected).all()
     b.T[:] *= 5
     assert (caller(a, b, out=out, prepared=prepared).numpy() == 30 * expected).all()
+    b = b.clone()
+    prepared, memory = caller.prepare(a, b, out=out), weakref.ref(b.untyped_storage())
+    b.data = b.clone()
+    assert memory() is not None  # So no other weights can get its address.
     with torch.inference_mode():
         b = b.clone()
         assert (caller(a, b, out=out, prepared=caller.prepare(a, b, out=out)).numpy() == 30 * expected).all()
