@@ -77,6 +77,7 @@ def test_every_variable_but_a_jobs_own_counts_for_code_that_reads_the_environmen
     )
     module = modules.build(tmp_path / "k.so", text)
     names = ("ACME_TILE_ID", "ACME_KEY", "UNSEEN_MODE", "DEPLOY_TOKEN", "ACTIONS_RUNTIME_URL", "LOCAL_RANK")
+    names += ("EDITOR", "LESSOPEN", "COLORTERM", "MAIL", "JAVA_HOME", "PYTHONUNBUFFERED", "NVM_DIR")
     assert [name for name in names if counts(monkeypatch, name, [module])] == expected
 
 
