@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from muster import Instance, Manifest, Problem
+from muster import Instance, Manifest, MusterError, Problem
 from muster.catalogue.matching import Matcher
 from muster.catalogue.suites import Suite, find_suite
 from muster.errors import UnknownTarget
@@ -96,10 +96,14 @@ def sweep_with(
     settings = Settings(
         since=None if since is None else Path(since), known=None if known is None else Path(known), **options
     )
+    problems = several(problems)
+    for problem in problems:
+        if not isinstance(problem, Problem):
+            raise MusterError(f"problems holds {problem!r}; write each as muster.Problem(m, n, k)")
     found = [find_suite(name, manifest.plugins) for name in several(suites)]
     selected = manifest.select() if instances is None else several(instances)
     with claimed(new_folder() if run is None else Path(run), resume) as store:
-        coverage = coverage_of(manifest, selected, several(problems), found)
+        coverage = coverage_of(manifest, selected, problems, found)
         run_sweep(manifest, coverage, [], settings, store, template)
     return open_run(store.folder)
 

@@ -268,8 +268,12 @@ def _cause(runner: Runner, member: int, run: Rerun) -> str:
             return ""
         assert run.shown
         is_lost = bool(np.isnan(run.expectation.high[run.shown.rejected]).all())
+        until = f"The same problem is right until some values of {factor} are {_NON_FINITE[kind]}."
+        computation = testbed.contract.computation
+        if computation.statistics or not computation.reduction.adds:  # Its wrong element may be no sum.
+            return until
         effect = "It loses them." if is_lost else "They spoil elements whose sums do not hold them."
-        return f"The same problem is right until some values of {factor} are {_NON_FINITE[kind]}. {effect}"
+        return f"{until} {effect}"
     if kind == "masked" and _is_exact(runner, member, testbed.case):
         name = next(name for name, fill in testbed.inputs.fills.items() if fill and fill.non_finite)
         return f"The same problem is right until some values of {name} are infinite, as masked ones are."

@@ -188,6 +188,15 @@ def test_refusals_are_counted_and_shown_and_refusing_everything_is_untested(caps
     assert "NOTHING RAN" in failure(function, problems=muster.Problem(32, 1, 1))
 
 
+def test_an_index_that_infinities_upset_is_not_said_to_be_a_sum():
+    def function(a):
+        return np.where(a.max(0) > -np.inf, a.argmax(0), -1).astype("i4")
+
+    keys = {"op": "reduce", "reduction": "argmax", "a": "f32:row", "out": "i32:row", "work_limit": 20_000}
+    with pytest.raises(AssertionError, match=r"values of a are infinite(, as masked ones are)?\.\n"):
+        check(function, arrays="numpy", **keys)
+
+
 def test_an_imprecise_function_is_told_its_numerics():
     def function(a, b):
         return a.astype("e").astype("f") @ b.astype("e").astype("f")
@@ -201,6 +210,7 @@ def test_an_imprecise_function_is_told_its_numerics():
         (np.matmul, {"arrays": "pytorch"}, "torch"),
         (np.matmul, {"levle": "quick"}, "'level'"),
         (np.matmul, {"a": "f33:row"}, "f33"),
+        (np.matmul, {"problems": [(3, 4, 5)]}, r"write each as muster.Problem\(m, n, k\)"),
         (np.matmul, {"refusals": ["ValueError"]}, "exception types"),
         (lambda a, b, tile: a @ b, {}, "'tile' gets no value"),
         (lambda a: a, {}, "no parameter for the input b"),
