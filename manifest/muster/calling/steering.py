@@ -24,7 +24,8 @@ from muster.model.targets import vendor_of
 
 #: Launchers, images and frameworks set these. They say where work runs and what is logged, but not what runs.
 _OF_THE_DEPLOYMENT = re.compile(
-    r"\w+_NUM_THREADS|(G?OMP|KMP|NCCL|GLOO|UCX|TORCHELASTIC|TORCH_NCCL|MALLOC|LD)_\w+|\w*(LOG_?LEVEL|VERBOSE)"
+    r"(BLIS|GOTO|MKL|NUMBA|NUMEXPR|OPENBLAS|RAYON|TBB)_NUM_THREADS"
+    r"|(G?OMP|KMP|NCCL|GLOO|UCX|TORCHELASTIC|TORCH_NCCL|MALLOC|LD)_\w+|\w*(LOG_?LEVEL|VERBOSE)"
     r"|CUDA_(CACHE_\w+|DEVICE_(ORDER|MAX_\w+)|LAUNCH_BLOCKING|MODULE_\w*LOADING|MPS_\w+|INJECTION\w+)"
     r"|(CUDA|CUDNN|CUBLAS\w*|CUSPARSE\w*|MKL|ROCM)_VERSION|\w*(CUDA|HIP|PYTORCH)_ALLOC_CONF|NVTX_\w+"
 )

@@ -1,6 +1,7 @@
 """Descriptions of a module's values, by which a caller and its executor find those in which they differ."""
 
 import enum
+import hashlib
 import math
 import os
 import re
@@ -12,11 +13,13 @@ from typing import Any
 
 import numpy as np
 
-#: A larger integer may be an address, which means nothing in another process.
-_LARGEST_INTEGER = 1 << 32
+#: An integer among these may be an address, which means nothing in another process.
+_ADDRESSES = range(1 << 32, 1 << 48)
 #: No heap starts lower, and no process has a higher id.
 _LEAST_ADDRESS = 1 << 22
 MOST_ITEMS, _MOST_DEPTH = 4096, 6
+#: A larger array is not sent, and only so many of its elements are compared.
+_MOST_ELEMENTS = 1 << 20
 CONTAINERS = (tuple, list, set, dict)
 
 
@@ -28,11 +31,11 @@ def is_plain(value: Any, depth: int = 0) -> bool:
     """Whether it means the same in another process."""
     kind = type(value)
     if kind in CONTAINERS:
-        if depth == _MOST_DEPTH or len(value) > MOST_ITEMS:
+        if depth == _MOST_DEPTH:
             return False
         return all(is_plain(item, depth + 1) for item in (value.items() if kind is dict else value))
     if kind is int:
-        return bool(abs(value) < _LARGEST_INTEGER)
+        return value not in _ADDRESSES or not _mappings_at(value)
     is_constant = any(base.__name__ in ("dtype", "device", "constexpr") for base in kind.__mro__)
     return is_data(value) or is_constant or issubclass(kind, enum.Enum | np.generic)
 
@@ -41,14 +44,23 @@ def is_array(value: object) -> bool:
     return hasattr(type(value), "__dlpack__")
 
 
+def is_large_array(value: Any) -> bool:
+    return is_array(value) and math.prod(value.shape) > _MOST_ELEMENTS
+
+
 def is_of_process(value: Any) -> bool:
     """Whether plain data hold this process's id, or an address in its heap, which may lie low."""
     if type(value) in CONTAINERS:
         return any(map(is_of_process, value.values() if type(value) is dict else value))
     if type(value) is not int or value < _LEAST_ADDRESS:
         return type(value) is int and value == os.getpid()
-    heaps = re.findall(rb"(?m)^(\w+)-(\w+) .*\[heap\]$", Path("/proc/self/maps").read_bytes())
-    return any(int(start, 16) <= value < int(end, 16) for start, end in heaps)
+    return any(mapping.endswith(b"[heap]") for mapping in _mappings_at(value))
+
+
+def _mappings_at(address: int) -> list[bytes]:
+    """A GPU's memory has addresses in the process too."""
+    found = re.finditer(rb"(?m)^(\w+)-(\w+) .*$", Path("/proc/self/maps").read_bytes())
+    return [line[0] for line in found if int(line[1], 16) <= address < int(line[2], 16)]
 
 
 def identity(value: object) -> tuple[str, ...]:
@@ -64,7 +76,7 @@ def content(value: Any, depth: int = 0) -> str | None:
     kind = type(value)
     if kind in CONTAINERS or kind is partial or issubclass(kind, tuple):
         items: Any = (value.func, value.args, value.keywords) if kind is partial else value
-        if depth == _MOST_DEPTH or len(items) > MOST_ITEMS:
+        if depth == _MOST_DEPTH:
             return None
         parts = [content(item, depth + 1) for item in (items.items() if kind is dict else items)]
         return None if None in parts else f"{kind.__name__}({', '.join(_ordered(kind, parts))})"
@@ -74,8 +86,8 @@ def content(value: Any, depth: int = 0) -> str | None:
         return repr((identity(value), value.__code__.co_firstlineno, _closed_constants(value)))
     if is_array(value):
         with suppress(Exception):  # It has no values, as a tensor on the meta device.
-            if math.prod(value.shape) <= MOST_ITEMS and is_plain(values := value.tolist()):
-                return repr((str(value.dtype), values))
+            sample = value.reshape(-1)[:: -(-math.prod(value.shape) // _MOST_ELEMENTS) or 1].tolist()
+            return hashlib.sha256(repr((str(value.dtype), tuple(value.shape), sample)).encode()).hexdigest()
         return None
     return repr(identity(value)) if callable(value) and identity(value)[1] else None
 

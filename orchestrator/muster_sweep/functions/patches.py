@@ -30,6 +30,7 @@ from muster_sweep.functions.descriptions import (
     identity,
     is_array,
     is_data,
+    is_large_array,
     is_of_process,
     is_plain,
 )
@@ -39,6 +40,7 @@ Place = tuple[str, ...]
 
 _LIBRARIES = (*ARRAY_LIBRARIES, "triton", "muster", "muster_sweep")
 _PARTS_OF_LAYER = ("_modules", "_parameters", "_buffers")
+_DEFAULTS = ("__defaults__", "__kwdefaults__")
 _FILLING_METHODS = ("add", "append", "extend", "setdefault", "update")
 
 
@@ -60,7 +62,7 @@ class Attribute(NamedTuple):
             return False
         if self.is_of_process and is_plain(own) and is_of_process(own):
             return False
-        is_known = self.content is not None and self.pickled is not None
+        is_known = self.content is not None and (self.pickled is not None or is_array(own))
         return self.differs_in_kind(own) or (is_known and self.content != content(own))
 
 
@@ -80,7 +82,8 @@ def attributes_read(
         described, pickled, is_constant = content(value), None, is_plain(value)
         if described is None and is_data(value):
             continue
-        if described or isinstance(value, partial | ModuleType) or hasattr(value, "__name__"):
+        is_sent = described or isinstance(value, partial | ModuleType) or hasattr(value, "__name__")
+        if is_sent and not is_large_array(value):
             with suppress(Exception):  # That matters only if the executor's own value differs.
                 pickled = dump(value)
         kind = None if is_constant else identity(value)
@@ -135,7 +138,7 @@ def _assign(holder: object, name: str, own: Any, value: Any) -> None:
         own.update(value)
     elif isinstance(own, list) and type(value) is list:
         own[:] = value
-    elif isinstance(holder, type) or _is_layer(holder):
+    elif isinstance(holder, type | FunctionType) or _is_layer(holder):
         setattr(holder, name, value)
     else:
         _namespace(holder)[name] = value
@@ -175,6 +178,8 @@ class _Reach:
             if is_own or self._is_patch(value):
                 if place:
                     self.values[*place, name] = value
+                if place and type(value) is FunctionType:
+                    self.values |= {(*place, name, own): getattr(value, own) for own in _DEFAULTS}
                 self._visit(value, place and (*place, name))
             elif issubclass(type(value), ModuleType):
                 self._visit(value, None)
@@ -281,6 +286,8 @@ def _namespace(holder: object) -> Any:
         own = holder if type(holder) is dict else object.__getattribute__(holder, "__dict__")
     except AttributeError:
         return {}
+    if type(holder) is FunctionType:
+        return own | {name: getattr(holder, name) for name in _DEFAULTS}
     if not _is_layer(holder):
         return own
     parts = (item for part in _PARTS_OF_LAYER for item in own.get(part, {}).items())

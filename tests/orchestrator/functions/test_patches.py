@@ -6,6 +6,7 @@ import io
 import os
 import sys
 import threading
+from contextlib import nullcontext
 from functools import partial
 from unittest import mock
 
@@ -36,6 +37,9 @@ vars(config)["factor"] = 1
 def helper():
     return 1
 
+def _gain(value=1):
+    return value
+
 def _start():
     global _is_ready, _state
     _is_ready, _state = "cpu", threading.Lock()
@@ -53,6 +57,7 @@ def constant(value):
 Tile = collections.namedtuple("Tile", "scale")
 SCALAR, ARRAY, TILE, OPTIONS = np.float32(1), np.ones(1, "f4"), Tile(1), types.SimpleNamespace(gain=1)
 BY_DTYPE, HOOKS, PARTIAL, MADE = {np.dtype("f4"): helper}, [], functools.partial(int, 1), constant(1)
+WIDE, LONG, LARGE = 1 << 40, [1] * 5000, np.ones((1 << 20) + 1, "f4")
 TUNED, STARTED, FLAGS, PLANS = {}, set(), {"is_ready": False}, []
 LOG, STREAM, PID = logging.getLogger("ops"), sys.stderr, os.getpid()
 
@@ -63,6 +68,7 @@ def _more():
         PLANS.append(threading.Lock())
     assert PLANS and LOG and STREAM and PID == os.getpid()
     scale = SCALAR * ARRAY[0] * TILE[0] * OPTIONS.gain * BY_DTYPE[ARRAY.dtype]() * PARTIAL() * MADE()
+    scale *= (WIDE >> 40) * LONG[-1] * LARGE[0] * _gain()
     return scale * TUNED.setdefault((1, 1), 1) + sum(hook() for hook in HOOKS)
 
 @functools.wraps(helper)
@@ -78,6 +84,9 @@ def matmul(a, b):
 """
 PATCHES = {
     "a constant": lambda ops: mock.patch.object(ops, "SCALE", 2),
+    "a wide integer": lambda ops: mock.patch.object(ops, "WIDE", 1 << 41),
+    "a long list": lambda ops: mock.patch.object(ops, "LONG", [1] * 4999 + [2]),
+    "a default": lambda ops: nullcontext(setattr(ops._gain, "__defaults__", (2,))),
     "an item": lambda ops: mock.patch.dict(ops.TABLE, scale=2),
     "an object's attribute": lambda ops: mock.patch.object(ops.config, "own", 2),
     "what a method reads": lambda ops: mock.patch.object(ops.config, "factor", 2),
@@ -159,7 +168,10 @@ def test_the_state_of_a_layer_and_its_parts_reaches_the_executor(fresh):
     assert unpickled(data)[0](torch.ones(1)) == 3
 
 
-@pytest.mark.parametrize(("name", "value"), [("LOCK", threading.Lock()), ("helper", mock.Mock())])
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("LOCK", threading.Lock()), ("helper", mock.Mock()), ("LARGE", np.zeros((1 << 20) + 1, "f4"))],
+)
 def test_a_patch_that_cannot_be_sent_is_refused(fresh, name, value):
     setattr(ops := fresh(), name, value)
     data = pickled(ops.matmul, ())
