@@ -99,8 +99,9 @@ class RemoteHost(Host):
     def _ask(self, function: str, *arguments: object) -> Any:
         with self._connected() as gateway:
             channel = gateway.remote_exec(
+                "arguments = channel.receive()\n"  # If the import failed first, sending them would fail too.
                 f"from muster_sweep.planning.machine import {function} as f\n"
-                "channel.send(f(*channel.receive()))"
+                "channel.send(f(*arguments))"
             )
             channel.send(arguments)
             return channel.receive()
