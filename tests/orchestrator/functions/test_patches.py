@@ -145,8 +145,8 @@ def test_what_belongs_to_a_process_stays_its_own(fresh, monkeypatch):
 
 
 def test_an_address_in_the_heap_stays_its_own(fresh):
-    (sbrk := ctypes.CDLL(None).sbrk).restype = ctypes.c_size_t
-    (ops := fresh()).HANDLE = sbrk(0) - 16
+    block = ctypes.create_string_buffer(4096)
+    (ops := fresh()).HANDLE = ctypes.addressof(block) + 16
     data = pickled(ops.matmul, ())
     (theirs := fresh()).HANDLE = handle = ops.HANDLE - 16
     unpickled(data)
