@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, ClassVar, NamedTuple
@@ -231,11 +231,9 @@ class _Reach:
     def _read(self, function: FunctionType) -> None:
         for code in _codes(function.__code__):
             self._names.update(code.co_names)
-            assigned, filled = set[str](), set(_filled(code))
+            assigned, filled = set(_assigned(code)), set(_filled(code))
             for instruction in dis.get_instructions(code):
-                if instruction.opname in ("STORE_GLOBAL", "STORE_ATTR"):
-                    assigned.add(instruction.argval)
-                elif instruction.opname == "IMPORT_NAME":
+                if instruction.opname == "IMPORT_NAME":
                     self._visit(sys.modules.get(instruction.argval), None)
             self.assigned |= assigned
             self.assigned_together |= assigned if len(assigned | filled) > 1 else set()
@@ -251,6 +249,16 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _codes(constant)
+
+
+def _assigned(code: CodeType) -> Iterator[str]:
+    """The globals and attributes that it sets, apart from those of an object that it is just making."""
+    made = set(code.co_varnames[0 if code.co_name == "__init__" else code.co_argcount :])
+    for before, instruction in pairwise(dis.get_instructions(code)):
+        loaded = before.argval[-1] if isinstance(before.argval, tuple) and before.argval else before.argval
+        is_new = "LOAD_FAST" in before.opname and loaded in made
+        if instruction.opname == "STORE_GLOBAL" or (instruction.opname == "STORE_ATTR" and not is_new):
+            yield instruction.argval
 
 
 def _filled(code: CodeType) -> Iterator[str]:

@@ -38,6 +38,8 @@ def helper():
     return 1
 
 def _gain(value=1):
+    other = Config()
+    other.factor = other.own
     return value
 
 def _start():
