@@ -8,9 +8,7 @@ import enum
 import io
 import logging
 import pickle
-import site
 import sys
-import sysconfig
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -38,7 +36,9 @@ from muster_sweep.functions.descriptions import (
 #: A module's name, and the attributes that lead from it to a value.
 Place = tuple[str, ...]
 
-_LIBRARIES = (*ARRAY_LIBRARIES, "triton", "muster", "muster_sweep")
+_LIBRARIES = (*ARRAY_LIBRARIES, "triton", "muster", "muster_sweep", "_pytest")
+#: A Python may have such folders on its path that are not its own.
+_INSTALLED = frozenset(("site-packages", "dist-packages"))
 _PARTS_OF_LAYER = ("_modules", "_parameters", "_buffers")
 _DEFAULTS = ("__defaults__", "__kwdefaults__")
 _FILLING_METHODS = ("add", "append", "extend", "setdefault", "update")
@@ -150,8 +150,6 @@ class _Reach:
     def __init__(self, function: object, can_import: Callable[[str], bool]) -> None:
         self._can_import = can_import
         self._package = str(getattr(function, "__module__", "")).partition(".")[0]
-        paths = sysconfig.get_paths()
-        self._installed = (paths["stdlib"], *site.getsitepackages(), site.getusersitepackages())
         self._names = {"__call__", "forward"}
         #: By id, each object with its place if an executor can find it, and whether it is the user's own.
         self._holders: dict[int, tuple[object, Place | None, bool]] = {}
@@ -196,7 +194,7 @@ class _Reach:
         file = _namespace(sys.modules.get(module)).get("__file__")
         if not isinstance(file, str):
             return module == "__main__"
-        return top == self._package or not any(map(Path(file).is_relative_to, self._installed))
+        return top == self._package or _INSTALLED.isdisjoint(Path(file).parts)
 
     def _visit(self, value: object, place: Place | None) -> None:
         kind = type(value)

@@ -4,6 +4,7 @@ import ctypes
 import importlib
 import io
 import os
+import pickle
 import sys
 import threading
 from contextlib import nullcontext
@@ -15,7 +16,7 @@ import pytest
 
 import muster
 from muster_sweep import check
-from muster_sweep.functions.patches import Patches
+from muster_sweep.functions.patches import Patches, attributes_read
 from muster_sweep.functions.pickling import pickled, unpickled
 
 OPS = """
@@ -144,6 +145,19 @@ def test_what_belongs_to_a_process_stays_its_own(fresh, monkeypatch):
     fresh()
     assert unpickled(data)[0](one, one) == 1
     assert not Patches.are_applied
+
+
+def test_the_state_of_pytest_and_of_any_folder_of_packages_is_no_patch(tmp_path, monkeypatch):
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "elsewhere.py").write_text("STATE = None\ndef is_on():\n    return STATE is not None")
+    monkeypatch.syspath_prepend(folder)
+    (library := importlib.import_module("elsewhere")).STATE = threading.Lock()
+
+    def function(a):
+        assert library.is_on() == a
+
+    places = [own.place for own in attributes_read(function, lambda _: True, pickle.dumps)]
+    assert not [place for place in places if place[0].startswith(("elsewhere", "_pytest"))]
 
 
 def test_an_address_in_the_heap_stays_its_own(fresh):
