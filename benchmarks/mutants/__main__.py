@@ -40,7 +40,6 @@ def racecheck(pack: Path, names: list[str], seconds: float) -> dict[str, str]:
 
 def run(tally: Tally, arguments: argparse.Namespace) -> None:
     pack = arguments.folder / "pack.json"
-    options = ["--timeout", arguments.timeout, *(["-j", arguments.j] if arguments.j else [])]
     for method in arguments.methods or methods.METHODS:
         if not (names := chosen(tally, method, arguments)):
             continue
@@ -48,7 +47,7 @@ def run(tally: Tally, arguments: argparse.Namespace) -> None:
         if method == "racecheck":
             outcomes = racecheck(pack, names, arguments.racecheck_seconds)
         else:
-            outcomes = methods.sweep(pack, names, methods.SWEEPS[method] + options)
+            outcomes = methods.sweep(pack, names, method, arguments.timeout)
         tally.add(method, seconds := time.monotonic() - started, outcomes)
         failed = sum(map(methods.shows_fault, outcomes.values()))
         print(f"{method}: {failed} of {len(names)} failed in {seconds:.0f} s", file=sys.stderr)
@@ -63,9 +62,10 @@ def main() -> int:
     parser.add_argument("--subtle", action="store_true", help="leave out those that the quiet sweep found")
     parser.add_argument("--missed", action="store_true", help="leave out those that every seed found")
     parser.add_argument("--faulty", action="store_true", help="only those that have been shown to be faulty")
-    parser.add_argument("--timeout", default="2", metavar="SECONDS", help="for one launch of a sweep")
+    parser.add_argument(
+        "--timeout", type=float, default=2, metavar="SECONDS", help="for one launch of a sweep"
+    )
     parser.add_argument("--racecheck-seconds", type=float, default=25, help="for one instance")
-    parser.add_argument("-j", metavar="N", help="a sweep's workers")
     arguments = parser.parse_args()
     if unknown := set(arguments.methods) - set(methods.METHODS):
         parser.error(f"{', '.join(sorted(unknown))} is none of {', '.join(methods.METHODS)}")

@@ -8,6 +8,8 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from detecting import Sweep, first_failures
+
 import muster
 import muster_sweep
 from muster.model.parameters import runtime_parameters
@@ -16,9 +18,9 @@ SEEDS = ("seed0", "seed1", "seed2")
 #: Multiply-adds. The cases above this are there for the width of indices.
 DEEP_WORK = 2**32
 SWEEPS = {
-    "quiet": ["--quiet-device"],
-    **{name: ["--seed", name.removeprefix("seed")] for name in SEEDS},
-    "deep": ["--level", "deep", "--work-limit", str(DEEP_WORK)],
+    "quiet": Sweep(is_quiet=True),
+    **{name: Sweep(seed=seed) for seed, name in enumerate(SEEDS)},
+    "deep": Sweep("deep", work_limit=DEEP_WORK),
 }
 METHODS = (*SWEEPS, "racecheck")
 #: A method gives each instance an outcome: one of these two, or else a line about the fault that it found.
@@ -44,18 +46,9 @@ def _outcome(verdict: muster_sweep.Verdict, detail: str) -> str:
     return f"{verdict} {detail}" if is_fault else f"{BROKEN}: {verdict} {detail}"
 
 
-def sweep(pack: Path, names: list[str], options: list[str]) -> dict[str, str]:
-    with tempfile.TemporaryDirectory() as folder:
-        command = ["sweep", "--pack", str(pack), "--run", folder, *options, *(f"--name={n}" for n in names)]
-        ended = subprocess.run([sys.executable, "-m", "muster", *command], capture_output=True, text=True)
-        if ended.returncode not in (0, 1):
-            sys.exit(ended.stdout + ended.stderr)
-        run = muster_sweep.open_run(folder)
-    sys.stderr.writelines(f"{line}\n" for line in (*run.errors, *run.notes))
-    return {
-        r.name: _outcome(r.verdict, "".join(f"at {f.case}: {f.message}" for f in r.findings[:1]) or r.reason)
-        for r in run.instances
-    }
+def sweep(pack: Path, names: list[str], method: str, timeout: float) -> dict[str, str]:
+    found = first_failures(pack, names, SWEEPS[method], timeout)
+    return {name: _outcome(*own) for name, own in zip(names, found, strict=True)}
 
 
 def racecheck_case(instance: muster.Instance) -> str:
