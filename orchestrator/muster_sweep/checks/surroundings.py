@@ -20,13 +20,16 @@ LATE = ("late", "released")
 _NEIGHBOURS = {
     "scheduler": (("multiply", 128, 1), ("multiply", 128, 1), ("multiply", 512, 1), ("multiply", 256, 1)),
     "memory": (
-        ("flood", 256, 1 / 3),
-        ("gusts", 128, 1),
-        ("clog", 128, 1),
-        ("flood", 256, 1 / 3),
-        ("flood", 32, 1),
+        *(("flood", 256, 1 / 3), ("gusts", 128, 1), ("clog", 128, 1)),
+        *(("flood", 256, 1 / 3), ("flood", 32, 1), ("jam", 128, 1 / 3)),
     ),
 }
+#: The memory neighbours of a case with slices of k, whose blocks hand data to each other.
+_BESIDE_SLICES = (
+    *(("flood", 256, 1 / 3), ("jam", 128, 1 / 3), ("jams", 128, 1 / 3), ("flood", 256, 1 / 6)),
+    *(("jam", 128, 1 / 3), ("jams", 128, 1 / 3), ("gusts", 128, 1)),
+)
+_KERNELS = ("stale", "await", "measure", "multiply", "gusts", "flood", "clog", "jam", "jams", "flip")
 #: The bytes that shared memory holds, launch by launch. A product keeps NaN, and a maximum a large value.
 _POISONS = (0xFF, 0x7B, 0xFF, 0xFF, 0x7B)
 #: Nanoseconds by which inputs are late. That must outlast the host's part of a native or a Python step.
@@ -39,7 +42,7 @@ class Surroundings:
         """`binary` is the device checker's. Neighbours and late launches get `stream`, a non-blocking one."""
         self._context, self._sm_count, self.stream = context, device.sm_count, stream
         self._kernels: dict[str, Kernel] = {}
-        for name in ("stale", "await", "measure", "multiply", "gusts", "flood", "clog", "flip"):
+        for name in _KERNELS:
             self._kernels[name] = context.load(binary, f"muster_{name}")
             self._kernels[name].prefer_shared_memory()
         self._meeting = Arena(context).hold(size := size_of(interface.Meeting))
@@ -63,7 +66,7 @@ class Surroundings:
             return self._late(windows, stream, _PYTHON_DELAY if is_python else _DELAY, name == "released")
         spoil = self._spoiling(stream)
         if name in _NEIGHBOURS:
-            return self._beside(name, spoil, stream)
+            return self._beside(name, testbed.case.split_k > 1, spoil, stream)
 
         def surround(run: Enqueue) -> None:
             spoil()
@@ -91,11 +94,11 @@ class Surroundings:
         finally:
             self._context.synchronize()
 
-    def _beside(self, name: str, spoil: Enqueue, stream: int) -> Surround:
+    def _beside(self, name: str, has_slices: bool, spoil: Enqueue, stream: int) -> Surround:
         turns, kernels, flooded = count(), self._kernels, self._flooded if name == "memory" else 0
         neighbours = [
             (kernels[kernel], Launch((math.ceil(self._sm_count * share), 1, 1), (threads, 1, 1)))
-            for kernel, threads, share in _NEIGHBOURS[name]
+            for kernel, threads, share in (_BESIDE_SLICES if has_slices and flooded else _NEIGHBOURS[name])
         ]
 
         def surround(run: Enqueue) -> None:

@@ -16,6 +16,7 @@ DEVICE u32 nanoseconds() { return u32(__builtin_readsteadycounter()) * 10; }
 DEVICE void nap() { __builtin_amdgcn_s_sleep(16); }
 DEVICE void release_dependents() {}
 DEVICE void store_past_l1(u32 *at, u32 value) { __builtin_nontemporal_store(value, at); }
+DEVICE void add_past_l1(u32 *at, u32 value) { __atomic_fetch_add(at, value, __ATOMIC_RELAXED); }
 #else
 #define NEIGHBOUR(name) extern "C" __global__ void name(const __grid_constant__ NeighbourParams params)
 extern __shared__ u64 shared_words[];
@@ -47,6 +48,7 @@ DEVICE void release_dependents() {
 #endif
 }
 DEVICE void store_past_l1(u32 *at, u32 value) { __stcg(at, value); }
+DEVICE void add_past_l1(u32 *at, u32 value) { atomicAdd(at, value); }
 #endif
 
 // In nanoseconds: a neighbour's stay beside a case's first launch, its longest stay, and the wait for it.
@@ -135,6 +137,18 @@ NEIGHBOUR(muster_clog) {
     store_past_l1(params.flooded + (place >> 4) % kFloodedWords, 1);
   }
 }
+
+// All its threads add to the same few words, which move every 2^kShift ns. The slices of L2 that hold those fall far
+// behind the others, so a flag overtakes the data that were stored before it.
+template <int kWords, int kShift> DEVICE void jam(const NeighbourParams &params) {
+  for (const u32 end = arrive(params); since(end) < 0;) {
+    const u32 place = mixed((nanoseconds() >> kShift) * 64 + thread_in_block() % kWords);
+    add_past_l1(params.flooded + (place >> 4) % kFloodedWords, thread_in_block());
+  }
+}
+
+NEIGHBOUR(muster_jam) { jam<1, 13>(params); }
+NEIGHBOUR(muster_jams) { jam<4, 11>(params); }
 
 // Inverts every bit of some buffers. Whatever reads or writes them between two flips goes wrong.
 KERNEL(muster_flip, FlipParams) {
