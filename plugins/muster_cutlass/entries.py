@@ -156,6 +156,8 @@ def grid_limits(kernel: Kernel, is_swapped: bool = False) -> list[str]:
     is_persistent = schedule & {"cooperative", "pingpong"} or not schedule & _PLAIN_SCHEDULES
     if kernel.interface != "3x" or not kernel.target.endswith("_90a") or is_persistent:
         return []
+    # Only 16-bit operands can be transposed in shared memory, so other kernels swap a row-major pair.
+    is_swapped ^= kernel.a.layout == kernel.b.layout == "row" and DType(kernel.b.dtype).bits != 16
     return [ONE_AXIS_OF_BATCHES, f"{'m' if is_swapped else 'n'} <= {_MOST_TILES} * {kernel.tile[1]}"]
 
 

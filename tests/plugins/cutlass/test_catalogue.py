@@ -162,7 +162,9 @@ def test_only_can_implement_refuses_a_generated_kernel(manifest):
     # the alignment of the 2.x grouped kernels.
     guarded = [i for i in instances if i.requires and not i.name.endswith("_scheduleDevice")]
     conditions = {condition.partition(" * ")[0] for instance in guarded for condition in instance.requires}
-    assert conditions == {"k % 2 == 0", "k % 4 == 0", "batch <= 65535", "n <= 65520"}
+    assert conditions == {"k % 2 == 0", "k % 4 == 0", "batch <= 65535", "n <= 65520", "m <= 65520"}
+    swapped = [i.signature for i in guarded if i.requires[-1].startswith("m <=")]
+    assert {(str(own.a), str(own.b)) for own in swapped} == {("tf32:row", "tf32:row")}
     persistent = [i for i in guarded if "_cooperative" in i.name or "_pingpong" in i.name]
     assert all("_sptensorop_" in instance.name for instance in persistent)
     assert sum(instance.op == "reduce" for instance in instances) == 6
