@@ -14,6 +14,7 @@ from muster_sweep.cases.contract import data_contract
 from muster_sweep.cases.derive import Deriver
 from muster_sweep.cases.grouping import made_explicit, sizes_in, with_sizes
 from muster_sweep.cases.probes import shape_of_inputs
+from muster_sweep.cases.races import surroundings_of
 from muster_sweep.checks.checker import Flags
 from muster_sweep.diagnosis import races
 from muster_sweep.diagnosis.blocks import block_at_fault
@@ -63,7 +64,9 @@ class Investigation:
                 case, outcome = race, in_quiet
         found = self._conclude(case, outcome, first_case)
         is_unsteady = found and (found.verdict is Verdict.nondeterministic or not found.is_confirmed)
-        may_be_race = is_unsteady and outcome.flags and case.mode == "plain"
+        may_be_race = (
+            (is_unsteady or self._may_be_late_work(found)) and outcome.flags and case.mode == "plain"
+        )
         if may_be_race and (provoked := races.provoke(self._client, self._member, case, outcome)):
             return provoked
         if found and (width := _width_at_fault(found.case)):
@@ -74,6 +77,11 @@ class Investigation:
             block = block_at_fault(self._contract.computation, found.case, self._passes)
             return replace(found, message=f"{found.message}\n{block}") if block else found
         return found
+
+    def _may_be_late_work(self, found: Conclusion | None) -> bool:
+        """Work that has left its stream may land in the next case's padding or inputs."""
+        is_stray = bool(found and found.verdict in (Verdict.out_of_bounds, Verdict.input_modified))
+        return is_stray and "late" in surroundings_of(self._client.instances[self._member])
 
     def _passes(self, case: Case) -> bool:
         """On several sets of values, since a shrunk case has few elements and may pass by chance."""
