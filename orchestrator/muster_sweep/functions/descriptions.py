@@ -4,6 +4,7 @@ import enum
 import hashlib
 import math
 import os
+import pickle
 import re
 from contextlib import suppress
 from functools import partial
@@ -18,7 +19,7 @@ _ADDRESSES = range(1 << 32, 1 << 48)
 #: No heap starts lower, and no process has a higher id.
 _LEAST_ADDRESS = 1 << 22
 MOST_ITEMS, _MOST_DEPTH = 4096, 6
-#: A larger array is not sent, and only so many of its elements are compared.
+#: A larger array is compared, but not sent.
 _MOST_ELEMENTS = 1 << 20
 CONTAINERS = (tuple, list, set, dict)
 
@@ -86,10 +87,16 @@ def content(value: Any, depth: int = 0) -> str | None:
         return repr((identity(value), value.__code__.co_firstlineno, _closed_constants(value)))
     if is_array(value):
         with suppress(Exception):  # It has no values, as a tensor on the meta device.
-            sample = value.reshape(-1)[:: -(-math.prod(value.shape) // _MOST_ELEMENTS) or 1].tolist()
-            return hashlib.sha256(repr((str(value.dtype), tuple(value.shape), sample)).encode()).hexdigest()
+            return _digest(value)
         return None
     return repr(identity(value)) if callable(value) and identity(value)[1] else None
+
+
+def _digest(array: Any) -> str:
+    digest, flat = hashlib.sha256(repr((str(array.dtype), tuple(array.shape))).encode()), array.reshape(-1)
+    for start in range(0, len(flat), _MOST_ELEMENTS):
+        digest.update(pickle.dumps(flat[start : start + _MOST_ELEMENTS].tolist()))
+    return digest.hexdigest()
 
 
 def _ordered(kind: type, parts: list[Any]) -> list[str]:

@@ -196,6 +196,14 @@ def test_a_patch_that_cannot_be_sent_is_refused(fresh, name, value):
         unpickled(data)
 
 
+def test_one_changed_element_of_a_large_array_is_refused(fresh):
+    (ops := fresh()).LARGE[1] = 2
+    data = pickled(ops.matmul, ())
+    fresh()
+    with pytest.raises(muster.LoadError, match=r"patched_ops\.LARGE was set after"):
+        unpickled(data)
+
+
 @pytest.mark.slow
 def test_a_patch_fails_its_check_and_no_later_one(fresh):
     keys = {"arrays": "numpy", "a": "f32:row", "b": "f32:col", "out": "f32:row", "level": "quick"}
