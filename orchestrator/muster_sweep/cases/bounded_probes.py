@@ -87,8 +87,7 @@ def _with_least_scale(
     computation, fills = contract.computation, dict(inputs.fills)
     if not (scale := computation.parts_of(factor).get("scale")) or scale.dtype is not DType.e8m0:
         return None
-    formats = [*precision.sum_formats(contract), *precision.finished_formats(contract)]
-    formats += precision.factor_formats(contract, factor)[1:]
+    formats = precision.working_formats(contract)
     largest = inputs.terms * math.prod(
         dequantized(computation, fills, f).largest for f in computation.factors
     )
@@ -120,8 +119,7 @@ def _subnormals(number: Format) -> Fill:
 def _takes_subnormal_scales(contract: DataContract, scale: Tensor) -> bool:
     """Whether its subnormal numbers, and their products, are normal in all that a kernel computes in."""
     number, numerics = scale.dtype.number, contract.numerics
-    formats = [*precision.sum_formats(contract), *precision.finished_formats(contract)]
-    formats += [numerics.operand_dtype.number] if numerics.operand_dtype else []
+    formats = precision.working_formats(contract)
     is_roomy = all(own.min_exponent < 4 * number.min_exponent for own in formats)
     return number.has_range and number.precision > 0 and is_roomy and not numerics.flush
 
@@ -272,9 +270,8 @@ def _shared_ranges(
     contract: DataContract, fills: dict[str, Fill], terms: int, wide: list[Tensor], ds: list[Tensor]
 ) -> dict[str, Exponents]:
     """Ranges in which no product of some of the factors and scales overflows, or comes near to underflow."""
-    numerics, scales = contract.numerics, precision.scales_of(contract)
-    formats = [*precision.sum_formats(contract), *precision.finished_formats(contract)]
-    formats += [numerics.operand_dtype.number] if numerics.operand_dtype else []
+    scales = precision.scales_of(contract)
+    formats = precision.working_formats(contract)
     floats = [number for number in formats if not number.is_integer]
     factors = [dequantized(contract.computation, fills, factor) for factor in contract.computation.factors]
     later = [fills[scale.name] for scale in scales]

@@ -3,9 +3,9 @@
 from functools import lru_cache
 
 from muster.model import epilogues
+from muster_sweep.cases.visibility import operand_count
 
 _COMPARISONS = {"min", "max", "select"}
-_BINARY = {"add", "sub", "mul", "div", "min", "max"}
 #: The instructions whose error is `function_error`.
 FUNCTIONS = {"sigmoid", "tanh", "exp", "phi", "sqrt", "rsqrt"}
 #: The instructions that give an infinity for an infinity, however they are computed.
@@ -44,7 +44,7 @@ def carries_infinity(epilogue: str, names: frozenset[str]) -> bool:
         if instruction in ("const", "load", "dup"):
             stack.append(stack[-1] if instruction == "dup" else operand in names)
             continue
-        count = 4 if instruction == "select" else 2 if instruction in _BINARY else 1
+        count = operand_count(instruction)
         if (any(stack[-count:]) and instruction not in CARRYING) or (instruction == "div" and stack[-1]):
             return False
         stack[-count:] = [any(stack[-count:])]

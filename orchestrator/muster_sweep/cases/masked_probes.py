@@ -49,8 +49,7 @@ def _reaches(computation: Computation, tensor: Tensor, statistic: Tensor) -> boo
 def _targets(contract: DataContract) -> tuple[tuple[Tensor, NonFinite], ...]:
     """For each way in which values are combined, the input to mask, and along which lines."""
     computation, first = contract.computation, contract.computation.factors[0]
-    formats = [*precision.sum_formats(contract), *precision.finished_formats(contract)]
-    formats += precision.factor_formats(contract, first)[1:]
+    formats = precision.working_formats(contract)
     if contract.numerics.finite_only or computation.acc.parts == 2:
         return ()
     is_held, targets = all(number.has_infinity for number in formats), []

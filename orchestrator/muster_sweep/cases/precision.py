@@ -47,6 +47,12 @@ def finished_formats(contract: DataContract) -> list[Format]:
     return [dtype.number for dtype in (numerics.sum_dtype, numerics.epilogue_dtype) if dtype]
 
 
+def working_formats(contract: DataContract) -> list[Format]:
+    """All that a kernel computes in, between its inputs' dtypes and its outputs'."""
+    operand = contract.numerics.operand_dtype
+    return [*sum_formats(contract), *finished_formats(contract), *([operand.number] if operand else [])]
+
+
 def rounds_bias(contract: DataContract) -> bool:
     """Whether the ds may have joined the sum when it is rounded, as they do before an unfused activation."""
     computation = contract.computation

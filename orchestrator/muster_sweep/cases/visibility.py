@@ -31,6 +31,11 @@ _OPERATIONS: dict[str, tuple[int, Callable[..., Any]]] = {
 }
 
 
+def operand_count(instruction: str) -> int:
+    """How many values an operation of an epilogue takes off the stack."""
+    return _OPERATIONS[instruction][0]
+
+
 @lru_cache(maxsize=4096)
 def shows_product(epilogue: str, alpha: complex, beta: complex) -> bool:
     """False if very different sums all give one result, as they do where alpha is 0."""
