@@ -52,15 +52,16 @@ def plan_jobs(coverage: Coverage, plan: Plan, settings: Settings, store: Store) 
     database = store.database
     methods = _methods(coverage, settings)
     with schema.reading(settings.since) if settings.since else nullcontext() as earlier:
+        facts = schema.facts(earlier) if earlier else {}
         # If files changed during the earlier run, its passes may belong to other bytes.
-        trusted = earlier if earlier and "lasting errors" not in schema.facts(earlier) else None
+        trusted, facts = (None, {}) if "lasting errors" in facts else (earlier, facts)
         opened, opened_earlier = OpenedTable(database), trusted and OpenedTable(trusted)
-        facts = schema.facts(trusted) if trusted else {}
         marks, listing, found = marks_of(plan.hosts), stretches.listing(coverage), StretchFinder()
         changes, left = VariableChanges(facts.get("variables", {}), marks), iter(coverage)
         if trusted and opened_earlier and listing and facts.get("listing") == listing:
             is_left = bytearray([True]) * len(coverage.instances)
-            for (first, last), head in _unchanged_stretches(coverage, methods[0], plan, trusted):
+            stored = dict(facts["stretches"])
+            for (first, last), head in _unchanged_stretches(coverage, stored, methods[0], plan, trusted):
                 if _carry_opened(head, opened_earlier, opened, plan):
                     with schema.explained(store.folder):
                         stretches.carry(trusted, (first, last), database)
@@ -104,10 +105,9 @@ def plan_jobs(coverage: Coverage, plan: Plan, settings: Settings, store: Store) 
 
 
 def _unchanged_stretches(
-    coverage: Coverage, method: str, plan: Plan, earlier: sqlite3.Connection
+    coverage: Coverage, stored: dict[int, int], method: str, plan: Plan, earlier: sqlite3.Connection
 ) -> Iterator[tuple[Stretch, Instance]]:
     """Those that passed with their present binaries and environment, each with its first instance."""
-    stored = dict(schema.facts(earlier)["stretches"])
     for covered, state in plan.prepare(coverage.only(stored)):
         if isinstance(state, Ready) and _can_be_carried(state, plan):
             stretch, key = (

@@ -1,9 +1,7 @@
 """How a sweep is to be run."""
 
 import hashlib
-import io
 import math
-import os
 import re
 from collections.abc import Collection, Iterator
 from functools import cache
@@ -91,15 +89,14 @@ def checker_version() -> str:
     for package, left_out in _CHECKER_PACKAGES.items():
         spec = find_spec(package)
         assert spec and spec.origin
-        for file in _sources(str(Path(spec.origin).parent), left_out):
-            with io.FileIO(file) as source:
-                digest.update(source.read())
+        for file in _sources(Path(spec.origin).parent, left_out):
+            digest.update(file.read_bytes())
     return digest.hexdigest()[:16]
 
 
-def _sources(folder: str, left_out: Collection[str] = ()) -> Iterator[str]:
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if entry.name.endswith((".py", ".h", ".cpp")):
-            yield entry.path
-        elif entry.name not in (*left_out, "__pycache__") and entry.is_dir():
-            yield from _sources(entry.path)
+def _sources(folder: Path, left_out: Collection[str] = ()) -> Iterator[Path]:
+    for path in sorted(folder.iterdir()):
+        if path.suffix in (".py", ".h", ".cpp"):
+            yield path
+        elif path.name not in (*left_out, "__pycache__") and path.is_dir():
+            yield from _sources(path)
