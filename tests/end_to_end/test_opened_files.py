@@ -14,6 +14,7 @@ from muster_sweep.store import schema
 from muster_sweep.store.merging import merge
 from support import modules
 from support.commands import gemm, kernel, muster, write_pack
+from support.selections import assert_stale
 
 pytestmark = pytest.mark.slow
 
@@ -185,10 +186,7 @@ def test_a_selection_holds_what_its_winner_opens_at_the_size_that_it_won(tmp_pat
     change = f"{folder / 'scale'}, which it opens as it runs, has changed"
     with pytest.raises(api.LoadError, match=change):
         live(a, a.T, out=out)
-    with pytest.warns(UserWarning, match=change), pytest.raises(api.MusterError):
-        api.Selection(path)
-    checked = muster("select", "--check", path)
-    assert (checked.returncode, change in checked.stdout) == (1, True)
+    assert_stale(path, change)
 
     (folder / "scale").write_text("1")
     assert (live(a, a.T, out=out) == 1234).all()

@@ -13,6 +13,7 @@ from muster.launch.opened_files import OpenedFiles
 from muster_sweep.timing import imports
 from support import modules
 from support.commands import gemm, kernel, muster, write_pack
+from support.selections import assert_stale
 
 GETENV = 'char *getenv(const char *) asm("getenv");'
 #: What torchrun, a container and a server add to a program's environment.
@@ -59,10 +60,7 @@ def test_a_winner_is_not_served_while_a_variable_that_steers_it_differs(tmp_path
     for selection in (used, unused):
         with pytest.raises(api.LoadError, match=change):
             selection(a, a.T, out=out)
-    with pytest.warns(UserWarning, match=change), pytest.raises(api.MusterError):
-        api.Selection(path)
-    checked = muster("select", "--check", path)
-    assert (checked.returncode, change in checked.stdout) == (1, True)
+    assert_stale(path, change)
     older = {key: value for key, value in json.loads(path.read_text()).items() if key != "environment"}
     path.write_text(json.dumps(older))
     assert not api.Selection(path).stale
