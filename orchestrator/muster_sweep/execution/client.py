@@ -53,8 +53,11 @@ class Client:
         self.supervisor, self.instances, self.jobs, self._timeout = supervisor, instances, jobs, timeout
         self.device = supervisor.spec.device
         self.is_host = self.device.target == "host"
-        #: What the executor of the last `run` had run by the end of it.
-        self.history: History = ()
+
+    @property
+    def history(self) -> "History":
+        """What the executor of the last `run` had run by the end of it."""
+        return self.supervisor.last_history
 
     def seconds(self, case: Case, member: int) -> float:
         return timeout_for(case, self.instances[member], self.device, self._timeout)
@@ -75,7 +78,7 @@ class Client:
             kept.append(Chunk(self, trials[: self.supervisor.last_trial + 1]))
             while len(kept) > _MOST_CHUNKS or sum(len(chunk.trials) for chunk in kept) > _MOST_TRIALS:
                 del kept[0]
-            self.history = tuple(kept)
+            self.supervisor.last_history = tuple(kept)
 
     def run(self, trials: Sequence[Trial]) -> dict[int, Outcome]:
         """The outcomes that are not passes, by index. If an executor died, its one outcome is all there is.
@@ -94,7 +97,7 @@ class Client:
         for index in doubtful:
             if (outcome := self.one(*trials[index])).is_fatal:
                 return {index: outcome}
-        self.history = history
+        self.supervisor.last_history = history
         return outcomes
 
     def one(self, case: Case, member: int) -> Outcome:

@@ -23,6 +23,8 @@ from muster_sweep.verdicts import Verdict
 START_UP_SECONDS = 120.0
 #: A slow start of native code on the host looks just like a hang, so it gets only this many timeouts.
 _FIRST_CALL_TIMEOUTS = 12
+#: An executor that is stuck in the driver of a lost device does not end, even when it is killed.
+_EXIT_SECONDS = 60.0
 _TICK = 0.05
 _FROM_OUTSIDE = {-signal.SIGKILL, -signal.SIGTERM, -signal.SIGHUP, -signal.SIGINT}
 _ATTEMPTS = 4
@@ -67,6 +69,8 @@ class Supervisor:
         self._unsafe_packages: set[str] = set()
         #: The chunks that the present executor has run, or the last one did. Clients add to this.
         self.history: list[Any] = []
+        #: A copy that outlasts the executor. A client that kept it would keep every earlier client alive.
+        self.last_history: tuple[Any, ...] = ()
         #: The trials of the last request whose first call took longer than a launch may.
         self.slow_starts: set[int] = set()
 
@@ -273,7 +277,10 @@ class Supervisor:
             if not wait([self._parent.control], 0):
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(self._child, signal.SIGKILL)
-            status = self._receive_from_parent()
+            if wait([self._parent.control], _EXIT_SECONDS):
+                status = self._receive_from_parent()
+            else:
+                self._stop_parent()
         self._connection.close()
         self._connection = self._child = None
         if self.watcher:

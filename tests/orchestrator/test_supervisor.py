@@ -1,0 +1,49 @@
+"""A supervisor's hold on its executors."""
+
+import gc
+import os
+import signal
+import weakref
+from contextlib import closing
+
+import pytest
+
+import muster
+from muster_host import HostBackend
+from muster_sweep.cases.case import Case
+from muster_sweep.execution import client, supervisor
+from muster_sweep.execution.runner import ExecutorSpec
+from support.commands import compiled_kernels, gemm, kernel
+
+
+@pytest.fixture
+def own():
+    backend = HostBackend()
+    with closing(supervisor.Supervisor(ExecutorSpec(backend, backend.devices()[0], None, 1 << 30))) as own:
+        yield own
+
+
+def new_client(own):
+    instance = muster.define(**gemm("right", launch=[kernel("gemm", module=str(compiled_kernels()))]))
+    return client.Client(own, [instance], [0], timeout=None)
+
+
+def test_an_executor_whose_end_never_comes_is_given_up(own, monkeypatch):
+    """A stopped parent reports no exit, just as if its child were stuck in a driver."""
+    monkeypatch.setattr(supervisor, "_EXIT_SECONDS", 0.05)
+    assert not new_client(own).run([(Case(2, 2, 2), 0)])
+    os.kill(stopped := own._parent._server.pid, signal.SIGSTOP)
+    os.waitpid(stopped, os.WUNTRACED)
+    own.replace_executor()
+    assert not new_client(own).run([(Case(2, 2, 2), 0)])
+    assert own._parent._server.pid != stopped
+
+
+def test_batches_that_have_left_the_history_are_freed(own, monkeypatch):
+    monkeypatch.setattr(client, "_MOST_CHUNKS", 2)
+    clients = weakref.WeakSet()
+    for _ in range(6):
+        clients.add(latest := new_client(own))
+        assert not latest.run([(Case(2, 2, 2), 0)])
+    gc.collect()
+    assert len(clients) == 2
