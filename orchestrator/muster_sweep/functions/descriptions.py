@@ -18,6 +18,7 @@ import numpy as np
 _ADDRESSES = range(1 << 32, 1 << 48)
 #: No heap starts lower, and no process has a higher id.
 _LEAST_ADDRESS = 1 << 22
+_NAMES_OF_DESCRIPTORS = frozenset(("fd", "fileno"))
 MOST_ITEMS, _MOST_DEPTH = 4096, 6
 #: A larger array is compared, but not sent.
 _MOST_ELEMENTS = 1 << 20
@@ -56,6 +57,14 @@ def is_of_process(value: Any) -> bool:
     if type(value) is not int or value < _LEAST_ADDRESS:
         return type(value) is int and value == os.getpid()
     return any(mapping.endswith(b"[heap]") for mapping in _mappings_at(value))
+
+
+def open_file(name: str, value: object) -> str | None:
+    """The path behind a file descriptor. Any small integer may be one, so its name must say so."""
+    if type(value) is not int or _NAMES_OF_DESCRIPTORS.isdisjoint(name.lower().split("_")):
+        return None
+    link = Path(f"/proc/self/fd/{value}")
+    return str(link.readlink()) if link.exists() else None
 
 
 def _mappings_at(address: int) -> list[bytes]:

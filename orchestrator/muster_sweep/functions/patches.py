@@ -31,6 +31,7 @@ from muster_sweep.functions.descriptions import (
     is_large_array,
     is_of_process,
     is_plain,
+    open_file,
 )
 
 #: A module's name, and the attributes that lead from it to a value.
@@ -50,6 +51,8 @@ class Attribute(NamedTuple):
     identity: tuple[str, ...] | None
     content: str | None
     is_of_process: bool
+    #: What it has open, if it is a file descriptor.
+    file: str | None
     #: None if it cannot be sent.
     pickled: bytes | None
 
@@ -61,6 +64,8 @@ class Attribute(NamedTuple):
         if isinstance(own, io.IOBase | logging.Logger):  # These compute nothing, and pytest captures them.
             return False
         if self.is_of_process and is_plain(own) and is_of_process(own):
+            return False
+        if self.file and self.file == open_file(self.place[-1], own):
             return False
         is_known = self.content is not None and (self.pickled is not None or is_array(own))
         return self.differs_in_kind(own) or (is_known and self.content != content(own))
@@ -87,7 +92,8 @@ def attributes_read(
             with suppress(Exception):  # That matters only if the executor's own value differs.
                 pickled = dump(value)
         kind = None if is_constant else identity(value)
-        attributes.append(Attribute(place, kind, described, is_constant and is_of_process(value), pickled))
+        is_own, file = is_constant and is_of_process(value), open_file(place[-1], value)
+        attributes.append(Attribute(place, kind, described, is_own, file, pickled))
     return attributes
 
 

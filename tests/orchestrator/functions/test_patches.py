@@ -9,6 +9,7 @@ import sys
 import threading
 from contextlib import nullcontext
 from functools import partial
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -145,6 +146,16 @@ def test_what_belongs_to_a_process_stays_its_own(fresh, monkeypatch):
     fresh()
     assert unpickled(data)[0](one, one) == 1
     assert not Patches.are_applied
+
+
+@pytest.mark.parametrize(("name", "is_patch"), [("TABLE_FD", False), ("STAGES", True)])
+def test_a_file_descriptor_stays_its_own_but_a_number_that_equals_one_does_not(fresh, name, is_patch):
+    with Path(__file__).open() as ours, Path(__file__).open() as theirs:
+        setattr(ops := fresh(), name, ours.fileno())
+        data = pickled(lambda: (ops.TABLE_FD, ops.STAGES), ())
+        setattr(other := fresh(), name, theirs.fileno())
+        unpickled(data)
+        assert getattr(other, name) == (ours if is_patch else theirs).fileno()
 
 
 def test_the_state_of_pytest_and_of_any_folder_of_packages_is_no_patch(tmp_path, monkeypatch):
