@@ -1,7 +1,7 @@
 """Which cases each instance of a batch gets, and how those trials are cut into chunks."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from muster import Device, Problem, Unsupported
@@ -95,11 +95,14 @@ class Trials:
             given = {**pinned, "batch": count} if count else pinned
             cases = list(cases_for_problem(self._contract, given, self._batch.level, self._batch.seed))
             yield from ((case, own) for case in cases)
-            hostile: dict[Case, list[int]] = {}
-            for member in own if cases else ():
-                for case in races.for_problem(self._batch.instances[member], cases[0], self._batch.level):
-                    hostile.setdefault(case, []).append(member)
-            yield from hostile.items()
+            computation = self._contract.computation
+            for case in races.for_problem(cases[0], computation, self._batch.level) if cases else ():
+                if takers := [member for member in own if case.surroundings in self._surroundings[member]]:
+                    yield case, takers
+
+    @cached_property
+    def _surroundings(self) -> list[set[str]]:
+        return [races.surroundings_of(instance) for instance in self._batch.instances]
 
     def _derived(self, problem: Problem, pinned: Mapping[str, Any]) -> Iterable[tuple[Case, list[int]]]:
         cases: dict[Case, list[int]] = {}

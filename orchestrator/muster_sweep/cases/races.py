@@ -102,10 +102,8 @@ def is_too_far(case: Case, computation: Computation) -> bool:
     return case.surroundings == "far" and case.footprint(computation) > _MOST_FAR
 
 
-def for_problem(instance: Instance, case: Case, level: str) -> Iterator[Case]:
-    """A named problem's case, in hostile surroundings."""
-    allowed = surroundings_of(instance)
+def for_problem(case: Case, computation: Computation, level: str) -> Iterator[Case]:
+    """A named problem's case, in each of the hostile surroundings."""
     for surroundings, launches in _NAMED_LAUNCHES.get(level, {}).items():
-        hostile = replace(case, surroundings=surroundings, repeats=launches)
-        if surroundings in allowed and not is_too_far(hostile, instance.computation):
+        if not is_too_far(hostile := replace(case, surroundings=surroundings, repeats=launches), computation):
             yield hostile
