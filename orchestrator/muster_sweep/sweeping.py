@@ -10,13 +10,14 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from muster import Backend, Instance, Manifest, MusterError, Problem
+from muster import Instance, Manifest, MusterError, Problem
 from muster.catalogue.matching import Matcher
 from muster.catalogue.suites import Suite, find_suite
 from muster.errors import UnknownTarget
 from muster.files.fields import several
 from muster.files.known import read_known
 from muster.terminal import counted
+from muster_sweep.execution.spare import WarmUp
 from muster_sweep.planning import jobs
 from muster_sweep.planning.coverage import Coverage
 from muster_sweep.planning.hosts import LOCAL, find_hosts
@@ -184,8 +185,9 @@ def run_sweep(
 
 def _start_up(manifest: Manifest, target: str, template: Template) -> None:
     """Begin on what is slow. The checker's compiler is loaded while a driver starts. Raises UnknownTarget."""
-    template.fork_ahead(backend := manifest.devices.backend_for(target))
-    if type(backend).warm_up is not Backend.warm_up:
+    backend = manifest.devices.backend_for(target)
+    template.fork_ahead(warm_up := WarmUp.of(backend))
+    if warm_up:
         with ThreadPoolExecutor(1) as pool, suppress(Exception):  # Whoever needs the compiler reports that.
             pool.submit(manifest.devices.of, backend)
             backend.compiler(target)

@@ -13,6 +13,7 @@ from muster.builds.compiled import compile_cached
 from muster.launch.native import NativeCall, kernel_call
 from muster.model import operations
 from muster.model.computation import Computation
+from muster_sweep.cases.visibility import operand_count
 from muster_sweep.checks import device_interface as interface
 from muster_sweep.checks.buffers import Buffer, Testbed, Workspace
 from muster_sweep.checks.c_structs import Packed, array_of, pack, packer_of, size_of, unpack
@@ -32,8 +33,8 @@ _LAUNCH_END = _LAUNCH_START + size_of(interface.CheckedLaunch)
 _NO_WORKSPACE = pack(interface.DeviceWorkspace(live=0, words=0, start=0, end=0, byte=0))
 #: A GPU has a thread for each word of a periodic window up to this size. Past it, each takes several.
 _MOST_IN_SINGLE_WORDS, _LONG_RUN = 1 << 19, 4
-_STACK_CHANGE = {"const": 1, "load": 1, "dup": 1, "select": -3}
-_STACK_CHANGE |= dict.fromkeys(("add", "sub", "mul", "div", "min", "max", "keep"), -1)
+#: These are no operations, which each replace their operands with one result.
+_STACK_CHANGE = {"const": 1, "load": 1, "dup": 1, "keep": -1}
 
 
 def checker_source() -> Source:
@@ -51,7 +52,7 @@ def build_checker(backend: Backend, device: Device) -> str:
 def handles(computation: Computation) -> bool:
     """Plugins' own operations, and whatever is past a limit here, are left to the NumPy checker."""
     programs = [instructions_of(computation, output, beta=1) for output in computation.outputs]
-    changes = ((_STACK_CHANGE.get(instruction, 0) for instruction, _ in program) for program in programs)
+    changes = ((_STACK_CHANGE.get(name) or 1 - operand_count(name) for name, _ in own) for own in programs)
     return (
         computation.operation.formula in [known.formula for known in operations.BUILT_IN.values()]
         and max(map(len, programs)) <= interface.MAX_INSTRUCTIONS

@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from muster import Backend, MusterError
+from muster import MusterError
 from muster.binaries import elf
 from muster.binaries.library import opened
 from muster.cli.importing import import_for_good
@@ -57,10 +57,10 @@ class Template:
         if self._environment != forking.environment():
             self._restart()
 
-    def fork_ahead(self, backend: Backend) -> None:
+    def fork_ahead(self, warm_up: WarmUp | None) -> None:
         """While the controller plans, start the first worker, and warm up the backend that it may need."""
         self.refresh()
-        self._spare = self._fork(WarmUp.of(backend))
+        self._spare = self._fork(warm_up)
 
     def take_worker(self) -> Pipes:
         pipes, self._spare = self._spare or self._fork(), None
