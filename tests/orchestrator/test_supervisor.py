@@ -3,6 +3,8 @@
 import gc
 import os
 import signal
+import socket
+import time
 import weakref
 from contextlib import closing
 
@@ -14,6 +16,7 @@ from muster_sweep.cases.case import Case
 from muster_sweep.execution import client, supervisor
 from muster_sweep.execution.runner import ExecutorSpec
 from support.commands import compiled_kernels, gemm, kernel
+from support.requests import process_of, write_to_every_socket
 
 
 @pytest.fixture
@@ -47,3 +50,20 @@ def test_batches_that_have_left_the_history_are_freed(own, monkeypatch):
         assert not latest.run([(Case(2, 2, 2), 0)])
     gc.collect()
     assert len(clients) == 2
+
+
+def test_a_default_timeout_for_sockets_does_not_end_an_executor(own):
+    socket.setdefaulttimeout(5)
+    try:
+        first = own.request("call", process_of, seconds=lambda _: 60)
+        time.sleep(0.1)  # It is then waiting for a request.
+        assert own.request("call", process_of, seconds=lambda _: 60) == first
+    finally:
+        socket.setdefaulttimeout(None)
+
+
+def test_a_stray_write_to_its_socket_is_not_waited_on_for_ever(own, monkeypatch):
+    monkeypatch.setattr(supervisor, "_ANSWER_SECONDS", 1)
+    monkeypatch.setattr(supervisor, "_ATTEMPTS", 1)
+    with pytest.raises(supervisor.ExecutorError, match="SIGKILL"):
+        own.request("call", write_to_every_socket, seconds=lambda _: 60)

@@ -26,6 +26,14 @@ _THREAD_EXIT_SECONDS = 0.1
 _BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[4:]; from {__name__} import _main; _main(*sys.argv[1:4])"
 
 
+def socket_pair(kind: socket.SocketKind) -> tuple[socket.socket, socket.socket]:
+    """They block, even if the caller's program has set a default timeout for sockets."""
+    ends = socket.socketpair(type=kind)
+    for end in ends:
+        end.setblocking(True)
+    return ends
+
+
 class Server:
     """A child process that runs `serve` on one end of a socket. The other end is `control`.
 
@@ -35,7 +43,7 @@ class Server:
 
     def __init__(self, serve: Callable[[socket.socket], None], output: IO[bytes] | int | None = None) -> None:
         _open_standard_streams()
-        self.control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self.control, theirs = socket_pair(socket.SOCK_SEQPACKET)
         self._process = None
         with theirs:
             if output is None:

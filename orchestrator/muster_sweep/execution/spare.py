@@ -35,7 +35,7 @@ class Spare:
 
     def __init__(self, warm_up: WarmUp, log: ImportLog, run_executor: Callable[..., None]) -> None:
         self._backend = warm_up.name
-        self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._socket, theirs = forking.socket_pair(socket.SOCK_SEQPACKET)
 
         def run() -> None:
             self._socket.close()

@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import socket
+import struct
 import time
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection, wait
@@ -11,6 +12,7 @@ from typing import Any
 
 from muster import Instance, MusterError
 from muster_sweep.execution import isolation, progress
+from muster_sweep.execution.forking import socket_pair
 from muster_sweep.execution.opening import OpenWatcher
 from muster_sweep.execution.parent import Parent, log_file
 from muster_sweep.execution.portable import python_plugins
@@ -25,6 +27,8 @@ START_UP_SECONDS = 120.0
 _FIRST_CALL_TIMEOUTS = 12
 #: An executor that is stuck in the driver of a lost device does not end, even when it is killed.
 _EXIT_SECONDS = 60.0
+#: What only looks like the start of an answer, as a stray write to the socket does, gets this long to end.
+_ANSWER_SECONDS = 10
 _TICK = 0.05
 _FROM_OUTSIDE = {-signal.SIGKILL, -signal.SIGTERM, -signal.SIGHUP, -signal.SIGINT}
 _ATTEMPTS = 4
@@ -133,7 +137,8 @@ class Supervisor:
         parent = self._choose_parent()
         self._page.reset()
         self._is_loaded, self._claims, self.history = False, {}, []
-        ours, theirs = socket.socketpair()
+        ours, theirs = socket_pair(socket.SOCK_STREAM)
+        ours.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", _ANSWER_SECONDS, 0))
         self._connection = Connection(ours.detach())
         with theirs, contextlib.suppress(OSError):
             parent.fork(theirs, self._unsafe_packages)
