@@ -165,7 +165,7 @@ def run_sweep(
         notes=list(dict.fromkeys(plan.notes)),
         seconds=None,
     )
-    if "arguments" in stored:
+    if "arguments" in stored and coverage.instances:  # A mistyped filter must not hide the last failures.
         history.remember(store.folder)
     seconds, progress = None, Progress(store, plan.jobs, known)
     try:

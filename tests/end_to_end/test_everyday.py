@@ -42,6 +42,7 @@ def test_stopping_at_a_failure_mending_it_and_comparing_the_latest_runs(project,
     assert verdicts == ["known", "passed", "wrong", "untested"]
 
     write_pack(tmp_path, faulty("excused"), gemm("good"), gemm("bad"), gemm("later"))
+    assert "NOTHING RAN" in project("sweep", "--name", "mistyped").stdout
     mended = project("sweep", "--lf", "--run", tmp_path / "second")
     assert mended.returncode == 0
     (result,) = report_of(tmp_path / "second")["instances"]
