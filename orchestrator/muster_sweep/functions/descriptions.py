@@ -6,23 +6,26 @@ import math
 import os
 import pickle
 import re
+from collections import Counter, OrderedDict, defaultdict, deque
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePath
 from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
+
+from muster_sweep.functions.places import namespace
 
 #: An integer among these may be an address, which means nothing in another process.
 _ADDRESSES = range(1 << 32, 1 << 48)
 #: No heap starts lower, and no process has a higher id.
 _LEAST_ADDRESS = 1 << 22
 _NAMES_OF_DESCRIPTORS = frozenset(("fd", "fileno"))
-MOST_ITEMS, _MOST_DEPTH = 4096, 6
+_MOST_DEPTH = 6
 #: A larger array is compared, but not sent.
 _MOST_ELEMENTS = 1 << 20
-CONTAINERS = (tuple, list, set, dict)
+CONTAINERS = (tuple, list, deque, set, frozenset, dict, OrderedDict, defaultdict, Counter)
 
 
 def is_data(value: object) -> bool:
@@ -35,11 +38,24 @@ def is_plain(value: Any, depth: int = 0) -> bool:
     if kind in CONTAINERS:
         if depth == _MOST_DEPTH:
             return False
-        return all(is_plain(item, depth + 1) for item in (value.items() if kind is dict else value))
+        return all(is_plain(item, depth + 1) for item in _items(value))
     if kind is int:
         return value not in _ADDRESSES or not _mappings_at(value)
     is_constant = any(base.__name__ in ("dtype", "device", "constexpr") for base in kind.__mro__)
-    return is_data(value) or is_constant or issubclass(kind, enum.Enum | np.generic)
+    return is_data(value) or is_constant or issubclass(kind, enum.Enum | np.generic | PurePath | range)
+
+
+def is_record(value: object) -> bool:
+    """Whether it is an object with only plain data and functions, such as a `triton.Config`."""
+    if callable(value) or issubclass(type(value), (ModuleType, *CONTAINERS)) or is_array(value):
+        return False
+    fields = namespace(value).values()
+    return bool(fields) and all(type(own) is FunctionType or is_plain(own) for own in fields)
+
+
+def _items(container: Any) -> Any:
+    """A subclass's own `items` may be lazy, and import what it names."""
+    return dict.items(container) if issubclass(type(container), dict) else container
 
 
 def is_array(value: object) -> bool:
@@ -53,18 +69,21 @@ def is_large_array(value: Any) -> bool:
 def is_of_process(value: Any) -> bool:
     """Whether plain data hold this process's id, or an address in its heap, which may lie low."""
     if type(value) in CONTAINERS:
-        return any(map(is_of_process, value.values() if type(value) is dict else value))
+        return any(map(is_of_process, _items(value)))
     if type(value) is not int or value < _LEAST_ADDRESS:
         return type(value) is int and value == os.getpid()
     return any(mapping.endswith(b"[heap]") for mapping in _mappings_at(value))
 
 
 def open_file(name: str, value: object) -> str | None:
-    """The path behind a file descriptor. Any small integer may be one, so its name must say so."""
+    """Where a file descriptor leads: to a folder, a pipe or a socket. Each process may have its own file.
+
+    Any small integer may be a descriptor, so its name must say so.
+    """
     if type(value) is not int or _NAMES_OF_DESCRIPTORS.isdisjoint(name.lower().split("_")):
         return None
     link = Path(f"/proc/self/fd/{value}")
-    return str(link.readlink()) if link.exists() else None
+    return re.sub(r"/[^/]*$|:.*", "/", str(link.readlink())) if link.exists() else None
 
 
 def _mappings_at(address: int) -> list[bytes]:
@@ -84,14 +103,16 @@ def identity(value: object) -> tuple[str, ...]:
 def content(value: Any, depth: int = 0) -> str | None:
     """What tells it from others of its identity, or None if that is not known."""
     kind = type(value)
-    if kind in CONTAINERS or kind is partial or issubclass(kind, tuple):
-        items: Any = (value.func, value.args, value.keywords) if kind is partial else value
+    if issubclass(kind, CONTAINERS) or kind is partial:
+        items: Any = (value.func, value.args, value.keywords) if kind is partial else _items(value)
         if depth == _MOST_DEPTH:
             return None
-        parts = [content(item, depth + 1) for item in (items.items() if kind is dict else items)]
+        parts = [content(item, depth + 1) for item in items]
         return None if None in parts else f"{kind.__name__}({', '.join(_ordered(kind, parts))})"
     if is_plain(value):
         return repr(value)
+    if is_record(value):
+        return f"{kind.__name__}({content(namespace(value))})"
     if kind is FunctionType:
         return repr((identity(value), value.__code__.co_firstlineno, _closed_constants(value)))
     if is_array(value):
@@ -109,7 +130,7 @@ def _digest(array: Any) -> str:
 
 
 def _ordered(kind: type, parts: list[Any]) -> list[str]:
-    return sorted(parts) if kind is set else parts
+    return sorted(parts) if issubclass(kind, set | frozenset) else parts
 
 
 def _closed_constants(function: FunctionType) -> list[object]:

@@ -77,6 +77,11 @@ def unpickled(data: bytes) -> tuple[Callable[..., Any], Refusals, list[str]]:
     return function, refusals, _adopt(settings)  # An import may have loaded a library, or changed a setting.
 
 
+def needs_patches(data: bytes) -> bool:
+    *_, attributes, _ = pickle.loads(data)
+    return Patches.are_needed(attributes)
+
+
 def _adopt(settings: dict[str, bytes]) -> list[str]:
     names = [name for name in settings if name in sys.modules]
     for name in names:

@@ -9,13 +9,15 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from muster.digests import Version, file_version
+from muster.model.steps import FunctionStep
 from muster_sweep.batches.executors import Executors
 from muster_sweep.batches.records import Batch
 from muster_sweep.execution.forking import environment
 from muster_sweep.execution.health import Unhealthy
 from muster_sweep.execution.runner import ExecutorSpec, Runner
-from muster_sweep.execution.supervisor import START_UP_SECONDS, Death, ExecutorError
+from muster_sweep.execution.supervisor import START_UP_SECONDS, Death, ExecutorError, Supervisor
 from muster_sweep.functions.patches import Patches
+from muster_sweep.functions.pickling import needs_patches
 from muster_sweep.verdicts import Verdict
 from muster_sweep.workers.dispatch import Dispatch
 
@@ -56,6 +58,8 @@ class WarmWorker:
             dispatch.finish(worker, item)
 
     def _check(self, dispatch: Dispatch, worker: int, spec: ExecutorSpec, batches: list[Batch]) -> None:
+        if _is_stale(self._executors.supervisor(spec), batches):
+            self._executors.close()
         is_harmed = False
         for batch in batches:
             for update in self._executors.check(batch, spec):
@@ -79,6 +83,24 @@ class WarmWorker:
     def close(self) -> None:
         self._executors.close()
         self._versions = {}
+
+
+def _is_stale(supervisor: Supervisor, batches: list[Batch]) -> bool:
+    """Whether its executor has run with other values than these functions' callers have."""
+    steps = (step for batch in batches for instance in batch.instances for step in instance.steps)
+    files = {step.file for step in steps if isinstance(step, FunctionStep) and step.is_pickled}
+    try:
+        return bool(
+            supervisor.history
+            and supervisor.request("call", _need_patches, files, seconds=lambda _: START_UP_SECONDS)
+        )
+    except (Death, ExecutorError):
+        return True
+
+
+def _need_patches(runner: Runner, files: set[Path]) -> bool:
+    """This runs in an executor."""
+    return any(needs_patches(file.read_bytes()) for file in files)
 
 
 def _versions(files: Iterable[str]) -> dict[str, Version | None]:

@@ -5,9 +5,12 @@ import importlib
 import io
 import os
 import pickle
+import socket
 import sys
+import tempfile
 import threading
 from contextlib import nullcontext
+from fractions import Fraction
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -21,7 +24,7 @@ from muster_sweep.functions.patches import Patches, attributes_read
 from muster_sweep.functions.pickling import pickled, unpickled
 
 OPS = """
-import collections, functools, logging, os, sys, threading, types
+import collections, dataclasses, fractions, functools, logging, math, os, pathlib, sys, threading, types
 import numpy as np
 
 SCALE, TABLE, HANDLE, LOCK = 1, {"scale": 1}, id(object()), None
@@ -55,6 +58,10 @@ def _backend():
 
 REGISTRY = {"best": helper}
 
+def jitted():
+    import triton
+    return triton.jit(helper)
+
 def constant(value):
     return lambda: value
 
@@ -64,6 +71,91 @@ BY_DTYPE, HOOKS, PARTIAL, MADE = {np.dtype("f4"): helper}, [], functools.partial
 WIDE, LONG, LARGE = 1 << 40, [1] * 5000, np.ones((1 << 20) + 1, "f4")
 TUNED, STARTED, FLAGS, PLANS = {}, set(), {"is_ready": False}, []
 LOG, STREAM, PID = logging.getLogger("ops"), sys.stderr, os.getpid()
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    factor: int = 1
+
+class Holder:
+    factor = 1
+    def __init__(self):
+        self.lock = threading.Lock()
+    def run(self):
+        return self.factor
+    @functools.cached_property
+    def tile(self):
+        return 1
+    @functools.cached_property
+    def scratch(self):
+        return np.full(1, os.getpid())
+
+class Options(dict):
+    __getattr__ = dict.__getitem__
+
+class Heir(Holder):
+    pass
+
+KEPT, SLOTTED, HOLDERS, RECORDS, NAMED = Holder(), Slotted(), [Holder()], [], Options(factor=1)
+MIXED, ORDERED, FOLDER = {"factor": 1, "lock": threading.Lock()}, collections.OrderedDict(), pathlib.Path("a")
+UNNAMED, CLOSED, LOCAL, SLOTS = Holder(), Holder(), threading.local(), {"handle": None}
+CACHE = {}
+_TILE = _IS_FAST = _CHOSEN = _CONTEXT = None
+
+@functools.cache
+def settings():
+    return Holder()
+
+@functools.cache
+def table():
+    return {"factor": 1}
+
+@functools.cache
+def cached_scale():
+    return SCALE
+
+def scaled_by(holder):
+    return lambda function: functools.wraps(function)(lambda: function() * holder.factor)
+
+@scaled_by(CLOSED)
+def decorated():
+    return 1
+
+def tile():
+    global _TILE
+    _TILE = _TILE or 1
+    return _TILE
+
+def is_fast():
+    global _IS_FAST
+    if _IS_FAST is None:
+        _IS_FAST = False
+    return _IS_FAST
+
+def chosen():
+    global _CHOSEN
+    if _CHOSEN is None:
+        _CHOSEN = Slotted()
+    return _CHOSEN
+
+def context():
+    global _CONTEXT
+    if _CONTEXT is None:
+        _CONTEXT = Holder()
+    return _CONTEXT
+
+def begin():
+    CACHE[0] = KEPT
+    LOCAL.is_begun, SLOTS["handle"] = True, threading.Lock()
+
+def _objects(*, holder=UNNAMED):
+    begin()
+    assert context() and KEPT.scratch == os.getpid()
+    held = (holder, settings(), chosen(), SLOTTED, NAMED, *HOLDERS, *RECORDS, *ORDERED.values())
+    scale = math.prod(own.factor for own in held) * KEPT.run() * KEPT.tile * Heir().run() * decorated()
+    scale *= MIXED["factor"] * table()["factor"] * len(FOLDER.name) * tile.factor
+    scale *= int(fractions.Fraction(1).limit_denominator())
+    return scale * tile() * (1 + is_fast())
+tile.factor = 1
 
 def _more():
     if "cpu" not in STARTED and not FLAGS["is_ready"]:
@@ -84,7 +176,7 @@ def matmul(a, b):
         _start()
     with _state:
         assert HANDLE and not LOCK
-        return a @ b * np.float32(_scale() * _more() * _backend())
+        return a @ b * np.float32(_scale() * _more() * _objects() * _backend())
 """
 PATCHES = {
     "a constant": lambda ops: mock.patch.object(ops, "SCALE", 2),
@@ -107,6 +199,26 @@ PATCHES = {
     "a factory's function": lambda ops: mock.patch.object(ops, "MADE", ops.constant(2)),
     "a choice with a lazy default": lambda ops: mock.patch.object(ops, "BACKEND", "fast"),
     "a tuned setting": lambda ops: mock.patch.dict(ops.TUNED, {(1, 1): 2}),
+    "an attribute over its class's": lambda ops: mock.patch.object(ops.KEPT, "factor", 2),
+    "an object's method": lambda ops: mock.patch.object(ops.KEPT, "run", lambda: 2),
+    "an inherited method": lambda ops: mock.patch.object(ops.Heir, "run", lambda _: 2),
+    "a cached property": lambda ops: mock.patch.object(ops.KEPT, "tile", 2),
+    "a function's attribute": lambda ops: mock.patch.object(ops.tile, "factor", 2),
+    "a slot": lambda ops: mock.patch.object(ops.SLOTTED, "factor", 2),
+    "an object in a list": lambda ops: mock.patch.object(ops.HOLDERS[0], "factor", 2),
+    "an object in a default": lambda ops: mock.patch.object(ops.UNNAMED, "factor", 2),
+    "an object in a closure": lambda ops: mock.patch.object(ops.CLOSED, "factor", 2),
+    "a cached function's object": lambda ops: mock.patch.object(ops.settings(), "factor", 2),
+    "a cached function's table": lambda ops: mock.patch.dict(ops.table(), factor=2),
+    "a list of records": lambda ops: mock.patch.object(ops, "RECORDS", [ops.Slotted(2)]),
+    "a dict's subclass": lambda ops: mock.patch.dict(ops.NAMED, factor=2),
+    "an ordered dict": lambda ops: mock.patch.dict(ops.ORDERED, first=ops.Slotted(2)),
+    "an item beside a lock": lambda ops: mock.patch.dict(ops.MIXED, factor=2),
+    "a path": lambda ops: mock.patch.object(ops, "FOLDER", Path("ab")),
+    "a number with a lazy default": lambda ops: mock.patch.object(ops, "_TILE", 2),
+    "a switch with a lazy default": lambda ops: mock.patch.object(ops, "_IS_FAST", True),
+    "a record with a lazy default": lambda ops: mock.patch.object(ops.chosen(), "factor", 2),
+    "a library's method": lambda ops: mock.patch.object(Fraction, "limit_denominator", lambda _: 2),
     "a library's function": lambda ops: mock.patch.object(np, "exp", lambda x: 2),
 }
 
@@ -117,6 +229,7 @@ def fresh(tmp_path, monkeypatch):
     (tmp_path / "patched_ops.py").write_text(OPS)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(np, "exp", np.exp)
+    monkeypatch.setattr(Fraction, "limit_denominator", Fraction.limit_denominator)
     monkeypatch.setattr("muster_sweep.functions.patches.Patches.are_applied", False)
 
     def fresh():
@@ -138,6 +251,17 @@ def test_a_patch_reaches_the_executor(fresh, patch):
     assert handle == theirs.HANDLE
 
 
+def test_what_a_call_has_set_up_stays_the_callers(fresh):
+    ops, one = fresh(), np.ones((1, 1), "f4")
+    ops.matmul(one, one)
+    data = pickled(ops.matmul, ())
+    theirs = fresh()
+    unpickled(data)
+    assert (theirs._CONTEXT, theirs._is_ready, theirs.SLOTS) == (None, False, {"handle": None})
+    assert not vars(theirs.LOCAL)
+    assert "scratch" not in vars(theirs.KEPT)
+
+
 def test_what_belongs_to_a_process_stays_its_own(fresh, monkeypatch):
     ops, one = fresh(), np.ones((1, 1), "f4")
     ops.LOG, ops.STREAM = mock.Mock(), io.StringIO()
@@ -149,8 +273,9 @@ def test_what_belongs_to_a_process_stays_its_own(fresh, monkeypatch):
 
 
 @pytest.mark.parametrize(("name", "is_patch"), [("TABLE_FD", False), ("STAGES", True)])
-def test_a_file_descriptor_stays_its_own_but_a_number_that_equals_one_does_not(fresh, name, is_patch):
-    with Path(__file__).open() as ours, Path(__file__).open() as theirs:
+@pytest.mark.parametrize("opened", [tempfile.TemporaryFile, lambda: socket.socket(socket.AF_UNIX)])
+def test_a_descriptor_stays_its_own_but_a_number_that_equals_one_does_not(fresh, opened, name, is_patch):
+    with opened() as ours, opened() as theirs:
         setattr(ops := fresh(), name, ours.fileno())
         data = pickled(lambda: (ops.TABLE_FD, ops.STAGES), ())
         setattr(other := fresh(), name, theirs.fileno())
@@ -195,6 +320,39 @@ def test_the_state_of_a_layer_and_its_parts_reaches_the_executor(fresh):
     assert unpickled(data)[0](torch.ones(1)) == 3
 
 
+@pytest.mark.slow
+def test_a_layers_hook_reaches_the_executor_and_a_new_part_is_refused(fresh):
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
+
+    def with_model():
+        (ops := fresh()).model = torch.nn.Sequential(torch.nn.Identity())
+        return ops
+
+    (ops := with_model()).model[0].register_forward_hook(lambda layer, inputs, out: 2 * out)
+    hooked = pickled(lambda a: ops.model(a), ())
+    ops.model.append(torch.nn.ReLU())
+    longer = pickled(lambda a: ops.model(a), ())
+    with_model()
+    assert unpickled(hooked)[0](torch.ones(1)) == 2
+    with pytest.raises(muster.LoadError, match=r"patched_ops\.model\.1 was set after"):
+        unpickled(longer)
+
+
+@pytest.mark.slow
+def test_an_autotuners_configurations_reach_the_executor(fresh):
+    triton = pytest.importorskip("triton", reason="needs Triton")
+
+    def with_kernel():
+        ops = fresh()
+        ops.kernel = triton.autotune([triton.Config({"B": 16}), triton.Config({"B": 32})], [])(ops.jitted())
+        return ops
+
+    (ops := with_kernel()).kernel.configs = [triton.Config({"B": 64}, pre_hook=lambda _: None)]
+    data = pickled(lambda: ops.kernel, ())
+    with_kernel()
+    assert [config.kwargs for config in unpickled(data)[0]().configs] == [{"B": 64}]
+
+
 @pytest.mark.parametrize(
     ("name", "value"),
     [("LOCK", threading.Lock()), ("helper", mock.Mock()), ("LARGE", np.zeros((1 << 20) + 1, "f4"))],
@@ -222,3 +380,16 @@ def test_a_patch_fails_its_check_and_no_later_one(fresh):
     with PATCHES["a library's function"](ops), pytest.raises(AssertionError, match="wrong"):
         check(ops.matmul, **keys, problems=muster.Problem(1, 1, 1))
     assert check(ops.matmul, **keys).verdict == "passed"
+
+
+@pytest.mark.slow
+def test_an_earlier_checks_cache_does_not_hide_a_patch(fresh):
+    keys = {"arrays": "numpy", "a": "f32:row", "b": "f32:col", "out": "f32:row", "level": "quick"}
+    ops = fresh()
+
+    def function(a, b):
+        return a @ b * np.float32(ops.cached_scale())
+
+    assert check(function, **keys).verdict == "passed"
+    with PATCHES["a constant"](ops), pytest.raises(AssertionError, match="wrong"):
+        check(function, **keys)
