@@ -17,6 +17,7 @@ from muster.model.steps import FunctionStep
 from muster.model.tensors import Tensor
 from muster_sweep.functions.libraries import Library, View
 from muster_sweep.functions.parameters import arguments_of
+from muster_sweep.functions.patches import Patches
 from muster_sweep.functions.pool import Pool
 from muster_sweep.functions.views import view_of
 
@@ -126,6 +127,8 @@ class Call:
         except self._refusals as error:
             raise Unsupported(f"{type(error).__name__}: {error}".partition("\n")[0].rstrip(": ")) from None
         except (Exception, SystemExit) as error:
+            if Patches.applied:
+                error.add_note(f"It ran with its caller's {', '.join(Patches.applied[:_FRAMES])}.")
             raise LaunchError(traceback_of(error)) from None
 
     def _argument(self, name: str, number: Any, values: Values, workspace: int) -> Any:

@@ -8,21 +8,21 @@ import pickle
 import re
 from collections import Counter, OrderedDict, defaultdict, deque
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path, PurePath
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from muster_sweep.functions.places import namespace
+from muster_sweep.functions.places import namespace, parts
 
 #: An integer among these may be an address, which means nothing in another process.
 _ADDRESSES = range(1 << 32, 1 << 48)
 #: No heap starts lower, and no process has a higher id.
 _LEAST_ADDRESS = 1 << 22
 _NAMES_OF_DESCRIPTORS = frozenset(("fd", "fileno"))
-_MOST_DEPTH = 6
+MOST_DEPTH = 6
 #: A larger array is compared, but not sent.
 _MOST_ELEMENTS = 1 << 20
 CONTAINERS = (tuple, list, deque, set, frozenset, dict, OrderedDict, defaultdict, Counter)
@@ -36,7 +36,7 @@ def is_plain(value: Any, depth: int = 0) -> bool:
     """Whether it means the same in another process."""
     kind = type(value)
     if kind in CONTAINERS:
-        if depth == _MOST_DEPTH:
+        if depth == MOST_DEPTH:
             return False
         return all(is_plain(item, depth + 1) for item in _items(value))
     if kind is int:
@@ -75,12 +75,20 @@ def is_of_process(value: Any) -> bool:
     return any(mapping.endswith(b"[heap]") for mapping in _mappings_at(value))
 
 
-def open_file(name: str, value: object) -> str | None:
+def is_handle(name: object, value: object) -> bool:
+    """Whether its name says that it holds numbers which a library has given to this process."""
+    words = str(name).lower().strip("_").split("_")
+    numbers = list(value.values()) if isinstance(value, dict) else [value]
+    is_named = words == ["id"] or words[-1] in ("handle", "handles")
+    return is_named and bool(numbers) and all(type(own) is int for own in numbers)
+
+
+def open_file(name: object, value: object) -> str | None:
     """Where a file descriptor leads: to a folder, a pipe or a socket. Each process may have its own file.
 
     Any small integer may be a descriptor, so its name must say so.
     """
-    if type(value) is not int or _NAMES_OF_DESCRIPTORS.isdisjoint(name.lower().split("_")):
+    if type(value) is not int or _NAMES_OF_DESCRIPTORS.isdisjoint(str(name).lower().split("_")):
         return None
     link = Path(f"/proc/self/fd/{value}")
     return re.sub(r"/[^/]*$|:.*", "/", str(link.readlink())) if link.exists() else None
@@ -105,10 +113,12 @@ def content(value: Any, depth: int = 0) -> str | None:
     kind = type(value)
     if issubclass(kind, CONTAINERS) or kind is partial:
         items: Any = (value.func, value.args, value.keywords) if kind is partial else _items(value)
-        if depth == _MOST_DEPTH:
+        if depth == MOST_DEPTH:
             return None
-        parts = [content(item, depth + 1) for item in items]
-        return None if None in parts else f"{kind.__name__}({', '.join(_ordered(kind, parts))})"
+        found = [content(item, depth + 1) for item in items]
+        return None if None in found else f"{kind.__name__}({', '.join(_ordered(kind, found))})"
+    if kind in (property, cached_property, staticmethod, classmethod, MethodType):
+        return content(next(iter(parts(value).values())), depth)
     if is_plain(value):
         return repr(value)
     if is_record(value):
@@ -129,8 +139,8 @@ def _digest(array: Any) -> str:
     return digest.hexdigest()
 
 
-def _ordered(kind: type, parts: list[Any]) -> list[str]:
-    return sorted(parts) if issubclass(kind, set | frozenset) else parts
+def _ordered(kind: type, contents: list[Any]) -> list[str]:
+    return sorted(contents) if issubclass(kind, set | frozenset) else contents
 
 
 def _closed_constants(function: FunctionType) -> list[object]:

@@ -24,8 +24,9 @@ from typing import Any
 import cloudpickle
 
 from muster.model.steps import ARRAY_LIBRARIES
+from muster_sweep.functions.attributes import attributes_read
 from muster_sweep.functions.libraries import library_class
-from muster_sweep.functions.patches import Patches, attributes_read
+from muster_sweep.functions.patches import Patches
 
 Refusals = tuple[type[BaseException], ...]
 

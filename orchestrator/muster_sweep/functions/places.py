@@ -3,9 +3,9 @@
 import inspect
 import sys
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
-from functools import partial
+from functools import cache, cached_property, partial
 from itertools import islice
 from types import FunctionType, MemberDescriptorType, MethodType
 from typing import Any
@@ -13,19 +13,17 @@ from typing import Any
 #: A module's name, and then the attributes and parts that lead from it to a value.
 Place = tuple[Any, ...]
 
-MOST_ITEMS = 4096
+_MOST_ITEMS = 4096
 DEFAULTS = ("__defaults__", "__kwdefaults__")
 #: The part of a cached function without parameters that is its result, such as a program's settings.
 RESULT = "()"
 #: Where decorators, Triton's kernels, cached properties and PyTorch's custom operators keep their functions.
-_WRAPPED = ("__wrapped__", "fn", "func", "_init_fn")
+WRAPPED = ("__wrapped__", "fn", "func", "_init_fn")
 _PARTS_OF_LAYER = ("_modules", "_parameters", "_buffers")
 
 
 def namespace(holder: object) -> Any:
     """Its own attributes. Unlike `getattr`, this runs none of a lazy object's code."""
-    if type(holder) is dict:
-        return holder
     try:
         own = object.__getattribute__(holder, "__dict__")
     except AttributeError:
@@ -48,13 +46,31 @@ def _slots(holder: object) -> dict[str, object]:
     return values
 
 
+def step_of(key: object) -> str | int:
+    """An executor reads places before it can import the types of other keys."""
+    return key if type(key) is str or type(key) is int else f"[{key!r}]"
+
+
+def items(container: Any) -> dict[str | int, object]:
+    """Those of a dict or a sequence. A key that is shown by its address is another in each process."""
+    if issubclass(type(container), dict):
+        steps = ((step_of(key), item) for key, item in dict.items(container))
+        return {step: item for step, item in steps if " at 0x" not in str(step)}
+    return dict(enumerate(container)) if issubclass(type(container), tuple | list | deque) else {}
+
+
+def members(holder: object) -> Any:
+    """Its items and its own attributes."""
+    return own | namespace(holder) if (own := items(holder)) else namespace(holder)
+
+
 def parts(holder: Any) -> dict[Hashable, object]:
     """What code may reach in it without naming that: items, closed variables, and what a wrapper calls."""
     kind = type(holder)
     if issubclass(kind, dict):
-        return dict(islice(dict.items(holder), MOST_ITEMS))
+        return {step_of(key): item for key, item in islice(dict.items(holder), _MOST_ITEMS)}
     if issubclass(kind, tuple | list | deque | set | frozenset):
-        return dict(enumerate(islice(holder, MOST_ITEMS)))
+        return dict(enumerate(islice(holder, _MOST_ITEMS)))
     for wrapper, names in (
         (MethodType, ("__func__", "__self__")),
         (partial, ("func", "args", "keywords")),
@@ -64,7 +80,7 @@ def parts(holder: Any) -> dict[Hashable, object]:
         if issubclass(kind, wrapper):
             return {name: getattr(holder, name) for name in names}
     own = namespace(holder)
-    found: dict[Hashable, object] = {name: own[name] for name in (*_WRAPPED, *DEFAULTS) if name in own}
+    found: dict[Hashable, object] = {name: own[name] for name in (*WRAPPED, *DEFAULTS) if name in own}
     if kind is FunctionType:
         for name, cell in zip(holder.__code__.co_freevars, holder.__closure__ or (), strict=True):
             with suppress(ValueError):  # It is empty.
@@ -76,16 +92,36 @@ def parts(holder: Any) -> dict[Hashable, object]:
     return found
 
 
-def follow(module: object, steps: Place, *, may_call: bool) -> object:
-    """What the steps lead to, or None. Only if it `may_call` does a cached function make its result."""
-    value: Any = module
-    for step in steps:
-        if step == RESULT and may_call and callable(value):
-            value = value()
-        else:
-            own = namespace(value)
-            value = own[step] if step in own else parts(value).get(step)
-    return value
+class Finder:
+    """It remembers what it has found, so another is needed once that has changed."""
+
+    def __init__(self, module: Callable[[str], object], *, may_call: bool) -> None:
+        """Only if it `may_call` is a cached result made."""
+        self._module, self._may_call = module, may_call
+        self.value = cache(self._value)
+        self.items = cache(lambda place: items(self.value(place)))
+
+    def _value(self, place: Place) -> Any:
+        """None if there is none. If making it fails and a function needs it, calling that will say so."""
+        holder, step = self.value(place[:-1]) if len(place) > 1 else None, place[-1]
+        with suppress(Exception):
+            if len(place) == 1:
+                return self._module(step)
+            if self._may_call and step == RESULT and callable(holder):
+                return holder()
+            if self._may_call and is_cached_property(holder, step):
+                return getattr(holder, step)
+        for own in (namespace(holder), self.items(place[:-1])):
+            if step in own:
+                return own[step]
+        return parts(holder).get(step)
+
+
+def is_cached_property(holder: object, name: object) -> bool:
+    if type(name) is not str or isinstance(holder, type):
+        return False
+    definitions = (vars(kind)[name] for kind in type(holder).__mro__ if name in vars(kind))
+    return isinstance(next(definitions, None), cached_property)
 
 
 def is_layer(value: object) -> bool:

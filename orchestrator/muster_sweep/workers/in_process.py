@@ -114,7 +114,7 @@ def _module_files() -> set[str]:
 
 def _loaded_files(runner: Runner) -> set[str] | None:
     """This runs in an executor. None if it has a setting or a patch that the next function would inherit."""
-    if runner.functions.have_changed_settings() or Patches.are_applied:
+    if runner.functions.have_changed_settings() or Patches.applied:
         return None
     maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
     return _module_files() | set(re.findall(r" r-xp [^/\n]*(/.*)", maps))

@@ -20,7 +20,8 @@ import pytest
 
 import muster
 from muster_sweep import check
-from muster_sweep.functions.patches import Patches, attributes_read
+from muster_sweep.functions.attributes import attributes_read
+from muster_sweep.functions.patches import Patches
 from muster_sweep.functions.pickling import pickled, unpickled
 
 OPS = """
@@ -230,7 +231,7 @@ def fresh(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(np, "exp", np.exp)
     monkeypatch.setattr(Fraction, "limit_denominator", Fraction.limit_denominator)
-    monkeypatch.setattr("muster_sweep.functions.patches.Patches.are_applied", False)
+    monkeypatch.setattr("muster_sweep.functions.patches.Patches.applied", [])
 
     def fresh():
         sys.modules.pop("patched_ops", None)
@@ -269,7 +270,7 @@ def test_what_belongs_to_a_process_stays_its_own(fresh, monkeypatch):
     monkeypatch.setattr(os, "getpid", os.getppid)
     fresh()
     assert unpickled(data)[0](one, one) == 1
-    assert not Patches.are_applied
+    assert not Patches.applied
 
 
 @pytest.mark.parametrize(("name", "is_patch"), [("TABLE_FD", False), ("STAGES", True)])

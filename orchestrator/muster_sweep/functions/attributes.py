@@ -1,0 +1,112 @@
+"""Describing the values that a function finds in its modules, for an executor to compare with its own."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from muster_sweep.functions.descriptions import (
+    CONTAINERS,
+    MOST_DEPTH,
+    content,
+    identity,
+    is_large_array,
+    is_of_process,
+    is_plain,
+    is_record,
+    open_file,
+)
+from muster_sweep.functions.patches import Attribute, Kind, Names
+from muster_sweep.functions.places import RESULT, Place, is_layer, items, members, step_of
+from muster_sweep.functions.reach import Reach
+from muster_sweep.functions.referents import Referents
+from muster_sweep.functions.state import State
+from muster_sweep.functions.writes import Writes
+
+
+class _Setting(NamedTuple):
+    key: object
+    value: object
+    kind: Kind
+    #: Otherwise it is compared by its type here, and its members are settings too.
+    is_whole: bool
+
+
+def attributes_read(
+    function: object, can_import: Callable[[str], bool], dump: Callable[[object], bytes]
+) -> list[Attribute | Names]:
+    """What a function and its helpers name, apart from the state that they keep."""
+    settings = _Settings(Reach(function, can_import))
+    return [
+        *(_described(at, own, dump) for at, own in settings.found.items() if not settings.is_in_state(at)),
+        *(names for names in settings.names if not settings.is_in_state(names.place)),
+    ]
+
+
+def _described(place: Place, setting: _Setting, dump: Callable[[object], bytes]) -> Attribute:
+    key, value, kind, is_whole = setting
+    described, pickled, is_constant = content(value) if is_whole else None, None, is_plain(value)
+    is_sent = described or is_record(value) or isinstance(value, partial | ModuleType)
+    if (is_sent or hasattr(value, "__name__")) and not is_large_array(value):
+        with suppress(Exception):  # That matters only if the executor's own value differs.
+            pickled = dump((key, value))
+    named = None if is_constant and is_whole else identity(value)
+    is_own, file = is_constant and is_of_process(value), open_file(place[-1], value)
+    return Attribute(place, kind, named, described, is_own, file, pickled)
+
+
+class _Settings:
+    def __init__(self, reach: Reach) -> None:
+        self._reach = reach
+        objects = [holder.value for holder in reach.holders.values()]
+        self._writes = Writes(Referents(reach.functions, objects))
+        self._state = State(self._writes)
+        self._withheld: set[Place] = set()
+        self.found: dict[Place, _Setting] = {}
+        self.names: list[Names] = []
+        for place, (holder, value) in reach.values.items():
+            if place[-1] != RESULT:
+                self._add(place, holder, place[-1], value, Kind.attribute, 0)
+            elif isinstance(value, dict | list):
+                self._add_items(place, value, 0)
+        read = frozenset(name for name in reach.names if not name.startswith("__"))
+        for value, home, is_own in reach.holders.values():
+            if home and is_own and not isinstance(value, (ModuleType, *CONTAINERS)):
+                self.names.append(Names(home, self._kept(value), None if is_layer(value) else read))
+
+    def is_in_state(self, place: Place) -> bool:
+        if place in self.found and self.found[place].kind is Kind.registered:
+            place = place[:-2]
+        return any(place[:end] in self._withheld for end in range(2, len(place) + 1))
+
+    def _kept(self, holder: object) -> frozenset[object]:
+        return frozenset((*members(holder), *self._writes.to.get(id(holder), ())))
+
+    def _add(self, place: Place, holder: object, key: object, value: Any, kind: Kind, depth: int) -> None:
+        state = self._state
+        if state.includes(holder, place[-1], value):
+            self._withheld.add(place)
+        elif isinstance(value, CONTAINERS) and (content(value) is None or state.is_in(value)):
+            self.found[place] = _Setting(key, value, kind, is_whole=False)
+            self._add_items(place, value, depth)
+        else:
+            has_members = is_record(value) and (self._reach.has_looked_in(value) or state.is_in(value))
+            is_whole = is_plain(value) or not has_members or state.is_written(holder, place[-1])
+            self.found[place] = _Setting(key, value, kind, is_whole)
+
+    def _add_items(self, place: Place, container: Any, depth: int) -> None:
+        if self._state.is_cache(container):
+            self._withheld.add(place)
+            for step, key, item in _entries(container):
+                if callable(item) and isinstance(container, dict):
+                    self.found[*place, step] = _Setting(key, item, Kind.registered, is_whole=True)
+        elif depth < MOST_DEPTH:
+            self.names.append(Names(place, self._kept(container), None))
+            for step, key, item in _entries(container):
+                self._add((*place, step), container, key, item, Kind.item, depth + 1)
+
+
+def _entries(container: Any) -> Iterator[tuple[str | int, object, object]]:
+    keys = {step_of(key): key for key in dict.keys(container)} if isinstance(container, dict) else {}
+    return ((step, keys.get(step, step), item) for step, item in items(container).items())
