@@ -5,20 +5,28 @@ import inspect
 import linecache
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property
 from importlib.util import resolve_name
+from itertools import islice
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, TypeVar
 
 from muster_sweep.functions.places import RESULT, WRAPPED, items, namespace, parts, step_of
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 #: Objects by their ids.
 _Objects = dict[int, Any]
+_T = TypeVar("_T")
 _SCALARS = (type(None), bool, int, float, complex, str, bytes)
 _MAKING_METHODS = ("__init__", "__post_init__", "__new__")
+#: A helper that a whole package calls may be given any of its objects, and following them all takes minutes.
+_MOST_REFERENTS = 128
+_STEPS = (
+    *(ast.Assign, ast.AnnAssign, ast.NamedExpr, ast.withitem, ast.For, ast.comprehension),
+    *(ast.Return, ast.Yield, ast.Lambda, ast.Import, ast.ImportFrom, ast.Call),
+)
 
 
 class Body:
@@ -26,23 +34,30 @@ class Body:
 
     def __init__(self, function: FunctionType, definitions: list[_Definition]) -> None:
         self.function, self.definitions = function, definitions
-        self.nodes = [node for definition in definitions for node in ast.walk(definition)]
-        self.globals = {name for node in self.nodes if isinstance(node, ast.Global) for name in node.names}
-        stored = {n.id for n in self.nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
-        self.locals = stored - self.globals | {node.arg for node in self.nodes if isinstance(node, ast.arg)}
+        nodes = [node for definition in definitions for node in ast.walk(definition)]
+        self.steps = [node for node in nodes if isinstance(node, _STEPS)]
+        self.globals = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
+        stored = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+        self.locals = stored - self.globals | {node.arg for node in nodes if isinstance(node, ast.arg)}
         self.parameters = function.__code__.co_varnames[: function.__code__.co_argcount]
         self.variables: defaultdict[str, _Objects] = defaultdict(dict)
+        #: Those that use its result.
+        self.callers: dict[Body, None] = {}
 
 
 class Referents:
     """Follows assignments, arguments and results, in any order. It leaves out the objects that calls make."""
 
     def __init__(self, functions: Iterable[FunctionType], objects: Iterable[object]) -> None:
-        defined, self._count = cache(_definitions), 0
+        defined = cache(_definitions)
         self.bodies = {
             id(own): Body(own, defined(own.__code__.co_filename).get(own.__code__.co_qualname, []))
             for own in functions
         }
+        self._waiting = dict.fromkeys(self.bodies.values())
+        self._namespace, self._items = _by_identity(namespace), _by_identity(items)
+        self._parts = _by_identity(parts)
+        self._bodies_of = _by_identity(lambda value: list(self._bodies_in(value)))
         by_class = defaultdict(list)
         for value in objects:
             for kind in type(value).__mro__:
@@ -50,13 +65,17 @@ class Referents:
             self._call(value, [], {})
         for body in self.bodies.values():
             self._begin(body, by_class)
-        count = None
-        while count != (count := self._count):
-            for body in self.bodies.values():
-                for node in body.nodes:
+        while self._waiting:
+            for body in list(self._waiting):
+                del self._waiting[body]
+                for node in body.steps:
                     self._follow(body, node)
 
     def of(self, body: Body, node: ast.AST | None) -> list[Any]:
+        found = {id(own): own for own in self._of(body, node) if type(own) not in _SCALARS}
+        return list(islice(found.values(), _MOST_REFERENTS))
+
+    def _of(self, body: Body, node: ast.AST | None) -> list[Any]:
         match node:
             case ast.Name(name) if name in body.locals or name in body.variables:
                 return list(body.variables[name].values())
@@ -65,15 +84,15 @@ class Referents:
             case ast.Attribute(owner, "__class__") | ast.Call(ast.Name("type"), [owner]):
                 return list(map(type, self.of(body, owner)))
             case ast.Attribute(owner, name) | ast.Call(ast.Name("getattr"), [owner, ast.Constant(name), *_]):
-                return [own for holder in self.of(body, owner) for own in self._attribute(holder, str(name))]
+                return [own for at in self.of(body, owner) for own in self._attribute(body, at, str(name))]
             case ast.Subscript(owner, key) if not isinstance(key, ast.Slice):
-                return _items(self.of(body, owner), key)
+                return self._items_of(self.of(body, owner), key)
             case ast.Call(ast.Name("super")) if body.parameters:
                 return list(body.variables[body.parameters[0]].values())
             case ast.Call(callee, arguments):
-                found = [result for own in self.of(body, callee) for result in self._results(own)]
+                found = [result for own in self.of(body, callee) for result in self._results(body, own)]
                 if isinstance(callee, ast.Attribute) and callee.attr in ("get", "setdefault") and arguments:
-                    found += _items(self.of(body, callee.value), arguments[0])
+                    found += self._items_of(self.of(body, callee.value), arguments[0])
                 return found
             case ast.BoolOp(_, values):
                 return [own for value in values for own in self.of(body, value)]
@@ -85,9 +104,10 @@ class Referents:
 
     def _bind(self, body: Body, name: str, values: Iterable[object]) -> None:
         known = body.variables[name]
-        self._count -= len(known)
-        known |= {id(value): value for value in values if type(value) not in _SCALARS}
-        self._count += len(known)
+        for value in values:
+            if id(value) not in known and type(value) not in _SCALARS and len(known) < _MOST_REFERENTS:
+                known[id(value)] = value
+                self._waiting |= body.callers if name == RESULT else {body: None}
 
     def _begin(self, body: Body, by_class: dict[tuple[str, str], list[object]]) -> None:
         """Python, PyTorch or a decorator may call a method where no source shows the call."""
@@ -124,7 +144,7 @@ class Referents:
                     package = body.function.__globals__.get("__package__")
                     home = sys.modules[resolve_name("." * level + (module or ""), package)]
                     for own in names:
-                        self._bind(body, own.asname or own.name, self._attribute(home, own.name))
+                        self._bind(body, own.asname or own.name, self._attribute(body, home, own.name))
             case ast.Call(callee, arguments, keywords):
                 given = [self.of(body, own) for own in arguments]
                 named = {own.arg: self.of(body, own.value) for own in keywords if own.arg}
@@ -133,8 +153,8 @@ class Referents:
                         self._call(value, given, named)
                     return
                 for owner in self.of(body, callee.value):
-                    for value in self._attribute(owner, callee.attr):
-                        self._call(value, [*_receiver(owner, callee.attr, value), *given], named)
+                    for value in self._attribute(body, owner, callee.attr):
+                        self._call(value, [*self._receiver(owner, callee.attr, value), *given], named)
 
     def _assign(self, body: Body, target: ast.expr, value: ast.expr) -> None:
         match target, value:
@@ -156,11 +176,11 @@ class Referents:
             case _:
                 for name in (own.id for own in ast.walk(target) if isinstance(own, ast.Name)):
                     if name in body.locals:
-                        self._bind(body, name, _items(self.of(body, source), None))
+                        self._bind(body, name, self._items_of(self.of(body, source), None))
 
     def _call(self, callee: object, given: list[list[Any]], named: dict[str, list[Any]]) -> None:
         given = [[callee.__self__], *given] if type(callee) is MethodType else given
-        for body in self._bodies_in(callee):
+        for body in self._bodies_of(callee):
             for name, values in (*zip(body.parameters, given, strict=False), *named.items()):
                 if name in body.locals:
                     self._bind(body, name, values)
@@ -169,37 +189,50 @@ class Referents:
         if id(value) in self.bodies:
             yield self.bodies[id(value)]
         if depth and (callable(value) or isinstance(value, property | cached_property | classmethod)):
-            own = parts(value)
+            own = self._parts(value)
             for name in own.keys() & {*WRAPPED, "__func__", "fget"}:
                 yield from self._bodies_in(own[name], depth - 1)
 
-    def _results(self, callee: object) -> list[Any]:
-        cached = [own] if callable(callee) and (own := parts(callee).get(RESULT)) is not None else []
-        return cached + [own for body in self._bodies_in(callee) for own in body.variables[RESULT].values()]
+    def _results(self, caller: Body, callee: object) -> list[Any]:
+        found = [self._parts(callee).get(RESULT)] if callable(callee) else []
+        for body in self._bodies_of(callee):
+            body.callers[caller] = None
+            found += body.variables[RESULT].values()
+        return found
 
-    def _attribute(self, holder: object, name: str) -> list[Any]:
+    def _attribute(self, body: Body, holder: object, name: str) -> list[Any]:
         """Each definition of a method counts, since `super` may lead to any."""
-        if name in (own := namespace(holder)):
+        if name in (own := self._namespace(holder)):
             return [own[name]]
         classes = holder.__mro__ if isinstance(holder, type) else type(holder).__mro__
         found = [vars(kind)[name] for kind in classes if name in vars(kind)]
         if found and isinstance(found[0], property):
-            return self._results(found[0])
+            return self._results(body, found[0])
         return found if found and inspect.isfunction(found[0]) else found[:1]
 
+    def _receiver(self, owner: object, name: str, method: object) -> list[list[Any]]:
+        """What Python passes before the arguments of `owner.name(…)`."""
+        if isinstance(method, classmethod):
+            return [[owner if isinstance(owner, type) else type(owner)]]
+        is_bound = not isinstance(owner, type) and name not in self._namespace(owner)
+        return [[owner]] if is_bound and not isinstance(method, staticmethod | MethodType) else []
 
-def _receiver(owner: object, name: str, method: object) -> list[list[Any]]:
-    """What Python passes before the arguments of `owner.name(…)`."""
-    if isinstance(method, classmethod):
-        return [[owner if isinstance(owner, type) else type(owner)]]
-    is_bound = not isinstance(owner, type) and name not in namespace(owner)
-    return [[owner]] if is_bound and not isinstance(method, staticmethod | MethodType) else []
+    def _items_of(self, containers: list[Any], key: ast.expr | None) -> list[Any]:
+        if isinstance(key, ast.Constant):
+            return [self._items(own).get(step_of(key.value)) for own in containers]
+        return [item for own in containers for item in islice(self._items(own).values(), _MOST_REFERENTS)]
 
 
-def _items(containers: list[Any], key: ast.expr | None) -> list[Any]:
-    if isinstance(key, ast.Constant):
-        return [items(own).get(step_of(key.value)) for own in containers]
-    return [item for own in containers for item in items(own).values() if type(item) not in _SCALARS]
+def _by_identity(function: Callable[[Any], _T]) -> Callable[[Any], _T]:
+    """`cache`, for values that may have no hash. It keeps each, so that no other takes its id."""
+    known: dict[int, tuple[object, _T]] = {}
+
+    def cached(value: object) -> _T:
+        if id(value) not in known:
+            known[id(value)] = value, function(value)
+        return known[id(value)][1]
+
+    return cached
 
 
 def _definitions(file: str) -> dict[str, list[_Definition]]:

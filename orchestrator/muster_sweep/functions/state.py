@@ -70,7 +70,7 @@ class State:
 
     def _is_flag(self, holder: object, name: str | None) -> bool:
         """Whether it was set along with state, which the function would not make again if it found it set."""
-        for other in self._writes.beside.get((id(holder), name), ()):
+        for other in self._writes.beside(holder, name):
             if other.holder is holder and other.name == name:
                 continue
             if other.name is None:

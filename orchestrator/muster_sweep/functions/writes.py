@@ -25,8 +25,8 @@ class Writes:
         self._referents = referents
         #: By the holder's id, and then by the name.
         self.to: dict[int, dict[str | None, list[Write]]] = defaultdict(lambda: defaultdict(list))
-        #: By the holder's id and the name: the other writes that are made on the same condition.
-        self.beside: dict[tuple[int, str | None], list[Write]] = defaultdict(list)
+        #: By the holder's id and the name: each statement that writes it, and all those of its branch.
+        self._branches: dict[tuple[int, str | None], list[tuple[list[Write], list[list[Write]]]]] = {}
         #: The names that the functions compare with None.
         self.optional: set[str] = set()
         for body in referents.bodies.values():
@@ -35,6 +35,11 @@ class Writes:
 
     def of(self, holder: object, name: object) -> list[Write]:
         return self.to.get(id(holder), {}).get(name, []) if name is None or type(name) is str else []
+
+    def beside(self, holder: object, name: str | None) -> Iterator[Write]:
+        """The other writes that are made on the same condition."""
+        for statement, branch in self._branches.get((id(holder), name), ()):
+            yield from (write for other in branch if other is not statement for write in other)
 
     def _read_branch(self, body: Body, nodes: list[Any]) -> list[Write]:
         """Returns what it writes, and the branches in it. A count goes with nothing, nor does a default."""
@@ -56,11 +61,11 @@ class Writes:
             match node:
                 case ast.Compare(ast.Name(name) | ast.Attribute(_, name), _, [ast.Constant(None)]):
                     self.optional.add(name)
+        branch = [inner, *own]
         for writes in own:
-            others = inner + [write for other in own if other is not writes for write in other]
             for write in writes:
-                self.beside[id(write.holder), write.name] += others
-        return inner + [write for writes in own for write in writes]
+                self._branches.setdefault((id(write.holder), write.name), []).append((writes, branch))
+        return [write for writes in branch for write in writes]
 
     def _writes(self, body: Body, node: ast.AST, parent: ast.AST | None) -> Iterator[Write]:
         name: str | None
