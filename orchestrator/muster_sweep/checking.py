@@ -8,7 +8,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -17,7 +17,7 @@ from muster import DType, Instance, LoadError, Manifest, MusterError, Operation
 from muster.cache import cache_folder, keep
 from muster.errors import unknown
 from muster.files.fields import described, several
-from muster.model.steps import ARRAY_LIBRARIES, PICKLE
+from muster.model.steps import ARRAY_LIBRARIES, PICKLE, FunctionStep
 from muster.packs import reader
 from muster.packs.details import read_quantizations
 from muster.packs.instances import KEYS
@@ -27,8 +27,10 @@ from muster_sweep.functions.libraries import library_class
 from muster_sweep.functions.loading import Functions
 from muster_sweep.functions.parameters import arguments_of
 from muster_sweep.functions.pickling import Refusals, pickled
+from muster_sweep.functions.places import Place
 from muster_sweep.reporting import text
-from muster_sweep.store.results import Result
+from muster_sweep.store.folders import SWEEP_FILE
+from muster_sweep.store.results import Result, Run
 from muster_sweep.sweeping import sweep, sweep_with
 from muster_sweep.workers.in_process import WarmWorker
 
@@ -74,8 +76,8 @@ def check(
     if "target" not in keys:
         keys["target"] = _target(manifest, arrays)
     step = {"arrays": arrays, "contiguous": contiguous, "batched": batched}
-    manifest.add(instance := _instance(manifest, function, _exceptions(refusals), step, keys))
-    run = sweep_with(_worker(os.getpid()), manifest, workers=1, **options)
+    described_with = partial(_instance, manifest, function, _exceptions(refusals), step, keys)
+    instance, run = _sweep(manifest, described_with, options)
     if run.exit_status:
         raise AssertionError(text.as_text(run) + _inputs_by_order(function, instance))
     for line in (*text.cases_not_run(run)[:_REASONS_SHOWN], *run.notes):
@@ -83,6 +85,23 @@ def check(
     for line in text.remarks(run):
         print(line, file=sys.stderr)
     return run.instances[0]
+
+
+def _sweep(
+    manifest: Manifest, described_with: Callable[[set[Place]], Instance], options: dict[str, Any]
+) -> tuple[Instance, Run]:
+    """Some patches look like state until the function has made its own. Then the sweep starts again."""
+    worker, patches = _worker(os.getpid()), set[Place]()
+    options |= {key: list(several(options[key])) for key in options.keys() & {"problems", "suites"}}
+    while True:
+        manifest.add(instance := described_with(patches))
+        run = sweep_with(worker, manifest, workers=1, **options)
+        files = (step.file for step in instance.steps if isinstance(step, FunctionStep) and step.is_pickled)
+        if not (missed := {place for file in files for place in worker.missed.pop(file, ())} - patches):
+            return instance, run
+        patches |= missed
+        (run.folder / SWEEP_FILE).unlink()
+        manifest, options = Manifest(), options | {"run": run.folder}
 
 
 @cache
@@ -131,6 +150,7 @@ def _instance(
     refusals: Refusals,
     step: dict[str, Any],
     keys: dict[str, Any],
+    patches: set[Place],
 ) -> Instance:
     """The instance, which is also stored as a pack beside its function, for `muster repro`."""
     name = re.sub(r"[^\w.]", "", getattr(getattr(function, "func", function), "__name__", "")) or "function"
@@ -151,7 +171,7 @@ def _instance(
     draft, files = read(steps), {}
     for index, own in functions.items():
         steps[index]["uses"] = _uses(own, draft)
-        files[steps[index]["function"]] = _pickled(own, refusals, name)
+        files[steps[index]["function"]] = _pickled(own, refusals, patches, name)
     instance = read(steps)
     document = {"muster": reader.VERSION, "name": "check", "instances": [pack_entry(instance)]}
     pack = json.dumps(document, indent=1).encode()
@@ -188,9 +208,9 @@ def _inputs_by_order(function: Callable[..., Any], instance: Instance) -> str:
     return f"\nThese parameters got their inputs by order, not by name: {pairs}"
 
 
-def _pickled(function: Callable[..., Any], refusals: Refusals, name: str) -> bytes:
+def _pickled(function: Callable[..., Any], refusals: Refusals, patches: set[Place], name: str) -> bytes:
     try:
-        return pickled(function, refusals)
+        return pickled(function, refusals, patches)
     except Exception as error:
         raise MusterError(
             f"{name} cannot be sent to an executor: {error}. Define it, or the object that it uses, "

@@ -1,7 +1,8 @@
 """Describing the values that a function finds in its modules, for an executor to compare with its own."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -34,14 +35,25 @@ class _Setting(NamedTuple):
 
 
 def attributes_read(
-    function: object, can_import: Callable[[str], bool], dump: Callable[[object], bytes]
-) -> list[Attribute | Names]:
-    """What a function and its helpers name, apart from the state that they keep."""
+    function: object, patches: Set[Place], can_import: Callable[[str], bool], dump: Callable[[object], bytes]
+) -> tuple[list[Attribute | Names], list[Attribute]]:
+    """What a function and its helpers name: their settings, and the state in which a patch may hide.
+
+    State that is among `patches` counts as a setting.
+    """
     settings = _Settings(Reach(function, can_import))
-    return [
+    sent: list[Attribute | Names] = [
         *(_described(at, own, dump) for at, own in settings.found.items() if not settings.is_in_state(at)),
         *(names for names in settings.names if not settings.is_in_state(names.place)),
     ]
+    state: list[Attribute] = []
+    patches = {own for place in patches for own in settings.sent_with(place)}
+    for place, setting in settings.state().items():
+        own = _described(place, setting, dump)
+        if own.kind is Kind.item and own.pickled is None:
+            continue  # An autotuner may choose another native kernel in each process.
+        (sent if place in patches else state).append(own)
+    return sent, state
 
 
 def _described(place: Place, setting: _Setting, dump: Callable[[object], bytes]) -> Attribute:
@@ -60,9 +72,12 @@ class _Settings:
     def __init__(self, reach: Reach) -> None:
         self._reach = reach
         objects = [holder.value for holder in reach.holders.values()]
-        self._writes = Writes(Referents(reach.functions, objects))
+        self._referents = Referents(reach.functions, objects)
+        self._writes = Writes(self._referents)
         self._state = State(self._writes)
         self._withheld: set[Place] = set()
+        self._doubtful: dict[Place, _Setting] = {}
+        self._caches: dict[Place, object] = {}
         self.found: dict[Place, _Setting] = {}
         self.names: list[Names] = []
         for place, (holder, value) in reach.values.items():
@@ -72,13 +87,42 @@ class _Settings:
                 self._add_items(place, value, 0)
         read = frozenset(name for name in reach.names if not name.startswith("__"))
         for value, home, is_own in reach.holders.values():
-            if home and is_own and not isinstance(value, (ModuleType, *CONTAINERS)):
+            if home and is_own and not isinstance(value, (ModuleType, ContextVar, *CONTAINERS)):
                 self.names.append(Names(home, self._kept(value), None if is_layer(value) else read))
 
     def is_in_state(self, place: Place) -> bool:
         if place in self.found and self.found[place].kind is Kind.registered:
             place = place[:-2]
         return any(place[:end] in self._withheld for end in range(2, len(place) + 1))
+
+    def state(self) -> dict[Place, _Setting]:
+        """An object that cannot be sent may be patched in its fields, if an executor can ask for it."""
+        found = {
+            place: own
+            for place, own in self._doubtful.items()
+            if not self.is_in_state(place[: -2 if own.kind is Kind.item else -1])
+        }
+        getters = {at: self._getter(own.value) for at, own in found.items() if not is_record(own.value)}
+        for place, own in self.found.items():
+            if (getter := getters.get(place[:-1])) and own.kind is Kind.attribute and is_plain(own.value):
+                found[*getter, RESULT, place[-1]] = own
+        return found
+
+    def sent_with(self, place: Place) -> list[Place]:
+        """An entry takes its table, and the flags that say it is filled, lest the function fill it again."""
+        if (table := self._caches.get(place[:-1])) is None:
+            return [place]
+        flags = {(id(write.holder), write.name) for write in self._writes.beside(table, None)}
+        found = (at for at, (holder, _) in self._reach.values.items() if (id(holder), at[-1]) in flags)
+        return [*found, *((*place[:-1], step) for step in items(table))]
+
+    def _getter(self, value: object) -> Place | None:
+        """Where a function without parameters is that returns it."""
+        for body in self._referents.bodies.values():
+            is_getter = not body.parameters and body.variables[RESULT].keys() == {id(value)}
+            if is_getter and (place := self._reach.holders[id(body.function)].place):
+                return place
+        return None
 
     def _kept(self, holder: object) -> frozenset[object]:
         return frozenset((*members(holder), *self._writes.to.get(id(holder), ())))
@@ -87,6 +131,8 @@ class _Settings:
         state = self._state
         if state.includes(holder, place[-1], value):
             self._withheld.add(place)
+            if state.may_be_patch(holder, place[-1], value):
+                self._doubtful[place] = _Setting(key, value, kind, is_whole=True)
         elif isinstance(value, CONTAINERS) and (content(value) is None or state.is_in(value)):
             self.found[place] = _Setting(key, value, kind, is_whole=False)
             self._add_items(place, value, depth)
@@ -98,9 +144,12 @@ class _Settings:
     def _add_items(self, place: Place, container: Any, depth: int) -> None:
         if self._state.is_cache(container):
             self._withheld.add(place)
-            for step, key, item in _entries(container):
-                if callable(item) and isinstance(container, dict):
+            self._caches[place] = container
+            for step, key, item in _entries(container) if isinstance(container, dict) else ():
+                if callable(item):
                     self.found[*place, step] = _Setting(key, item, Kind.registered, is_whole=True)
+                if type(item) is not bool and self._state.may_be_patch(container, step, item):
+                    self._doubtful[*place, step] = _Setting(key, item, Kind.item, is_whole=True)
         elif depth < MOST_DEPTH:
             self.names.append(Names(place, self._kept(container), None))
             for step, key, item in _entries(container):

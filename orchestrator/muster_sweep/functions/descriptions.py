@@ -21,10 +21,13 @@ from muster_sweep.functions.places import namespace, parts
 _ADDRESSES = range(1 << 32, 1 << 48)
 #: No heap starts lower, and no process has a higher id.
 _LEAST_ADDRESS = 1 << 22
+_NAMES_OF_SCRATCH = frozenset(("scratch", "workspace", "ws"))
 _NAMES_OF_DESCRIPTORS = frozenset(("fd", "fileno"))
 MOST_DEPTH = 6
 #: A larger array is compared, but not sent.
 _MOST_ELEMENTS = 1 << 20
+#: A native object is larger, since it has fields that Python cannot see.
+_SIZE_WITHOUT_FIELDS = type("Empty", (), {}).__basicsize__
 CONTAINERS = (tuple, list, deque, set, frozenset, dict, OrderedDict, defaultdict, Counter)
 
 
@@ -45,12 +48,15 @@ def is_plain(value: Any, depth: int = 0) -> bool:
     return is_data(value) or is_constant or issubclass(kind, enum.Enum | np.generic | PurePath | range)
 
 
-def is_record(value: object) -> bool:
-    """Whether it is an object with only plain data and functions, such as a `triton.Config`."""
+def is_record(value: object, depth: int = 0) -> bool:
+    """Whether it is an object with only plain data, functions and records, such as a `triton.Config`."""
     if callable(value) or issubclass(type(value), (ModuleType, *CONTAINERS)) or is_array(value):
         return False
-    fields = namespace(value).values()
-    return bool(fields) and all(type(own) is FunctionType or is_plain(own) for own in fields)
+    if not (fields := namespace(value).values()):
+        return type(value).__module__ != "builtins" and type(value).__basicsize__ <= _SIZE_WITHOUT_FIELDS
+    return depth < MOST_DEPTH and all(
+        type(own) is FunctionType or is_plain(own) or is_record(own, depth + 1) for own in fields
+    )
 
 
 def _items(container: Any) -> Any:
@@ -75,9 +81,17 @@ def is_of_process(value: Any) -> bool:
     return any(mapping.endswith(b"[heap]") for mapping in _mappings_at(value))
 
 
+def _words(name: object) -> list[str]:
+    return str(name).lower().strip("_").split("_")
+
+
+def is_named_scratch(name: object) -> bool:
+    return not _NAMES_OF_SCRATCH.isdisjoint(_words(name))
+
+
 def is_handle(name: object, value: object) -> bool:
     """Whether its name says that it holds numbers which a library has given to this process."""
-    words = str(name).lower().strip("_").split("_")
+    words = _words(name)
     numbers = list(value.values()) if isinstance(value, dict) else [value]
     is_named = words == ["id"] or words[-1] in ("handle", "handles")
     return is_named and bool(numbers) and all(type(own) is int for own in numbers)
@@ -88,7 +102,7 @@ def open_file(name: object, value: object) -> str | None:
 
     Any small integer may be a descriptor, so its name must say so.
     """
-    if type(value) is not int or _NAMES_OF_DESCRIPTORS.isdisjoint(str(name).lower().split("_")):
+    if type(value) is not int or _NAMES_OF_DESCRIPTORS.isdisjoint(_words(name)):
         return None
     link = Path(f"/proc/self/fd/{value}")
     return re.sub(r"/[^/]*$|:.*", "/", str(link.readlink())) if link.exists() else None
@@ -122,7 +136,7 @@ def content(value: Any, depth: int = 0) -> str | None:
     if is_plain(value):
         return repr(value)
     if is_record(value):
-        return f"{kind.__name__}({content(namespace(value))})"
+        return f"{kind.__name__}({content(dict(namespace(value)))})"
     if kind is FunctionType:
         return repr((identity(value), value.__code__.co_firstlineno, _closed_constants(value)))
     if is_array(value):

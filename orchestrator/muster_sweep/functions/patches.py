@@ -9,8 +9,10 @@ import io
 import logging
 import pickle
 import sys
+import threading
 from collections.abc import Iterable, MutableMapping, MutableSequence
 from contextlib import suppress
+from contextvars import ContextVar
 from importlib import import_module
 from types import FunctionType, ModuleType
 from typing import Any, ClassVar, NamedTuple
@@ -34,6 +36,7 @@ from muster_sweep.functions.places import (
 )
 
 _ABSENT = object()
+_WITH_OWN_SETTER = (type, FunctionType, ModuleType, threading.local)
 
 
 class Kind(enum.Enum):
@@ -69,6 +72,11 @@ class Attribute(NamedTuple):
         # Without it the function fails, but a layer just skips a part.
         return is_layer(holder) or (self.content is not None and self.pickled is not None)
 
+    def differs_from_made(self, finder: Finder) -> bool:
+        """Whether the function has put another value at its place. None may mean that it needed none."""
+        own = self._own(finder)
+        return own is not _ABSENT and (own is not None or self.pickled is not None) and self._replaces(own)
+
     def _own(self, finder: Finder) -> Any:
         at, name = self.place[:-1], self.place[-1]
         own = namespace(finder.value(at)) if self.kind is Kind.attribute else finder.items(at)
@@ -91,8 +99,10 @@ class Attribute(NamedTuple):
         key, value = pickle.loads(self.pickled)
         if _overwrite(own := self._own(finder), value):
             return
-        if self.kind is Kind.attribute:
-            is_special = isinstance(holder, type | FunctionType | ModuleType) or is_layer(holder)
+        if type(holder) is ContextVar:
+            holder.set(value)
+        elif self.kind is Kind.attribute:
+            is_special = isinstance(holder, _WITH_OWN_SETTER) or is_layer(holder)
             (setattr if is_special else object.__setattr__)(holder, key, value)  # It may be frozen.
         elif isinstance(holder, MutableSequence) and own is _ABSENT:
             holder.append(value)
@@ -136,6 +146,21 @@ class Patches:
 
     #: Where this process has taken a caller's value, which a later check must not find.
     applied: ClassVar[list[str]] = []
+    #: What the places of state held before any function had run. None if that was absent or unknown.
+    _imported: ClassVar[dict[Place, str | None]] = {}
+
+    @classmethod
+    def remember(cls, state: Iterable[Attribute]) -> None:
+        finder = Finder(import_module, may_call=False)
+        for own in state:
+            cls._imported.setdefault(own.place, content(finder.value(own.place)))
+
+    @classmethod
+    def among(cls, state: Iterable[Attribute]) -> set[Place]:
+        """After a function has run: where its caller has neither the import's value nor one that it makes."""
+        finder = Finder(sys.modules.get, may_call=True)
+        changed = (own for own in state if not own.content or own.content != cls._imported.get(own.place))
+        return {own.place for own in changed if own.differs_from_made(finder)}
 
     @staticmethod
     def are_needed(attributes: Iterable[Attribute | Names]) -> bool:

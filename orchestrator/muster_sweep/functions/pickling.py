@@ -10,7 +10,7 @@ import linecache
 import marshal
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from contextlib import ExitStack, suppress
 from functools import cache
 from importlib import import_module
@@ -27,6 +27,7 @@ from muster.model.steps import ARRAY_LIBRARIES
 from muster_sweep.functions.attributes import attributes_read
 from muster_sweep.functions.libraries import library_class
 from muster_sweep.functions.patches import Patches
+from muster_sweep.functions.places import Place
 
 Refusals = tuple[type[BaseException], ...]
 
@@ -45,10 +46,10 @@ def _dumped(value: object) -> tuple[bytes, "_Pickler"]:
         homeless |= pickler.homeless
 
 
-def pickled(function: Callable[..., Any], refusals: Refusals) -> bytes:
-    """Raises whatever pickling does."""
+def pickled(function: Callable[..., Any], refusals: Refusals, patches: Set[Place] = frozenset()) -> bytes:
+    """`patches` are those that `patches_in_state` has found. Raises whatever pickling does."""
     payload, pickler = _dumped((function, refusals))
-    attributes = attributes_read(function, cache(_is_importable), lambda value: _dumped(value)[0])
+    attributes, state = attributes_read(function, patches, cache(_is_importable), lambda own: _dumped(own)[0])
     torch = sys.modules.get("torch")
     libraries = sorted(torch.ops.loaded_libraries) if torch else []
     path = [str(Path(folder).absolute()) for folder in sys.path]
@@ -59,12 +60,12 @@ def pickled(function: Callable[..., Any], refusals: Refusals) -> bytes:
         if sys.modules.get(name) and (own := library_class(name).settings())
     }
     imports = list(pickler.imports)
-    return pickle.dumps((path, pickler.sources, imports, libraries, settings, attributes, payload))
+    return pickle.dumps((path, pickler.sources, imports, libraries, settings, attributes, state, payload))
 
 
 def unpickled(data: bytes) -> tuple[Callable[..., Any], Refusals, list[str]]:
     """It also gives the caller's settings to the array libraries that are loaded, and returns their names."""
-    path, sources, imports, libraries, settings, attributes, payload = pickle.loads(data)
+    path, sources, imports, libraries, settings, attributes, state, payload = pickle.loads(data)
     sys.path[:0] = [folder for folder in path if folder not in sys.path]
     linecache.cache.update(sources)
     for name in imports:
@@ -75,12 +76,18 @@ def unpickled(data: bytes) -> tuple[Callable[..., Any], Refusals, list[str]]:
     _adopt(settings)  # Without x64, JAX would narrow the arrays that the function holds.
     function, refusals = pickle.loads(payload)
     Patches.apply(attributes)
+    Patches.remember(state)
     return function, refusals, _adopt(settings)  # An import may have loaded a library, or changed a setting.
 
 
 def needs_patches(data: bytes) -> bool:
-    *_, attributes, _ = pickle.loads(data)
+    *_, attributes, _, _ = pickle.loads(data)
     return Patches.are_needed(attributes)
+
+
+def patches_in_state(data: bytes) -> set[Place]:
+    *_, state, _ = pickle.loads(data)
+    return Patches.among(state)
 
 
 def _adopt(settings: dict[str, bytes]) -> list[str]:

@@ -2,9 +2,11 @@
 
 import inspect
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import cache, cached_property, partial
 from itertools import islice
 from types import FunctionType, MemberDescriptorType, MethodType
@@ -17,6 +19,9 @@ _MOST_ITEMS = 4096
 DEFAULTS = ("__defaults__", "__kwdefaults__")
 #: The part of a cached function without parameters that is its result, such as a program's settings.
 RESULT = "()"
+#: The attribute that stands for a context variable's value.
+VALUE = "get"
+CONSTRUCTORS = frozenset(("__init__", "__new__", "__post_init__"))
 #: Where decorators, Triton's kernels, cached properties and PyTorch's custom operators keep their functions.
 WRAPPED = ("__wrapped__", "fn", "func", "_init_fn")
 _PARTS_OF_LAYER = ("_modules", "_parameters", "_buffers")
@@ -24,6 +29,11 @@ _PARTS_OF_LAYER = ("_modules", "_parameters", "_buffers")
 
 def namespace(holder: object) -> Any:
     """Its own attributes. Unlike `getattr`, this runs none of a lazy object's code."""
+    if type(holder) is ContextVar:
+        with suppress(LookupError):
+            return {VALUE: holder.get()}
+    if issubclass(type(holder), threading.local):
+        return vars(holder)
     try:
         own = object.__getattribute__(holder, "__dict__")
     except AttributeError:

@@ -2,15 +2,19 @@
 
 import dis
 import sys
+import threading
 from argparse import Namespace
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from muster.model.steps import ARRAY_LIBRARIES
 from muster_sweep.functions.descriptions import is_plain
+from muster_sweep.functions.operators import Operators
 from muster_sweep.functions.places import (
+    CONSTRUCTORS,
     DEFAULTS,
     RESULT,
     Finder,
@@ -20,7 +24,12 @@ from muster_sweep.functions.places import (
     parts,
 )
 
-_LIBRARIES = (*ARRAY_LIBRARIES, "triton", "muster", "muster_sweep", "_pytest")
+_KERNEL_LIBRARIES = (*ARRAY_LIBRARIES, "triton")
+_LIBRARIES = (*_KERNEL_LIBRARIES, "muster", "muster_sweep", "_pytest")
+#: A library's objects that hold only what their user puts there.
+_BOXES = (SimpleNamespace, Namespace, ContextVar, threading.local)
+#: Python and PyTorch call these where no source names them.
+_IMPLICIT = ("__call__", "__enter__", "__getattr__", "__getitem__", "forward")
 #: A Python may have such folders on its path that are not its own.
 _INSTALLED = frozenset(("site-packages", "dist-packages"))
 
@@ -38,32 +47,50 @@ class Reach:
     def __init__(self, function: object, can_import: Callable[[str], bool]) -> None:
         self._can_import = can_import
         self._package = str(getattr(function, "__module__", "")).partition(".")[0]
-        self.names = {"__call__", "forward"}
+        self.names = set(_IMPLICIT)
         self.holders: dict[int, Holder] = {}
         self._visits = 0
+        #: The ids of the classes that the functions may call, and of their bases.
+        self._callable: set[int] = set()
         self._finder = Finder(sys.modules.get, may_call=False)
         self.functions: list[FunctionType] = []
         #: Each with the object that holds it.
         self.values: dict[Place, tuple[object, object]] = {}
+        self._operators = Operators(self._is_own)
         self._visit(function, self._home(function))
+        self._visit_patches_of_libraries()
         progress = None
-        while progress != (progress := (len(self.names), self._visits)):
+        while progress != (progress := (len(self.names), len(self._callable), self._visits)):
             for holder in list(self.holders.values()):
                 self._look_in(*holder)
+            for module, names in self._operators.registrations():
+                self.names |= names
+                self._visit(module, None)
+
+    def _visit_patches_of_libraries(self) -> None:
+        """A library's own code may call them, and that is not read."""
+        for name, module in list(sys.modules.items()):
+            if name.partition(".")[0] in _KERNEL_LIBRARIES:
+                for key, value in list(namespace(module).items()):
+                    if type(value) is FunctionType and self._is_patch(value):
+                        self.names.add(key)
+                        self._visit(module, None)
 
     def has_looked_in(self, value: object) -> bool:
         return id(value) in self.holders and self.holders[id(value)].is_own
 
     def _look_in(self, holder: object, place: Place | None, is_own: bool) -> None:
         own = namespace(holder)
-        names = set(own) if is_layer(holder) else self.names.intersection(own)
+        names = set(own) if is_layer(holder) else self.names.intersection(own) - CONSTRUCTORS
+        if id(holder) in self._callable:
+            names |= CONSTRUCTORS.intersection(own)
         if place and is_own and type(holder) is FunctionType:
             self.values |= {(*place, name): (holder, own[name]) for name in DEFAULTS if own[name]}
         if place and type(holder).__module__ == "triton.runtime.autotuner" and "configs" in own:
             self.values[*place, "configs"] = holder, own["configs"]
         for name in sorted(names):
             value = own[name]
-            if name.startswith("__") and not isinstance(value, FunctionType):
+            if name.startswith("__") and type(value) not in (FunctionType, staticmethod):
                 continue
             if is_own or self._is_patch(value):
                 if place:
@@ -95,7 +122,12 @@ class Reach:
         return place if self._finder.value(place) is value else None
 
     def _visit(self, value: object, place: Place | None) -> None:
-        """A value is visited again by a shorter way, since the longer one may lead through state."""
+        if issubclass(type(value), type):
+            self._callable.update(map(id, cast(type, value).__mro__))
+        self._enter(value, place)
+
+    def _enter(self, value: object, place: Place | None) -> None:
+        """A value is entered again by a shorter way, since the longer one may lead through state."""
         kind, known = type(value), self.holders.get(id(value))
         if issubclass(kind, ModuleType):
             name = namespace(value).get("__name__", "")
@@ -111,17 +143,18 @@ class Reach:
             return
         if isinstance(value, type):
             self.holders[id(value)] = Holder(value, place, self._is_own(value.__module__))
-            for base in value.__bases__:
-                self._visit(base, None)
+            for base in (*value.__bases__, kind):
+                self._enter(base, None)
             return
         is_function = kind is FunctionType and self._is_patch(value)
         is_object = self._is_own(kind.__module__) or is_layer(value)
-        is_own = is_function or is_object or kind in (SimpleNamespace, Namespace)
+        is_own = is_function or is_object or kind in _BOXES
         self.holders[id(value)] = Holder(value, place, is_own)
+        self._operators.note_value(value)
         if is_function and not known:
             self._read(value)
         if is_object:
-            self._visit(kind, None)
+            self._enter(kind, None)
         for step, part in parts(value).items():
             if kind is not FunctionType or is_function or step == "__wrapped__":
                 is_found = " at 0x" not in str(step) and not isinstance(value, set | frozenset)
@@ -133,10 +166,17 @@ class Reach:
         self.functions.append(function)
         for code in _codes(function.__code__):
             self.names.update(code.co_names)
-            for instruction in dis.get_instructions(code):
-                if instruction.opname == "IMPORT_NAME":
-                    self._visit(sys.modules.get(instruction.argval), None)
+            instructions = list(dis.get_instructions(code))
+            self._operators.note_code(instructions)
+            is_importing = "import_module" in code.co_names
+            for name in (own.argval for own in instructions if _names_module(own, is_importing)):
+                self._visit(sys.modules.get(name), None)
         self._visit(sys.modules.get(function.__globals__.get("__name__", "")), None)
+
+
+def _names_module(instruction: dis.Instruction, is_importing: bool) -> bool:
+    is_text = instruction.opname == "LOAD_CONST" and type(instruction.argval) is str
+    return instruction.opname == "IMPORT_NAME" or (is_importing and is_text)
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:

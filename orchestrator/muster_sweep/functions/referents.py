@@ -13,14 +13,13 @@ from itertools import islice
 from types import FunctionType, MethodType
 from typing import Any, TypeVar
 
-from muster_sweep.functions.places import RESULT, WRAPPED, items, namespace, parts, step_of
+from muster_sweep.functions.places import CONSTRUCTORS, RESULT, WRAPPED, items, namespace, parts, step_of
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 #: Objects by their ids.
 _Objects = dict[int, Any]
 _T = TypeVar("_T")
 _SCALARS = (type(None), bool, int, float, complex, str, bytes)
-_MAKING_METHODS = ("__init__", "__post_init__", "__new__")
 #: A helper that a whole package calls may be given any of its objects, and following them all takes minutes.
 _MOST_REFERENTS = 128
 _STEPS = (
@@ -63,6 +62,8 @@ class Referents:
             for kind in type(value).__mro__:
                 by_class[kind.__module__, kind.__qualname__].append(value)
             self._call(value, [], {})
+            for base in value.__mro__ if isinstance(value, type) else ():
+                self._call(vars(base).get("__new__"), [[value]], {})
         for body in self.bodies.values():
             self._begin(body, by_class)
         while self._waiting:
@@ -118,9 +119,10 @@ class Referents:
             self._bind(body, name, [value])
         is_decorated = any(getattr(own, "decorator_list", ()) for own in body.definitions)
         is_implicit = is_decorated or code.co_name == "forward" or code.co_name.startswith("__")
-        if is_implicit and body.parameters[:1] == ("self",) and code.co_name not in _MAKING_METHODS:
+        is_method = body.parameters[:1] == ("self",) or (body.parameters and code.co_name == "__call__")
+        if is_implicit and is_method and code.co_name not in CONSTRUCTORS:
             owner = function.__module__, code.co_qualname.rpartition(".")[0]
-            self._bind(body, "self", by_class.get(owner, ()))
+            self._bind(body, body.parameters[0], by_class.get(owner, ()))
 
     def _follow(self, body: Body, node: ast.AST) -> None:
         match node:
@@ -204,7 +206,7 @@ class Referents:
         """Each definition of a method counts, since `super` may lead to any."""
         if name in (own := self._namespace(holder)):
             return [own[name]]
-        classes = holder.__mro__ if isinstance(holder, type) else type(holder).__mro__
+        classes = (*(holder.__mro__ if isinstance(holder, type) else ()), *type(holder).__mro__)
         found = [vars(kind)[name] for kind in classes if name in vars(kind)]
         if found and isinstance(found[0], property):
             return self._results(body, found[0])

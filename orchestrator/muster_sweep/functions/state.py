@@ -8,7 +8,11 @@ from typing import Any
 from muster_sweep.functions.descriptions import (
     CONTAINERS,
     MOST_DEPTH,
+    is_array,
+    is_data,
     is_handle,
+    is_large_array,
+    is_named_scratch,
     is_of_process,
     is_plain,
     is_record,
@@ -32,10 +36,21 @@ class State:
         """Whether the function may have put this value there, and an executor must do without it."""
         if is_handle(name, value):
             return True
+        if is_large_array(value) and (is_named_scratch(name) or self.is_written(value, None)):
+            return True
         if is_cached_property(holder, name):
             return not (is_plain(value) or is_record(value) or callable(value))
         writes = self._writes.of(holder, name)
         return bool(writes) and (self._is_made(writes, value) or self._is_flag(holder, name))
+
+    def may_be_patch(self, holder: object, name: Any, value: object) -> bool:
+        """Whether state would be the same in every process, unless its caller had chosen another."""
+        if type(value) is bool:
+            return not self._is_flag(holder, name)
+        is_entry = isinstance(holder, dict) and isinstance(value, dict) and is_plain(value)
+        if is_entry or is_record(value) or (isinstance(value, tuple) and not is_data(value)):
+            return not self.is_in(value) and not any(map(is_of_process, members(value).values()))
+        return not (is_data(value) or is_plain(value) or is_array(value))
 
     def is_cache(self, container: Any) -> bool:
         """Whether it holds objects, or marks work as done. Tuned settings, by contrast, are sent."""

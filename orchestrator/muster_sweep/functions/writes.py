@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from muster_sweep.functions.places import VALUE
 from muster_sweep.functions.referents import Body, Referents
 
 _FILLING_METHODS = ("add", "append", "appendleft", "extend", "insert", "setdefault", "update")
@@ -79,6 +80,8 @@ class Writes:
                 if not (name := _name(key)):
                     return
                 is_item, value = False, None
+            case ast.Call(ast.Attribute(owner, "set"), [_]):
+                name, is_item, value = VALUE, False, None
             case ast.Subscript(owner, key, ast.Store() | ast.Del()):
                 name, is_item, value = _name(key), True, getattr(parent, "value", None)
             case ast.Call(ast.Attribute(owner, "setdefault"), [key, value]):

@@ -5,8 +5,9 @@ import pickle
 import re
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 from muster.digests import Version, file_version
 from muster.model.steps import FunctionStep
@@ -17,7 +18,8 @@ from muster_sweep.execution.health import Unhealthy
 from muster_sweep.execution.runner import ExecutorSpec, Runner
 from muster_sweep.execution.supervisor import START_UP_SECONDS, Death, ExecutorError, Supervisor
 from muster_sweep.functions.patches import Patches
-from muster_sweep.functions.pickling import needs_patches
+from muster_sweep.functions.pickling import needs_patches, patches_in_state
+from muster_sweep.functions.places import Place
 from muster_sweep.verdicts import Verdict
 from muster_sweep.workers.dispatch import Dispatch
 
@@ -33,6 +35,8 @@ class WarmWorker:
         self._environment: object = None
         #: The files of the code that the executors may hold.
         self._versions: dict[str, Version | None] = {}
+        #: By a pickled function's file: its caller's patches that were taken for state, and so were not sent.
+        self.missed: dict[Path, set[Place]] = {}
 
     def run(self, dispatch: Dispatch) -> None:
         with self._lock:
@@ -70,7 +74,8 @@ class WarmWorker:
                 dispatch.receive(worker, update)
         supervisor = self._executors.supervisor(spec)
         try:
-            files = supervisor.request("call", _loaded_files, seconds=lambda _: START_UP_SECONDS)
+            self.missed |= _ask(supervisor, _missed_patches, _pickles(batches))
+            files = _ask(supervisor, _loaded_files)
         except (Death, ExecutorError):
             files = None
         if files is None:
@@ -85,17 +90,26 @@ class WarmWorker:
         self._versions = {}
 
 
+def _ask(supervisor: Supervisor, question: Callable[..., Any], *arguments: object) -> Any:
+    return supervisor.request("call", question, *arguments, seconds=lambda _: START_UP_SECONDS)
+
+
+def _pickles(batches: list[Batch]) -> set[Path]:
+    steps = (step for batch in batches for instance in batch.instances for step in instance.steps)
+    return {step.file for step in steps if isinstance(step, FunctionStep) and step.is_pickled}
+
+
 def _is_stale(supervisor: Supervisor, batches: list[Batch]) -> bool:
     """Whether its executor has run with other values than these functions' callers have."""
-    steps = (step for batch in batches for instance in batch.instances for step in instance.steps)
-    files = {step.file for step in steps if isinstance(step, FunctionStep) and step.is_pickled}
     try:
-        return bool(
-            supervisor.history
-            and supervisor.request("call", _need_patches, files, seconds=lambda _: START_UP_SECONDS)
-        )
+        return bool(supervisor.history and _ask(supervisor, _need_patches, _pickles(batches)))
     except (Death, ExecutorError):
         return True
+
+
+def _missed_patches(runner: Runner, files: set[Path]) -> dict[Path, set[Place]]:
+    """This runs in an executor."""
+    return {file: places for file in files if (places := patches_in_state(file.read_bytes()))}
 
 
 def _need_patches(runner: Runner, files: set[Path]) -> bool:

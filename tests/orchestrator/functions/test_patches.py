@@ -293,7 +293,7 @@ def test_the_state_of_pytest_and_of_any_folder_of_packages_is_no_patch(tmp_path,
     def function(a):
         assert library.is_on() == a
 
-    places = [own.place for own in attributes_read(function, lambda _: True, pickle.dumps)]
+    places = [own.place for own in attributes_read(function, set(), lambda _: True, pickle.dumps)[0]]
     assert not [place for place in places if place[0].startswith(("elsewhere", "_pytest"))]
 
 

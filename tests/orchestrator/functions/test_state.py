@@ -1,19 +1,24 @@
 """A function's own state starts afresh in an executor, and hides no patch beside it."""
 
 import importlib
+import re
+import shlex
+import subprocess
 import sys
 import textwrap
+from unittest import mock
 
 import pytest
 
 import muster
-from muster_sweep import check
+from muster_sweep import check, open_run
 from muster_sweep.functions.patches import Patches
-from muster_sweep.functions.pickling import pickled, unpickled
+from muster_sweep.functions.pickling import patches_in_state, pickled, unpickled
 
 #: `NATIVE` stands for a native library's state, which nothing can send.
 PRELUDE = """
-import contextlib, functools, threading, types
+import collections, contextlib, contextvars, functools, importlib, threading, types
+import numpy as np
 NATIVE = threading.Event()
 class Box:
     def __init__(self, **fields):
@@ -21,6 +26,29 @@ class Box:
 """
 #: Each `f` returns True only if it has started the library in its own process.
 STATES = {
+    "a singleton of `__new__`": """
+        class Runtime:
+            instance = None
+            def __new__(cls):
+                if cls.instance is None:
+                    NATIVE.set(); cls.instance = super().__new__(cls)
+                return cls.instance
+        def f(): return Runtime() and NATIVE.is_set()""",
+    "a singleton of a metaclass": """
+        class Once(type):
+            made = {}
+            def __call__(cls):
+                if cls not in cls.made: cls.made[cls] = super().__call__()
+                return cls.made[cls]
+        class Runtime(metaclass=Once):
+            def __init__(self): NATIVE.set()
+        def f(): return Runtime() and NATIVE.is_set()""",
+    "a context variable": """
+        RUNTIME = contextvars.ContextVar("runtime", default=None)
+        def f():
+            if RUNTIME.get() is None:
+                NATIVE.set(); RUNTIME.set(threading.Lock())
+            return NATIVE.is_set()""",
     "an attribute, through a getter": """
         RUNTIME = Box(is_ready=False)
         def runtime(): return RUNTIME
@@ -228,6 +256,81 @@ PATCHES = {
         def f(): return CONFIG.scale
         def patch(): del CONFIG.scale""",
 }
+PATCHES |= {
+    "a context variable": """
+        SCALE = contextvars.ContextVar("scale", default=1)
+        def f(): return SCALE.get()
+        def patch(): SCALE.set(2)""",
+    "a thread's setting": """
+        LOCAL = threading.local(); LOCAL.scale = 1
+        def f(): return LOCAL.scale
+        def patch(): LOCAL.scale = 2""",
+    "what a constructor reads": """
+        SCALE = 1
+        class Plan:
+            def __init__(self): self.scale = SCALE
+        def f(): return Plan().scale
+        def patch(): globals()["SCALE"] = 2""",
+    "an object without fields": """
+        class Plain: scale = 1
+        class Fast: scale = 2
+        BACKEND = Plain()
+        def f(): return BACKEND.scale
+        def patch(): globals()["BACKEND"] = Fast()""",
+}
+#: The function writes these too, so they are known to be patches only once it has run in an executor.
+PATCHED_STATES = {
+    "a chosen function": """
+        KERNEL = None
+        def f():
+            global KERNEL
+            if KERNEL is None: KERNEL = lambda: 1
+            return KERNEL()
+        def patch(): globals()["KERNEL"] = lambda: 2""",
+    "a field of a singleton": """
+        class Config:
+            instance, scale = None, 1
+            def __new__(cls):
+                if cls.instance is None: cls.instance = super().__new__(cls)
+                return cls.instance
+        def f(): return Config().scale
+        def patch(): Config().scale = 2""",
+    "a field of a singleton that cannot be sent": """
+        CONFIG = None
+        def config():
+            global CONFIG
+            if CONFIG is None: CONFIG = Box(scale=1, lock=threading.Lock())
+            return CONFIG
+        def f(): return config().scale
+        def patch(): config().scale = 2""",
+    "a flag that a failure clears": """
+        IS_FAST = False
+        def f():
+            global IS_FAST
+            try: return 1 + IS_FAST
+            except MemoryError: IS_FAST = False
+        def patch(): globals()["IS_FAST"] = True""",
+    "a tuned configuration": """
+        Tile, TUNED = collections.namedtuple("Tile", "scale"), {}
+        def f(key=0):
+            if key not in TUNED: TUNED[key] = Tile(1)
+            return TUNED[key].scale
+        def patch(): TUNED[0] = Tile(2)""",
+    "an entry of a registry": """
+        KERNELS = {}
+        def f():
+            if not KERNELS: KERNELS.update({"first": lambda: 1, "second": lambda: 1})
+            return KERNELS["first"]() * KERNELS["second"]()
+        def patch(): f(); KERNELS["first"] = lambda: 2""",
+    "an entry of a loaded table": """
+        TUNED, IS_LOADED = {}, False
+        def f():
+            global IS_LOADED
+            if not IS_LOADED:
+                TUNED.update({0: {"scale": 1}}); IS_LOADED = True
+            return TUNED[0]["scale"]
+        def patch(): f(); TUNED[0] = {"scale": 2}""",
+}
 UNSENDABLE = {
     "an added object": "PARTS = []\ndef patch(): PARTS.append(threading.Lock())",
     "a list in place of None": "PARTS = None\ndef patch(): globals()['PARTS'] = [threading.Lock()]",
@@ -240,6 +343,7 @@ def fresh(tmp_path, monkeypatch):
     """Imports a module anew, as an executor does."""
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(Patches, "applied", [])
+    monkeypatch.setattr(Patches, "_imported", {})
 
     def fresh(source=None):
         if source:
@@ -252,9 +356,16 @@ def fresh(tmp_path, monkeypatch):
 
 
 def in_executor(fresh, module):
-    data = pickled(module.f, ())
-    fresh()
-    return unpickled(data)[0]()
+    """As `check` does it, with a second run if the first shows patches."""
+    patches = set()
+    while True:
+        with mock.patch.dict(sys.modules, stateful=module):
+            data = pickled(module.f, (), patches)
+        fresh()
+        result = unpickled(data)[0]()
+        if (found := patches_in_state(data)) <= patches:
+            return result
+        patches |= found
 
 
 @pytest.mark.parametrize("state", STATES)
@@ -265,12 +376,90 @@ def test_state_starts_afresh(fresh, state):
 
 
 @pytest.mark.parametrize("has_run", [False, True])
-@pytest.mark.parametrize("patch", PATCHES)
+@pytest.mark.parametrize("patch", PATCHES | PATCHED_STATES)
 def test_a_patch_is_not_taken_for_state(fresh, patch, has_run):
-    module = fresh(PATCHES[patch])
+    module = fresh((PATCHES | PATCHED_STATES)[patch])
     assert not has_run or module.f() == 1
     module.patch()
     assert module.f() == in_executor(fresh, module) == 2
+
+
+@pytest.mark.parametrize("has_run", [False, True])
+@pytest.mark.parametrize("state", PATCHED_STATES)
+def test_state_that_was_not_patched_needs_no_second_run(fresh, state, has_run):
+    module = fresh(PATCHED_STATES[state])
+    assert not has_run or module.f() == 1
+    assert in_executor(fresh, module) == 1
+    assert not Patches.applied
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "WORKSPACE = np.zeros(1 << 21)\ndef f(): WORKSPACE.fill(1); return True",
+        "PARTIAL = np.zeros(1 << 21)\ndef f(): PARTIAL[0] = 1; return True",
+    ],
+)
+def test_a_large_scratch_array_stays_the_executors_own(fresh, source):
+    (module := fresh(source)).f()
+    assert in_executor(fresh, module) is True
+
+
+def test_a_module_that_is_imported_by_its_name_is_patched(fresh, tmp_path, monkeypatch):
+    (tmp_path / "by_name.py").write_text("SCALE = 1")
+    module = fresh("def f(): return importlib.import_module('by_name').SCALE")
+    monkeypatch.setattr("by_name.SCALE", 2)
+    data = pickled(module.f, ())
+    del sys.modules["by_name"]
+    assert unpickled(data)[0]() == 2
+
+
+@pytest.mark.slow
+def test_a_check_that_starts_again_leaves_one_run_that_repeats(fresh, tmp_path):
+    module = fresh(PATCHED_STATES["a chosen function"] + "\n        def matmul(a, b): return f() * a @ b")
+    keys = {"arrays": "numpy", "a": "f32:row", "b": "f32:col", "out": "f32:row", "level": "quick"}
+    check(module.matmul, **keys)
+    module.patch()
+    with pytest.raises(AssertionError, match="wrong") as failure:
+        check(module.matmul, run=tmp_path / "run", problems=iter([muster.Problem(3, 4, 5)]), **keys)
+    run = open_run(tmp_path / "run")
+    assert ([own.verdict for own in run.instances], run.cases) == (["wrong"], 1)
+    command = shlex.split(re.search(r"muster (repro .*)", str(failure.value))[1])
+    repro = subprocess.run([sys.executable, "-m", "muster", *command], capture_output=True, text=True)
+    assert "wrong: out" in repro.stdout
+    assert repro.returncode == 1
+
+
+OPERATORS = """
+import torch
+def kernel(a, b): return a @ b
+def _direct(a, b): return kernel(a, b)
+LIBRARY = torch.library.Library("{space}", "FRAGMENT")
+LIBRARY.define("direct(Tensor a, Tensor b) -> Tensor")
+LIBRARY.impl("direct", _direct, "CPU")
+@torch.library.custom_op("{space}::custom", mutates_args=())
+def _custom(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor: return kernel(a, b)
+def direct(a, b): return torch.ops.{space}.direct(a, b)
+def custom(a, b): return torch.ops.{space}.custom.default(a, b)
+def layer(a, b):
+    own = torch.nn.Linear(1, 1, bias=False).requires_grad_(False)
+    own.weight.data = b.T
+    return own(a)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["direct", "custom", "layer"])
+def test_a_patch_of_what_pytorch_calls_fails_its_check(fresh, name, monkeypatch):
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
+    module = fresh(OPERATORS.format(space=f"stateful_{name}"))
+    if name == "layer":
+        monkeypatch.setattr(torch.nn.functional, "linear", lambda a, b, _: 2 * a @ b.T)
+    else:
+        module.kernel = lambda a, b: 2 * a @ b
+    keys = {"a": "f32:row", "b": "f32:col", "out": "f32:row", "level": "quick", "target": "host"}
+    with pytest.raises(AssertionError, match="wrong"):
+        check(getattr(module, name), arrays="torch", **keys)
 
 
 @pytest.mark.parametrize("patch", UNSENDABLE)
