@@ -63,7 +63,7 @@ def main() -> int:
     parser.add_argument("--missed", action="store_true", help="leave out those that every seed found")
     parser.add_argument("--faulty", action="store_true", help="only those that have been shown to be faulty")
     parser.add_argument(
-        "--timeout", type=float, default=2, metavar="SECONDS", help="for one launch of a sweep"
+        "--timeout", type=float, default=2, metavar="SECONDS", help="for one launch, below the deep level"
     )
     parser.add_argument("--racecheck-seconds", type=float, default=25, help="for one instance")
     arguments = parser.parse_args()

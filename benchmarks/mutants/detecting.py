@@ -35,7 +35,7 @@ def _supervisor(pack: Path, device: muster.Device) -> Supervisor:
     return Supervisor(make_spec(_manifest(pack), device, "device", WORKERS, print))
 
 
-def _first_failure(pack: Path, sweep: Sweep, timeout: float, name: str) -> tuple[Verdict, str]:
+def _first_failure(pack: Path, sweep: Sweep, timeout: float | None, name: str) -> tuple[Verdict, str]:
     instance = _manifest(pack).get(name)
     device = _manifest(pack).devices.running(instance)[0]
     client = Client(_supervisor(pack, device), [instance], [0], timeout)
@@ -54,7 +54,7 @@ def _first_failure(pack: Path, sweep: Sweep, timeout: float, name: str) -> tuple
 
 
 def first_failures(
-    pack: Path, names: list[str], sweep: Sweep, timeout: float
+    pack: Path, names: list[str], sweep: Sweep, timeout: float | None
 ) -> Iterator[tuple[Verdict, str]]:
     """The hostile cases come first, since they end most searches."""
     with ProcessPoolExecutor(WORKERS, multiprocessing.get_context("spawn")) as pool:

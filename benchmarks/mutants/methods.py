@@ -47,7 +47,8 @@ def _outcome(verdict: muster_sweep.Verdict, detail: str) -> str:
 
 
 def sweep(pack: Path, names: list[str], method: str, timeout: float) -> dict[str, str]:
-    found = first_failures(pack, names, SWEEPS[method], timeout)
+    """The deep level keeps a sweep's own timeout, since its largest cases launch millions of blocks."""
+    found = first_failures(pack, names, SWEEPS[method], None if method == "deep" else timeout)
     return {name: _outcome(*own) for name, own in zip(names, found, strict=True)}
 
 
