@@ -7,6 +7,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from muster_sweep.functions.cached_calls import cached_calls
 from muster_sweep.functions.descriptions import (
     CONTAINERS,
     MOST_DEPTH,
@@ -19,7 +20,16 @@ from muster_sweep.functions.descriptions import (
     open_file,
 )
 from muster_sweep.functions.patches import Attribute, Kind, Names
-from muster_sweep.functions.places import RESULT, Place, is_layer, items, members, step_of
+from muster_sweep.functions.places import (
+    REGISTRY,
+    RESULT,
+    Place,
+    is_layer,
+    items,
+    members,
+    namespace,
+    step_of,
+)
 from muster_sweep.functions.reach import Reach
 from muster_sweep.functions.referents import Referents
 from muster_sweep.functions.state import State
@@ -50,7 +60,7 @@ def attributes_read(
     patches = {own for place in patches for own in settings.sent_with(place)}
     for place, setting in settings.state().items():
         own = _described(place, setting, dump)
-        if own.kind is Kind.item and own.pickled is None:
+        if own.kind is not Kind.attribute and own.pickled is None:
             continue  # An autotuner may choose another native kernel in each process.
         (sent if place in patches else state).append(own)
     return sent, state
@@ -81,12 +91,14 @@ class _Settings:
         self.found: dict[Place, _Setting] = {}
         self.names: list[Names] = []
         for place, (holder, value) in reach.values.items():
-            if place[-1] != RESULT:
+            if place[-1] not in (RESULT, REGISTRY):
                 self._add(place, holder, place[-1], value, Kind.attribute, 0)
             elif isinstance(value, dict | list):
                 self._add_items(place, value, 0)
         read = frozenset(name for name in reach.names if not name.startswith("__"))
         for value, home, is_own in reach.holders.values():
+            if home and reach.has_looked_in(namespace(value).get("__wrapped__")):
+                self._add_results(home, value)
             if home and is_own and not isinstance(value, (ModuleType, ContextVar, *CONTAINERS)):
                 self.names.append(Names(home, self._kept(value), None if is_layer(value) else read))
 
@@ -140,6 +152,13 @@ class _Settings:
             has_members = is_record(value) and (self._reach.has_looked_in(value) or state.is_in(value))
             is_whole = is_plain(value) or not has_members or state.is_written(holder, place[-1])
             self.found[place] = _Setting(key, value, kind, is_whole)
+
+    def _add_results(self, place: Place, function: Any) -> None:
+        for step, call in cached_calls(function).items():
+            result = function(*call[0], **call[1])
+            is_mutable = is_record(result) or (isinstance(result, dict | list) and is_plain(result))
+            if is_mutable and not self._state.holds_any(result):
+                self._doubtful[*place, step] = _Setting(call, result, Kind.result, is_whole=True)
 
     def _add_items(self, place: Place, container: Any, depth: int) -> None:
         if self._state.is_cache(container):

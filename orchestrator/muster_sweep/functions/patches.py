@@ -18,6 +18,7 @@ from types import FunctionType, ModuleType
 from typing import Any, ClassVar, NamedTuple
 
 from muster import LoadError
+from muster_sweep.functions.cached_calls import cached_calls
 from muster_sweep.functions.descriptions import (
     content,
     identity,
@@ -44,6 +45,8 @@ class Kind(enum.Enum):
     item = enum.auto()
     #: A function in a table that calls add to. It is a patch only of one that the import has put there.
     registered = enum.auto()
+    #: What a cached function has returned for some arguments, and its caller may have changed since.
+    result = enum.auto()
 
 
 class Attribute(NamedTuple):
@@ -65,7 +68,7 @@ class Attribute(NamedTuple):
             return self._replaces(own)
         if holder is None or self.is_of_process or self.file or self.kind is Kind.registered:
             return False
-        if self.kind is Kind.item or is_cached_property(holder, name):
+        if self.kind in (Kind.item, Kind.result) or is_cached_property(holder, name):
             return True
         if (inherited := inspect.getattr_static(holder, name, _ABSENT)) is not _ABSENT:
             return self._replaces(inherited) and not inspect.ismemberdescriptor(inherited)
@@ -79,6 +82,9 @@ class Attribute(NamedTuple):
 
     def _own(self, finder: Finder) -> Any:
         at, name = self.place[:-1], self.place[-1]
+        if self.kind is Kind.result:
+            call = finder.read(cached_calls, at).get(name)
+            return finder.value(at)(*call[0], **call[1]) if call else _ABSENT
         own = namespace(finder.value(at)) if self.kind is Kind.attribute else finder.items(at)
         return own.get(name, _ABSENT)
 
@@ -97,9 +103,13 @@ class Attribute(NamedTuple):
         if self.pickled is None:
             raise _refusal(self.place)
         key, value = pickle.loads(self.pickled)
-        if _overwrite(own := self._own(finder), value):
+        own = holder(*key[0], **key[1]) if self.kind is Kind.result else self._own(finder)
+        if _overwrite(own, value):
             return
-        if type(holder) is ContextVar:
+        if self.kind is Kind.result and type(own) is type(value):
+            for name, field in namespace(value).items():
+                object.__setattr__(own, name, field)
+        elif type(holder) is ContextVar:
             holder.set(value)
         elif self.kind is Kind.attribute:
             is_special = isinstance(holder, _WITH_OWN_SETTER) or is_layer(holder)

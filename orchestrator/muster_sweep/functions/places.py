@@ -19,6 +19,8 @@ _MOST_ITEMS = 4096
 DEFAULTS = ("__defaults__", "__kwdefaults__")
 #: The part of a cached function without parameters that is its result, such as a program's settings.
 RESULT = "()"
+#: The part of a `functools.singledispatch` function's `register` that holds its implementations.
+REGISTRY = "<registry>"
 #: The attribute that stands for a context variable's value.
 VALUE = "get"
 CONSTRUCTORS = frozenset(("__init__", "__new__", "__post_init__"))
@@ -109,7 +111,8 @@ class Finder:
         """Only if it `may_call` is a cached result made."""
         self._module, self._may_call = module, may_call
         self.value = cache(self._value)
-        self.items = cache(lambda place: items(self.value(place)))
+        self.read = cache(lambda reader, place: reader(self.value(place)))
+        self.items = partial(self.read, items)
 
     def _value(self, place: Place) -> Any:
         """None if there is none. If making it fails and a function needs it, calling that will say so."""

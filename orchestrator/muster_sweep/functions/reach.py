@@ -16,6 +16,7 @@ from muster_sweep.functions.operators import Operators
 from muster_sweep.functions.places import (
     CONSTRUCTORS,
     DEFAULTS,
+    REGISTRY,
     RESULT,
     Finder,
     Place,
@@ -88,6 +89,10 @@ class Reach:
             self.values |= {(*place, name): (holder, own[name]) for name in DEFAULTS if own[name]}
         if place and type(holder).__module__ == "triton.runtime.autotuner" and "configs" in own:
             self.values[*place, "configs"] = holder, own["configs"]
+        if type(holder) is FunctionType and (registry := parts(own.get("register")).get(REGISTRY)):
+            at = place and (*place, "register", REGISTRY)
+            self.values |= {at: (own["register"], registry)} if at else {}
+            self._visit(registry, at)
         for name in sorted(names):
             value = own[name]
             if name.startswith("__") and type(value) not in (FunctionType, staticmethod):

@@ -49,8 +49,12 @@ class State:
             return not self._is_flag(holder, name)
         is_entry = isinstance(holder, dict) and isinstance(value, dict) and is_plain(value)
         if is_entry or is_record(value) or (isinstance(value, tuple) and not is_data(value)):
-            return not self.is_in(value) and not any(map(is_of_process, members(value).values()))
+            return not self.holds_any(value)
         return not (is_data(value) or is_plain(value) or is_array(value))
+
+    def holds_any(self, value: object) -> bool:
+        """Whether a container or a record holds state or an address."""
+        return self.is_in(value) or any(map(is_of_process, members(value).values()))
 
     def is_cache(self, container: Any) -> bool:
         """Whether it holds objects, or marks work as done. Tuned settings, by contrast, are sent."""

@@ -238,7 +238,7 @@ def fresh(tmp_path, monkeypatch):
         return importlib.import_module("patched_ops")
 
     yield fresh
-    sys.modules.pop("patched_ops")
+    sys.modules.pop("patched_ops", None)
 
 
 @pytest.mark.parametrize("patch", PATCHES)

@@ -271,6 +271,15 @@ PATCHES |= {
             def __init__(self): self.scale = SCALE
         def f(): return Plan().scale
         def patch(): globals()["SCALE"] = 2""",
+    "a registered implementation": """
+        scale = functools.singledispatch(lambda key: 1)
+        def f(): return scale(0)
+        def patch(): scale.register(int, lambda key: 2)""",
+    "what a registered implementation reads": """
+        SCALE, scale = 1, functools.singledispatch(lambda key: 0)
+        scale.register(int, lambda key: SCALE)
+        def f(): return scale(0)
+        def patch(): globals()["SCALE"] = 2""",
     "an object without fields": """
         class Plain: scale = 1
         class Fast: scale = 2
@@ -316,6 +325,16 @@ PATCHED_STATES = {
             if key not in TUNED: TUNED[key] = Tile(1)
             return TUNED[key].scale
         def patch(): TUNED[0] = Tile(2)""",
+    "a cached table": """
+        @functools.lru_cache
+        def tile(dtype, *, is_large): return {"scale": 1}
+        def f(): return tile(np.dtype("f4"), is_large=True)["scale"]
+        def patch(): tile(np.dtype("f4"), is_large=True)["scale"] = 2""",
+    "a cached object": """
+        @functools.cache
+        def tile(dtype): return Box(scale=1)
+        def f(): return tile("f32").scale
+        def patch(): tile("f32").scale = 2""",
     "an entry of a registry": """
         KERNELS = {}
         def f():
@@ -352,7 +371,7 @@ def fresh(tmp_path, monkeypatch):
         return importlib.import_module("stateful")
 
     yield fresh
-    sys.modules.pop("stateful")
+    sys.modules.pop("stateful", None)
 
 
 def in_executor(fresh, module):
