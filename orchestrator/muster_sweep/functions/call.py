@@ -3,7 +3,7 @@
 import math
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,6 @@ from muster.model.steps import FunctionStep
 from muster.model.tensors import Tensor
 from muster_sweep.functions.libraries import Library, View
 from muster_sweep.functions.parameters import arguments_of
-from muster_sweep.functions.patches import Patches
 from muster_sweep.functions.pool import Pool
 from muster_sweep.functions.views import view_of
 
@@ -53,12 +52,14 @@ class Call:
         library: Library,
         pool: Pool,
         on_unguarded: Callable[[], object],
+        patches: Sequence[str],
     ) -> None:
         """Raises LoadError if the function does not fit the instance.
 
         `on_unguarded` is called if the function returns an array that is in none of Muster's memory.
+        `patches` name the values that this process has taken from a caller.
         """
-        self._on_unguarded = on_unguarded
+        self._on_unguarded, self._patches = on_unguarded, patches
         self._function, self._refusals, self._library, self._pool = function, refusals, library, pool
         self._computation, self._is_in_place = instance.computation, bool(instance.alias)
         self._prepares = step in instance.prepare
@@ -127,8 +128,8 @@ class Call:
         except self._refusals as error:
             raise Unsupported(f"{type(error).__name__}: {error}".partition("\n")[0].rstrip(": ")) from None
         except (Exception, SystemExit) as error:
-            if Patches.applied:
-                error.add_note(f"It ran with its caller's {', '.join(Patches.applied[:_FRAMES])}.")
+            if self._patches:
+                error.add_note(f"It ran with its caller's {', '.join(self._patches[:_FRAMES])}.")
             raise LaunchError(traceback_of(error)) from None
 
     def _argument(self, name: str, number: Any, values: Values, workspace: int) -> Any:

@@ -74,12 +74,15 @@ class Functions:
                 )
                 self._settings[step.arrays] = self._libraries[step.arrays].settings()
             if step.is_pickled:
+                from muster_sweep.functions.patches import Patches
                 from muster_sweep.functions.pickling import unpickled
 
                 function, refusals, adopted = unpickled(step.file.read_bytes())
                 self._settings |= {name: library_class(name).settings() for name in adopted}
+                patches = Patches.applied
             else:
                 function, refusals = _imported(step)
+                patches = []
         except LoadError:
             raise
         except (Exception, SystemExit) as error:
@@ -87,7 +90,9 @@ class Functions:
         finally:
             sys.stdout.flush()
         remark = partial(self.remarks.setdefault, (instance.pack, instance.name), _UNGUARDED)
-        return Call(function, refusals, instance, step, self._libraries[step.arrays], self._pool, remark)
+        return Call(
+            function, refusals, instance, step, self._libraries[step.arrays], self._pool, remark, patches
+        )
 
 
 def _imported(step: FunctionStep) -> tuple[Callable[..., Any], tuple[type[BaseException], ...]]:

@@ -133,6 +133,7 @@ def test_a_python_step_depends_on_what_it_imports_and_on_the_libraries_that_it_n
         "import os, muster\ndef call(out):\n    import numpy.linalg, acme_helper\n    CDLL('libblas.so.3')\n"
     )
     monkeypatch.syspath_prepend(module.parent)
+    monkeypatch.delenv("OPENBLAS_CORETYPE", raising=False)
     instance = api.define(**gemm(launch=[{"call": __import__("acme_step").call}]))
     own = {str(helper), "/usr/lib/libblas.so.3.11"}
     loaded = {*own, str(module), str(helper.with_name("unrelated.py")), "/usr/lib/libz.so.1", np.__file__}
