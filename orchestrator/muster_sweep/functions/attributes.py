@@ -78,11 +78,18 @@ def _described(place: Place, setting: _Setting, dump: Callable[[object], bytes])
     return Attribute(place, kind, named, described, is_own, file, pickled)
 
 
+def _referents(reach: Reach) -> Referents:
+    """It widens the reach to what is looked up by a computed name."""
+    while True:
+        referents = Referents(reach.functions, [holder.value for holder in reach.holders.values()])
+        if not reach.open(referents.open_objects()):
+            return referents
+
+
 class _Settings:
     def __init__(self, reach: Reach) -> None:
         self._reach = reach
-        objects = [holder.value for holder in reach.holders.values()]
-        self._referents = Referents(reach.functions, objects)
+        self._referents = _referents(reach)
         self._writes = Writes(self._referents)
         self._state = State(self._writes)
         self._withheld: set[Place] = set()

@@ -21,7 +21,7 @@ from muster_sweep.functions.places import namespace, parts
 _ADDRESSES = range(1 << 32, 1 << 48)
 #: No heap starts lower, and no process has a higher id.
 _LEAST_ADDRESS = 1 << 22
-_NAMES_OF_SCRATCH = frozenset(("scratch", "workspace", "ws"))
+_NAMES_OF_SCRATCH = frozenset(("scratch", "workspace"))
 _NAMES_OF_DESCRIPTORS = frozenset(("fd", "fileno"))
 MOST_DEPTH = 6
 #: A larger array is compared, but not sent.

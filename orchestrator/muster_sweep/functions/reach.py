@@ -4,7 +4,7 @@ import dis
 import sys
 import threading
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
@@ -31,6 +31,7 @@ _LIBRARIES = (*_KERNEL_LIBRARIES, "muster", "muster_sweep", "_pytest")
 _BOXES = (SimpleNamespace, Namespace, ContextVar, threading.local)
 #: Python and PyTorch call these where no source names them.
 _IMPLICIT = ("__call__", "__enter__", "__getattr__", "__getitem__", "forward")
+_LOOK_UPS = frozenset(("attrgetter", "getattr", "hasattr", "methodcaller"))
 #: A Python may have such folders on its path that are not its own.
 _INSTALLED = frozenset(("site-packages", "dist-packages"))
 
@@ -53,6 +54,7 @@ class Reach:
         self._visits = 0
         #: The ids of the classes that the functions may call, and of their bases.
         self._callable: set[int] = set()
+        self._open: set[int] = set()
         self._finder = Finder(sys.modules.get, may_call=False)
         self.functions: list[FunctionType] = []
         #: Each with the object that holds it.
@@ -60,6 +62,17 @@ class Reach:
         self._operators = Operators(self._is_own)
         self._visit(function, self._home(function))
         self._visit_patches_of_libraries()
+        self._spread()
+
+    def open(self, objects: Iterable[object]) -> bool:
+        """Takes every attribute of these as read. Returns whether that is news."""
+        new = {id(own) for own in objects if self.has_looked_in(own)} - self._open
+        self._open |= new
+        if new:
+            self._spread()
+        return bool(new)
+
+    def _spread(self) -> None:
         progress = None
         while progress != (progress := (len(self.names), len(self._callable), self._visits)):
             for holder in list(self.holders.values()):
@@ -82,7 +95,8 @@ class Reach:
 
     def _look_in(self, holder: object, place: Place | None, is_own: bool) -> None:
         own = namespace(holder)
-        names = set(own) if is_layer(holder) else self.names.intersection(own) - CONSTRUCTORS
+        is_open = is_layer(holder) or id(holder) in self._open
+        names = set(own) if is_open else self.names.intersection(own) - CONSTRUCTORS
         if id(holder) in self._callable:
             names |= CONSTRUCTORS.intersection(own)
         if place and is_own and type(holder) is FunctionType:
@@ -171,6 +185,8 @@ class Reach:
         self.functions.append(function)
         for code in _codes(function.__code__):
             self.names.update(code.co_names)
+            if not _LOOK_UPS.isdisjoint(code.co_names):
+                self.names.update(own for own in code.co_consts if type(own) is str)
             instructions = list(dis.get_instructions(code))
             self._operators.note_code(instructions)
             is_importing = "import_module" in code.co_names

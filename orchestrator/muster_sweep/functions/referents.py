@@ -103,6 +103,18 @@ class Referents:
                 return self.of(body, value)
         return []
 
+    def open_objects(self) -> Iterator[object]:
+        """Those whose attributes the functions look up by names that the source does not show."""
+        for body in self.bodies.values():
+            for node in body.steps:
+                match node:
+                    case ast.Call(ast.Name("getattr" | "hasattr"), [_, ast.Constant(), *_]):
+                        pass
+                    case ast.Call(ast.Name("getattr" | "hasattr" | "vars"), [owner, *_]):
+                        yield from self.of(body, owner)
+                    case ast.Call(ast.Name("globals")):
+                        yield sys.modules.get(body.function.__globals__.get("__name__", ""))
+
     def _bind(self, body: Body, name: str, values: Iterable[object]) -> None:
         known = body.variables[name]
         for value in values:

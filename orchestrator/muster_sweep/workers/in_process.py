@@ -75,6 +75,9 @@ class WarmWorker:
         supervisor = self._executors.supervisor(spec)
         try:
             self.missed |= _ask(supervisor, _missed_patches, _pickles(batches))
+        except (Death, ExecutorError) as error:
+            dispatch.errors.append(f"the function's state could not be compared with its caller's: {error}")
+        try:
             files = _ask(supervisor, _loaded_files)
         except (Death, ExecutorError):
             files = None

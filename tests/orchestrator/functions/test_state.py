@@ -280,6 +280,23 @@ PATCHES |= {
         scale.register(int, lambda key: SCALE)
         def f(): return scale(0)
         def patch(): globals()["SCALE"] = 2""",
+    "what `getattr` names": """
+        CONFIG = Box()
+        def f(): return getattr(CONFIG, "scale", 1)
+        def patch(): CONFIG.scale = 2""",
+    "what `getattr` chooses": """
+        SCALE, KERNELS = 1, Box(gemm_f32=lambda: SCALE)
+        def choose(kernels, dtype): return getattr(kernels, f"gemm_{dtype}")
+        def f(): return choose(KERNELS, "f32")()
+        def patch(): globals()["SCALE"] = 2""",
+    "what `vars` shows": """
+        CONFIG = Box(scale=1)
+        def f(): return dict(**vars(CONFIG))["scale"]
+        def patch(): CONFIG.scale = 2""",
+    "what `globals` shows": """
+        SCALE_f32 = 1
+        def f(dtype="f32"): return globals()[f"SCALE_{dtype}"]
+        def patch(): globals().update({"SCALE_f32": 2})""",
     "an object without fields": """
         class Plain: scale = 1
         class Fast: scale = 2
@@ -330,6 +347,11 @@ PATCHED_STATES = {
         def tile(dtype, *, is_large): return {"scale": 1}
         def f(): return tile(np.dtype("f4"), is_large=True)["scale"]
         def patch(): tile(np.dtype("f4"), is_large=True)["scale"] = 2""",
+    "a cached table, by type": """
+        @functools.lru_cache(typed=True)
+        def tile(size, *, is_large=False): return {"scale": 1}
+        def f(): return tile(1)["scale"] + tile(1, is_large=True)["scale"] - 1
+        def patch(): tile(1)["scale"] = tile(1, is_large=True)["scale"] = 1.5""",
     "a cached object": """
         @functools.cache
         def tile(dtype): return Box(scale=1)
@@ -422,6 +444,29 @@ def test_state_that_was_not_patched_needs_no_second_run(fresh, state, has_run):
 def test_a_large_scratch_array_stays_the_executors_own(fresh, source):
     (module := fresh(source)).f()
     assert in_executor(fresh, module) is True
+
+
+def test_large_weights_are_not_taken_for_scratch(fresh):
+    (module := fresh("ws = np.zeros(1 << 21)\ndef f(): return ws[0]")).ws[0] = 2
+    with pytest.raises(muster.LoadError, match=r"stateful\.ws was set after"):
+        in_executor(fresh, module)
+
+
+@pytest.mark.slow
+def test_a_check_fails_if_its_state_cannot_be_compared(fresh):
+    module = fresh("""
+        KERNEL = None
+        class Fragile:
+            def __call__(self, a, b): return a @ b
+            @property
+            def __name__(self): raise ValueError("no name")
+        def matmul(a, b):
+            global KERNEL
+            if KERNEL is None: KERNEL = Fragile()
+            return KERNEL(a, b)""")
+    module.KERNEL = lambda a, b: 2 * a @ b
+    with pytest.raises(AssertionError, match="could not be compared"):
+        check(module.matmul, arrays="numpy", a="f32:row", b="f32:col", out="f32:row", level="quick")
 
 
 def test_a_module_that_is_imported_by_its_name_is_patched(fresh, tmp_path, monkeypatch):
