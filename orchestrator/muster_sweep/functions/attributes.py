@@ -26,9 +26,9 @@ from muster_sweep.functions.places import (
     Place,
     is_layer,
     items,
+    keys_by_step,
     members,
     namespace,
-    step_of,
 )
 from muster_sweep.functions.reach import Reach
 from muster_sweep.functions.referents import Referents
@@ -80,8 +80,9 @@ def _described(place: Place, setting: _Setting, dump: Callable[[object], bytes])
 
 def _referents(reach: Reach) -> Referents:
     """It widens the reach to what is looked up by a computed name."""
+    referents = Referents()
     while True:
-        referents = Referents(reach.functions, [holder.value for holder in reach.holders.values()])
+        referents.add(reach.functions, [holder.value for holder in reach.holders.values()])
         if not reach.open(referents.open_objects()):
             return referents
 
@@ -121,7 +122,8 @@ class _Settings:
             for place, own in self._doubtful.items()
             if not self.is_in_state(place[: -2 if own.kind is Kind.item else -1])
         }
-        getters = {at: self._getter(own.value) for at, own in found.items() if not is_record(own.value)}
+        by_result = self._getters()
+        getters = {at: by_result.get(id(own.value)) for at, own in found.items() if not is_record(own.value)}
         for place, own in self.found.items():
             if (getter := getters.get(place[:-1])) and own.kind is Kind.attribute and is_plain(own.value):
                 found[*getter, RESULT, place[-1]] = own
@@ -135,13 +137,14 @@ class _Settings:
         found = (at for at, (holder, _) in self._reach.values.items() if (id(holder), at[-1]) in flags)
         return [*found, *((*place[:-1], step) for step in items(table))]
 
-    def _getter(self, value: object) -> Place | None:
-        """Where a function without parameters is that returns it."""
+    def _getters(self) -> dict[int, Place]:
+        """Where the functions without parameters are that return one object, by its id."""
+        found: dict[int, Place] = {}
         for body in self._referents.bodies.values():
-            is_getter = not body.parameters and body.variables[RESULT].keys() == {id(value)}
-            if is_getter and (place := self._reach.holders[id(body.function)].place):
-                return place
-        return None
+            results, place = body.variables[RESULT], self._reach.holders[id(body.function)].place
+            if place and not body.parameters and len(results) == 1:
+                found.setdefault(next(iter(results)), place)
+        return found
 
     def _kept(self, holder: object) -> frozenset[object]:
         return frozenset((*members(holder), *self._writes.to.get(id(holder), ())))
@@ -183,5 +186,5 @@ class _Settings:
 
 
 def _entries(container: Any) -> Iterator[tuple[str | int, object, object]]:
-    keys = {step_of(key): key for key in dict.keys(container)} if isinstance(container, dict) else {}
+    keys = keys_by_step(container)
     return ((step, keys.get(step, step), item) for step, item in items(container).items())

@@ -32,8 +32,8 @@ from muster_sweep.functions.places import (
     Place,
     is_cached_property,
     is_layer,
+    keys_by_step,
     namespace,
-    step_of,
 )
 
 _ABSENT = object()
@@ -141,7 +141,7 @@ class Names(NamedTuple):
 
     def apply(self, finder: Finder) -> None:
         holder = finder.value(self.place)
-        keys = {step_of(key): key for key in holder} if isinstance(holder, dict) else {}
+        keys = keys_by_step(holder)
         for name in reversed(self._deleted(finder)):
             if isinstance(holder, dict | list):
                 del holder[keys.get(name, name)]

@@ -63,6 +63,10 @@ def step_of(key: object) -> str | int:
     return key if type(key) is str or type(key) is int else f"[{key!r}]"
 
 
+def keys_by_step(container: object) -> dict[str | int, object]:
+    return {step_of(key): key for key in dict.keys(container)} if isinstance(container, dict) else {}
+
+
 def items(container: Any) -> dict[str | int, object]:
     """Those of a dict or a sequence. A key that is shown by its address is another in each process."""
     if issubclass(type(container), dict):

@@ -47,15 +47,19 @@ class Body:
 class Referents:
     """Follows assignments, arguments and results, in any order. It leaves out the objects that calls make."""
 
-    def __init__(self, functions: Iterable[FunctionType], objects: Iterable[object]) -> None:
-        defined = cache(_definitions)
-        self.bodies = {
-            id(own): Body(own, defined(own.__code__.co_filename).get(own.__code__.co_qualname, []))
-            for own in functions
-        }
-        self._waiting = dict.fromkeys(self.bodies.values())
+    def __init__(self) -> None:
+        self.bodies: dict[int, Body] = {}
+        self._defined = cache(_definitions)
         self._namespace, self._items = _by_identity(namespace), _by_identity(items)
         self._parts = _by_identity(parts)
+
+    def add(self, functions: Iterable[FunctionType], objects: Iterable[object]) -> None:
+        """Those that it knows are followed again, since they may call the others."""
+        for own in functions:
+            if id(own) not in self.bodies:
+                code = own.__code__
+                self.bodies[id(own)] = Body(own, self._defined(code.co_filename).get(code.co_qualname, []))
+        self._waiting = dict.fromkeys(self.bodies.values())
         self._bodies_of = _by_identity(lambda value: list(self._bodies_in(value)))
         by_class = defaultdict(list)
         for value in objects:
