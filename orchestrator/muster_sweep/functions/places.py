@@ -63,7 +63,7 @@ def step_of(key: object) -> str | int:
     return key if type(key) is str or type(key) is int else f"[{key!r}]"
 
 
-def keys_by_step(container: object) -> dict[str | int, object]:
+def keys_by_step(container: object) -> dict[str | int, Any]:
     return {step_of(key): key for key in dict.keys(container)} if isinstance(container, dict) else {}
 
 
