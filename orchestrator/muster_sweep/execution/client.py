@@ -23,6 +23,8 @@ _SLOWEST_TILE_RATE = {"host": 5e8, "device": 1e11}
 _SLOWEST_TERM = {"host": 0.0, "device": 1e-5}
 #: How much of an executor's past is kept, to be replayed when a failure may be a neighbour's doing.
 _MOST_CHUNKS, _MOST_TRIALS = 256, 100_000
+#: A repeat may be a new executor's first call, and need a repeat. One that declines stays a first call.
+_REPEATS = 2
 
 T = TypeVar("T")
 
@@ -80,7 +82,7 @@ class Client:
                 del kept[0]
             self.supervisor.last_history = tuple(kept)
 
-    def run(self, trials: Sequence[Trial]) -> dict[int, Outcome]:
+    def run(self, trials: Sequence[Trial], repeats: int = _REPEATS) -> dict[int, Outcome]:
         """The outcomes that are not passes, by index. If an executor died, its one outcome is all there is.
 
         Raises Death if it died while no kernel was running.
@@ -94,15 +96,15 @@ class Client:
             likeliest, *doubtful = death.suspects
             outcomes = {likeliest: Outcome(death.verdict, str(death), is_fatal=True)}
         history = self.history
-        for index in doubtful:
-            if (outcome := self.one(*trials[index])).is_fatal:
+        for index in doubtful if repeats else ():
+            if (outcome := self.one(*trials[index], repeats - 1)).is_fatal:
                 return {index: outcome}
         self.supervisor.last_history = history
         return outcomes
 
-    def one(self, case: Case, member: int) -> Outcome:
+    def one(self, case: Case, member: int, repeats: int = _REPEATS) -> Outcome:
         try:
-            return self.run([(case, member)]).get(0, PASSED)
+            return self.run([(case, member)], repeats).get(0, PASSED)
         except Death as death:
             return Outcome(death.verdict, str(death), is_fatal=True)
 

@@ -1,5 +1,6 @@
 """Launching and checking cases on an open device. An executor does this, and so does `muster repro`."""
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -44,6 +45,8 @@ _VERDICTS = {
 CONCURRENT_MODES = ("streams", "threads")
 #: Multiply-adds.
 _SLOW_REFERENCE = 1e9
+#: A call that fails sooner than this may have failed before it compiled or loaded what it needs.
+_STARTED_SECONDS = 0.5
 #: The errors after which other cases can go on in the same process.
 CASE_ERRORS = tuple(_VERDICTS)
 
@@ -150,6 +153,7 @@ class Runner:
                 self.context.synchronize()  # The reference's time is not the kernel's.
             for member in members:
                 self.page.begin_trial(trial)
+                began = time.monotonic()
                 try:
                     if case.mode not in CONCURRENT_MODES:
                         ran[trial] = testbed, self.launch(lane, testbed, member, trial)
@@ -157,6 +161,8 @@ class Runner:
                         outcomes[trial] = outcome
                 except CASE_ERRORS as error:
                     outcomes[trial] = outcome_of_error(error)
+                    if isinstance(error, LaunchError) and time.monotonic() - began > _STARTED_SECONDS:
+                        self._warm.add(member)
                 if have_variables_changed():
                     self.lasting.add(member)
                 if self.lasting and len(self.instances) > 1:

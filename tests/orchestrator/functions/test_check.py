@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -301,3 +302,17 @@ def test_a_module_that_checks_as_it_is_imported_is_told_so(tmp_path):
     lines = ["from muster_sweep import check", "def f(a, b): return a @ b", f"check(f, **{F32})"]
     (tmp_path / "eager.py").write_text("\n".join(lines))
     assert "put the call in a test" in python(tmp_path, "-c", "import eager").stderr
+
+
+@pytest.mark.slow
+def test_a_function_that_fails_slowly_has_one_slow_start():
+    assert "hung" in failure(lambda a, b: time.sleep(1), timeout=0.3, problems=muster.Problem(2, 2, 2))
+
+
+@pytest.mark.slow
+def test_a_function_that_declines_slowly_is_not_repeated_for_ever():
+    def declines(a, b):
+        time.sleep(0.6)
+        raise muster.Unsupported("not today")
+
+    assert "not today" in failure(declines, timeout=0.3, problems=muster.Problem(2, 2, 2))
