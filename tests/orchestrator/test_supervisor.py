@@ -4,6 +4,8 @@ import gc
 import os
 import signal
 import socket
+import subprocess
+import sys
 import time
 import weakref
 from contextlib import closing
@@ -67,3 +69,22 @@ def test_a_stray_write_to_its_socket_is_not_waited_on_for_ever(own, monkeypatch)
     monkeypatch.setattr(supervisor, "_ATTEMPTS", 1)
     with pytest.raises(supervisor.ExecutorError, match="SIGKILL"):
         own.request("call", write_to_every_socket, seconds=lambda _: 60)
+
+
+ABANDONS_A_PARENT = """
+import pickle
+from muster_host import HostBackend
+from muster_sweep.execution import parent, spare
+
+parent.fork_ahead(spare.WarmUp("host", pickle.dumps(HostBackend())))
+server = parent._forked_ahead.pop()
+server.control.close()
+server.wait()
+"""
+
+
+def test_a_parent_whose_worker_has_gone_ends_in_silence():
+    """A killed worker's socket closes a moment before its children are killed."""
+    command = [sys.executable, "-c", ABANDONS_A_PARENT]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (result.returncode, result.stderr) == (0, "")

@@ -104,7 +104,8 @@ def _import_path() -> list[str]:
 
 def _serve(serve: Callable[[socket.socket], None], control: socket.socket) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it is ignored, no child leaves an exit status.
-    serve(control)
+    with contextlib.suppress(EOFError, ConnectionError):  # The other end closes just before this is killed.
+        serve(control)
 
 
 def _main(function: str, parent: str, descriptor: str) -> None:
