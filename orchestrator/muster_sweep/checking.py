@@ -17,7 +17,7 @@ from muster import DType, Instance, LoadError, Manifest, MusterError, Operation
 from muster.cache import cache_folder, keep
 from muster.errors import unknown
 from muster.files.fields import described, several
-from muster.model.steps import ARRAY_LIBRARIES, PICKLE, FunctionStep
+from muster.model.steps import ARRAY_LIBRARIES, PICKLE
 from muster.packs import reader
 from muster.packs.details import read_quantizations
 from muster.packs.instances import KEYS
@@ -96,8 +96,7 @@ def _sweep(
     while True:
         manifest.add(instance := described_with(patches))
         run = sweep_with(worker, manifest, workers=1, **options)
-        files = (step.file for step in instance.steps if isinstance(step, FunctionStep) and step.is_pickled)
-        if not (missed := {place for file in files for place in worker.missed.pop(file, ())} - patches):
+        if not (missed := worker.take_missed(instance) - patches):
             return instance, run
         patches |= missed
         (run.folder / SWEEP_FILE).unlink()

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from muster import Instance
 from muster.digests import Version, file_version
-from muster.model.steps import FunctionStep
 from muster_sweep.batches.executors import Executors
 from muster_sweep.batches.records import Batch
 from muster_sweep.execution.forking import environment
@@ -36,7 +36,7 @@ class WarmWorker:
         #: The files of the code that the executors may hold.
         self._versions: dict[str, Version | None] = {}
         #: By a pickled function's file: its caller's patches that were taken for state, and so were not sent.
-        self.missed: dict[Path, set[Place]] = {}
+        self._missed: dict[Path, set[Place]] = {}
 
     def run(self, dispatch: Dispatch) -> None:
         with self._lock:
@@ -51,6 +51,10 @@ class WarmWorker:
                 self.close()
                 raise
 
+    def take_missed(self, instance: Instance) -> set[Place]:
+        """The patches that its last sweep ran without."""
+        return {place for file in _pickles([instance]) for place in self._missed.pop(file, ())}
+
     def _work(self, dispatch: Dispatch, worker: int) -> None:
         while taken := dispatch.take(worker, list(dispatch.waiting)):
             item, message = taken
@@ -62,7 +66,8 @@ class WarmWorker:
             dispatch.finish(worker, item)
 
     def _check(self, dispatch: Dispatch, worker: int, spec: ExecutorSpec, batches: list[Batch]) -> None:
-        if _is_stale(self._executors.supervisor(spec), batches):
+        pickles = _pickles(instance for batch in batches for instance in batch.instances)
+        if _is_stale(self._executors.supervisor(spec), pickles):
             self._executors.close()
         is_harmed = False
         for batch in batches:
@@ -74,7 +79,7 @@ class WarmWorker:
                 dispatch.receive(worker, update)
         supervisor = self._executors.supervisor(spec)
         try:
-            self.missed |= _ask(supervisor, _missed_patches, _pickles(batches))
+            self._missed |= _ask(supervisor, _missed_patches, pickles)
         except (Death, ExecutorError) as error:
             dispatch.errors.append(f"the function's state could not be compared with its caller's: {error}")
         try:
@@ -97,15 +102,14 @@ def _ask(supervisor: Supervisor, question: Callable[..., Any], *arguments: objec
     return supervisor.request("call", question, *arguments, seconds=lambda _: START_UP_SECONDS)
 
 
-def _pickles(batches: list[Batch]) -> set[Path]:
-    steps = (step for batch in batches for instance in batch.instances for step in instance.steps)
-    return {step.file for step in steps if isinstance(step, FunctionStep) and step.is_pickled}
+def _pickles(instances: Iterable[Instance]) -> set[Path]:
+    return {step.file for instance in instances for step in instance.functions if step.is_pickled}
 
 
-def _is_stale(supervisor: Supervisor, batches: list[Batch]) -> bool:
+def _is_stale(supervisor: Supervisor, pickles: set[Path]) -> bool:
     """Whether its executor has run with other values than these functions' callers have."""
     try:
-        return bool(supervisor.history and _ask(supervisor, _need_patches, _pickles(batches)))
+        return bool(supervisor.history and _ask(supervisor, _need_patches, pickles))
     except (Death, ExecutorError):
         return True
 
