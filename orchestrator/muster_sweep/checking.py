@@ -26,6 +26,7 @@ from muster.packs.values import Context, read_operand
 from muster_sweep.functions.libraries import library_class
 from muster_sweep.functions.loading import Functions
 from muster_sweep.functions.parameters import arguments_of
+from muster_sweep.functions.patches import dotted
 from muster_sweep.functions.pickling import Refusals, pickled
 from muster_sweep.functions.places import Place
 from muster_sweep.reporting import text
@@ -77,9 +78,9 @@ def check(
         keys["target"] = _target(manifest, arrays)
     step = {"arrays": arrays, "contiguous": contiguous, "batched": batched}
     described_with = partial(_instance, manifest, function, _exceptions(refusals), step, keys)
-    instance, run = _sweep(manifest, described_with, options)
+    instance, run, patches = _sweep(manifest, described_with, options)
     if run.exit_status:
-        raise AssertionError(text.as_text(run) + _inputs_by_order(function, instance))
+        raise AssertionError(text.as_text(run) + _inputs_by_order(function, instance) + _state_sent(patches))
     for line in (*text.cases_not_run(run)[:_REASONS_SHOWN], *run.notes):
         print(f"{run.instances[0].name}: {line}", file=sys.stderr)
     for line in text.remarks(run):
@@ -89,7 +90,7 @@ def check(
 
 def _sweep(
     manifest: Manifest, described_with: Callable[[set[Place]], Instance], options: dict[str, Any]
-) -> tuple[Instance, Run]:
+) -> tuple[Instance, Run, set[Place]]:
     """Some patches look like state until the function has made its own. Then the sweep starts again."""
     worker, patches = _worker(os.getpid()), set[Place]()
     options |= {key: list(several(options[key])) for key in options.keys() & {"problems", "suites"}}
@@ -97,7 +98,7 @@ def _sweep(
         manifest.add(instance := described_with(patches))
         run = sweep_with(worker, manifest, workers=1, **options)
         if not (missed := worker.take_missed(instance) - patches):
-            return instance, run
+            return instance, run, patches
         patches |= missed
         (run.folder / SWEEP_FILE).unlink()
         manifest, options = Manifest(), options | {"run": run.folder}
@@ -205,6 +206,17 @@ def _inputs_by_order(function: Callable[..., Any], instance: Instance) -> str:
         return ""
     pairs = ", ".join(f"{name}={variable}" for name, variable in given.items())
     return f"\nThese parameters got their inputs by order, not by name: {pairs}"
+
+
+def _state_sent(patches: set[Place]) -> str:
+    """A line for a failure, since a number that is valid only in the caller looks like a patch."""
+    if not patches:
+        return ""
+    names = ", ".join(sorted(map(dotted, patches))[:_REASONS_SHOWN])
+    return (
+        f"\nIt ran with its caller's {names}, since an executor makes other values. "
+        "A handle that is valid in one process only stays there if you keep it in a ctypes type."
+    )
 
 
 def _pickled(function: Callable[..., Any], refusals: Refusals, patches: set[Place], name: str) -> bytes:

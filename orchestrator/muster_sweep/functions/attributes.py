@@ -19,7 +19,7 @@ from muster_sweep.functions.descriptions import (
     is_record,
     open_file,
 )
-from muster_sweep.functions.patches import Attribute, Kind, Names
+from muster_sweep.functions.patches import Attribute, Kind, Names, Scratch, Sent
 from muster_sweep.functions.places import (
     REGISTRY,
     RESULT,
@@ -46,14 +46,19 @@ class _Setting(NamedTuple):
 
 def attributes_read(
     function: object, patches: Set[Place], can_import: Callable[[str], bool], dump: Callable[[object], bytes]
-) -> tuple[list[Attribute | Names], list[Attribute]]:
+) -> tuple[list[Sent], list[Attribute]]:
     """What a function and its helpers name: their settings, and the state in which a patch may hide.
 
     State that is among `patches` counts as a setting.
     """
     settings = _Settings(Reach(function, can_import))
-    sent: list[Attribute | Names] = [
+    sent: list[Sent] = [
         *(_described(at, own, dump) for at, own in settings.found.items() if not settings.is_in_state(at)),
+        *(
+            Scratch.stored(at, own.kind, dump((own.key, own.value)))
+            for at, own in settings.scratch.items()
+            if not settings.is_in_state(at)
+        ),
         *(names for names in settings.names if not settings.is_in_state(names.place)),
     ]
     state: list[Attribute] = []
@@ -97,6 +102,7 @@ class _Settings:
         self._doubtful: dict[Place, _Setting] = {}
         self._caches: dict[Place, object] = {}
         self.found: dict[Place, _Setting] = {}
+        self.scratch: dict[Place, _Setting] = {}
         self.names: list[Names] = []
         for place, (holder, value) in reach.values.items():
             if place[-1] not in (RESULT, REGISTRY):
@@ -155,6 +161,8 @@ class _Settings:
             self._withheld.add(place)
             if state.may_be_patch(holder, place[-1], value):
                 self._doubtful[place] = _Setting(key, value, kind, is_whole=True)
+        elif state.is_scratch(place[-1], value):
+            self.scratch[place] = _Setting(key, value, kind, is_whole=True)
         elif isinstance(value, CONTAINERS) and (content(value) is None or state.is_in(value)):
             self.found[place] = _Setting(key, value, kind, is_whole=False)
             self._add_items(place, value, depth)

@@ -24,7 +24,7 @@ _LEAST_ADDRESS = 1 << 22
 _NAMES_OF_SCRATCH = frozenset(("scratch", "workspace"))
 _NAMES_OF_DESCRIPTORS = frozenset(("fd", "fileno"))
 MOST_DEPTH = 6
-#: A larger array is compared, but not sent.
+#: A larger array is compared but not sent, unless it is scratch.
 _MOST_ELEMENTS = 1 << 20
 #: A native object is larger, since it has fields that Python cannot see.
 _SIZE_WITHOUT_FIELDS = type("Empty", (), {}).__basicsize__
@@ -89,11 +89,14 @@ def is_named_scratch(name: object) -> bool:
     return not _NAMES_OF_SCRATCH.isdisjoint(_words(name))
 
 
+def is_id(name: object) -> bool:
+    return _words(name) == ["id"]
+
+
 def is_handle(name: object, value: object) -> bool:
-    """Whether its name says that it holds numbers which a library has given to this process."""
-    words = _words(name)
+    """Whether its name suggests that it holds numbers which a library has given to this process."""
     numbers = list(value.values()) if isinstance(value, dict) else [value]
-    is_named = words == ["id"] or words[-1] in ("handle", "handles")
+    is_named = is_id(name) or _words(name)[-1] in ("handle", "handles")
     return is_named and bool(numbers) and all(type(own) is int for own in numbers)
 
 

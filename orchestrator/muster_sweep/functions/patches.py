@@ -4,6 +4,7 @@ An executor imports modules afresh, so it would otherwise check other code than 
 """
 
 import enum
+import hashlib
 import inspect
 import io
 import logging
@@ -14,10 +15,12 @@ from collections.abc import Iterable, MutableMapping, MutableSequence
 from contextlib import suppress
 from contextvars import ContextVar
 from importlib import import_module
+from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any, ClassVar, NamedTuple
 
 from muster import LoadError
+from muster.cache import cache_folder, keep
 from muster_sweep.functions.cached_calls import cached_calls
 from muster_sweep.functions.descriptions import (
     content,
@@ -64,7 +67,7 @@ class Attribute(NamedTuple):
     def is_patch(self, finder: Finder) -> bool:
         """Whether it differs from what the executor's own import has put at its place."""
         holder, name = finder.value(self.place[:-1]), self.place[-1]
-        if (own := self._own(finder)) is not _ABSENT:
+        if (own := _own(finder, self.place, self.kind)) is not _ABSENT:
             return self._replaces(own)
         if holder is None or self.is_of_process or self.file or self.kind is Kind.registered:
             return False
@@ -77,16 +80,8 @@ class Attribute(NamedTuple):
 
     def differs_from_made(self, finder: Finder) -> bool:
         """Whether the function has put another value at its place. None may mean that it needed none."""
-        own = self._own(finder)
+        own = _own(finder, self.place, self.kind)
         return own is not _ABSENT and (own is not None or self.pickled is not None) and self._replaces(own)
-
-    def _own(self, finder: Finder) -> Any:
-        at, name = self.place[:-1], self.place[-1]
-        if self.kind is Kind.result:
-            call = finder.read(cached_calls, at).get(name)
-            return finder.value(at)(*call[0], **call[1]) if call else _ABSENT
-        own = namespace(finder.value(at)) if self.kind is Kind.attribute else finder.items(at)
-        return own.get(name, _ABSENT)
 
     def _replaces(self, own: object) -> bool:
         if isinstance(own, io.IOBase | logging.Logger):  # These compute nothing, and pytest captures them.
@@ -99,27 +94,37 @@ class Attribute(NamedTuple):
         return differs_in_kind or (self.content is not None and self.content != content(own))
 
     def apply(self, finder: Finder) -> None:
-        holder = finder.value(self.place[:-1])
         if self.pickled is None:
             raise _refusal(self.place)
-        key, value = pickle.loads(self.pickled)
-        own = holder(*key[0], **key[1]) if self.kind is Kind.result else self._own(finder)
-        if _overwrite(own, value):
-            return
-        if self.kind is Kind.result and type(own) is type(value):
-            for name, field in namespace(value).items():
-                object.__setattr__(own, name, field)
-        elif type(holder) is ContextVar:
-            holder.set(value)
-        elif self.kind is Kind.attribute:
-            is_special = isinstance(holder, _WITH_OWN_SETTER) or is_layer(holder)
-            (setattr if is_special else object.__setattr__)(holder, key, value)  # It may be frozen.
-        elif isinstance(holder, MutableSequence) and own is _ABSENT:
-            holder.append(value)
-        elif isinstance(holder, MutableSequence | MutableMapping):
-            holder[key] = value
-        else:
-            raise _refusal(self.place)
+        _put(finder, self.place, self.kind, self.pickled)
+
+
+class Scratch(NamedTuple):
+    """A large array that the function may write, and may also read. It is sent once to each executor.
+
+    Comparing it would be slow and tell nothing, since any call changes it.
+    """
+
+    place: Place
+    kind: Kind
+    #: Its name or key, and its value. Checks share the file.
+    file: Path
+
+    @classmethod
+    def stored(cls, place: Place, kind: Kind, pickled: bytes) -> "Scratch":
+        import zstandard
+
+        file = cache_folder() / "checks" / "scratch" / f"{hashlib.sha256(pickled).hexdigest()}.zst"
+        keep(file, [zstandard.compress(pickled)])
+        return cls(place, kind, file)
+
+    def is_patch(self, finder: Finder) -> bool:
+        return finder.value(self.place[:-1]) is not None and Patches.scratch.get(self.place) != self.file
+
+    def apply(self, finder: Finder) -> None:
+        import zstandard
+
+        _put(finder, self.place, self.kind, zstandard.decompress(self.file.read_bytes()))
 
 
 class Names(NamedTuple):
@@ -151,11 +156,16 @@ class Names(NamedTuple):
                 delattr(holder, name)
 
 
+Sent = Attribute | Scratch | Names
+
+
 class Patches:
     """These run in an executor."""
 
     #: Where this process has taken a caller's value, which a later check must not find.
     applied: ClassVar[list[str]] = []
+    #: The scratch arrays that it has taken. A later check may go on with them, if its caller's are the same.
+    scratch: ClassVar[dict[Place, Path]] = {}
     #: What the places of state held before any function had run. None if that was absent or unknown.
     _imported: ClassVar[dict[Place, str | None]] = {}
 
@@ -173,32 +183,66 @@ class Patches:
         return {own.place for own in changed if own.differs_from_made(finder)}
 
     @staticmethod
-    def are_needed(attributes: Iterable[Attribute | Names]) -> bool:
+    def are_needed(attributes: Iterable[Sent]) -> bool:
         """Whether any would change a module that is loaded. Caches may hold what follows from its values."""
         finder = Finder(sys.modules.get, may_call=False)
         return any(own.is_patch(finder) for own in attributes)
 
     @classmethod
-    def apply(cls, attributes: Iterable[Attribute | Names]) -> None:
+    def apply(cls, attributes: Iterable[Sent]) -> None:
         """Raises LoadError if a value differs here, and cannot be sent."""
         finder = Finder(import_module, may_call=True)
         for own in attributes:
             finder.value(own.place)  # Making a cached property may start something.
             if own.is_patch(finder):
-                cls.applied.append(_dotted(own.place))
+                if isinstance(own, Scratch):
+                    cls.scratch[own.place] = own.file
+                else:
+                    cls.applied.append(dotted(own.place))
                 own.apply(finder)
                 finder = Finder(import_module, may_call=True)
 
 
-def _dotted(place: Place) -> str:
+def dotted(place: Place) -> str:
     return ".".join(map(str, place))
 
 
 def _refusal(place: Place) -> LoadError:
     return LoadError(
-        f"{_dotted(place)} was set after its module was imported, and its value cannot be sent to an "
+        f"{dotted(place)} was set after its module was imported, and its value cannot be sent to an "
         "executor; set it inside the function"
     )
+
+
+def _own(finder: Finder, place: Place, kind: Kind) -> Any:
+    at, name = place[:-1], place[-1]
+    if kind is Kind.result:
+        call = finder.read(cached_calls, at).get(name)
+        return finder.value(at)(*call[0], **call[1]) if call else _ABSENT
+    own = namespace(finder.value(at)) if kind is Kind.attribute else finder.items(at)
+    return own.get(name, _ABSENT)
+
+
+def _put(finder: Finder, place: Place, kind: Kind, pickled: bytes) -> None:
+    holder = finder.value(place[:-1])
+    key, value = pickle.loads(pickled)
+    own = holder(*key[0], **key[1]) if kind is Kind.result else _own(finder, place, kind)
+    if _overwrite(own, value):
+        return
+    if kind is Kind.result and type(own) is type(value):
+        for name, field in namespace(value).items():
+            object.__setattr__(own, name, field)
+    elif type(holder) is ContextVar:
+        holder.set(value)
+    elif kind is Kind.attribute:
+        is_special = isinstance(holder, _WITH_OWN_SETTER) or is_layer(holder)
+        (setattr if is_special else object.__setattr__)(holder, key, value)  # It may be frozen.
+    elif isinstance(holder, MutableSequence) and own is _ABSENT:
+        holder.append(value)
+    elif isinstance(holder, MutableSequence | MutableMapping):
+        holder[key] = value
+    else:
+        raise _refusal(place)
 
 
 def _overwrite(own: Any, value: Any) -> bool:

@@ -11,6 +11,7 @@ from muster_sweep.functions.descriptions import (
     is_array,
     is_data,
     is_handle,
+    is_id,
     is_large_array,
     is_named_scratch,
     is_of_process,
@@ -32,11 +33,12 @@ class State:
     def is_filled(self, container: object) -> bool:
         return isinstance(container, CONTAINERS) and self.is_written(container, None)
 
+    def is_scratch(self, name: object, value: object) -> bool:
+        return is_large_array(value) and (is_named_scratch(name) or self.is_written(value, None))
+
     def includes(self, holder: object, name: Any, value: object) -> bool:
         """Whether the function may have put this value there, and an executor must do without it."""
         if is_handle(name, value):
-            return True
-        if is_large_array(value) and (is_named_scratch(name) or self.is_written(value, None)):
             return True
         if is_cached_property(holder, name):
             return not (is_plain(value) or is_record(value) or callable(value))
@@ -47,6 +49,9 @@ class State:
         """Whether state would be the same in every process, unless its caller had chosen another."""
         if type(value) is bool:
             return not self._is_flag(holder, name)
+        if is_handle(name, value):  # A library numbers those that calls ask for in the order of the calls.
+            is_asked_for = self.is_filled(value) or (self.is_written(holder, name) and not is_id(name))
+            return is_plain(value) and not is_of_process(value) and not is_asked_for
         is_entry = isinstance(holder, dict) and isinstance(value, dict) and is_plain(value)
         if is_entry or is_record(value) or (isinstance(value, tuple) and not is_data(value)):
             return not self.holds_any(value)
@@ -67,7 +72,7 @@ class State:
         if depth == MOST_DEPTH or not (isinstance(value, CONTAINERS) or is_record(value)):
             return False
         return self.is_cache(value) or any(
-            self.includes(value, name, own) or self.is_in(own, depth + 1)
+            self.includes(value, name, own) or self.is_scratch(name, own) or self.is_in(own, depth + 1)
             for name, own in members(value).items()
         )
 

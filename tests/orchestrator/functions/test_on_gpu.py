@@ -1,5 +1,6 @@
 """`check` on a GPU, from a process that has already used CUDA."""
 
+import importlib
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -55,6 +56,22 @@ def wrapper(is_masked=True, takes_strides=True):
         return out
 
     return matmul
+
+
+@pytest.mark.parametrize(("arrays", "keywords"), [("torch", "device='cuda'"), ("cupy", "dtype='f4'")])
+def test_a_function_finds_what_its_caller_left_in_a_workspace(arrays, keywords, tmp_path, monkeypatch):
+    pytest.importorskip(arrays, reason=f"needs {arrays}")
+    (tmp_path / f"{arrays}_workspace.py").write_text(
+        f"import {arrays}\nWORKSPACE = {arrays}.zeros(1 << 25, {keywords})\n"
+        "def matmul(a, b): return (a[:, :, None] * b).sum(1) + WORKSPACE[-1]"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module(f"{arrays}_workspace")
+    keys = F32 | {"arrays": arrays, "problems": muster.Problem(3, 5, 7)}
+    module.WORKSPACE[0] = 1
+    assert check(module.matmul, **keys).verdict == "passed"
+    module.WORKSPACE[-1] = 1
+    assert "wrong at m=" in failure(module.matmul, **keys)
 
 
 def test_a_triton_wrapper_passes_the_default_level(torch):

@@ -162,12 +162,23 @@ STATES = {
         RUNTIME = Runtime()
         def f(): return RUNTIME.version and NATIVE.is_set()""",
     "a handle's number": """
-        import time
         @functools.cache
         def handle():
-            NATIVE.made = time.time_ns()
-            return Box(id=NATIVE.made)
-        def f(): return handle().id == NATIVE.made""",
+            NATIVE.set(); return Box(id=3)
+        def f(): return handle().id and NATIVE.is_set()""",
+    "a handle that a call asks for": """
+        import time
+        HANDLE = None
+        def f():
+            global HANDLE
+            if HANDLE is None: HANDLE = NATIVE.made = time.time_ns()
+            return HANDLE == NATIVE.made""",
+    "a table of handles": """
+        import time
+        HANDLES = {}
+        def f(key=0):
+            if key not in HANDLES: HANDLES[key] = NATIVE.made = time.time_ns()
+            return HANDLES[key] == NATIVE.made""",
 }
 #: Each `f` returns 1, and 2 after `patch`.
 PATCHES = {
@@ -257,6 +268,20 @@ PATCHES = {
         def patch(): del CONFIG.scale""",
 }
 PATCHES |= {
+    "a large workspace's contents": """
+        WORKSPACE = np.ones(1 << 21)
+        def f(): return WORKSPACE[-1]
+        def patch(): WORKSPACE[-1] = 2""",
+    "a large workspace's size": """
+        BUFFERS = {"workspace": np.empty(1 << 21)}
+        def f(): return BUFFERS["workspace"].size >> 21
+        def patch(): BUFFERS["workspace"] = np.empty(1 << 22)""",
+    "a large array that the function writes too": """
+        PLAN = Box(table=np.ones(1 << 21))
+        def f():
+            PLAN.table[0] = 0
+            return PLAN.table[1]
+        def patch(): PLAN.table[1] = 2""",
     "a context variable": """
         SCALE = contextvars.ContextVar("scale", default=1)
         def f(): return SCALE.get()
@@ -306,6 +331,33 @@ PATCHES |= {
 }
 #: The function writes these too, so they are known to be patches only once it has run in an executor.
 PATCHED_STATES = {
+    "a kernel's id": """
+        CONFIG = Box(id=1)
+        def f(): return CONFIG.id
+        def patch(): CONFIG.id = 2""",
+    "an id that a call chooses": """
+        CONFIG = Box(id=None)
+        def f():
+            if CONFIG.id is None: CONFIG.id = 1
+            return CONFIG.id
+        def patch(): CONFIG.id = 2""",
+    "a cached object's id": """
+        @functools.cache
+        def config(): return Box(id=1)
+        def f(): return config().id
+        def patch(): config().id = 2""",
+    "an id in a table": """
+        CONFIGS = {"f32": {"id": 1}}
+        def f(): return CONFIGS["f32"]["id"]
+        def patch(): CONFIGS["f32"]["id"] = 2""",
+    "another of the import's handles": """
+        HANDLE, FAST_HANDLE = 1, 2
+        def f(): return HANDLE
+        def patch(): globals()["HANDLE"] = FAST_HANDLE""",
+    "a table of the import's handles": """
+        HANDLES = {0: 1}
+        def f(): return HANDLES[0]
+        def patch(): HANDLES[0] = 2""",
     "a chosen function": """
         KERNEL = None
         def f():
@@ -389,6 +441,7 @@ def fresh(tmp_path, monkeypatch):
     def fresh(source=None):
         if source:
             (tmp_path / "stateful.py").write_text(PRELUDE + textwrap.dedent(source))
+        monkeypatch.setattr(Patches, "scratch", {})
         sys.modules.pop("stateful", None)
         return importlib.import_module("stateful")
 
@@ -441,9 +494,48 @@ def test_state_that_was_not_patched_needs_no_second_run(fresh, state, has_run):
         "PARTIAL = np.zeros(1 << 21)\ndef f(): PARTIAL[0] = 1; return True",
     ],
 )
-def test_a_large_scratch_array_stays_the_executors_own(fresh, source):
+def test_a_large_scratch_array_is_no_patch(fresh, source):
     (module := fresh(source)).f()
     assert in_executor(fresh, module) is True
+    assert not Patches.applied
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arrays", ["numpy", "torch"])
+def test_an_executor_stays_warm_until_its_callers_workspace_changes(fresh, tmp_path, arrays):
+    pytest.importorskip(arrays, reason="needs PyTorch")
+    module = fresh(f"""
+        import os, pathlib, {arrays}
+        WORKSPACE = {arrays}.zeros(1 << 21, dtype={arrays}.float32)
+        def matmul(a, b):
+            pathlib.Path({str(tmp_path)!r}, f"{{os.getpid()}}.pid").touch()
+            WORKSPACE[0] += 1
+            return a @ b + WORKSPACE[-1]""")
+    keys = {"a": "f32:row", "b": "f32:col", "out": "f32:row", "level": "quick", "target": "host"}
+    check(module.matmul, arrays=arrays, **keys)
+    check(module.matmul, arrays=arrays, **keys)
+    assert len(list(tmp_path.glob("*.pid"))) == 1
+    module.WORKSPACE[-1] = 1
+    with pytest.raises(AssertionError, match="wrong"):
+        check(module.matmul, arrays=arrays, **keys)
+    module.WORKSPACE[-1] = 0
+    assert check(module.matmul, arrays=arrays, **keys).verdict == "passed"
+
+
+@pytest.mark.slow
+def test_a_number_that_only_the_caller_knows_is_named_with_its_remedy(fresh):
+    source = """
+        import ctypes, time
+        HANDLE = time.time_ns()
+        KEPT_HANDLE = ctypes.c_int64(HANDLE)
+        IS_VALID = HANDLE.__eq__
+        def bare(a, b): return IS_VALID(HANDLE) * a @ b
+        def kept(a, b): return IS_VALID(KEPT_HANDLE.value) * a @ b"""
+    module = fresh(source)
+    keys = {"arrays": "numpy", "a": "f32:row", "b": "f32:col", "out": "f32:row", "level": "quick"}
+    with pytest.raises(AssertionError, match=r"caller's stateful\.HANDLE, since .* a ctypes type"):
+        check(module.bare, **keys)
+    assert check(module.kept, **keys).verdict == "passed"
 
 
 def test_large_weights_are_not_taken_for_scratch(fresh):
