@@ -13,13 +13,13 @@ from muster_sweep.functions.descriptions import (
     MOST_DEPTH,
     content,
     identity,
-    is_large_array,
+    is_array,
     is_of_process,
     is_plain,
     is_record,
     open_file,
 )
-from muster_sweep.functions.patches import Attribute, Kind, Names, Scratch, Sent
+from muster_sweep.functions.patches import Attribute, Kind, Names, Sent, StoredArray
 from muster_sweep.functions.places import (
     REGISTRY,
     RESULT,
@@ -55,8 +55,8 @@ def attributes_read(
     sent: list[Sent] = [
         *(_described(at, own, dump) for at, own in settings.found.items() if not settings.is_in_state(at)),
         *(
-            Scratch.stored(at, own.kind, dump((own.key, own.value)))
-            for at, own in settings.scratch.items()
+            StoredArray.of(at, own.kind, dump((own.key, own.value)), is_scratch)
+            for at, (own, is_scratch) in settings.arrays.items()
             if not settings.is_in_state(at)
         ),
         *(names for names in settings.names if not settings.is_in_state(names.place)),
@@ -75,12 +75,12 @@ def _described(place: Place, setting: _Setting, dump: Callable[[object], bytes])
     key, value, kind, is_whole = setting
     described, pickled, is_constant = content(value) if is_whole else None, None, is_plain(value)
     is_sent = described or is_record(value) or isinstance(value, partial | ModuleType)
-    if (is_sent or hasattr(value, "__name__")) and not is_large_array(value):
+    if is_sent or hasattr(value, "__name__"):
         with suppress(Exception):  # That matters only if the executor's own value differs.
             pickled = dump((key, value))
     named = None if is_constant and is_whole else identity(value)
     is_own, file = is_constant and is_of_process(value), open_file(place[-1], value)
-    return Attribute(place, kind, named, described, is_own, file, pickled)
+    return Attribute(place, kind, named, described, is_own, file, pickled, is_array(value))
 
 
 def _referents(reach: Reach) -> Referents:
@@ -102,13 +102,18 @@ class _Settings:
         self._doubtful: dict[Place, _Setting] = {}
         self._caches: dict[Place, object] = {}
         self.found: dict[Place, _Setting] = {}
-        self.scratch: dict[Place, _Setting] = {}
+        #: Those to store, and whether each may be scratch.
+        self.arrays: dict[Place, tuple[_Setting, bool]] = {}
         self.names: list[Names] = []
         for place, (holder, value) in reach.values.items():
             if place[-1] not in (RESULT, REGISTRY):
                 self._add(place, holder, place[-1], value, Kind.attribute, 0)
             elif isinstance(value, dict | list):
                 self._add_items(place, value, 0)
+            elif place[-1] == RESULT and is_array(value) and not self._state.is_stored(place[-2], value):
+                self._doubtful[place] = _Setting(((), {}), value, Kind.result, is_whole=True)
+        for place, (holder, value) in reach.closed.items():
+            self._add(place, holder, place[-1], value, Kind.closed, 0)
         read = frozenset(name for name in reach.names if not name.startswith("__"))
         for value, home, is_own in reach.holders.values():
             if home and reach.has_looked_in(namespace(value).get("__wrapped__")):
@@ -161,8 +166,9 @@ class _Settings:
             self._withheld.add(place)
             if state.may_be_patch(holder, place[-1], value):
                 self._doubtful[place] = _Setting(key, value, kind, is_whole=True)
-        elif state.is_scratch(place[-1], value):
-            self.scratch[place] = _Setting(key, value, kind, is_whole=True)
+        elif state.is_stored(place[-1], value) or (kind is Kind.closed and is_array(value)):
+            is_scratch = kind is Kind.closed or state.is_scratch(place[-1], value)
+            self.arrays[place] = _Setting(key, value, kind, is_whole=True), is_scratch
         elif isinstance(value, CONTAINERS) and (content(value) is None or state.is_in(value)):
             self.found[place] = _Setting(key, value, kind, is_whole=False)
             self._add_items(place, value, depth)
@@ -175,7 +181,8 @@ class _Settings:
         for step, call in cached_calls(function).items():
             result = function(*call[0], **call[1])
             is_mutable = is_record(result) or (isinstance(result, dict | list) and is_plain(result))
-            if is_mutable and not self._state.holds_any(result):
+            is_table = is_array(result) and not self._state.is_stored(place[-1], result)
+            if is_table or (is_mutable and not self._state.holds_any(result)):
                 self._doubtful[*place, step] = _Setting(call, result, Kind.result, is_whole=True)
 
     def _add_items(self, place: Place, container: Any, depth: int) -> None:

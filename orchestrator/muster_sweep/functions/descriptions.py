@@ -6,6 +6,7 @@ import math
 import os
 import pickle
 import re
+import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from contextlib import suppress
 from functools import cached_property, partial
@@ -16,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from muster_sweep.functions.places import namespace, parts
+from muster_sweep.functions.pool import NAN
 
 #: An integer among these may be an address, which means nothing in another process.
 _ADDRESSES = range(1 << 32, 1 << 48)
@@ -24,7 +26,7 @@ _LEAST_ADDRESS = 1 << 22
 _NAMES_OF_SCRATCH = frozenset(("scratch", "workspace"))
 _NAMES_OF_DESCRIPTORS = frozenset(("fd", "fileno"))
 MOST_DEPTH = 6
-#: A larger array is compared but not sent, unless it is scratch.
+#: A larger array is too slow to compare by its digest.
 _MOST_ELEMENTS = 1 << 20
 #: A native object is larger, since it has fields that Python cannot see.
 _SIZE_WITHOUT_FIELDS = type("Empty", (), {}).__basicsize__
@@ -72,6 +74,15 @@ def is_large_array(value: Any) -> bool:
     return is_array(value) and math.prod(value.shape) > _MOST_ELEMENTS
 
 
+def is_poison(array: Any) -> bool:
+    """Whether nothing has been stored in it, since a pool gave it to an import."""
+    torch = sys.modules.get("torch")
+    byte = torch.uint8 if torch and isinstance(array, torch.Tensor) else np.uint8
+    with suppress(Exception):  # It has no bytes to show, as a sparse tensor.
+        return bool((array.reshape(-1).view(byte) == NAN[0]).all())
+    return False
+
+
 def is_of_process(value: Any) -> bool:
     """Whether plain data hold this process's id, or an address in its heap, which may lie low."""
     if type(value) in CONTAINERS:
@@ -82,7 +93,7 @@ def is_of_process(value: Any) -> bool:
 
 
 def _words(name: object) -> list[str]:
-    return str(name).lower().strip("_").split("_")
+    return str(name).lower().strip("_<>").split("_")
 
 
 def is_named_scratch(name: object) -> bool:

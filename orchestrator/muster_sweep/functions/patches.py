@@ -28,15 +28,18 @@ from muster_sweep.functions.descriptions import (
     is_array,
     is_of_process,
     is_plain,
+    is_poison,
     open_file,
 )
 from muster_sweep.functions.places import (
+    RESULT,
     Finder,
     Place,
     is_cached_property,
     is_layer,
     keys_by_step,
     namespace,
+    parts,
 )
 
 _ABSENT = object()
@@ -50,6 +53,8 @@ class Kind(enum.Enum):
     registered = enum.auto()
     #: What a cached function has returned for some arguments, and its caller may have changed since.
     result = enum.auto()
+    #: A closure's variable.
+    closed = enum.auto()
 
 
 class Attribute(NamedTuple):
@@ -63,13 +68,14 @@ class Attribute(NamedTuple):
     file: str | None
     #: Its name or key, and its value. None if it cannot be sent.
     pickled: bytes | None
+    is_array: bool
 
     def is_patch(self, finder: Finder) -> bool:
         """Whether it differs from what the executor's own import has put at its place."""
         holder, name = finder.value(self.place[:-1]), self.place[-1]
         if (own := _own(finder, self.place, self.kind)) is not _ABSENT:
             return self._replaces(own)
-        if holder is None or self.is_of_process or self.file or self.kind is Kind.registered:
+        if holder is None or self.is_of_process or self.file or self.kind in (Kind.registered, Kind.closed):
             return False
         if self.kind in (Kind.item, Kind.result) or is_cached_property(holder, name):
             return True
@@ -96,35 +102,37 @@ class Attribute(NamedTuple):
     def apply(self, finder: Finder) -> None:
         if self.pickled is None:
             raise _refusal(self.place)
-        _put(finder, self.place, self.kind, self.pickled)
+        _put(finder, self.place, self.kind, *pickle.loads(self.pickled))
 
 
-class Scratch(NamedTuple):
-    """A large array that the function may write, and may also read. It is sent once to each executor.
-
-    Comparing it would be slow and tell nothing, since any call changes it.
-    """
+class StoredArray(NamedTuple):
+    """An array that is too large to compare, or that any call changes. It is sent once to each executor."""
 
     place: Place
     kind: Kind
     #: Its name or key, and its value. Checks share the file.
     file: Path
+    is_scratch: bool
 
     @classmethod
-    def stored(cls, place: Place, kind: Kind, pickled: bytes) -> "Scratch":
+    def of(cls, place: Place, kind: Kind, pickled: bytes, is_scratch: bool) -> "StoredArray":
         import zstandard
 
-        file = cache_folder() / "checks" / "scratch" / f"{hashlib.sha256(pickled).hexdigest()}.zst"
+        file = cache_folder() / "checks" / "arrays" / f"{hashlib.sha256(pickled).hexdigest()}.zst"
         keep(file, [zstandard.compress(pickled)])
-        return cls(place, kind, file)
+        return cls(place, kind, file, is_scratch)
 
     def is_patch(self, finder: Finder) -> bool:
-        return finder.value(self.place[:-1]) is not None and Patches.scratch.get(self.place) != self.file
+        return finder.value(self.place[:-1]) is not None and Patches.arrays.get(self.place) != self.file
 
     def apply(self, finder: Finder) -> None:
+        """Scratch keeps its poison, so a function fails if it relies on what its caller's happens to hold."""
         import zstandard
 
-        _put(finder, self.place, self.kind, zstandard.decompress(self.file.read_bytes()))
+        key, value = pickle.loads(zstandard.decompress(self.file.read_bytes()))
+        own = _own(finder, self.place, self.kind)
+        if not (_are_alike(own, value) and ((self.is_scratch and is_poison(own)) or _are_equal(own, value))):
+            _put(finder, self.place, self.kind, key, value)
 
 
 class Names(NamedTuple):
@@ -156,7 +164,7 @@ class Names(NamedTuple):
                 delattr(holder, name)
 
 
-Sent = Attribute | Scratch | Names
+Sent = Attribute | StoredArray | Names
 
 
 class Patches:
@@ -164,8 +172,8 @@ class Patches:
 
     #: Where this process has taken a caller's value, which a later check must not find.
     applied: ClassVar[list[str]] = []
-    #: The scratch arrays that it has taken. A later check may go on with them, if its caller's are the same.
-    scratch: ClassVar[dict[Place, Path]] = {}
+    #: The stored arrays that it has taken. A later check may go on with them, if its caller's are the same.
+    arrays: ClassVar[dict[Place, Path]] = {}
     #: What the places of state held before any function had run. None if that was absent or unknown.
     _imported: ClassVar[dict[Place, str | None]] = {}
 
@@ -176,8 +184,12 @@ class Patches:
             cls._imported.setdefault(own.place, content(finder.value(own.place)))
 
     @classmethod
-    def among(cls, state: Iterable[Attribute]) -> set[Place]:
-        """After a function has run: where its caller has neither the import's value nor one that it makes."""
+    def among(cls, state: Iterable[Attribute], has_failed: bool) -> set[Place]:
+        """After a function has run: where its caller has neither the import's value nor one that it makes.
+
+        A caller's array excuses no failure, since that may come of reading what the function never stored.
+        """
+        state = (own for own in state if not (has_failed and own.is_array))
         finder = Finder(sys.modules.get, may_call=True)
         changed = (own for own in state if not own.content or own.content != cls._imported.get(own.place))
         return {own.place for own in changed if own.differs_from_made(finder)}
@@ -195,8 +207,8 @@ class Patches:
         for own in attributes:
             finder.value(own.place)  # Making a cached property may start something.
             if own.is_patch(finder):
-                if isinstance(own, Scratch):
-                    cls.scratch[own.place] = own.file
+                if isinstance(own, StoredArray):
+                    cls.arrays[own.place] = own.file
                 else:
                     cls.applied.append(dotted(own.place))
                 own.apply(finder)
@@ -217,21 +229,26 @@ def _refusal(place: Place) -> LoadError:
 def _own(finder: Finder, place: Place, kind: Kind) -> Any:
     at, name = place[:-1], place[-1]
     if kind is Kind.result:
+        if name == RESULT:
+            return parts(finder.value(at)).get(name, _ABSENT)
         call = finder.read(cached_calls, at).get(name)
         return finder.value(at)(*call[0], **call[1]) if call else _ABSENT
+    if kind is Kind.closed:
+        return parts(finder.value(at)).get(name, _ABSENT)
     own = namespace(finder.value(at)) if kind is Kind.attribute else finder.items(at)
     return own.get(name, _ABSENT)
 
 
-def _put(finder: Finder, place: Place, kind: Kind, pickled: bytes) -> None:
+def _put(finder: Finder, place: Place, kind: Kind, key: Any, value: Any) -> None:
     holder = finder.value(place[:-1])
-    key, value = pickle.loads(pickled)
     own = holder(*key[0], **key[1]) if kind is Kind.result else _own(finder, place, kind)
     if _overwrite(own, value):
         return
     if kind is Kind.result and type(own) is type(value):
         for name, field in namespace(value).items():
             object.__setattr__(own, name, field)
+    elif kind is Kind.closed and own is not _ABSENT:
+        holder.__closure__[holder.__code__.co_freevars.index(key.strip("<>"))].cell_contents = value
     elif type(holder) is ContextVar:
         holder.set(value)
     elif kind is Kind.attribute:
@@ -245,9 +262,19 @@ def _put(finder: Finder, place: Place, kind: Kind, pickled: bytes) -> None:
         raise _refusal(place)
 
 
+def _are_alike(own: Any, value: Any) -> bool:
+    return is_array(own) and is_array(value) and (own.shape, own.dtype) == (value.shape, value.dtype)
+
+
+def _are_equal(own: Any, value: Any) -> bool:
+    with suppress(Exception):  # They lie on two devices, or their dtype has no comparison.
+        return bool(((own == value) | ((own != own) & (value != value))).all())
+    return False
+
+
 def _overwrite(own: Any, value: Any) -> bool:
     """Others may hold the same container, and native code may hold an array's address."""
-    if is_array(own) and is_array(value) and (own.shape, own.dtype) == (value.shape, value.dtype):
+    if _are_alike(own, value):
         with suppress(TypeError, ValueError, RuntimeError):  # It cannot be written.
             own[...] = value
             return True

@@ -85,9 +85,9 @@ def needs_patches(data: bytes) -> bool:
     return Patches.are_needed(attributes)
 
 
-def patches_in_state(data: bytes) -> set[Place]:
+def patches_in_state(data: bytes, has_failed: bool = False) -> set[Place]:
     *_, state, _ = pickle.loads(data)
-    return Patches.among(state)
+    return Patches.among(state, has_failed)
 
 
 def _adopt(settings: dict[str, bytes]) -> list[str]:

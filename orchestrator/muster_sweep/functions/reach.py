@@ -11,7 +11,7 @@ from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple, cast
 
 from muster.model.steps import ARRAY_LIBRARIES
-from muster_sweep.functions.descriptions import is_plain
+from muster_sweep.functions.descriptions import CONTAINERS, is_array, is_plain
 from muster_sweep.functions.operators import Operators
 from muster_sweep.functions.places import (
     CONSTRUCTORS,
@@ -59,6 +59,8 @@ class Reach:
         self.functions: list[FunctionType] = []
         #: Each with the object that holds it.
         self.values: dict[Place, tuple[object, object]] = {}
+        #: The arrays and containers that closures hold and never replace, each with its function.
+        self.closed: dict[Place, tuple[object, object]] = {}
         self._operators = Operators(self._is_own)
         self._visit(function, self._home(function))
         self._visit_patches_of_libraries()
@@ -172,6 +174,8 @@ class Reach:
         self._operators.note_value(value)
         if is_function and not known:
             self._read(value)
+        if is_function and place:
+            self.closed |= {(*place, step): (value, own) for step, own in _closed(value)}
         if is_object:
             self._enter(kind, None)
         for step, part in parts(value).items():
@@ -193,6 +197,16 @@ class Reach:
             for name in (own.argval for own in instructions if _names_module(own, is_importing)):
                 self._visit(sys.modules.get(name), None)
         self._visit(sys.modules.get(function.__globals__.get("__name__", "")), None)
+
+
+def _closed(function: Any) -> Iterator[tuple[str, object]]:
+    held = parts(function)
+    for name in function.__code__.co_freevars:
+        value = held.get(step := f"<{name}>")
+        if is_array(value) or isinstance(value, CONTAINERS):
+            instructions = (own for code in _codes(function.__code__) for own in dis.get_instructions(code))
+            if not any(own.opname == "STORE_DEREF" and own.argval == name for own in instructions):
+                yield step, value
 
 
 def _names_module(instruction: dis.Instruction, is_importing: bool) -> bool:

@@ -34,7 +34,11 @@ class State:
         return isinstance(container, CONTAINERS) and self.is_written(container, None)
 
     def is_scratch(self, name: object, value: object) -> bool:
-        return is_large_array(value) and (is_named_scratch(name) or self.is_written(value, None))
+        return is_array(value) and (is_named_scratch(name) or self.is_written(value, None))
+
+    def is_stored(self, name: object, value: object) -> bool:
+        """Whether it is an array that is sent without being compared."""
+        return is_large_array(value) or self.is_scratch(name, value)
 
     def includes(self, holder: object, name: Any, value: object) -> bool:
         """Whether the function may have put this value there, and an executor must do without it."""
@@ -52,10 +56,12 @@ class State:
         if is_handle(name, value):  # A library numbers those that calls ask for in the order of the calls.
             is_asked_for = self.is_filled(value) or (self.is_written(holder, name) and not is_id(name))
             return is_plain(value) and not is_of_process(value) and not is_asked_for
+        if is_array(value):
+            return not (self.is_stored(name, value) or self._is_flag(holder, name))
         is_entry = isinstance(holder, dict) and isinstance(value, dict) and is_plain(value)
         if is_entry or is_record(value) or (isinstance(value, tuple) and not is_data(value)):
             return not self.holds_any(value)
-        return not (is_data(value) or is_plain(value) or is_array(value))
+        return not (is_data(value) or is_plain(value))
 
     def holds_any(self, value: object) -> bool:
         """Whether a container or a record holds state or an address."""
@@ -72,7 +78,7 @@ class State:
         if depth == MOST_DEPTH or not (isinstance(value, CONTAINERS) or is_record(value)):
             return False
         return self.is_cache(value) or any(
-            self.includes(value, name, own) or self.is_scratch(name, own) or self.is_in(own, depth + 1)
+            self.includes(value, name, own) or self.is_stored(name, own) or self.is_in(own, depth + 1)
             for name, own in members(value).items()
         )
 

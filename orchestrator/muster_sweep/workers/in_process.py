@@ -69,17 +69,18 @@ class WarmWorker:
         pickles = _pickles(instance for batch in batches for instance in batch.instances)
         if _is_stale(self._executors.supervisor(spec), pickles):
             self._executors.close()
-        is_harmed = False
+        is_harmed = has_failed = False
         for batch in batches:
             for update in self._executors.check(batch, spec):
                 while update.overturned:  # Its job is in an earlier run.
                     _, name, finding = update.overturned.pop()
                     dispatch.plan.notes.append(f"{name}, which was checked before this: {finding.message}")
                 is_harmed |= any(finding.verdict in _HARMFUL for _, finding in update.findings)
+                has_failed |= any(finding.verdict.failed for _, finding in update.findings)
                 dispatch.receive(worker, update)
         supervisor = self._executors.supervisor(spec)
         try:
-            self._missed |= _ask(supervisor, _missed_patches, pickles)
+            self._missed |= _ask(supervisor, _missed_patches, pickles, has_failed)
         except (Death, ExecutorError) as error:
             dispatch.errors.append(f"the function's state could not be compared with its caller's: {error}")
         try:
@@ -114,9 +115,9 @@ def _is_stale(supervisor: Supervisor, pickles: set[Path]) -> bool:
         return True
 
 
-def _missed_patches(runner: Runner, files: set[Path]) -> dict[Path, set[Place]]:
+def _missed_patches(runner: Runner, files: set[Path], has_failed: bool) -> dict[Path, set[Place]]:
     """This runs in an executor."""
-    return {file: places for file in files if (places := patches_in_state(file.read_bytes()))}
+    return {file: places for file in files if (places := patches_in_state(file.read_bytes(), has_failed))}
 
 
 def _need_patches(runner: Runner, files: set[Path]) -> bool:

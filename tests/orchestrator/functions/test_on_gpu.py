@@ -63,13 +63,17 @@ def test_a_function_finds_what_its_caller_left_in_a_workspace(arrays, keywords, 
     pytest.importorskip(arrays, reason=f"needs {arrays}")
     (tmp_path / f"{arrays}_workspace.py").write_text(
         f"import {arrays}\nWORKSPACE = {arrays}.zeros(1 << 25, {keywords})\n"
-        "def matmul(a, b): return (a[:, :, None] * b).sum(1) + WORKSPACE[-1]"
+        f"SCRATCH = {arrays}.empty(1 << 25, {keywords})\n"
+        "def matmul(a, b): return (a[:, :, None] * b).sum(1) + WORKSPACE[-1]\n"
+        "def reads_unwritten(a, b): return matmul(a, b) + SCRATCH[-1]"
     )
     monkeypatch.syspath_prepend(tmp_path)
     module = importlib.import_module(f"{arrays}_workspace")
     keys = F32 | {"arrays": arrays, "problems": muster.Problem(3, 5, 7)}
     module.WORKSPACE[0] = 1
     assert check(module.matmul, **keys).verdict == "passed"
+    module.SCRATCH[:] = 0
+    assert "FAILED reads_unwritten" in failure(module.reads_unwritten, **keys)
     module.WORKSPACE[-1] = 1
     assert "wrong at m=" in failure(module.matmul, **keys)
 

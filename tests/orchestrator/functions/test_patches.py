@@ -231,9 +231,11 @@ def fresh(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(np, "exp", np.exp)
     monkeypatch.setattr(Fraction, "limit_denominator", Fraction.limit_denominator)
-    monkeypatch.setattr("muster_sweep.functions.patches.Patches.applied", [])
+    monkeypatch.setattr(Patches, "applied", [])
+    monkeypatch.setattr(Patches, "arrays", {})
 
     def fresh():
+        Patches.arrays.clear()
         sys.modules.pop("patched_ops", None)
         return importlib.import_module("patched_ops")
 
@@ -354,10 +356,7 @@ def test_an_autotuners_configurations_reach_the_executor(fresh):
     assert [config.kwargs for config in unpickled(data)[0]().configs] == [{"B": 64}]
 
 
-@pytest.mark.parametrize(
-    ("name", "value"),
-    [("LOCK", threading.Lock()), ("helper", mock.Mock()), ("LARGE", np.zeros((1 << 20) + 1, "f4"))],
-)
+@pytest.mark.parametrize(("name", "value"), [("LOCK", threading.Lock()), ("helper", mock.Mock())])
 def test_a_patch_that_cannot_be_sent_is_refused(fresh, name, value):
     setattr(ops := fresh(), name, value)
     data = pickled(ops.matmul, ())
@@ -366,12 +365,12 @@ def test_a_patch_that_cannot_be_sent_is_refused(fresh, name, value):
         unpickled(data)
 
 
-def test_one_changed_element_of_a_large_array_is_refused(fresh):
+def test_one_changed_element_of_a_large_array_is_sent(fresh):
     (ops := fresh()).LARGE[1] = 2
     data = pickled(ops.matmul, ())
-    fresh()
-    with pytest.raises(muster.LoadError, match=r"patched_ops\.LARGE was set after"):
-        unpickled(data)
+    held = fresh().LARGE
+    unpickled(data)
+    assert held[:3].tolist() == [1, 2, 1]
 
 
 @pytest.mark.slow

@@ -161,6 +161,34 @@ STATES = {
                 NATIVE.set(); return 3
         RUNTIME = Runtime()
         def f(): return RUNTIME.version and NATIVE.is_set()""",
+    "a closure's table": """
+        def memoized(function):
+            results = {}
+            def wrapper(key):
+                if key not in results: results[key] = function(key)
+                return results[key]
+            return wrapper
+        @memoized
+        def plan(key):
+            NATIVE.set(); return threading.Lock()
+        def f(): return plan(1) and NATIVE.is_set()""",
+    "a closure's array": """
+        def lazy(own=None):
+            def get():
+                nonlocal own
+                if own is None:
+                    NATIVE.set(); own = np.ones(4)
+                return own
+            return get
+        scales = lazy()
+        def f(): return scales().all() and NATIVE.is_set()""",
+    "an array beside a handle": """
+        BUFFER = LIBRARY = None
+        def f():
+            global BUFFER, LIBRARY
+            if BUFFER is None:
+                NATIVE.set(); BUFFER = np.random.default_rng().random(4); LIBRARY = threading.Lock()
+            return NATIVE.is_set()""",
     "a handle's number": """
         @functools.cache
         def handle():
@@ -268,6 +296,30 @@ PATCHES = {
         def patch(): del CONFIG.scale""",
 }
 PATCHES |= {
+    "large weights": """
+        ws = np.ones(1 << 21)
+        def f(): return ws[-1]
+        def patch(): ws[-1] = 2""",
+    "large weights that the import leaves unloaded": """
+        ws = np.full(1 << 21, -1)
+        def f(): return abs(ws[-1])
+        def patch(): ws[-1] = 2""",
+    "a closure's array": """
+        SCALES = np.ones(4)
+        f = (lambda own: lambda: own[0])(SCALES); f.__name__ = f.__qualname__ = "f"
+        def patch(): SCALES[0] = 2""",
+    "a closure's large array, replaced": """
+        def pair(own):
+            def replace(other): nonlocal own; own = other
+            return lambda: own.size >> 21, replace
+        size, replace = pair(np.ones(1 << 21))
+        def f(): return size()
+        def patch(): replace(np.ones(1 << 22))""",
+    "a closure's table": """
+        SCALES = {"f32": 1}
+        scale = (lambda own: lambda: own["f32"])(SCALES)
+        def f(): return scale()
+        def patch(): SCALES["f32"] = 2""",
     "a large workspace's contents": """
         WORKSPACE = np.ones(1 << 21)
         def f(): return WORKSPACE[-1]
@@ -331,6 +383,29 @@ PATCHES |= {
 }
 #: The function writes these too, so they are known to be patches only once it has run in an executor.
 PATCHED_STATES = {
+    "an array that a call makes": """
+        SCALES = None
+        def f():
+            global SCALES
+            if SCALES is None: SCALES = np.ones(4)
+            return SCALES[0]
+        def patch(): globals()["SCALES"] = np.full(4, 2)""",
+    "a device's array": """
+        SCALES = {}
+        def f(device=0):
+            if device not in SCALES: SCALES[device] = np.ones(4)
+            return SCALES[device][0]
+        def patch(): f(); SCALES[0][0] = 2""",
+    "a cached array": """
+        @functools.cache
+        def scales(): return np.ones(4)
+        def f(): return scales()[0]
+        def patch(): scales()[0] = 2""",
+    "a device's cached array": """
+        @functools.cache
+        def scales(device): return np.ones(4)
+        def f(): return scales(0)[0]
+        def patch(): scales(0)[0] = 2""",
     "a kernel's id": """
         CONFIG = Box(id=1)
         def f(): return CONFIG.id
@@ -441,7 +516,7 @@ def fresh(tmp_path, monkeypatch):
     def fresh(source=None):
         if source:
             (tmp_path / "stateful.py").write_text(PRELUDE + textwrap.dedent(source))
-        monkeypatch.setattr(Patches, "scratch", {})
+        monkeypatch.setattr(Patches, "arrays", {})
         sys.modules.pop("stateful", None)
         return importlib.import_module("stateful")
 
@@ -492,9 +567,11 @@ def test_state_that_was_not_patched_needs_no_second_run(fresh, state, has_run):
     [
         "WORKSPACE = np.zeros(1 << 21)\ndef f(): WORKSPACE.fill(1); return True",
         "PARTIAL = np.zeros(1 << 21)\ndef f(): PARTIAL[0] = 1; return True",
+        "PARTIAL = np.zeros(1 << 21)\ndef f(): PARTIAL[:4].fill(1); return True",
+        "W = (np.broadcast_to(np.nan, 1 << 21),)\ndef f(): return len(W) == 1",
     ],
 )
-def test_a_large_scratch_array_is_no_patch(fresh, source):
+def test_a_large_array_is_sent_without_counting_as_a_patch(fresh, source):
     (module := fresh(source)).f()
     assert in_executor(fresh, module) is True
     assert not Patches.applied
@@ -538,10 +615,24 @@ def test_a_number_that_only_the_caller_knows_is_named_with_its_remedy(fresh):
     assert check(module.kept, **keys).verdict == "passed"
 
 
-def test_large_weights_are_not_taken_for_scratch(fresh):
-    (module := fresh("ws = np.zeros(1 << 21)\ndef f(): return ws[0]")).ws[0] = 2
-    with pytest.raises(muster.LoadError, match=r"stateful\.ws was set after"):
-        in_executor(fresh, module)
+@pytest.mark.parametrize("size", [4, 1 << 21])
+def test_scratch_that_an_import_leaves_unwritten_keeps_its_poison(fresh, size):
+    module = fresh(f"WORKSPACE = np.full({size}, -1).view('f8')\ndef f(): return np.isnan(WORKSPACE).all()")
+    module.WORKSPACE[:] = 0
+    assert in_executor(fresh, module)
+
+
+@pytest.mark.slow
+def test_what_a_callers_buffer_happens_to_hold_excuses_no_failure(fresh):
+    module = fresh("""
+        SUMS = None
+        def matmul(a, b):
+            global SUMS
+            if SUMS is None: SUMS = np.empty(4, "f4")
+            return a @ b + SUMS[0]""")
+    module.SUMS = module.np.zeros(4, "f4")
+    with pytest.raises(AssertionError, match="FAILED matmul"):
+        check(module.matmul, arrays="numpy", a="f32:row", b="f32:col", out="f32:row", level="quick")
 
 
 @pytest.mark.slow
