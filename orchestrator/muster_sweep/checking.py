@@ -215,7 +215,7 @@ def _state_sent(patches: set[Place]) -> str:
     names = ", ".join(sorted(map(dotted, patches))[:_REASONS_SHOWN])
     return (
         f"\nIt ran with its caller's {names}, since an executor makes other values. "
-        "A handle that is valid in one process only stays there if you keep it in a ctypes type."
+        "If that is a handle for the caller alone, keep it in a ctypes type, which is never sent."
     )
 
 

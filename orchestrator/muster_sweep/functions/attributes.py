@@ -4,22 +4,23 @@ from collections.abc import Callable, Iterator, Set
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
+from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from muster_sweep.functions.arrays import is_array, is_large_array, store
 from muster_sweep.functions.cached_calls import cached_calls
 from muster_sweep.functions.descriptions import (
     CONTAINERS,
     MOST_DEPTH,
     content,
     identity,
-    is_array,
     is_of_process,
     is_plain,
     is_record,
     open_file,
 )
-from muster_sweep.functions.patches import Attribute, Kind, Names, Sent, StoredArray
+from muster_sweep.functions.patches import Attribute, Kind, Names
 from muster_sweep.functions.places import (
     REGISTRY,
     RESULT,
@@ -42,23 +43,19 @@ class _Setting(NamedTuple):
     kind: Kind
     #: Otherwise it is compared by its type here, and its members are settings too.
     is_whole: bool
+    is_scratch: bool = False
 
 
 def attributes_read(
     function: object, patches: Set[Place], can_import: Callable[[str], bool], dump: Callable[[object], bytes]
-) -> tuple[list[Sent], list[Attribute]]:
+) -> tuple[list[Attribute | Names], list[Attribute]]:
     """What a function and its helpers name: their settings, and the state in which a patch may hide.
 
     State that is among `patches` counts as a setting.
     """
     settings = _Settings(Reach(function, can_import))
-    sent: list[Sent] = [
+    sent: list[Attribute | Names] = [
         *(_described(at, own, dump) for at, own in settings.found.items() if not settings.is_in_state(at)),
-        *(
-            StoredArray.of(at, own.kind, dump((own.key, own.value)), is_scratch)
-            for at, (own, is_scratch) in settings.arrays.items()
-            if not settings.is_in_state(at)
-        ),
         *(names for names in settings.names if not settings.is_in_state(names.place)),
     ]
     state: list[Attribute] = []
@@ -72,15 +69,20 @@ def attributes_read(
 
 
 def _described(place: Place, setting: _Setting, dump: Callable[[object], bytes]) -> Attribute:
-    key, value, kind, is_whole = setting
-    described, pickled, is_constant = content(value) if is_whole else None, None, is_plain(value)
+    key, value, kind, is_whole, is_scratch = setting
+    described, is_constant = content(value) if is_whole else None, is_plain(value)
+    pickled: bytes | Path | None = None
     is_sent = described or is_record(value) or isinstance(value, partial | ModuleType)
     if is_sent or hasattr(value, "__name__"):
         with suppress(Exception):  # That matters only if the executor's own value differs.
-            pickled = dump((key, value))
+            if is_large_array(value):
+                description = repr((key, type(value), getattr(value, "device", None), described))
+                pickled = store(description, partial(dump, (key, value)))
+            else:
+                pickled = dump((key, value))
     named = None if is_constant and is_whole else identity(value)
     is_own, file = is_constant and is_of_process(value), open_file(place[-1], value)
-    return Attribute(place, kind, named, described, is_own, file, pickled, is_array(value))
+    return Attribute(place, kind, named, described, is_own, file, pickled, is_array(value), is_scratch)
 
 
 def _referents(reach: Reach) -> Referents:
@@ -102,15 +104,13 @@ class _Settings:
         self._doubtful: dict[Place, _Setting] = {}
         self._caches: dict[Place, object] = {}
         self.found: dict[Place, _Setting] = {}
-        #: Those to store, and whether each may be scratch.
-        self.arrays: dict[Place, tuple[_Setting, bool]] = {}
         self.names: list[Names] = []
         for place, (holder, value) in reach.values.items():
             if place[-1] not in (RESULT, REGISTRY):
                 self._add(place, holder, place[-1], value, Kind.attribute, 0)
             elif isinstance(value, dict | list):
                 self._add_items(place, value, 0)
-            elif place[-1] == RESULT and is_array(value) and not self._state.is_stored(place[-2], value):
+            elif place[-1] == RESULT and is_array(value):
                 self._doubtful[place] = _Setting(((), {}), value, Kind.result, is_whole=True)
         for place, (holder, value) in reach.closed.items():
             self._add(place, holder, place[-1], value, Kind.closed, 0)
@@ -166,9 +166,9 @@ class _Settings:
             self._withheld.add(place)
             if state.may_be_patch(holder, place[-1], value):
                 self._doubtful[place] = _Setting(key, value, kind, is_whole=True)
-        elif state.is_stored(place[-1], value) or (kind is Kind.closed and is_array(value)):
+        elif is_array(value):
             is_scratch = kind is Kind.closed or state.is_scratch(place[-1], value)
-            self.arrays[place] = _Setting(key, value, kind, is_whole=True), is_scratch
+            self.found[place] = _Setting(key, value, kind, is_whole=True, is_scratch=is_scratch)
         elif isinstance(value, CONTAINERS) and (content(value) is None or state.is_in(value)):
             self.found[place] = _Setting(key, value, kind, is_whole=False)
             self._add_items(place, value, depth)
@@ -181,8 +181,7 @@ class _Settings:
         for step, call in cached_calls(function).items():
             result = function(*call[0], **call[1])
             is_mutable = is_record(result) or (isinstance(result, dict | list) and is_plain(result))
-            is_table = is_array(result) and not self._state.is_stored(place[-1], result)
-            if is_table or (is_mutable and not self._state.holds_any(result)):
+            if is_array(result) or (is_mutable and not self._state.holds_any(result)):
                 self._doubtful[*place, step] = _Setting(call, result, Kind.result, is_whole=True)
 
     def _add_items(self, place: Place, container: Any, depth: int) -> None:

@@ -1,12 +1,8 @@
 """Descriptions of a module's values, by which a caller and its executor find those in which they differ."""
 
 import enum
-import hashlib
-import math
 import os
-import pickle
 import re
-import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from contextlib import suppress
 from functools import cached_property, partial
@@ -16,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from muster_sweep.functions.arrays import digest, is_array
 from muster_sweep.functions.places import namespace, parts
-from muster_sweep.functions.pool import NAN
 
 #: An integer among these may be an address, which means nothing in another process.
 _ADDRESSES = range(1 << 32, 1 << 48)
@@ -26,8 +22,6 @@ _LEAST_ADDRESS = 1 << 22
 _NAMES_OF_SCRATCH = frozenset(("scratch", "workspace"))
 _NAMES_OF_DESCRIPTORS = frozenset(("fd", "fileno"))
 MOST_DEPTH = 6
-#: A larger array is too slow to compare by its digest.
-_MOST_ELEMENTS = 1 << 20
 #: A native object is larger, since it has fields that Python cannot see.
 _SIZE_WITHOUT_FIELDS = type("Empty", (), {}).__basicsize__
 CONTAINERS = (tuple, list, deque, set, frozenset, dict, OrderedDict, defaultdict, Counter)
@@ -64,23 +58,6 @@ def is_record(value: object, depth: int = 0) -> bool:
 def _items(container: Any) -> Any:
     """A subclass's own `items` may be lazy, and import what it names."""
     return dict.items(container) if issubclass(type(container), dict) else container
-
-
-def is_array(value: object) -> bool:
-    return hasattr(type(value), "__dlpack__")
-
-
-def is_large_array(value: Any) -> bool:
-    return is_array(value) and math.prod(value.shape) > _MOST_ELEMENTS
-
-
-def is_poison(array: Any) -> bool:
-    """Whether nothing has been stored in it, since a pool gave it to an import."""
-    torch = sys.modules.get("torch")
-    byte = torch.uint8 if torch and isinstance(array, torch.Tensor) else np.uint8
-    with suppress(Exception):  # It has no bytes to show, as a sparse tensor.
-        return bool((array.reshape(-1).view(byte) == NAN[0]).all())
-    return False
 
 
 def is_of_process(value: Any) -> bool:
@@ -155,16 +132,9 @@ def content(value: Any, depth: int = 0) -> str | None:
         return repr((identity(value), value.__code__.co_firstlineno, _closed_constants(value)))
     if is_array(value):
         with suppress(Exception):  # It has no values, as a tensor on the meta device.
-            return _digest(value)
+            return digest(value)
         return None
     return repr(identity(value)) if callable(value) and identity(value)[1] else None
-
-
-def _digest(array: Any) -> str:
-    digest, flat = hashlib.sha256(repr((str(array.dtype), tuple(array.shape))).encode()), array.reshape(-1)
-    for start in range(0, len(flat), _MOST_ELEMENTS):
-        digest.update(pickle.dumps(flat[start : start + _MOST_ELEMENTS].tolist()))
-    return digest.hexdigest()
 
 
 def _ordered(kind: type, contents: list[Any]) -> list[str]:

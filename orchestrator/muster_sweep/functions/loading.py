@@ -75,12 +75,12 @@ class Functions:
                 self._settings[step.arrays] = self._libraries[step.arrays].settings()
             self._pool.configure(NAN, is_fenced=True)
             if step.is_pickled:
-                from muster_sweep.functions.patches import Patches, dotted
+                from muster_sweep.functions.patches import Patches
                 from muster_sweep.functions.pickling import unpickled
 
                 function, refusals, adopted = unpickled(step.file.read_bytes())
                 self._settings |= {name: library_class(name).settings() for name in adopted}
-                patches = [*Patches.applied, *map(dotted, Patches.arrays)]
+                patches = Patches.applied
             else:
                 function, refusals = _imported(step)
                 patches = []

@@ -4,7 +4,6 @@ An executor imports modules afresh, so it would otherwise check other code than 
 """
 
 import enum
-import hashlib
 import inspect
 import io
 import logging
@@ -20,15 +19,13 @@ from types import FunctionType, ModuleType
 from typing import Any, ClassVar, NamedTuple
 
 from muster import LoadError
-from muster.cache import cache_folder, keep
+from muster_sweep.functions.arrays import are_alike, form, is_array, is_poison, stored
 from muster_sweep.functions.cached_calls import cached_calls
 from muster_sweep.functions.descriptions import (
     content,
     identity,
-    is_array,
     is_of_process,
     is_plain,
-    is_poison,
     open_file,
 )
 from muster_sweep.functions.places import (
@@ -67,8 +64,9 @@ class Attribute(NamedTuple):
     #: Where it leads, if it is a file descriptor.
     file: str | None
     #: Its name or key, and its value. None if it cannot be sent.
-    pickled: bytes | None
+    pickled: bytes | Path | None
     is_array: bool
+    is_scratch: bool
 
     def is_patch(self, finder: Finder) -> bool:
         """Whether it differs from what the executor's own import has put at its place."""
@@ -96,43 +94,28 @@ class Attribute(NamedTuple):
             return False
         if self.file and self.file == open_file(self.place[-1], own):
             return False
+        if (
+            self.is_scratch
+            and is_array(own)
+            and (self.content or "").startswith(form(own))
+            and is_poison(own)
+        ):
+            return False  # So a function fails if it relies on what its caller's happens to hold.
         differs_in_kind = self.identity is not None and self.identity != identity(own)
         return differs_in_kind or (self.content is not None and self.content != content(own))
 
     def apply(self, finder: Finder) -> None:
         if self.pickled is None:
             raise _refusal(self.place)
-        _put(finder, self.place, self.kind, *pickle.loads(self.pickled))
-
-
-class StoredArray(NamedTuple):
-    """An array that is too large to compare, or that any call changes. It is sent once to each executor."""
-
-    place: Place
-    kind: Kind
-    #: Its name or key, and its value. Checks share the file.
-    file: Path
-    is_scratch: bool
-
-    @classmethod
-    def of(cls, place: Place, kind: Kind, pickled: bytes, is_scratch: bool) -> "StoredArray":
-        import zstandard
-
-        file = cache_folder() / "checks" / "arrays" / f"{hashlib.sha256(pickled).hexdigest()}.zst"
-        keep(file, [zstandard.compress(pickled)])
-        return cls(place, kind, file, is_scratch)
-
-    def is_patch(self, finder: Finder) -> bool:
-        return finder.value(self.place[:-1]) is not None and Patches.arrays.get(self.place) != self.file
-
-    def apply(self, finder: Finder) -> None:
-        """Scratch keeps its poison, so a function fails if it relies on what its caller's happens to hold."""
-        import zstandard
-
-        key, value = pickle.loads(zstandard.decompress(self.file.read_bytes()))
-        own = _own(finder, self.place, self.kind)
-        if not (_are_alike(own, value) and ((self.is_scratch and is_poison(own)) or _are_equal(own, value))):
-            _put(finder, self.place, self.kind, key, value)
+        pickled = stored(self.pickled) if isinstance(self.pickled, Path) else self.pickled
+        key, value = pickle.loads(pickled)
+        is_other = callable(value) and self.identity not in (None, identity(value))
+        if is_other and value is finder.value(self.place):
+            raise LoadError(
+                f"{dotted(self.place)} was replaced by a wrapper of the same name, and an executor finds "
+                "only the original; give the wrapper its own name, without functools.wraps"
+            )
+        _put(finder, self.place, self.kind, key, value)
 
 
 class Names(NamedTuple):
@@ -164,16 +147,11 @@ class Names(NamedTuple):
                 delattr(holder, name)
 
 
-Sent = Attribute | StoredArray | Names
-
-
 class Patches:
     """These run in an executor."""
 
     #: Where this process has taken a caller's value, which a later check must not find.
     applied: ClassVar[list[str]] = []
-    #: The stored arrays that it has taken. A later check may go on with them, if its caller's are the same.
-    arrays: ClassVar[dict[Place, Path]] = {}
     #: What the places of state held before any function had run. None if that was absent or unknown.
     _imported: ClassVar[dict[Place, str | None]] = {}
 
@@ -195,22 +173,19 @@ class Patches:
         return {own.place for own in changed if own.differs_from_made(finder)}
 
     @staticmethod
-    def are_needed(attributes: Iterable[Sent]) -> bool:
+    def are_needed(attributes: Iterable[Attribute | Names]) -> bool:
         """Whether any would change a module that is loaded. Caches may hold what follows from its values."""
         finder = Finder(sys.modules.get, may_call=False)
         return any(own.is_patch(finder) for own in attributes)
 
     @classmethod
-    def apply(cls, attributes: Iterable[Sent]) -> None:
+    def apply(cls, attributes: Iterable[Attribute | Names]) -> None:
         """Raises LoadError if a value differs here, and cannot be sent."""
         finder = Finder(import_module, may_call=True)
         for own in attributes:
             finder.value(own.place)  # Making a cached property may start something.
             if own.is_patch(finder):
-                if isinstance(own, StoredArray):
-                    cls.arrays[own.place] = own.file
-                else:
-                    cls.applied.append(dotted(own.place))
+                cls.applied.append(dotted(own.place))
                 own.apply(finder)
                 finder = Finder(import_module, may_call=True)
 
@@ -262,19 +237,9 @@ def _put(finder: Finder, place: Place, kind: Kind, key: Any, value: Any) -> None
         raise _refusal(place)
 
 
-def _are_alike(own: Any, value: Any) -> bool:
-    return is_array(own) and is_array(value) and (own.shape, own.dtype) == (value.shape, value.dtype)
-
-
-def _are_equal(own: Any, value: Any) -> bool:
-    with suppress(Exception):  # They lie on two devices, or their dtype has no comparison.
-        return bool(((own == value) | ((own != own) & (value != value))).all())
-    return False
-
-
 def _overwrite(own: Any, value: Any) -> bool:
     """Others may hold the same container, and native code may hold an array's address."""
-    if _are_alike(own, value):
+    if are_alike(own, value):
         with suppress(TypeError, ValueError, RuntimeError):  # It cannot be written.
             own[...] = value
             return True

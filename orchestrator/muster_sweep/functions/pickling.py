@@ -9,6 +9,7 @@ import io
 import linecache
 import marshal
 import pickle
+import re
 import sys
 from collections.abc import Callable, Set
 from contextlib import ExitStack, suppress
@@ -141,6 +142,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return _extension, (value.__name__, value.__file__)
             if type(value) is not ModuleType and sys.modules.get(value.__name__) is value:
                 return import_module, (value.__name__,)  # Such as torch.backends, which cloudpickle refuses.
+        elif _lacks_storage_type(value):
+            words = value.view(getattr(import_module("torch"), f"int{8 * value.itemsize}"))
+            return _viewed, (words, value.dtype)
         elif callable(value):
             if place := self._place_of(value):
                 is_plain = isinstance(value, FunctionType | BuiltinFunctionType | type)
@@ -164,7 +168,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if not (isinstance(module, str) and isinstance(name, str) and (home := sys.modules.get(module))):
             return None
         is_found = (self._can_import(module) or _is_extension(home)) and vars(home).get(name) is value
-        return (home, name) if is_found else None
+        is_local = isinstance(value, FunctionType) and value.__qualname__ != name
+        return (home, name) if is_found and not is_local else None
 
     def _note_imports(self, namespace: dict[str, Any]) -> None:
         if self._can_import(home := namespace.get("__name__", "__main__")):
@@ -173,6 +178,16 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         for value in list(namespace.values()):
             if isinstance(value, ModuleType) and _is_importable(value.__name__):
                 self.imports[value.__name__] = None
+
+
+def _lacks_storage_type(value: Any) -> bool:
+    """PyTorch pickles a tensor of a newer dtype, such as fp8, but cannot read that back."""
+    is_tensor = type(value) is getattr(sys.modules.get("torch"), "Tensor", None)
+    return is_tensor and bool(re.match(r"torch\.(float[48]_|uint(16|32|64))", str(value.dtype)))
+
+
+def _viewed(tensor: Any, dtype: Any) -> Any:
+    return tensor.view(dtype)
 
 
 def _rebuilt(value: Any) -> Any:

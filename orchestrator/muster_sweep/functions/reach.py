@@ -11,7 +11,8 @@ from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple, cast
 
 from muster.model.steps import ARRAY_LIBRARIES
-from muster_sweep.functions.descriptions import CONTAINERS, is_array, is_plain
+from muster_sweep.functions.arrays import is_array
+from muster_sweep.functions.descriptions import CONTAINERS, is_plain
 from muster_sweep.functions.operators import Operators
 from muster_sweep.functions.places import (
     CONSTRUCTORS,
@@ -59,10 +60,12 @@ class Reach:
         self.functions: list[FunctionType] = []
         #: Each with the object that holds it.
         self.values: dict[Place, tuple[object, object]] = {}
-        #: The arrays and containers that closures hold and never replace, each with its function.
+        #: The data that closures hold and never replace, each with its function.
         self.closed: dict[Place, tuple[object, object]] = {}
         self._operators = Operators(self._is_own)
-        self._visit(function, self._home(function))
+        if home := self._home(function):
+            self.values[home] = self._finder.value(home[:-1]), function
+        self._visit(function, home)
         self._visit_patches_of_libraries()
         self._spread()
 
@@ -203,7 +206,7 @@ def _closed(function: Any) -> Iterator[tuple[str, object]]:
     held = parts(function)
     for name in function.__code__.co_freevars:
         value = held.get(step := f"<{name}>")
-        if is_array(value) or isinstance(value, CONTAINERS):
+        if is_array(value) or isinstance(value, CONTAINERS) or type(value) in (int, float, str):
             instructions = (own for code in _codes(function.__code__) for own in dis.get_instructions(code))
             if not any(own.opname == "STORE_DEREF" and own.argval == name for own in instructions):
                 yield step, value

@@ -5,14 +5,13 @@ from dataclasses import is_dataclass
 from types import SimpleNamespace
 from typing import Any
 
+from muster_sweep.functions.arrays import is_array, is_large_array
 from muster_sweep.functions.descriptions import (
     CONTAINERS,
     MOST_DEPTH,
-    is_array,
     is_data,
     is_handle,
     is_id,
-    is_large_array,
     is_named_scratch,
     is_of_process,
     is_plain,
@@ -36,10 +35,6 @@ class State:
     def is_scratch(self, name: object, value: object) -> bool:
         return is_array(value) and (is_named_scratch(name) or self.is_written(value, None))
 
-    def is_stored(self, name: object, value: object) -> bool:
-        """Whether it is an array that is sent without being compared."""
-        return is_large_array(value) or self.is_scratch(name, value)
-
     def includes(self, holder: object, name: Any, value: object) -> bool:
         """Whether the function may have put this value there, and an executor must do without it."""
         if is_handle(name, value):
@@ -51,13 +46,11 @@ class State:
 
     def may_be_patch(self, holder: object, name: Any, value: object) -> bool:
         """Whether state would be the same in every process, unless its caller had chosen another."""
-        if type(value) is bool:
+        if type(value) is bool or is_array(value):
             return not self._is_flag(holder, name)
         if is_handle(name, value):  # A library numbers those that calls ask for in the order of the calls.
             is_asked_for = self.is_filled(value) or (self.is_written(holder, name) and not is_id(name))
             return is_plain(value) and not is_of_process(value) and not is_asked_for
-        if is_array(value):
-            return not (self.is_stored(name, value) or self._is_flag(holder, name))
         is_entry = isinstance(holder, dict) and isinstance(value, dict) and is_plain(value)
         if is_entry or is_record(value) or (isinstance(value, tuple) and not is_data(value)):
             return not self.holds_any(value)
@@ -74,11 +67,14 @@ class State:
         return self._is_made(self._writes.of(container, None), container) or self._is_flag(container, None)
 
     def is_in(self, value: object, depth: int = 0) -> bool:
-        """Whether a container or a record holds any state."""
+        """Whether a container or a record holds any state, or an array that is sent by itself."""
         if depth == MOST_DEPTH or not (isinstance(value, CONTAINERS) or is_record(value)):
             return False
         return self.is_cache(value) or any(
-            self.includes(value, name, own) or self.is_stored(name, own) or self.is_in(own, depth + 1)
+            self.includes(value, name, own)
+            or self.is_scratch(name, own)
+            or is_large_array(own)
+            or self.is_in(own, depth + 1)
             for name, own in members(value).items()
         )
 

@@ -232,10 +232,8 @@ def fresh(tmp_path, monkeypatch):
     monkeypatch.setattr(np, "exp", np.exp)
     monkeypatch.setattr(Fraction, "limit_denominator", Fraction.limit_denominator)
     monkeypatch.setattr(Patches, "applied", [])
-    monkeypatch.setattr(Patches, "arrays", {})
 
     def fresh():
-        Patches.arrays.clear()
         sys.modules.pop("patched_ops", None)
         return importlib.import_module("patched_ops")
 

@@ -1,6 +1,8 @@
 """A function's own state starts afresh in an executor, and hides no patch beside it."""
 
+import functools
 import importlib
+import operator
 import re
 import shlex
 import subprocess
@@ -304,6 +306,21 @@ PATCHES |= {
         ws = np.full(1 << 21, -1)
         def f(): return abs(ws[-1])
         def patch(): ws[-1] = 2""",
+    "a factory's function that keeps its name": """
+        def make(scale):
+            def f(): return scale
+            return f
+        f = make(1)
+        def patch(): globals()["f"] = make(2)""",
+    "a decorator's setting": """
+        def scaled(function, scale=1):
+            def set_scale(value): nonlocal scale; scale = value
+            wrapper = functools.wraps(function)(lambda: scale * function())
+            wrapper.set_scale = set_scale
+            return wrapper
+        @scaled
+        def f(): return 1
+        def patch(): f.set_scale(2)""",
     "a closure's array": """
         SCALES = np.ones(4)
         f = (lambda own: lambda: own[0])(SCALES); f.__name__ = f.__qualname__ = "f"
@@ -383,6 +400,18 @@ PATCHES |= {
 }
 #: The function writes these too, so they are known to be patches only once it has run in an executor.
 PATCHED_STATES = {
+    "a cached workspace": """
+        @functools.cache
+        def get_workspace(): return np.zeros(4)
+        def f(): return 1 + get_workspace()[0]
+        def patch(): get_workspace()[0] = 1""",
+    "large weights that a call loads": """
+        WEIGHTS = None
+        def f():
+            global WEIGHTS
+            if WEIGHTS is None: WEIGHTS = np.ones(1 << 21)
+            return WEIGHTS[0]
+        def patch(): globals()["WEIGHTS"] = np.full(1 << 21, 2)""",
     "an array that a call makes": """
         SCALES = None
         def f():
@@ -516,7 +545,6 @@ def fresh(tmp_path, monkeypatch):
     def fresh(source=None):
         if source:
             (tmp_path / "stateful.py").write_text(PRELUDE + textwrap.dedent(source))
-        monkeypatch.setattr(Patches, "arrays", {})
         sys.modules.pop("stateful", None)
         return importlib.import_module("stateful")
 
@@ -571,23 +599,52 @@ def test_state_that_was_not_patched_needs_no_second_run(fresh, state, has_run):
         "W = (np.broadcast_to(np.nan, 1 << 21),)\ndef f(): return len(W) == 1",
     ],
 )
-def test_a_large_array_is_sent_without_counting_as_a_patch(fresh, source):
+def test_a_large_array_that_its_caller_has_used_is_not_refused(fresh, source):
     (module := fresh(source)).f()
     assert in_executor(fresh, module) is True
-    assert not Patches.applied
+
+
+@pytest.mark.parametrize("size", [4, 1 << 21])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn", "float8_e8m0fnu", "uint16", "complex64"])
+def test_a_tensor_of_any_dtype_is_compared_and_sent(fresh, dtype, size):
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
+    module = fresh(f"import torch\nW = torch.ones({size}).to(torch.{dtype})\ndef f(): return W[-1].item()")
+    assert (in_executor(fresh, module), Patches.applied) == (1, [])
+    module.W[-1] = torch.tensor(2.0).to(module.W.dtype)
+    assert in_executor(fresh, module) == 2
+
+
+def test_weights_that_cannot_be_pickled_matter_only_if_they_differ(fresh):
+    pytest.importorskip("torch", reason="needs PyTorch")
+    module = fresh("import torch\nW = torch.ones(1 << 21); W.loader = NATIVE.set\ndef f(): return W[0]")
+    assert in_executor(fresh, module) == 1
+    module.W[0] = 2
+    with pytest.raises(muster.LoadError, match=r"stateful\.W was set after"):
+        in_executor(fresh, module)
+
+
+def test_equal_weights_are_stored_once(fresh, tmp_path, monkeypatch):
+    pytest.importorskip("torch", reason="needs PyTorch")
+    monkeypatch.setenv("MUSTER_CACHE_DIR", str(tmp_path))
+    first = fresh("import torch\nW = torch.ones(1 << 21)\ndef f(): return W[0]")
+    assert in_executor(fresh, first) == in_executor(fresh, fresh()) == 1
+    assert len(list(tmp_path.rglob("*.zst"))) == 1
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("arrays", ["numpy", "torch"])
-def test_an_executor_stays_warm_until_its_callers_workspace_changes(fresh, tmp_path, arrays):
+def test_an_executor_stays_warm_until_a_workspace_differs_from_its_callers(fresh, tmp_path, arrays):
     pytest.importorskip(arrays, reason="needs PyTorch")
     module = fresh(f"""
         import os, pathlib, {arrays}
         WORKSPACE = {arrays}.zeros(1 << 21, dtype={arrays}.float32)
         def matmul(a, b):
             pathlib.Path({str(tmp_path)!r}, f"{{os.getpid()}}.pid").touch()
-            WORKSPACE[0] += 1
-            return a @ b + WORKSPACE[-1]""")
+            return a @ b + WORKSPACE[-1]
+        def stores(a, b):
+            WORKSPACE[0] = 1
+            return a @ b * WORKSPACE[0]
+        def forgets(a, b): return a @ b * WORKSPACE[0]""")
     keys = {"a": "f32:row", "b": "f32:col", "out": "f32:row", "level": "quick", "target": "host"}
     check(module.matmul, arrays=arrays, **keys)
     check(module.matmul, arrays=arrays, **keys)
@@ -596,7 +653,9 @@ def test_an_executor_stays_warm_until_its_callers_workspace_changes(fresh, tmp_p
     with pytest.raises(AssertionError, match="wrong"):
         check(module.matmul, arrays=arrays, **keys)
     module.WORKSPACE[-1] = 0
-    assert check(module.matmul, arrays=arrays, **keys).verdict == "passed"
+    check(module.stores, arrays=arrays, **keys)
+    with pytest.raises(AssertionError, match="wrong"):
+        check(module.forgets, arrays=arrays, **keys)
 
 
 @pytest.mark.slow
@@ -707,6 +766,19 @@ def test_a_patch_of_what_pytorch_calls_fails_its_check(fresh, name, monkeypatch)
     keys = {"a": "f32:row", "b": "f32:col", "out": "f32:row", "level": "quick", "target": "host"}
     with pytest.raises(AssertionError, match="wrong"):
         check(getattr(module, name), arrays="torch", **keys)
+
+
+@pytest.mark.parametrize("name", ["f", "helper", "Kernel.run"])
+def test_a_wrapper_that_takes_the_name_of_what_it_patches_is_refused(fresh, monkeypatch, name):
+    module = fresh("""
+        class Kernel:
+            def run(self): return 1
+        def helper(): return Kernel().run()
+        def f(): return helper()""")
+    inner = operator.attrgetter(name)(module)
+    monkeypatch.setattr(f"stateful.{name}", functools.wraps(inner)(lambda *own: 2 * inner(*own)))
+    with pytest.raises(muster.LoadError, match=f"stateful.{name} was replaced by a wrapper"):
+        in_executor(fresh, module)
 
 
 @pytest.mark.parametrize("patch", UNSENDABLE)
