@@ -160,7 +160,10 @@ class _SharedCheck:
             if isinstance(found, Crowded):
                 self._evict(member)
                 return False
+            if state.leaves_stream and races.may_be_earlier_work(found):
+                found = replace(found, verdict=Verdict.nondeterministic)
             verdict = found.verdict
+            state.leaves_stream |= races.is_wrong_stream(found)
             repro = repro_command(
                 self._batch.program, self._batch.instances[member], self._client.device, found.case
             )

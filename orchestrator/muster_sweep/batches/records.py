@@ -17,6 +17,8 @@ class JobState(Struct, omit_defaults=True):
     #: The verdict that an investigation gave each symptom, so that it is made only once.
     known: dict[str, Verdict] = field(default_factory=dict)
     reported: set[Verdict] = field(default_factory=set)
+    #: Whether it has been found to do work on the wrong stream.
+    leaves_stream: bool = False
     deaths: int = 0
     is_stopped: bool = False
     reason: str = ""

@@ -57,15 +57,6 @@ class Investigation:
 
     def conclude(self, case: Case, outcome: Outcome, first_case: Case) -> Conclusion | None:
         """None means that the instance is cleared. `first_case` is the first that it ran in that executor."""
-        found = self._by_itself(case, outcome, first_case)
-        if not (outcome.flags and self._may_be_late_work(found)):
-            return found
-        if not races.is_right_when_idle(self._client, self._member, case):
-            return found
-        late = (own for own in self._deriver.derive("default", case.seed).cases if own.surroundings == "late")
-        return races.wrong_stream(self._client, self._member, [case, *late]) or found
-
-    def _by_itself(self, case: Case, outcome: Outcome, first_case: Case) -> Conclusion | None:
         if case.surroundings not in ("quiet", "idle") and outcome.verdict is not Verdict.load_error:
             if isinstance(race := races.diagnose(self._client, self._member, case, outcome), Conclusion):
                 return race
@@ -73,7 +64,9 @@ class Investigation:
                 case, outcome = race, in_quiet
         found = self._conclude(case, outcome, first_case)
         is_unsteady = found and (found.verdict is Verdict.nondeterministic or not found.is_confirmed)
-        may_be_race = is_unsteady and outcome.flags and case.mode == "plain"
+        may_be_race = (
+            (is_unsteady or self._may_be_late_work(found)) and outcome.flags and case.mode == "plain"
+        )
         if may_be_race and (provoked := races.provoke(self._client, self._member, case, outcome)):
             return provoked
         if found and (width := _width_at_fault(found.case)):
@@ -86,7 +79,7 @@ class Investigation:
         return found
 
     def _may_be_late_work(self, found: Conclusion | None) -> bool:
-        """Work that has left its stream may land in the padding or inputs of a case that it gets right."""
+        """Work that has left its stream may land in the next case's padding or inputs."""
         is_stray = bool(found and found.verdict in (Verdict.out_of_bounds, Verdict.input_modified))
         return is_stray and "late" in surroundings_of(self._client.instances[self._member])
 

@@ -1,6 +1,5 @@
 """Explaining a failure in hostile surroundings: which of them it needs, how often it comes, and why."""
 
-from collections.abc import Iterable
 from functools import partial
 
 from msgspec import Struct
@@ -116,22 +115,18 @@ def strays(client: Client, member: int, case: Case) -> bool:
     """Whether some of a failed case's work may have left its stream, and so have met others' cases."""
     if "late" not in surroundings_of(client.instances[member]):
         return False
-    is_right = is_right_when_idle(client, member, case, _FEW_LAUNCHES)
-    return is_right and _rate(client, member, case, "late", _FEW_LAUNCHES).failures > 0
+    is_right_when_idle = not _rate(client, member, case, "idle", _FEW_LAUNCHES).failures
+    return is_right_when_idle and _rate(client, member, case, "late", _FEW_LAUNCHES).failures > 0
 
 
-def is_right_when_idle(client: Client, member: int, case: Case, launches: int = _LAUNCHES) -> bool:
-    return not _rate(client, member, case, "idle", launches).failures
+def is_wrong_stream(found: Conclusion) -> bool:
+    is_late = found.case.surroundings == "late" and found.verdict is Verdict.nondeterministic
+    return is_late and found.is_confirmed
 
 
-def wrong_stream(client: Client, member: int, cases: Iterable[Case]) -> Conclusion | None:
-    """The finding of the first of these cases that shows work on the wrong stream."""
-    for case in cases:
-        rate = _rate(client, member, case, "late")
-        if rate.failures and rate.outcome and is_right_when_idle(client, member, case):
-            race = diagnose(client, member, replace(case, surroundings="late"), rate.outcome)
-            return race if isinstance(race, Conclusion) else None
-    return None
+def may_be_earlier_work(found: Conclusion) -> bool:
+    """Work that has left its stream may land in a later case's padding or inputs, where no rerun puts it."""
+    return found.verdict in (Verdict.out_of_bounds, Verdict.input_modified) and not found.is_confirmed
 
 
 def provoke(client: Client, member: int, case: Case, first: Outcome) -> Conclusion | None:
