@@ -31,7 +31,7 @@ _LAUNCHES = {
     },
     "memory": {"one_wave": 6, "many_short": 8, "many": 13, "many_full": 8, "long": 12, "split": 80},
     "far": {"few": 3, "long": 2},
-    "late": {"ragged": 3, "split": 3, "long": 2},
+    "late": {"ragged": 3, "split": 3, "long": 2, "row": 2, "column": 2},
     "released": {"ragged": 3, "split": 3},
 }
 #: An instance that cannot split k has no blocks that wait for each other, and gets no more than these there.
@@ -83,8 +83,12 @@ def _shapes(tile: tuple[int, ...], stages: int, sm_count: int) -> dict[str, Cand
         m, n = rows * tm, max(int(tiles / rows), 1) * tn
         return Candidate(m, n, k, split_k=split_k, probe="periodic-real", padding="none", place="end")
 
+    ragged = Candidate(max(tm + 1, 17), max(tn + 3, 19), tk + tk // 2 + 1, poison="nan")
     return {
-        "ragged": Candidate(max(tm + 1, 17), max(tn + 3, 19), tk + tk // 2 + 1, poison="nan"),
+        "ragged": ragged,
+        # A side stream that takes the edge of a larger problem ends with the rest, as if it had been joined.
+        "row": replace(ragged, m=1),
+        "column": replace(ragged, n=1),
         "short": Candidate(max(tm - 1, 1), max(tn - 1, 1), max(tk // 2 - 1, 1), batch=2, split_k=2),
         "few": spanning(4, 2 * tk),
         "one_wave": spanning(sm_count, full_pipeline),
