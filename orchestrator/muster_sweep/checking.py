@@ -14,7 +14,6 @@ from typing import Any
 from msgspec.structs import replace
 
 from muster import DType, Instance, LoadError, Manifest, MusterError, Operation
-from muster.cache import cache_folder, keep
 from muster.errors import unknown
 from muster.files.fields import described, several
 from muster.model.steps import ARRAY_LIBRARIES, PICKLE
@@ -23,12 +22,13 @@ from muster.packs.details import read_quantizations
 from muster.packs.instances import KEYS
 from muster.packs.records import pack_entry
 from muster.packs.values import Context, read_operand
+from muster_sweep.functions.assignment import dotted
 from muster_sweep.functions.libraries import library_class
 from muster_sweep.functions.loading import Functions
 from muster_sweep.functions.parameters import arguments_of
-from muster_sweep.functions.patches import dotted
 from muster_sweep.functions.pickling import Refusals, pickled
 from muster_sweep.functions.places import Place
+from muster_sweep.functions.storage import store_files
 from muster_sweep.reporting import text
 from muster_sweep.store.folders import SWEEP_FILE
 from muster_sweep.store.results import Result, Run
@@ -176,9 +176,7 @@ def _instance(
     document = {"muster": reader.VERSION, "name": "check", "instances": [pack_entry(instance)]}
     pack = json.dumps(document, indent=1).encode()
     digest = hashlib.sha256(b"".join([pack, *files.values()])).hexdigest()[:12]
-    file = cache_folder() / "checks" / digest / "pack.json"
-    for own_name, data in (files | {file.name: pack}).items():
-        keep(file.with_name(own_name), [data])
+    file = store_files(digest, files | {"pack.json": pack}) / "pack.json"
     for index in functions:
         steps[index]["function"] = str(file.with_name(steps[index]["function"]))
     stored = (replace(own, folder="") if i in functions else own for i, own in enumerate(read(steps).steps))

@@ -1,15 +1,11 @@
-"""Comparing and storing the arrays that a function finds in its modules, whichever library made them."""
+"""Comparing the arrays that a function finds in its modules, whichever library made them."""
 
 import hashlib
 import math
 import sys
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
-import zstandard
-
-from muster.cache import cache_folder, keep
 from muster_sweep.functions.pool import NAN
 
 #: A larger array is stored apart from its check, so that checks share it.
@@ -29,15 +25,33 @@ def _is_tensor(value: object) -> bool:
 
 
 def are_alike(own: Any, other: Any) -> bool:
-    return is_array(own) and is_array(other) and (own.shape, own.dtype) == (other.shape, other.dtype)
+    return type(own) is type(other) and is_array(own) and form(own) == form(other)
 
 
 def form(array: Any) -> str:
-    return repr((str(array.dtype), tuple(array.shape)))
+    """All that a kernel can tell of it, but its values and its address."""
+    is_tensor = _is_tensor(array)
+    strides = array.stride() if is_tensor else getattr(array, "strides", ())
+    strides = [stride for size, stride in zip(array.shape, strides, strict=False) if size > 1]
+    return repr((str(array.dtype), tuple(array.shape), strides, is_tensor and array.device.type))
+
+
+def writable(array: Any) -> Any:
+    """PyTorch refuses to assign to a parameter's elements."""
+    return array.detach() if _is_tensor(array) else array
+
+
+def host_address(array: Any) -> int:
+    """0 for an array of a library that has no writable ones in the host's memory."""
+    return int(
+        array.data_ptr() if _is_tensor(array) else array.ctypes.data if hasattr(array, "ctypes") else 0
+    )
 
 
 def digest(array: Any) -> str:
-    """It starts with the array's `form`."""
+    """It starts with the array's `form`. Raises whatever reading its bytes does."""
+    if getattr(array, "is_quantized", False):
+        raise TypeError("its scales are not among its bytes")
     found = hashlib.sha256()
     for piece in _pieces(array):
         found.update(piece)
@@ -58,15 +72,3 @@ def _pieces(array: Any) -> Iterator[bytes]:
             piece = piece.detach().clone(memory_format=torch.contiguous_format)
             piece = piece.view(torch.uint8).cpu().numpy()
         yield piece.tobytes()
-
-
-def store(description: str, pickle: Callable[[], bytes]) -> Path:
-    """The file is named by a description, since a tensor's pickle differs from process to process."""
-    file = cache_folder() / "checks" / "arrays" / f"{hashlib.sha256(description.encode()).hexdigest()}.zst"
-    if not file.exists():
-        keep(file, [zstandard.compress(pickle())])
-    return file
-
-
-def stored(file: Path) -> bytes:
-    return zstandard.decompress(file.read_bytes())

@@ -5,11 +5,13 @@ from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from muster_sweep.functions.arrays import is_array, is_large_array, store
+from muster_sweep.functions.arrays import is_array, is_large_array
+from muster_sweep.functions.assignment import Kind
 from muster_sweep.functions.cached_calls import cached_calls
+from muster_sweep.functions.ctypes_libraries import loaded_library
 from muster_sweep.functions.descriptions import (
     CONTAINERS,
     MOST_DEPTH,
@@ -20,7 +22,7 @@ from muster_sweep.functions.descriptions import (
     is_record,
     open_file,
 )
-from muster_sweep.functions.patches import Attribute, Kind, Names
+from muster_sweep.functions.patches import Attribute, Names
 from muster_sweep.functions.places import (
     REGISTRY,
     RESULT,
@@ -33,7 +35,9 @@ from muster_sweep.functions.places import (
 )
 from muster_sweep.functions.reach import Reach
 from muster_sweep.functions.referents import Referents
+from muster_sweep.functions.sharing import Shared, Sharing, may_be_shared
 from muster_sweep.functions.state import State
+from muster_sweep.functions.storage import store_array
 from muster_sweep.functions.writes import Writes
 
 
@@ -48,7 +52,7 @@ class _Setting(NamedTuple):
 
 def attributes_read(
     function: object, patches: Set[Place], can_import: Callable[[str], bool], dump: Callable[[object], bytes]
-) -> tuple[list[Attribute | Names], list[Attribute]]:
+) -> tuple[list[Attribute | Names], Sharing, list[Attribute]]:
     """What a function and its helpers name: their settings, and the state in which a patch may hide.
 
     State that is among `patches` counts as a setting.
@@ -58,6 +62,7 @@ def attributes_read(
         *(_described(at, own, dump) for at, own in settings.found.items() if not settings.is_in_state(at)),
         *(names for names in settings.names if not settings.is_in_state(names.place)),
     ]
+    sharing = settings.sharing({own.place: own for own in sent if isinstance(own, Attribute)})
     state: list[Attribute] = []
     patches = {own for place in patches for own in settings.sent_with(place)}
     for place, setting in settings.state().items():
@@ -65,24 +70,27 @@ def attributes_read(
         if own.kind is not Kind.attribute and own.pickled is None:
             continue  # An autotuner may choose another native kernel in each process.
         (sent if place in patches else state).append(own)
-    return sent, state
+    return sent, sharing, state
 
 
 def _described(place: Place, setting: _Setting, dump: Callable[[object], bytes]) -> Attribute:
     key, value, kind, is_whole, is_scratch = setting
     described, is_constant = content(value) if is_whole else None, is_plain(value)
     pickled: bytes | Path | None = None
-    is_sent = described or is_record(value) or isinstance(value, partial | ModuleType)
+    is_sent = described or is_array(value) or is_record(value) or isinstance(value, partial | ModuleType)
     if is_sent or hasattr(value, "__name__"):
         with suppress(Exception):  # That matters only if the executor's own value differs.
-            if is_large_array(value):
+            if described and is_large_array(value):
                 description = repr((key, type(value), getattr(value, "device", None), described))
-                pickled = store(description, partial(dump, (key, value)))
+                pickled = store_array(description, partial(dump, (key, value)))
             else:
                 pickled = dump((key, value))
     named = None if is_constant and is_whole else identity(value)
     is_own, file = is_constant and is_of_process(value), open_file(place[-1], value)
-    return Attribute(place, kind, named, described, is_own, file, pickled, is_array(value), is_scratch)
+    library = loaded_library(value)
+    return Attribute(
+        place, kind, named, described, is_own, file, library, pickled, is_array(value), is_scratch
+    )
 
 
 def _referents(reach: Reach) -> Referents:
@@ -139,6 +147,17 @@ class _Settings:
             if (getter := getters.get(place[:-1])) and own.kind is Kind.attribute and is_plain(own.value):
                 found[*getter, RESULT, place[-1]] = own
         return found
+
+    def sharing(self, attributes: dict[Place, Attribute]) -> Sharing:
+        objects: dict[int, Shared] = {}
+        ways = self._reach.ways
+        for place, value in ways.items():
+            if self.is_in_state(place) or not (id(value) in objects or may_be_shared(value)):
+                continue
+            own = attributes.get(place)
+            shared = objects.setdefault(id(value), Shared(identity(value), own and own.content, {}))
+            shared.places[place] = _kind_of_place(ways.get(place[:-1]), place[-1], own)
+        return Sharing(list(objects.values()))
 
     def sent_with(self, place: Place) -> list[Place]:
         """An entry takes its table, and the flags that say it is filled, lest the function fill it again."""
@@ -197,6 +216,15 @@ class _Settings:
             self.names.append(Names(place, self._kept(container), None))
             for step, key, item in _entries(container):
                 self._add((*place, step), container, key, item, Kind.item, depth + 1)
+
+
+def _kind_of_place(holder: object, step: object, described: Attribute | None) -> Kind | None:
+    """None if nothing can be assigned there."""
+    if described:
+        return None if issubclass(type(holder), tuple) else described.kind
+    if type(holder) is FunctionType and str(step).startswith("<"):
+        return Kind.closed
+    return Kind.item if issubclass(type(holder), dict | list) else None
 
 
 def _entries(container: Any) -> Iterator[tuple[str | int, object, object]]:

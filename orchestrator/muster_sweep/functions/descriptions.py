@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from muster_sweep.functions.arrays import digest, is_array
+from muster_sweep.functions.arrays import digest, host_address, is_array
 from muster_sweep.functions.places import namespace, parts
 
 #: An integer among these may be an address, which means nothing in another process.
@@ -91,12 +91,24 @@ def is_handle(name: object, value: object) -> bool:
 def open_file(name: object, value: object) -> str | None:
     """Where a file descriptor leads: to a folder, a pipe or a socket. Each process may have its own file.
 
-    Any small integer may be a descriptor, so its name must say so.
+    Any small integer may be a descriptor, so its name must say so. A handle may be a library's number
+    instead, so it must lead to a file that has a name and is not a standard stream's.
     """
-    if type(value) is not int or _NAMES_OF_DESCRIPTORS.isdisjoint(_words(name)):
+    is_descriptor = not _NAMES_OF_DESCRIPTORS.isdisjoint(_words(name))
+    if type(value) is not int or not (is_descriptor or _words(name)[-1] == "handle"):
         return None
-    link = Path(f"/proc/self/fd/{value}")
-    return re.sub(r"/[^/]*$|:.*", "/", str(link.readlink())) if link.exists() else None
+    if not (link := Path(f"/proc/self/fd/{value}")).exists():
+        return None
+    if is_descriptor:
+        return re.sub(r"/[^/]*$|:.*", "/", str(link.readlink()))
+    streams = {Path(f"/proc/self/fd/{own}").resolve() for own in range(3)}
+    return str(file) if (file := link.resolve()).is_file() and file not in streams else None
+
+
+def is_in_file(array: Any) -> bool:
+    """Whether writing to it would change a file."""
+    mappings = (mapping.split(maxsplit=5) for mapping in _mappings_at(host_address(array)))
+    return any(own[1].endswith(b"s") and Path(os.fsdecode(own[-1])).is_file() for own in mappings)
 
 
 def _mappings_at(address: int) -> list[bytes]:
@@ -131,7 +143,7 @@ def content(value: Any, depth: int = 0) -> str | None:
     if kind is FunctionType:
         return repr((identity(value), value.__code__.co_firstlineno, _closed_constants(value)))
     if is_array(value):
-        with suppress(Exception):  # It has no values, as a tensor on the meta device.
+        with suppress(Exception):  # It is sparse, or has no values, as on the meta device.
             return digest(value)
         return None
     return repr(identity(value)) if callable(value) and identity(value)[1] else None

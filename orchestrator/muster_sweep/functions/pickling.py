@@ -29,6 +29,7 @@ from muster_sweep.functions.attributes import attributes_read
 from muster_sweep.functions.libraries import library_class
 from muster_sweep.functions.patches import Patches
 from muster_sweep.functions.places import Place
+from muster_sweep.functions.strided import is_strided, reduced_with_strides
 
 Refusals = tuple[type[BaseException], ...]
 
@@ -50,7 +51,9 @@ def _dumped(value: object) -> tuple[bytes, "_Pickler"]:
 def pickled(function: Callable[..., Any], refusals: Refusals, patches: Set[Place] = frozenset()) -> bytes:
     """`patches` are those that `patches_in_state` has found. Raises whatever pickling does."""
     payload, pickler = _dumped((function, refusals))
-    attributes, state = attributes_read(function, patches, cache(_is_importable), lambda own: _dumped(own)[0])
+    attributes, sharing, state = attributes_read(
+        function, patches, cache(_is_importable), lambda own: _dumped(own)[0]
+    )
     torch = sys.modules.get("torch")
     libraries = sorted(torch.ops.loaded_libraries) if torch else []
     path = [str(Path(folder).absolute()) for folder in sys.path]
@@ -61,12 +64,14 @@ def pickled(function: Callable[..., Any], refusals: Refusals, patches: Set[Place
         if sys.modules.get(name) and (own := library_class(name).settings())
     }
     imports = list(pickler.imports)
-    return pickle.dumps((path, pickler.sources, imports, libraries, settings, attributes, state, payload))
+    return pickle.dumps(
+        (path, pickler.sources, imports, libraries, settings, attributes, sharing, state, payload)
+    )
 
 
 def unpickled(data: bytes) -> tuple[Callable[..., Any], Refusals, list[str]]:
     """It also gives the caller's settings to the array libraries that are loaded, and returns their names."""
-    path, sources, imports, libraries, settings, attributes, state, payload = pickle.loads(data)
+    path, sources, imports, libraries, settings, attributes, sharing, state, payload = pickle.loads(data)
     sys.path[:0] = [folder for folder in path if folder not in sys.path]
     linecache.cache.update(sources)
     for name in imports:
@@ -76,14 +81,14 @@ def unpickled(data: bytes) -> tuple[Callable[..., Any], Refusals, list[str]]:
         import_module("torch").ops.load_library(library)
     _adopt(settings)  # Without x64, JAX would narrow the arrays that the function holds.
     function, refusals = pickle.loads(payload)
-    Patches.apply(attributes)
+    Patches.apply(attributes, sharing)
     Patches.remember(state)
     return function, refusals, _adopt(settings)  # An import may have loaded a library, or changed a setting.
 
 
 def needs_patches(data: bytes) -> bool:
-    *_, attributes, _, _ = pickle.loads(data)
-    return Patches.are_needed(attributes)
+    *_, attributes, sharing, _, _ = pickle.loads(data)
+    return Patches.are_needed(attributes, sharing)
 
 
 def patches_in_state(data: bytes, has_failed: bool = False) -> set[Place]:
@@ -142,6 +147,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return _extension, (value.__name__, value.__file__)
             if type(value) is not ModuleType and sys.modules.get(value.__name__) is value:
                 return import_module, (value.__name__,)  # Such as torch.backends, which cloudpickle refuses.
+        elif is_strided(value):
+            return reduced_with_strides(value)
         elif _lacks_storage_type(value):
             words = value.view(getattr(import_module("torch"), f"int{8 * value.itemsize}"))
             return _viewed, (words, value.dtype)

@@ -62,6 +62,8 @@ class Reach:
         self.values: dict[Place, tuple[object, object]] = {}
         #: The data that closures hold and never replace, each with its function.
         self.closed: dict[Place, tuple[object, object]] = {}
+        #: Every way to an object, of which its holder has the shortest.
+        self.ways: dict[Place, object] = {}
         self._operators = Operators(self._is_own)
         if home := self._home(function):
             self.values[home] = self._finder.value(home[:-1]), function
@@ -158,6 +160,8 @@ class Reach:
             place = (name,) if sys.modules.get(name) is value and self._can_import(name) else None
         elif isinstance(value, type) or (kind is FunctionType and not place):
             place = self._home(value)
+        if place:
+            self.ways[place] = value
         is_shorter = place and known and (not known.place or len(place) < len(known.place))
         if (known and not is_shorter) or is_plain(value):
             return

@@ -1,8 +1,6 @@
 """Doing a worker's job in the caller's own process, with executors that stay warm from sweep to sweep."""
 
-import os
 import pickle
-import re
 import sys
 import threading
 from collections.abc import Callable, Iterable
@@ -17,6 +15,7 @@ from muster_sweep.execution.forking import environment
 from muster_sweep.execution.health import Unhealthy
 from muster_sweep.execution.runner import ExecutorSpec, Runner
 from muster_sweep.execution.supervisor import START_UP_SECONDS, Death, ExecutorError, Supervisor
+from muster_sweep.functions.ctypes_libraries import mapped_code
 from muster_sweep.functions.patches import Patches
 from muster_sweep.functions.pickling import needs_patches, patches_in_state
 from muster_sweep.functions.places import Place
@@ -138,5 +137,4 @@ def _loaded_files(runner: Runner) -> set[str] | None:
     """This runs in an executor. None if it has a setting or a patch that the next function would inherit."""
     if runner.functions.have_changed_settings() or Patches.applied:
         return None
-    maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
-    return _module_files() | set(re.findall(r" r-xp [^/\n]*(/.*)", maps))
+    return _module_files() | mapped_code()

@@ -78,6 +78,27 @@ def test_a_function_finds_what_its_caller_left_in_a_workspace(arrays, keywords, 
     assert "wrong at m=" in failure(module.matmul, **keys)
 
 
+def test_a_layer_that_its_caller_moved_to_the_gpu_is_there(torch, fresh):
+    module = fresh("""
+        import torch
+        LAYER = torch.nn.PReLU(init=1.0).requires_grad_(False)
+        def matmul(a, b): return LAYER(a @ b)""")
+    module.LAYER.cuda()
+    assert check(module.matmul, arrays="torch", problems=muster.Problem(3, 5, 7), **F32).verdict == "passed"
+
+
+def test_a_cupy_view_keeps_its_strides():
+    cupy = pytest.importorskip("cupy", reason="needs CuPy")
+    view = cupy.arange(24, dtype="f4").reshape(4, 6)[::-1, 1::2]
+    expected = view.strides, view.tolist()
+
+    def function(a, b):
+        assert (view.strides, view.tolist()) == expected
+        return a @ b
+
+    assert check(function, arrays="cupy", problems=muster.Problem(3, 5, 7), **F32).verdict == "passed"
+
+
 def test_a_triton_wrapper_passes_the_default_level(torch):
     result = check(wrapper(), arrays="torch", **F16 | {"level": "default"})
     assert (result.verdict, result.target, result.reason) == ("passed", "sm_90", "")

@@ -1,31 +1,24 @@
 """A function's own state starts afresh in an executor, and hides no patch beside it."""
 
+import ctypes
 import functools
-import importlib
 import operator
+import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
-import textwrap
-from unittest import mock
 
 import pytest
 
 import muster
 from muster_sweep import check, open_run
+from muster_sweep.functions.ctypes_libraries import mapped_code
 from muster_sweep.functions.patches import Patches
-from muster_sweep.functions.pickling import patches_in_state, pickled, unpickled
+from muster_sweep.functions.pickling import pickled, unpickled
+from support.stateful import in_executor
 
-#: `NATIVE` stands for a native library's state, which nothing can send.
-PRELUDE = """
-import collections, contextlib, contextvars, functools, importlib, threading, types
-import numpy as np
-NATIVE = threading.Event()
-class Box:
-    def __init__(self, **fields):
-        vars(self).update(fields)
-"""
 #: Each `f` returns True only if it has started the library in its own process.
 STATES = {
     "a singleton of `__new__`": """
@@ -535,36 +528,6 @@ UNSENDABLE = {
 }
 
 
-@pytest.fixture
-def fresh(tmp_path, monkeypatch):
-    """Imports a module anew, as an executor does."""
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(Patches, "applied", [])
-    monkeypatch.setattr(Patches, "_imported", {})
-
-    def fresh(source=None):
-        if source:
-            (tmp_path / "stateful.py").write_text(PRELUDE + textwrap.dedent(source))
-        sys.modules.pop("stateful", None)
-        return importlib.import_module("stateful")
-
-    yield fresh
-    sys.modules.pop("stateful", None)
-
-
-def in_executor(fresh, module):
-    """As `check` does it, with a second run if the first shows patches."""
-    patches = set()
-    while True:
-        with mock.patch.dict(sys.modules, stateful=module):
-            data = pickled(module.f, (), patches)
-        fresh()
-        result = unpickled(data)[0]()
-        if (found := patches_in_state(data)) <= patches:
-            return result
-        patches |= found
-
-
 @pytest.mark.parametrize("state", STATES)
 def test_state_starts_afresh(fresh, state):
     assert (module := fresh(STATES[state])).f() is True
@@ -588,47 +551,6 @@ def test_state_that_was_not_patched_needs_no_second_run(fresh, state, has_run):
     assert not has_run or module.f() == 1
     assert in_executor(fresh, module) == 1
     assert not Patches.applied
-
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        "WORKSPACE = np.zeros(1 << 21)\ndef f(): WORKSPACE.fill(1); return True",
-        "PARTIAL = np.zeros(1 << 21)\ndef f(): PARTIAL[0] = 1; return True",
-        "PARTIAL = np.zeros(1 << 21)\ndef f(): PARTIAL[:4].fill(1); return True",
-        "W = (np.broadcast_to(np.nan, 1 << 21),)\ndef f(): return len(W) == 1",
-    ],
-)
-def test_a_large_array_that_its_caller_has_used_is_not_refused(fresh, source):
-    (module := fresh(source)).f()
-    assert in_executor(fresh, module) is True
-
-
-@pytest.mark.parametrize("size", [4, 1 << 21])
-@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn", "float8_e8m0fnu", "uint16", "complex64"])
-def test_a_tensor_of_any_dtype_is_compared_and_sent(fresh, dtype, size):
-    torch = pytest.importorskip("torch", reason="needs PyTorch")
-    module = fresh(f"import torch\nW = torch.ones({size}).to(torch.{dtype})\ndef f(): return W[-1].item()")
-    assert (in_executor(fresh, module), Patches.applied) == (1, [])
-    module.W[-1] = torch.tensor(2.0).to(module.W.dtype)
-    assert in_executor(fresh, module) == 2
-
-
-def test_weights_that_cannot_be_pickled_matter_only_if_they_differ(fresh):
-    pytest.importorskip("torch", reason="needs PyTorch")
-    module = fresh("import torch\nW = torch.ones(1 << 21); W.loader = NATIVE.set\ndef f(): return W[0]")
-    assert in_executor(fresh, module) == 1
-    module.W[0] = 2
-    with pytest.raises(muster.LoadError, match=r"stateful\.W was set after"):
-        in_executor(fresh, module)
-
-
-def test_equal_weights_are_stored_once(fresh, tmp_path, monkeypatch):
-    pytest.importorskip("torch", reason="needs PyTorch")
-    monkeypatch.setenv("MUSTER_CACHE_DIR", str(tmp_path))
-    first = fresh("import torch\nW = torch.ones(1 << 21)\ndef f(): return W[0]")
-    assert in_executor(fresh, first) == in_executor(fresh, fresh()) == 1
-    assert len(list(tmp_path.rglob("*.zst"))) == 1
 
 
 @pytest.mark.slow
@@ -793,3 +715,49 @@ def test_a_crash_names_the_patches(fresh):
     (module := fresh("KEY = 'a'\ndef f(a, b): return {'a': a @ b}[KEY]")).KEY = "b"
     with pytest.raises(AssertionError, match=r"It ran with its caller's stateful\.KEY\."):
         check(module.f, arrays="numpy", a="f32:row", b="f32:col", out="f32:row", level="quick")
+
+
+@pytest.mark.parametrize("name", ["fd", "handle", "LOG_HANDLE"])
+def test_a_descriptor_that_the_import_opens_is_the_executors_own(fresh, tmp_path, name):
+    opens = f"{name} = os.open({str(tmp_path / 'log')!r}, os.O_CREAT)"
+    module = fresh(f"import os\n{opens}\ndef f(): return {name}")
+    own = in_executor(fresh, module)
+    os.close(own)
+    os.close(module.f())
+    assert own != module.f()
+
+
+def test_a_handle_that_is_also_the_number_of_a_file_is_sent(fresh, tmp_path):
+    with (tmp_path / "one").open("w") as one, (tmp_path / "other").open("w") as other:
+        module = fresh(f"HANDLE = {one.fileno()}\ndef f(): return HANDLE")
+        module.HANDLE = other.fileno()
+        assert in_executor(fresh, module) == module.HANDLE
+        module.HANDLE = os.dup(2)
+        fresh("HANDLE = 2\ndef f(): return HANDLE")
+        assert in_executor(fresh, module) == module.HANDLE
+        os.close(module.HANDLE)
+
+
+@pytest.fixture
+def libm():
+    return next(file for file in mapped_code() if re.search(r"/libm[.-]", file))
+
+
+@pytest.mark.parametrize("member", ["", ".cos"])
+@pytest.mark.parametrize("is_path", [False, True])
+def test_another_build_of_a_ctypes_library_is_refused(fresh, tmp_path, libm, member, is_path):
+    first = shutil.copy(libm, tmp_path / "first.so") if is_path else "libm.so.6"
+    module = fresh(f"import ctypes\nKERNEL = ctypes.CDLL('{first}'){member}\ndef f(): return bool(KERNEL)")
+    assert in_executor(fresh, module)
+    other = ctypes.CDLL(shutil.copy(libm, tmp_path / "other.so"))
+    module.KERNEL = other.cos if member else other
+    with pytest.raises(muster.LoadError, match=r"stateful\.KERNEL was set after"):
+        in_executor(fresh, module)
+
+
+def test_a_library_that_each_import_builds_is_no_patch(fresh, tmp_path, libm):
+    module = fresh(f"""
+        import ctypes, shutil, tempfile
+        LIBRARY = ctypes.CDLL(shutil.copy({libm!r}, tempfile.mkdtemp(dir={str(tmp_path)!r})))
+        def f(): return bool(LIBRARY.cos)""")
+    assert (in_executor(fresh, module), Patches.applied) == (True, [])

@@ -1,0 +1,121 @@
+"""Making the same places share an object in an executor as in its caller.
+
+Otherwise a patch of `CONFIG` would change `DEFAULT` too, wherever the import has given both one object.
+"""
+
+import copy
+import io
+import logging
+import sys
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from types import MethodType, ModuleType
+from typing import Any, NamedTuple
+
+from muster_sweep.functions.arrays import is_array
+from muster_sweep.functions.assignment import Kind, put, refusal
+from muster_sweep.functions.descriptions import content, identity, is_plain
+from muster_sweep.functions.places import Finder, Place, is_layer, keys_by_step, namespace
+
+#: These cannot be changed, are told apart by their names, or compute nothing.
+_UNSHARED = (
+    *(tuple, frozenset, MethodType, ModuleType, type),
+    *(io.IOBase, logging.Logger, type(threading.Lock()), type(threading.RLock())),
+)
+
+
+def may_be_shared(value: object) -> bool:
+    """Whether it matters which places hold this very object."""
+    return not (issubclass(type(value), _UNSHARED) or is_plain(value))
+
+
+class Shared(NamedTuple):
+    """One of the caller's objects."""
+
+    identity: tuple[str, ...]
+    content: str | None
+    #: The kind is None where nothing can be assigned, as in a tuple.
+    places: dict[Place, Kind | None]
+
+
+class _Move(NamedTuple):
+    places: dict[Place, Kind | None]
+    value: object
+    #: Whether another of the caller's objects stands for this one, so that these places need a copy.
+    is_taken: bool
+
+
+class Sharing(NamedTuple):
+    objects: list[Shared]
+
+    def is_patch(self) -> bool:
+        return any(self._moves())
+
+    def apply(self) -> list[Place]:
+        """Returns the places that it assigns. The shallowest go first, since others lead through them."""
+        moved: list[Place] = []
+        while moves := [move for move in self._moves() if move.places.keys() - moved]:
+            places, value, is_taken = min(moves, key=lambda move: min(map(len, move.places)))
+            value = _copied(value, next(iter(places))) if is_taken else value
+            for place in sorted(places, key=len):
+                _assign(place, places[place], value)
+            moved += places
+        return moved
+
+    def _moves(self) -> Iterator[_Move]:
+        """Each of the caller's objects gets one of the executor's. Those with the least choice go first."""
+        finder = Finder(sys.modules.get, may_call=False)
+        found = [(shared, _choices(shared, finder)) for shared in self.objects]
+        claims = Counter(id(own) for _, choices in found for own in choices)
+
+        def order(pair: tuple[Shared, list[object]]) -> tuple[bool, int, bool]:
+            shared, choices = pair
+            is_changed = any(claims[id(own)] > 1 and content(own) != shared.content for own in choices)
+            return None not in shared.places.values(), len(choices), is_changed
+
+        taken: set[int] = set()
+        for shared, choices in sorted((pair for pair in found if pair[1]), key=order):
+            value = next((own for own in choices if id(own) not in taken), choices[0])
+            is_taken = id(value) in taken
+            taken.add(id(value))
+            places = [place for place, own in _held(shared, finder) if is_taken or own is not value]
+            if places and not (is_taken and _is_code(value)):
+                yield _Move({place: shared.places[place] for place in places}, value, is_taken)
+
+
+def _held(shared: Shared, finder: Finder) -> Iterator[tuple[Place, object]]:
+    """What the executor has at its places. An object of another kind in a closure may be a placeholder."""
+    for place, kind in shared.places.items():
+        own = finder.value(place)
+        if own is not None and (kind in (Kind.attribute, Kind.item) or identity(own) == shared.identity):
+            yield place, own
+
+
+def _choices(shared: Shared, finder: Finder) -> list[object]:
+    """The executor's objects of its kind. Those that cannot be replaced come first."""
+    held = sorted(_held(shared, finder), key=lambda pair: shared.places[pair[0]] is not None)
+    return list({id(own): own for _, own in held if identity(own) == shared.identity}.values())
+
+
+def _is_code(value: object) -> bool:
+    """A caller has two of one function once it has reloaded a module. Any other is sent as a patch."""
+    return callable(value) and (bool(identity(value)[1]) or "__wrapped__" in namespace(value))
+
+
+def _copied(value: Any, place: Place) -> object:
+    """Its members are patched afterwards. A shallow copy of a tensor or a layer would share its storage."""
+    try:
+        return copy.deepcopy(value) if is_array(value) or is_layer(value) else copy.copy(value)
+    except Exception:
+        raise refusal(place) from None
+
+
+def _assign(place: Place, kind: Kind | None, value: object) -> None:
+    finder = Finder(sys.modules.get, may_call=False)
+    if finder.value(place) is value:  # An earlier place leads to the same holder.
+        return
+    if kind is None:
+        raise refusal(place)
+    key = keys_by_step(finder.value(place[:-1])).get(place[-1], place[-1])
+    put(finder, place, kind, key, value, may_overwrite=False)

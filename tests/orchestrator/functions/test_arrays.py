@@ -1,0 +1,212 @@
+"""An executor's function finds its caller's arrays: their values, their strides and their kind."""
+
+import os
+import time
+
+import numpy as np
+import pytest
+
+import muster
+from muster_sweep import check
+from muster_sweep.functions.patches import Patches
+from muster_sweep.functions.pickling import pickled, unpickled
+from support.stateful import in_executor
+
+VIEWS = ["T", "T[::2]", "T[:, 1:]", "T[::-1, ::-2]", "T[1]", "T[:0, ::2]", "T[None, :, None, 1:]"]
+#: Their bytes cannot be read as those of a dense tensor can.
+OPAQUE_TENSORS = {
+    "quantized": ("torch.quantize_per_tensor(torch.full((4,), {}), {} / 2, 0, torch.qint8)", "dequantize"),
+    "sparse": ("torch.full((4,), {}).to_sparse()", "to_dense"),
+}
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("MUSTER_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "WORKSPACE = np.zeros(1 << 21)\ndef f(): WORKSPACE.fill(1); return True",
+        "PARTIAL = np.zeros(1 << 21)\ndef f(): PARTIAL[0] = 1; return True",
+        "PARTIAL = np.zeros(1 << 21)\ndef f(): PARTIAL[:4].fill(1); return True",
+        "W = (np.broadcast_to(np.nan, 1 << 21),)\ndef f(): return len(W) == 1",
+    ],
+)
+def test_a_large_array_that_its_caller_has_used_is_not_refused(fresh, source):
+    (module := fresh(source)).f()
+    assert in_executor(fresh, module) is True
+
+
+@pytest.mark.parametrize("size", [4, 1 << 21])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn", "float8_e8m0fnu", "uint16", "complex64"])
+def test_a_tensor_of_any_dtype_is_compared_and_sent(fresh, dtype, size):
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
+    module = fresh(f"import torch\nW = torch.ones({size}).to(torch.{dtype})\ndef f(): return W[-1].item()")
+    assert (in_executor(fresh, module), Patches.applied) == (1, [])
+    module.W[-1] = torch.tensor(2.0).to(module.W.dtype)
+    assert in_executor(fresh, module) == 2
+
+
+def test_weights_that_cannot_be_pickled_matter_only_if_they_differ(fresh):
+    pytest.importorskip("torch", reason="needs PyTorch")
+    module = fresh("import torch\nW = torch.ones(1 << 21); W.loader = NATIVE.set\ndef f(): return W[0]")
+    assert in_executor(fresh, module) == 1
+    module.W[0] = 2
+    with pytest.raises(muster.LoadError, match=r"stateful\.W was set after"):
+        in_executor(fresh, module)
+
+
+def test_equal_weights_are_stored_once(fresh, tmp_path, monkeypatch):
+    pytest.importorskip("torch", reason="needs PyTorch")
+    monkeypatch.setenv("MUSTER_CACHE_DIR", str(tmp_path))
+    first = fresh("import torch\nW = torch.ones(1 << 21)\ndef f(): return W[0]")
+    assert in_executor(fresh, first) == in_executor(fresh, fresh()) == 1
+    assert len(list(tmp_path.rglob("*.zst"))) == 1
+
+
+@pytest.mark.parametrize("rows", [3, 1 << 19])
+@pytest.mark.parametrize(
+    ("library", "transposed", "strides"),
+    [("numpy", "W.T.copy().T", "W.strides"), ("torch", "W.T.contiguous().T", "W.stride()")],
+)
+def test_the_same_values_in_another_order_are_a_patch(fresh, library, transposed, strides, rows):
+    pytest.importorskip(library, reason="needs PyTorch")
+    module = fresh(f"import {library}\nW = {library}.ones(({rows}, 4))\ndef f(): return {strides}")
+    imported = module.f()
+    module.W = eval(transposed, vars(module))
+    assert in_executor(fresh, module) == module.f() != imported
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_a_view_keeps_its_strides(view):
+    own = eval(f"whole.{view}", {"whole": np.arange(24.0).reshape(4, 6)})
+    sent = unpickled(pickled(lambda: own, ()))[0]()
+    np.testing.assert_array_equal(sent, own, strict=True)
+    assert not own.size or sent.squeeze().strides == own.squeeze().strides
+
+
+def test_a_view_keeps_the_padding_between_its_rows():
+    own = np.arange(12).reshape(3, 4)[:, :3]
+    sent = unpickled(pickled(lambda: own, ()))[0]()
+    assert np.lib.stride_tricks.as_strided(sent, (11,), (own.itemsize,)).tolist() == list(range(11))
+
+
+def test_a_patched_view_still_shares_its_arrays_memory(fresh):
+    module = fresh("W = np.ones((3, 4)); V = W[:, ::2]\ndef f(): return V[0, 0], np.shares_memory(V, W)")
+    module.W[0, 0] = 2
+    assert in_executor(fresh, module) == (2, True)
+
+
+def test_a_cached_parameter_is_patched(fresh):
+    pytest.importorskip("torch", reason="needs PyTorch")
+    module = fresh("""
+        import torch
+        @functools.cache
+        def scale(): return torch.nn.Parameter(torch.ones(4))
+        def f(): return scale()[0].item()""")
+    module.scale().data[0] = 2
+    assert in_executor(fresh, module) == 2
+    module.scale().data = module.torch.zeros(5)
+    with pytest.raises(muster.LoadError, match=r"stateful\.scale\S* was set after"):
+        in_executor(fresh, module)
+
+
+def test_an_added_tensor_that_cannot_be_compared_is_sent(fresh):
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
+    module = fresh("CONFIG = Box()\ndef f(): return getattr(CONFIG, 'mask', None) is None")
+    module.CONFIG.mask = torch.ones(4).to_sparse()
+    assert in_executor(fresh, module) is False
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", OPAQUE_TENSORS)
+def test_a_tensor_that_cannot_be_compared_is_sent(fresh, kind):
+    pytest.importorskip("torch", reason="needs PyTorch")
+    made, read = OPAQUE_TENSORS[kind]
+    module = fresh(f"import torch\nW = {made.format(1.0, 1.0)}\ndef f(): return W.{read}()[0].item()")
+    assert in_executor(fresh, module) == 1
+    module.W = eval(made.format(2.0, 2.0), vars(module))
+    assert in_executor(fresh, module) == 2
+
+
+def test_a_tensor_that_can_be_neither_compared_nor_sent_is_refused(fresh):
+    pytest.importorskip("torch", reason="needs PyTorch")
+    module = fresh("import torch\nW = torch.ones(4).to_sparse(); W.loader = NATIVE.set\ndef f(): return W")
+    with pytest.raises(muster.LoadError, match=r"stateful\.W can be neither compared nor sent"):
+        in_executor(fresh, module)
+
+
+@pytest.mark.parametrize(
+    "mapped",
+    [
+        "np.memmap(FILE, 'f4')",
+        "np.asarray(np.memmap(FILE, 'f4'))",
+        "importlib.import_module('torch').from_file(FILE, shared=True, size=4)",
+    ],
+)
+def test_a_patch_leaves_the_file_of_a_mapped_array_alone(fresh, tmp_path, mapped):
+    pytest.importorskip("torch", reason="needs PyTorch")
+    np.ones(4, "f4").tofile(weights := tmp_path / "weights")
+    np.full(4, 2, "f4").tofile(other := tmp_path / "other")
+    module = fresh(f"FILE = {str(weights)!r}\nW = {mapped}\ndef f(): return W[0]")
+    module.W = eval(mapped, vars(module) | {"FILE": str(other)})
+    assert in_executor(fresh, module) == 2
+    assert np.fromfile(weights, "f4").tolist() == [1] * 4
+
+
+@pytest.mark.parametrize("damage", ["emptied", "cut", "changed"])
+def test_a_damaged_copy_is_stored_again(fresh, cache, damage):
+    module = fresh("W = np.random.default_rng(0).random(1 << 21)\ndef f(): return W[-1], W.sum()")
+    module.W[-1] = 2
+    in_executor(fresh, module)
+    (file,) = cache.rglob("*.zst")
+    data = file.read_bytes()
+    damaged = {"emptied": b"", "cut": data[:-999], "changed": data[:-999] + bytes(8) + data[-991:]}
+    file.write_bytes(damaged[damage])
+    assert in_executor(fresh, module) == module.f()
+
+
+def test_a_rerun_without_its_copy_says_to_check_again(fresh, cache):
+    module = fresh("W = np.ones(1 << 21)\ndef f(): return W[-1]")
+    module.W[-1] = 2
+    data = pickled(module.f, ())
+    next(cache.rglob("*.zst")).unlink()
+    fresh()
+    with pytest.raises(muster.LoadError, match="run the check again"):
+        unpickled(data)
+
+
+def age(cache, hours):
+    for file in cache.rglob("*"):
+        os.utime(file, (time.time(), file.stat().st_mtime - 3600 * hours))
+
+
+def test_the_copies_that_were_used_longest_ago_make_room(fresh, cache, monkeypatch):
+    monkeypatch.setattr("muster_sweep.functions.storage._MOST_BYTES", 5 << 20)
+    module, files = fresh("W = None\ndef f(): return W[0]"), {}
+
+    def use(seed):
+        module.W = np.random.default_rng(seed).integers(256, size=1 << 21, dtype="u1")
+        pickled(module.f, ())
+        files.update((seed, file) for file in set(cache.rglob("*.zst")) - set(files.values()))
+        return [seed for seed, file in files.items() if file.exists()]
+
+    for seed in (0, 1, 0):
+        use(seed)
+        age(cache, hours=2)
+    assert use(2) == [0, 2]
+    assert use(3) == [2, 3]
+    assert use(4) == [2, 3, 4], "a check that is running may need them"
+
+
+@pytest.mark.slow
+def test_large_functions_make_room_and_small_ones_stay(cache, monkeypatch):
+    monkeypatch.setattr("muster_sweep.functions.storage._MOST_BYTES", 0)
+    keys = {"arrays": "numpy", "a": "f32:row", "b": "f32:col", "out": "f32:row", "level": "quick"}
+    for size in (1, 1 << 18, 1 << 19):
+        age(cache, hours=2)
+        check((lambda own: lambda a, b: float(own[0]) * a @ b)(np.ones(size)), **keys)
+    assert sorted(file.stat().st_size >> 20 for file in cache.glob("checks/*/*.pickle")) == [0, 4]
