@@ -78,6 +78,8 @@ class Functions:
                 from muster_sweep.functions.patches import Patches
                 from muster_sweep.functions.pickling import unpickled
 
+                if not step.file.exists():
+                    raise LoadError(f"{step.file} is no longer in the cache; run the check again")
                 function, refusals, adopted = unpickled(step.file.read_bytes())
                 self._settings |= {name: library_class(name).settings() for name in adopted}
                 patches = Patches.applied

@@ -1,6 +1,8 @@
 """An executor's function finds its caller's arrays: their values, their strides and their kind."""
 
 import os
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -210,3 +212,6 @@ def test_large_functions_make_room_and_small_ones_stay(cache, monkeypatch):
         age(cache, hours=2)
         check((lambda own: lambda a, b: float(own[0]) * a @ b)(np.ones(size)), **keys)
     assert sorted(file.stat().st_size >> 20 for file in cache.glob("checks/*/*.pickle")) == [0, 4]
+    (pack,) = (file for file in cache.glob("checks/*/pack.json") if not any(file.parent.glob("*.pickle")))
+    command = [sys.executable, "-m", "muster", "repro", "lambda", "--pack", pack, "--case", "m=1,n=1,k=1"]
+    assert "run the check again" in subprocess.run(command, capture_output=True, text=True).stdout
