@@ -45,6 +45,10 @@ class _Move(NamedTuple):
     #: Whether another of the caller's objects stands for this one, so that these places need a copy.
     is_taken: bool
 
+    @property
+    def depth(self) -> int:
+        return min(map(len, self.places))
+
 
 class Sharing(NamedTuple):
     objects: list[Shared]
@@ -54,14 +58,15 @@ class Sharing(NamedTuple):
 
     def apply(self) -> list[Place]:
         """Returns the places that it assigns. The shallowest go first, since others lead through them."""
-        moved: list[Place] = []
-        while moves := [move for move in self._moves() if move.places.keys() - moved]:
-            places, value, is_taken = min(moves, key=lambda move: min(map(len, move.places)))
-            value = _copied(value, next(iter(places))) if is_taken else value
-            for place in sorted(places, key=len):
-                _assign(place, places[place], value)
-            moved += places
-        return moved
+        moved: dict[Place, Kind | None] = {}
+        while moves := [move for move in self._moves() if any(own not in moved for own in move.places)]:
+            depth = min(move.depth for move in moves)
+            for places, value, is_taken in (move for move in moves if move.depth == depth):
+                value = _copied(value, next(iter(places))) if is_taken else value
+                for place in sorted(places, key=len):
+                    _assign(place, places[place], value)
+                moved |= places
+        return list(moved)
 
     def _moves(self) -> Iterator[_Move]:
         """Each of the caller's objects gets one of the executor's. Those with the least choice go first."""
