@@ -213,7 +213,7 @@ def _state_sent(patches: set[Place]) -> str:
     names = ", ".join(sorted(map(dotted, patches))[:_REASONS_SHOWN])
     return (
         f"\nIt ran with its caller's {names}, since an executor makes other values. "
-        "If that is a handle for the caller alone, keep it in a ctypes type, which is never sent."
+        "If that is a handle for the caller alone, keep it in a ctypes.c_void_p, which is never sent."
     )
 
 

@@ -11,9 +11,8 @@ from typing import Any
 from muster import LoadError
 from muster_sweep.functions.arrays import are_alike, is_array, writable
 from muster_sweep.functions.cached_calls import cached_calls
-from muster_sweep.functions.descriptions import (
-    is_in_file,
-)
+from muster_sweep.functions.ctypes_values import SentData, overwrite_data
+from muster_sweep.functions.descriptions import is_in_file
 from muster_sweep.functions.places import (
     RESULT,
     Finder,
@@ -65,8 +64,10 @@ def found_at(finder: Finder, place: Place, kind: Kind) -> Any:
 def put(finder: Finder, place: Place, kind: Kind, key: Any, value: Any, may_overwrite: bool) -> None:
     holder = finder.value(place[:-1])
     own = holder(*key[0], **key[1]) if kind is Kind.result else found_at(finder, place, kind)
-    if may_overwrite and _overwrite(own, value):
+    if overwrite_data(own, value) or (may_overwrite and _overwrite(own, value)):
         return
+    if isinstance(value, SentData):
+        raise refusal(place)
     if kind is Kind.result and type(own) is type(value) and not is_array(own):
         for name, field in namespace(value).items():
             object.__setattr__(own, name, field)
@@ -87,7 +88,7 @@ def put(finder: Finder, place: Place, kind: Kind, key: Any, value: Any, may_over
 
 def _overwrite(own: Any, value: Any) -> bool:
     """Others may hold the same container, and native code may hold an array's address."""
-    with suppress(TypeError, ValueError, RuntimeError):  # It cannot be written.
+    with suppress(AttributeError, TypeError, ValueError, RuntimeError):  # It cannot be written.
         if are_alike(own, value) and not is_in_file(own):
             writable(own)[...] = value
             return True

@@ -3,24 +3,30 @@
 from collections.abc import Callable, Iterator, Set
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import partial
-from pathlib import Path
+from functools import cached_property, partial
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from muster_sweep.functions.arrays import is_array, is_large_array
+from muster_sweep.functions.arrays import is_array
 from muster_sweep.functions.assignment import Kind
 from muster_sweep.functions.cached_calls import cached_calls
-from muster_sweep.functions.ctypes_libraries import loaded_library
+from muster_sweep.functions.ctypes_values import (
+    SentData,
+    data_without_addresses,
+    is_ctypes_data,
+    loaded_library,
+)
 from muster_sweep.functions.descriptions import (
     CONTAINERS,
     MOST_DEPTH,
     content,
     identity,
+    is_librarys_table,
     is_of_process,
     is_plain,
     is_record,
     open_file,
+    table_content,
 )
 from muster_sweep.functions.patches import Attribute, Names
 from muster_sweep.functions.places import (
@@ -35,9 +41,9 @@ from muster_sweep.functions.places import (
 )
 from muster_sweep.functions.reach import Reach
 from muster_sweep.functions.referents import Referents
-from muster_sweep.functions.sharing import Shared, Sharing, may_be_shared
+from muster_sweep.functions.sharing import Shared, Sharing, may_be_shared, views_by_block
+from muster_sweep.functions.singletons import is_singleton
 from muster_sweep.functions.state import State
-from muster_sweep.functions.storage import store_array
 from muster_sweep.functions.writes import Writes
 
 
@@ -48,48 +54,60 @@ class _Setting(NamedTuple):
     #: Otherwise it is compared by its type here, and its members are settings too.
     is_whole: bool
     is_scratch: bool = False
+    is_table: bool = False
 
 
-def attributes_read(
-    function: object, patches: Set[Place], can_import: Callable[[str], bool], dump: Callable[[object], bytes]
-) -> tuple[list[Attribute | Names], Sharing, list[Attribute]]:
-    """What a function and its helpers name: their settings, and the state in which a patch may hide.
+class Read:
+    """What a function and its helpers name: their settings, and the state in which a patch may hide."""
 
-    State that is among `patches` counts as a setting.
-    """
-    settings = _Settings(Reach(function, can_import))
-    sent: list[Attribute | Names] = [
-        *(_described(at, own, dump) for at, own in settings.found.items() if not settings.is_in_state(at)),
-        *(names for names in settings.names if not settings.is_in_state(names.place)),
-    ]
-    sharing = settings.sharing({own.place: own for own in sent if isinstance(own, Attribute)})
-    state: list[Attribute] = []
-    patches = {own for place in patches for own in settings.sent_with(place)}
-    for place, setting in settings.state().items():
-        own = _described(place, setting, dump)
-        if own.kind is not Kind.attribute and own.pickled is None:
-            continue  # An autotuner may choose another native kernel in each process.
-        (sent if place in patches else state).append(own)
-    return sent, sharing, state
+    def __init__(self, function: object, can_import: Callable[[str], bool]) -> None:
+        self._settings = _Settings(Reach(function, can_import))
+        #: Where an executor finds each singleton, by its id.
+        self.singletons = self._settings.singletons()
+
+    def described(
+        self, patches: Set[Place], dump: Callable[[object], bytes]
+    ) -> tuple[list[Attribute | Names], Sharing, list[Attribute]]:
+        """The settings, how they share objects, and the state. State among `patches` counts as a setting."""
+        settings = self._settings
+        found = {place: own for place, own in settings.found.items() if not settings.is_in_state(place)}
+        attributes = {place: _described(place, own, dump) for place, own in found.items()}
+        sent: list[Attribute | Names] = [
+            *attributes.values(),
+            *(names for names in settings.names if not settings.is_in_state(names.place)),
+        ]
+        state: list[Attribute] = []
+        patches = {own for place in patches for own in settings.sent_with(place)}
+        for place, setting in settings.state().items():
+            own = _described(place, setting, dump)
+            if own.kind is not Kind.attribute and own.pickled is None:
+                continue  # An autotuner may choose another native kernel in each process.
+            (sent if place in patches else state).append(own)
+        views = views_by_block({place: own.value for place, own in found.items()})
+        return sent, Sharing(settings.shared(attributes), views), state
 
 
 def _described(place: Place, setting: _Setting, dump: Callable[[object], bytes]) -> Attribute:
-    key, value, kind, is_whole, is_scratch = setting
-    described, is_constant = content(value) if is_whole else None, is_plain(value)
-    pickled: bytes | Path | None = None
+    key, value, kind, is_whole, is_scratch, is_table = setting
+    described = (table_content if is_table else content)(value) if is_whole else None
+    pickled = None
     is_sent = described or is_array(value) or is_record(value) or isinstance(value, partial | ModuleType)
     if is_sent or hasattr(value, "__name__"):
         with suppress(Exception):  # That matters only if the executor's own value differs.
-            if described and is_large_array(value):
-                description = repr((key, type(value), getattr(value, "device", None), described))
-                pickled = store_array(description, partial(dump, (key, value)))
-            else:
-                pickled = dump((key, value))
-    named = None if is_constant and is_whole else identity(value)
-    is_own, file = is_constant and is_of_process(value), open_file(place[-1], value)
-    library = loaded_library(value)
+            pickled = dump((key, SentData(data_without_addresses(value)) if is_ctypes_data(value) else value))
+    is_constant = is_plain(value)
     return Attribute(
-        place, kind, named, described, is_own, file, library, pickled, is_array(value), is_scratch
+        place=place,
+        kind=kind,
+        identity=None if is_constant and is_whole else identity(value),
+        content=described,
+        is_of_process=is_constant and is_of_process(value),
+        file=open_file(place[-1], value),
+        library=loaded_library(value),
+        pickled=pickled,
+        is_array=is_array(value),
+        is_scratch=is_scratch,
+        is_table=is_table,
     )
 
 
@@ -148,16 +166,47 @@ class _Settings:
                 found[*getter, RESULT, place[-1]] = own
         return found
 
-    def sharing(self, attributes: dict[Place, Attribute]) -> Sharing:
+    @cached_property
+    def _ways(self) -> dict[Place, object]:
+        return {place: own for place, own in self._reach.ways.items() if not self.is_in_state(place)}
+
+    @cached_property
+    def _unread_singletons(self) -> dict[Place, object]:
+        """Those of modules and classes. The function may still hold one, or find it as a key."""
+        return {
+            (*home, name): own
+            for holder, home, is_own in self._reach.holders.values()
+            if home and is_own and issubclass(type(holder), ModuleType | type)
+            for name, own in list(namespace(holder).items())
+            if name not in self._reach.names and not name.startswith("__") and is_singleton(own)
+        }
+
+    def singletons(self) -> dict[int, Place]:
+        read = [(place, own) for place, own in self._ways.items() if is_singleton(own)]
+        found = [*sorted(read, key=lambda pair: len(pair[0])), *self._unread_singletons.items()]
+        return {id(own): place for place, own in reversed(found)}
+
+    def shared(self, attributes: dict[Place, Attribute]) -> list[Shared]:
+        """An unread singleton tells which of an executor's objects of its class is which."""
         objects: dict[int, Shared] = {}
-        ways = self._reach.ways
-        for place, value in ways.items():
-            if self.is_in_state(place) or not (id(value) in objects or may_be_shared(value)):
-                continue
-            own = attributes.get(place)
-            shared = objects.setdefault(id(value), Shared(identity(value), own and own.content, {}))
-            shared.places[place] = _kind_of_place(ways.get(place[:-1]), place[-1], own)
-        return Sharing(list(objects.values()))
+
+        def add(place: Place, value: object, kind: Kind | None) -> None:
+            if id(value) not in objects:
+                own = attributes.get(place)
+                described = content(value) if is_singleton(value) else own and own.content
+                objects[id(value)] = Shared(identity(value), described, {})
+            objects[id(value)].places[place] = kind
+
+        for place, value in self._ways.items():
+            if id(value) in objects or may_be_shared(value):
+                add(
+                    place, value, _kind_of_place(self._ways.get(place[:-1]), place[-1], attributes.get(place))
+                )
+        classes = {type(value) for value in self._ways.values()}
+        for place, value in self._unread_singletons.items():
+            if type(value) in classes:
+                add(place, value, Kind.attribute)
+        return list(objects.values())
 
     def sent_with(self, place: Place) -> list[Place]:
         """An entry takes its table, and the flags that say it is filled, lest the function fill it again."""
@@ -194,7 +243,8 @@ class _Settings:
         else:
             has_members = is_record(value) and (self._reach.has_looked_in(value) or state.is_in(value))
             is_whole = is_plain(value) or not has_members or state.is_written(holder, place[-1])
-            self.found[place] = _Setting(key, value, kind, is_whole)
+            is_table = not self._reach.has_looked_in(value) and is_librarys_table(value)
+            self.found[place] = _Setting(key, value, kind, is_whole, is_table=is_table)
 
     def _add_results(self, place: Place, function: Any) -> None:
         for step, call in cached_calls(function).items():

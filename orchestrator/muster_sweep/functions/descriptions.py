@@ -1,6 +1,7 @@
 """Descriptions of a module's values, by which a caller and its executor find those in which they differ."""
 
 import enum
+import hashlib
 import os
 import re
 from collections import Counter, OrderedDict, defaultdict, deque
@@ -12,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from muster_sweep.functions.arrays import digest, host_address, is_array
-from muster_sweep.functions.places import namespace, parts
+from muster_sweep.functions.arrays import address, digest, is_array
+from muster_sweep.functions.ctypes_values import data_without_addresses, is_ctypes_data
+from muster_sweep.functions.places import members, namespace, parts
 
 #: An integer among these may be an address, which means nothing in another process.
 _ADDRESSES = range(1 << 32, 1 << 48)
@@ -81,11 +83,14 @@ def is_id(name: object) -> bool:
     return _words(name) == ["id"]
 
 
+def is_named_handle(name: object) -> bool:
+    return is_id(name) or _words(name)[-1] in ("handle", "handles")
+
+
 def is_handle(name: object, value: object) -> bool:
     """Whether its name suggests that it holds numbers which a library has given to this process."""
     numbers = list(value.values()) if isinstance(value, dict) else [value]
-    is_named = is_id(name) or _words(name)[-1] in ("handle", "handles")
-    return is_named and bool(numbers) and all(type(own) is int for own in numbers)
+    return is_named_handle(name) and bool(numbers) and all(type(own) is int for own in numbers)
 
 
 def open_file(name: object, value: object) -> str | None:
@@ -107,7 +112,7 @@ def open_file(name: object, value: object) -> str | None:
 
 def is_in_file(array: Any) -> bool:
     """Whether writing to it would change a file."""
-    mappings = (mapping.split(maxsplit=5) for mapping in _mappings_at(host_address(array)))
+    mappings = (mapping.split(maxsplit=5) for mapping in _mappings_at(address(array)))
     return any(own[1].endswith(b"s") and Path(os.fsdecode(own[-1])).is_file() for own in mappings)
 
 
@@ -138,15 +143,45 @@ def content(value: Any, depth: int = 0) -> str | None:
         return content(next(iter(parts(value).values())), depth)
     if is_plain(value):
         return repr(value)
+    if kind is object:
+        return "object"
+    if is_ctypes_data(value):
+        return f"{kind.__name__}({hashlib.sha256(data_without_addresses(value)).hexdigest()})"
+    if kind.__name__ == "ScriptObject":  # PyTorch keeps packed weights in one.
+        with suppress(Exception):
+            return content(value.__getstate__())
     if is_record(value):
         return f"{kind.__name__}({content(dict(namespace(value)))})"
     if kind is FunctionType:
         return repr((identity(value), value.__code__.co_firstlineno, _closed_constants(value)))
     if is_array(value):
-        with suppress(Exception):  # It is sparse, or has no values, as on the meta device.
+        with suppress(Exception):  # It is sparse, or wraps other tensors.
             return digest(value)
         return None
     return repr(identity(value)) if callable(value) and identity(value)[1] else None
+
+
+def is_librarys_table(value: object) -> bool:
+    """Whether it is a kind of dict whose entries are not its items, such as OmegaConf's."""
+    is_table = all(hasattr(type(value), name) for name in ("keys", "__getitem__"))
+    return is_table and not issubclass(type(value), dict) and not is_record(value) and value is not os.environ
+
+
+def table_content(table: object) -> str | None:
+    """None unless all that it leads to is data and functions. Its entries may lead back to it."""
+    found, numbers, waiting = hashlib.sha256(), {id(table): 0}, deque([table])
+    while waiting:
+        holder = waiting.popleft()
+        is_container = issubclass(type(holder), CONTAINERS)
+        if not (is_container or namespace(holder)) or issubclass(type(holder), ModuleType):
+            return None
+        for name, own in members(holder).items():
+            if (described := content(own)) is None:
+                if id(own) not in numbers:
+                    waiting.append(own)
+                described = str(numbers.setdefault(id(own), len(numbers)))
+            found.update(repr((type(holder).__name__, name, described)).encode())
+    return found.hexdigest()
 
 
 def _ordered(kind: type, contents: list[Any]) -> list[str]:

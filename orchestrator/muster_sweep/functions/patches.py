@@ -10,19 +10,19 @@ import pickle
 import sys
 from collections.abc import Iterable
 from importlib import import_module
-from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from muster import LoadError
-from muster_sweep.functions.arrays import form, is_array, is_poison
+from muster_sweep.functions.arrays import form, is_dense, is_poison
 from muster_sweep.functions.assignment import ABSENT, Kind, dotted, found_at, put, refusal
-from muster_sweep.functions.ctypes_libraries import LoadedLibrary
+from muster_sweep.functions.ctypes_values import LoadedLibrary
 from muster_sweep.functions.descriptions import (
     content,
     identity,
     is_of_process,
     is_plain,
     open_file,
+    table_content,
 )
 from muster_sweep.functions.places import (
     Finder,
@@ -33,7 +33,6 @@ from muster_sweep.functions.places import (
     namespace,
 )
 from muster_sweep.functions.sharing import Sharing
-from muster_sweep.functions.storage import stored_array
 
 
 class Attribute(NamedTuple):
@@ -47,9 +46,11 @@ class Attribute(NamedTuple):
     file: str | None
     library: LoadedLibrary | None
     #: Its name or key, and its value. None if it cannot be sent.
-    pickled: bytes | Path | None
+    pickled: bytes | None
     is_array: bool
     is_scratch: bool
+    #: Whether its content is that of a library's table.
+    is_table: bool
 
     @property
     def is_opaque(self) -> bool:
@@ -85,10 +86,10 @@ class Attribute(NamedTuple):
         if self.file and self.file == open_file(self.place[-1], own):
             return False
         differs_in_kind = self.identity is not None and self.identity != identity(own)
-        if self.content is None or (own_content := content(own)) == self.content:
+        if self.content is None or self.content == (table_content if self.is_table else content)(own):
             return differs_in_kind
         # Unwritten scratch stays so, and a function fails if it relies on what its caller's happens to hold.
-        is_scratch = self.is_scratch and is_array(own) and own_content is not None
+        is_scratch = self.is_scratch and is_dense(own)
         return not (is_scratch and self.content.startswith(form(own)) and is_poison(own))
 
     def apply(self, finder: Finder, may_overwrite: bool) -> None:
@@ -99,16 +100,14 @@ class Attribute(NamedTuple):
             )
         if self.pickled is None:
             raise refusal(self.place)
-        pickled = stored_array(self.pickled) if isinstance(self.pickled, Path) else self.pickled
-        key, value = pickle.loads(pickled)
+        key, value = pickle.loads(self.pickled)
         is_other = callable(value) and self.identity not in (None, identity(value))
         if is_other and value is finder.value(self.place):
             raise LoadError(
                 f"{dotted(self.place)} was replaced by a wrapper of the same name, and an executor finds "
                 "only the original; give the wrapper its own name, without functools.wraps"
             )
-        may_overwrite = (may_overwrite or self.kind is Kind.result) and not self.is_opaque
-        put(finder, self.place, self.kind, key, value, may_overwrite)
+        put(finder, self.place, self.kind, key, value, may_overwrite or self.kind is Kind.result)
 
 
 class Names(NamedTuple):
@@ -172,16 +171,20 @@ class Patches:
         return sharing.is_patch() or any(own.is_patch(finder) for own in attributes)
 
     @classmethod
-    def apply(cls, attributes: list[Attribute | Names], sharing: Sharing) -> None:
-        """Raises LoadError if a value differs here, and cannot be sent."""
+    def apply(cls, attributes: list[Attribute | Names], sharing: Sharing) -> bool:
+        """Returns whether any was needed. Raises LoadError if a value differs here, and cannot be sent."""
         before, finder = len(cls.applied), Finder(import_module, may_call=False)
         for own in attributes:
             finder.value(own.place[:1])
         cls.applied += map(dotted, sharing.apply())
+        misplaced = sharing.misplaced_views()
+        for view in (own for own in attributes if isinstance(own, Attribute) and own.place in misplaced):
+            cls.applied.append(dotted(view.place))
+            view.apply(Finder(import_module, may_call=True), may_overwrite=False)
         matched = cls._match(attributes, may_overwrite=True)
         cls.applied += map(dotted, sharing.apply())  # Each place has got its own copy of what was sent.
         if len(cls.applied) == before:
-            return
+            return False
         # Writing to an array or a table has also changed what shares it here alone, such as a view.
         before = len(cls.applied)
         cls._match(matched, may_overwrite=False)
@@ -189,6 +192,7 @@ class Patches:
         for own in matched if len(cls.applied) > before else ():
             if own.is_patch(finder):
                 raise refusal(own.place)
+        return True
 
     @classmethod
     def _match(cls, attributes: list[Attribute | Names], may_overwrite: bool) -> list[Attribute | Names]:

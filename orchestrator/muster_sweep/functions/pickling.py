@@ -9,7 +9,6 @@ import io
 import linecache
 import marshal
 import pickle
-import re
 import sys
 from collections.abc import Callable, Set
 from contextlib import ExitStack, suppress
@@ -17,31 +16,51 @@ from functools import cache
 from importlib import import_module
 from importlib.machinery import ExtensionFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
-from operator import attrgetter
+from operator import attrgetter, methodcaller
 from pathlib import Path
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 
 from muster.model.steps import ARRAY_LIBRARIES
-from muster_sweep.functions.attributes import attributes_read
+from muster_sweep.functions.arrays import is_tensor
+from muster_sweep.functions.attributes import Read
 from muster_sweep.functions.libraries import library_class
-from muster_sweep.functions.patches import Patches
+from muster_sweep.functions.memory import Block, Blocks, extent, loading
+from muster_sweep.functions.patches import Attribute, Names, Patches
 from muster_sweep.functions.places import Place
-from muster_sweep.functions.strided import is_strided, reduced_with_strides
+from muster_sweep.functions.sharing import Sharing
+from muster_sweep.functions.singletons import reduced_by_place
 
 Refusals = tuple[type[BaseException], ...]
 
 
-def _dumped(value: object) -> tuple[bytes, "_Pickler"]:
+class _Sent(NamedTuple):
+    """An executor can read all this before it has imported anything."""
+
+    path: list[str]
+    sources: dict[str, Any]
+    imports: list[str]
+    libraries: list[str]
+    #: Each array library's are pickled apart, since reading them may import it.
+    settings: dict[str, bytes]
+    blocks: list[Block]
+    attributes: list[Attribute | Names]
+    sharing: Sharing
+    state: list[Attribute]
+    #: The function and its refusals.
+    payload: bytes
+
+
+def _dumped(value: object, blocks: Blocks, singletons: dict[int, Place]) -> tuple[bytes, "_Pickler"]:
     homeless: dict[str, ModuleType] = {}
     while True:  # Which modules must go by value shows only as they are met.
         with ExitStack() as stack:
             for name in homeless.keys() - cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.register_pickle_by_value(homeless[name])
                 stack.callback(cloudpickle.unregister_pickle_by_value, homeless[name])
-            pickler = _Pickler(stream := io.BytesIO())
+            pickler = _Pickler(stream := io.BytesIO(), blocks, singletons)
             pickler.dump(value)
         if pickler.homeless.keys() <= homeless.keys():
             return stream.getvalue(), pickler
@@ -50,50 +69,57 @@ def _dumped(value: object) -> tuple[bytes, "_Pickler"]:
 
 def pickled(function: Callable[..., Any], refusals: Refusals, patches: Set[Place] = frozenset()) -> bytes:
     """`patches` are those that `patches_in_state` has found. Raises whatever pickling does."""
-    payload, pickler = _dumped((function, refusals))
-    attributes, sharing, state = attributes_read(
-        function, patches, cache(_is_importable), lambda own: _dumped(own)[0]
-    )
+    blocks, read = Blocks(), Read(function, cache(_is_importable))
+    payload, pickler = _dumped((function, refusals), blocks, read.singletons)
+    attributes, sharing, state = read.described(patches, lambda own: _dumped(own, blocks, read.singletons)[0])
     torch = sys.modules.get("torch")
-    libraries = sorted(torch.ops.loaded_libraries) if torch else []
-    path = [str(Path(folder).absolute()) for folder in sys.path]
-    # Each is pickled apart, since reading it may import its library.
-    settings = {
-        name: cloudpickle.dumps(own)
-        for name in ARRAY_LIBRARIES
-        if sys.modules.get(name) and (own := library_class(name).settings())
-    }
-    imports = list(pickler.imports)
-    return pickle.dumps(
-        (path, pickler.sources, imports, libraries, settings, attributes, sharing, state, payload)
+    sent = _Sent(
+        path=[str(Path(folder).absolute()) for folder in sys.path],
+        sources=pickler.sources,
+        imports=list(pickler.imports),
+        libraries=sorted(torch.ops.loaded_libraries) if torch else [],
+        settings={
+            name: cloudpickle.dumps(own)
+            for name in ARRAY_LIBRARIES
+            if sys.modules.get(name) and (own := library_class(name).settings())
+        },
+        blocks=blocks.sent,
+        attributes=attributes,
+        sharing=sharing,
+        state=state,
+        payload=payload,
     )
+    return pickle.dumps(sent)
 
 
 def unpickled(data: bytes) -> tuple[Callable[..., Any], Refusals, list[str]]:
     """It also gives the caller's settings to the array libraries that are loaded, and returns their names."""
-    path, sources, imports, libraries, settings, attributes, sharing, state, payload = pickle.loads(data)
-    sys.path[:0] = [folder for folder in path if folder not in sys.path]
-    linecache.cache.update(sources)
-    for name in imports:
+    sent: _Sent = pickle.loads(data)
+    sys.path[:0] = [folder for folder in sent.path if folder not in sys.path]
+    linecache.cache.update(sent.sources)
+    for name in sent.imports:
         with suppress(Exception):  # If the function needs the module, loading or calling it will say so.
             import_module(name)
-    for library in libraries:
+    for library in sent.libraries:
         import_module("torch").ops.load_library(library)
-    _adopt(settings)  # Without x64, JAX would narrow the arrays that the function holds.
-    function, refusals = pickle.loads(payload)
-    Patches.apply(attributes, sharing)
-    Patches.remember(state)
-    return function, refusals, _adopt(settings)  # An import may have loaded a library, or changed a setting.
+    _adopt(sent.settings)  # Without x64, JAX would narrow the arrays that the function holds.
+    with loading(sent.blocks):
+        function, refusals = pickle.loads(sent.payload)
+        if Patches.apply(sent.attributes, sent.sharing):  # A singleton that it holds may have been patched.
+            function, refusals = pickle.loads(sent.payload)
+    Patches.remember(sent.state)
+    # An import may have loaded a library, or changed a setting.
+    return function, refusals, _adopt(sent.settings)
 
 
 def needs_patches(data: bytes) -> bool:
-    *_, attributes, sharing, _, _ = pickle.loads(data)
-    return Patches.are_needed(attributes, sharing)
+    sent: _Sent = pickle.loads(data)
+    return Patches.are_needed(sent.attributes, sent.sharing)
 
 
 def patches_in_state(data: bytes, has_failed: bool = False) -> set[Place]:
-    *_, state, _ = pickle.loads(data)
-    return Patches.among(state, has_failed)
+    sent: _Sent = pickle.loads(data)
+    return Patches.among(sent.state, has_failed)
 
 
 def _adopt(settings: dict[str, bytes]) -> list[str]:
@@ -119,8 +145,9 @@ def _is_importable(name: str) -> bool:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO) -> None:
+    def __init__(self, file: io.BytesIO, blocks: Blocks, singletons: dict[int, Place]) -> None:
         super().__init__(file)
+        self._blocks, self._singletons = blocks, singletons
         #: The modules that were met, and that an executor could not import.
         self.homeless: dict[str, ModuleType] = {}
         #: Modules to import first, since an import may register an operation that is called by its name.
@@ -147,11 +174,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return _extension, (value.__name__, value.__file__)
             if type(value) is not ModuleType and sys.modules.get(value.__name__) is value:
                 return import_module, (value.__name__,)  # Such as torch.backends, which cloudpickle refuses.
-        elif is_strided(value):
-            return reduced_with_strides(value)
-        elif _lacks_storage_type(value):
-            words = value.view(getattr(import_module("torch"), f"int{8 * value.itemsize}"))
-            return _viewed, (words, value.dtype)
+        elif block := extent(value):
+            return self._blocks.reduced(value, block)
+        elif is_tensor(value) and value.is_mkldnn:
+            return methodcaller("to_mkldnn"), (value.to_dense(),)
+        elif home := self._singletons.get(id(value)):
+            return reduced_by_place(value, home)
         elif callable(value):
             if place := self._place_of(value):
                 is_plain = isinstance(value, FunctionType | BuiltinFunctionType | type)
@@ -185,16 +213,6 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         for value in list(namespace.values()):
             if isinstance(value, ModuleType) and _is_importable(value.__name__):
                 self.imports[value.__name__] = None
-
-
-def _lacks_storage_type(value: Any) -> bool:
-    """PyTorch pickles a tensor of a newer dtype, such as fp8, but cannot read that back."""
-    is_tensor = type(value) is getattr(sys.modules.get("torch"), "Tensor", None)
-    return is_tensor and bool(re.match(r"torch\.(float[48]_|uint(16|32|64))", str(value.dtype)))
-
-
-def _viewed(tensor: Any, dtype: Any) -> Any:
-    return tensor.view(dtype)
 
 
 def _rebuilt(value: Any) -> Any:

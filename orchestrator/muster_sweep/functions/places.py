@@ -8,14 +8,12 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache, cached_property, partial
-from itertools import islice
 from types import FunctionType, MemberDescriptorType, MethodType
 from typing import Any
 
 #: A module's name, and then the attributes and parts that lead from it to a value.
 Place = tuple[Any, ...]
 
-_MOST_ITEMS = 4096
 DEFAULTS = ("__defaults__", "__kwdefaults__")
 #: The part of a cached function without parameters that is its result, such as a program's settings.
 RESULT = "()"
@@ -84,9 +82,9 @@ def parts(holder: Any) -> dict[Hashable, object]:
     """What code may reach in it without naming that: items, closed variables, and what a wrapper calls."""
     kind = type(holder)
     if issubclass(kind, dict):
-        return {step_of(key): item for key, item in islice(dict.items(holder), _MOST_ITEMS)}
+        return {step_of(key): item for key, item in list(dict.items(holder))}
     if issubclass(kind, tuple | list | deque | set | frozenset):
-        return dict(enumerate(islice(holder, _MOST_ITEMS)))
+        return dict(enumerate(holder))
     for wrapper, names in (
         (MethodType, ("__func__", "__self__")),
         (partial, ("func", "args", "keywords")),

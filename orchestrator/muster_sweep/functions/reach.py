@@ -11,7 +11,7 @@ from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple, cast
 
 from muster.model.steps import ARRAY_LIBRARIES
-from muster_sweep.functions.arrays import is_array
+from muster_sweep.functions.arrays import is_array, is_tensor
 from muster_sweep.functions.descriptions import CONTAINERS, is_plain
 from muster_sweep.functions.operators import Operators
 from muster_sweep.functions.places import (
@@ -102,7 +102,7 @@ class Reach:
 
     def _look_in(self, holder: object, place: Place | None, is_own: bool) -> None:
         own = namespace(holder)
-        is_open = is_layer(holder) or id(holder) in self._open
+        is_open = is_layer(holder) or is_tensor(holder) or id(holder) in self._open
         names = set(own) if is_open else self.names.intersection(own) - CONSTRUCTORS
         if id(holder) in self._callable:
             names |= CONSTRUCTORS.intersection(own)
@@ -121,6 +121,8 @@ class Reach:
             if is_own or self._is_patch(value):
                 if place:
                     self.values[*place, name] = holder, value
+                if is_tensor(holder) and any(map(is_array, namespace(value).values())):
+                    self._open.add(id(value))  # Such as the scales of bitsandbytes.
                 self._visit(value, place and (*place, name))
             elif issubclass(type(value), ModuleType | type):
                 self._visit(value, None)
@@ -176,7 +178,7 @@ class Reach:
             return
         is_function = kind is FunctionType and self._is_patch(value)
         is_object = self._is_own(kind.__module__) or is_layer(value)
-        is_own = is_function or is_object or kind in _BOXES
+        is_own = is_function or is_object or kind in _BOXES or is_tensor(value) or id(value) in self._open
         self.holders[id(value)] = Holder(value, place, is_own)
         self._operators.note_value(value)
         if is_function and not known:

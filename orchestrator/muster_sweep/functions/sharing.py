@@ -13,9 +13,10 @@ from collections.abc import Iterator
 from types import MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from muster_sweep.functions.arrays import is_array
+from muster_sweep.functions.arrays import address, form, is_array
 from muster_sweep.functions.assignment import Kind, put, refusal
 from muster_sweep.functions.descriptions import content, identity, is_plain
+from muster_sweep.functions.memory import Extent, extent
 from muster_sweep.functions.places import Finder, Place, is_layer, keys_by_step, namespace
 
 #: These cannot be changed, are told apart by their names, or compute nothing.
@@ -39,6 +40,37 @@ class Shared(NamedTuple):
     places: dict[Place, Kind | None]
 
 
+class View(NamedTuple):
+    form: str
+    #: None if it fills its block. Where the others begin in that may depend on the block's address.
+    offset: int | None
+
+
+def views_by_block(values: dict[Place, Any]) -> list[dict[Place, View]]:
+    blocks: dict[Extent, dict[Place, Any]] = {}
+    for place, value in values.items():
+        if (block := extent(value)) and block.size:
+            blocks.setdefault(block, {})[place] = value
+    return [
+        {
+            place: View(form(own), address(own) - block.start if own.nbytes < block.size else None)
+            for place, own in arrays.items()
+        }
+        for block, arrays in blocks.items()
+        if len(set(map(id, arrays.values()))) > 1
+    ]
+
+
+def _lie_alike(views: dict[Place, View], finder: Finder) -> bool:
+    found = [(view, finder.value(place)) for place, view in views.items()]
+    if all(own is None for _, own in found):
+        return True
+    blocks = {extent(own) for _, own in found}
+    if len(blocks) > 1 or None in blocks or any(form(own) != view.form for view, own in found):
+        return False
+    return len({address(own) - view.offset for view, own in found if view.offset is not None}) <= 1
+
+
 class _Move(NamedTuple):
     places: dict[Place, Kind | None]
     value: object
@@ -52,9 +84,16 @@ class _Move(NamedTuple):
 
 class Sharing(NamedTuple):
     objects: list[Shared]
+    #: For each block of memory that several arrays share.
+    views: list[dict[Place, View]]
 
     def is_patch(self) -> bool:
-        return any(self._moves())
+        return any(self._moves()) or bool(self.misplaced_views())
+
+    def misplaced_views(self) -> set[Place]:
+        """Those that must all be replaced by the caller's, since they lie otherwise in an executor."""
+        finder = Finder(sys.modules.get, may_call=False)
+        return {place for views in self.views if not _lie_alike(views, finder) for place in views}
 
     def apply(self) -> list[Place]:
         """Returns the places that it assigns. The shallowest go first, since others lead through them."""

@@ -6,12 +6,14 @@ from types import SimpleNamespace
 from typing import Any
 
 from muster_sweep.functions.arrays import is_array, is_large_array
+from muster_sweep.functions.ctypes_values import is_ctypes_data
 from muster_sweep.functions.descriptions import (
     CONTAINERS,
     MOST_DEPTH,
     is_data,
     is_handle,
     is_id,
+    is_named_handle,
     is_named_scratch,
     is_of_process,
     is_plain,
@@ -37,7 +39,7 @@ class State:
 
     def includes(self, holder: object, name: Any, value: object) -> bool:
         """Whether the function may have put this value there, and an executor must do without it."""
-        if is_handle(name, value):
+        if is_handle(name, value) or is_ctypes_data(value):  # Native code may write to that.
             return True
         if is_cached_property(holder, name):
             return not (is_plain(value) or is_record(value) or callable(value))
@@ -46,6 +48,8 @@ class State:
 
     def may_be_patch(self, holder: object, name: Any, value: object) -> bool:
         """Whether state would be the same in every process, unless its caller had chosen another."""
+        if is_ctypes_data(value):
+            return not (is_named_handle(name) or self.is_written(holder, name))
         if type(value) is bool or is_array(value):
             return not self._is_flag(holder, name)
         if is_handle(name, value):  # A library numbers those that calls ask for in the order of the calls.

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,8 +11,8 @@ import zstandard
 from muster import LoadError
 from muster.cache import cache_folder, keep
 
-#: Files of more than this many bytes are deleted to make room.
-_LARGE = 1 << 20
+#: An array of more bytes has a file of its own, and a file of more is deleted to make room.
+LARGE = 1 << 20
 #: What those may take together.
 _MOST_BYTES = 4 << 30
 #: For this long after a file was used, a check in another process may still need it.
@@ -28,13 +27,13 @@ def store_files(name: str, files: dict[str, bytes]) -> Path:
     return folder
 
 
-def store_array(description: str, pickle: Callable[[], bytes]) -> Path:
-    """The file is named by a description, since a tensor's pickle differs from process to process."""
-    file = cache_folder() / "checks" / "arrays" / f"{hashlib.sha256(description.encode()).hexdigest()}.zst"
+def store_array(data: memoryview) -> Path:
+    """Checks with equal bytes share one file."""
+    file = cache_folder() / "checks" / "arrays" / f"{hashlib.sha256(data).hexdigest()}.zst"
     try:
         stored_array(file)
     except LoadError:
-        _store(file, zstandard.ZstdCompressor(write_checksum=True).compress(pickle()))
+        _store(file, zstandard.ZstdCompressor(write_checksum=True).compress(data))
     with suppress(OSError):
         os.utime(file)
     return file
@@ -51,7 +50,7 @@ def stored_array(file: Path) -> bytes:
 
 def _store(file: Path, data: bytes) -> None:
     keep(file, [data])
-    if len(data) > _LARGE:
+    if len(data) > LARGE:
         with suppress(OSError):  # Another process is making room too.
             _make_room(file.parent.parent)
 
@@ -59,7 +58,7 @@ def _store(file: Path, data: bytes) -> None:
 def _make_room(folder: Path) -> None:
     """Weights that an import draws at random are new in every process."""
     found = ((file.stat(), file) for file in folder.glob("*/*"))
-    large = [(own.st_mtime, own.st_size, file) for own, file in found if own.st_size > _LARGE]
+    large = [(own.st_mtime, own.st_size, file) for own, file in found if own.st_size > LARGE]
     total = 0
     for used, size, file in sorted(large, reverse=True):
         total += size

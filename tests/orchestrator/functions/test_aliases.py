@@ -1,8 +1,11 @@
 """Two names may share an object in the caller, in the executor or in both."""
 
+import functools
+
 import pytest
 
 from muster_sweep.functions.patches import Patches
+from muster_sweep.functions.pickling import pickled, unpickled
 from support.stateful import in_executor
 
 #: How to make an object with a value, and to read that.
@@ -51,6 +54,18 @@ PATCHES = {
         FAST, SAFE = object(), object(); MODE = SAFE
         def f(): return MODE is FAST, MODE is SAFE
         MODE = FAST""",
+    "a key": """
+        FAST, SAFE = object(), object(); MODE = SAFE; SCALES = {FAST: 2, SAFE: 1}
+        def f(): return SCALES[MODE]
+        MODE = FAST""",
+    "an entry under a key": """
+        FAST, SAFE = Box(), Box(); SCALES = {FAST: 1, SAFE: 1}
+        def f(): return SCALES[FAST], SCALES[SAFE]
+        SCALES[FAST] = 2""",
+    "a late entry of a large registry": """
+        REGISTRY = Box(); REGISTRY.kernels = [Box(scale=1, owner=REGISTRY) for _ in range(4200)]
+        def f(): return REGISTRY.kernels[-1].scale
+        REGISTRY.kernels[-1].scale = 2""",
     "a backend that cannot be sent": """
         class Safe(Box): scale = 1
         class Fast(Box): scale = 2
@@ -139,3 +154,12 @@ def test_state_that_leads_to_a_named_object_is_no_obstacle(fresh):
         swap = make(*BUFFERS)
         def f(): return swap() and NATIVE.is_set()""")
     assert module.f() is in_executor(fresh, module) is True
+
+
+@pytest.mark.parametrize("made", ["object()", "Box(name='fast')"])
+@pytest.mark.parametrize("test", ["own is FAST", "own in KNOWN"])
+def test_a_modules_singleton_keeps_its_identity_in_a_closure(fresh, made, test):
+    module = fresh(f"FAST = {made}; KNOWN = {{FAST: 1}}\ndef f(own): return {test}")
+    data = pickled(functools.partial(module.f, module.FAST), ())
+    fresh()
+    assert unpickled(data)[0]()

@@ -15,10 +15,11 @@ from muster_sweep.functions.pickling import pickled, unpickled
 from support.stateful import in_executor
 
 VIEWS = ["T", "T[::2]", "T[:, 1:]", "T[::-1, ::-2]", "T[1]", "T[:0, ::2]", "T[None, :, None, 1:]"]
-#: Their bytes cannot be read as those of a dense tensor can.
+#: Their values are not their bytes.
 OPAQUE_TENSORS = {
     "quantized": ("torch.quantize_per_tensor(torch.full((4,), {}), {} / 2, 0, torch.qint8)", "dequantize"),
     "sparse": ("torch.full((4,), {}).to_sparse()", "to_dense"),
+    "blocked": ("torch.full((4,), {}).to_mkldnn()", "to_dense"),
 }
 
 
@@ -125,7 +126,7 @@ def test_an_added_tensor_that_cannot_be_compared_is_sent(fresh):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", OPAQUE_TENSORS)
-def test_a_tensor_that_cannot_be_compared_is_sent(fresh, kind):
+def test_a_tensor_that_is_not_dense_is_sent(fresh, kind):
     pytest.importorskip("torch", reason="needs PyTorch")
     made, read = OPAQUE_TENSORS[kind]
     module = fresh(f"import torch\nW = {made.format(1.0, 1.0)}\ndef f(): return W.{read}()[0].item()")
@@ -210,8 +211,99 @@ def test_large_functions_make_room_and_small_ones_stay(cache, monkeypatch):
     keys = {"arrays": "numpy", "a": "f32:row", "b": "f32:col", "out": "f32:row", "level": "quick"}
     for size in (1, 1 << 18, 1 << 19):
         age(cache, hours=2)
-        check((lambda own: lambda a, b: float(own[0]) * a @ b)(np.ones(size)), **keys)
+        check((lambda own: lambda a, b: own[0] * a @ b)(b"\1" * 8 * size), **keys)
     assert sorted(file.stat().st_size >> 20 for file in cache.glob("checks/*/*.pickle")) == [0, 4]
     (pack,) = (file for file in cache.glob("checks/*/pack.json") if not any(file.parent.glob("*.pickle")))
     command = [sys.executable, "-m", "muster", "repro", "lambda", "--pack", pack, "--case", "m=1,n=1,k=1"]
     assert "run the check again" in subprocess.run(command, capture_output=True, text=True).stdout
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_views_of_one_block_are_sent_as_one(fresh, cache, library):
+    pytest.importorskip(library, reason="needs PyTorch")
+    module = fresh(f"""
+        import {library}
+        W = {library}.zeros((64, 2048)); ROWS = list(W)
+        def f():
+            ROWS[1][0] += 1
+            return W[1, 0]""")
+    module.W = module.W + 1
+    module.ROWS = list(module.W)
+    assert len(pickled(module.f, ())) < 1.5 * module.W.nbytes
+    assert in_executor(fresh, module) == 2
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+@pytest.mark.parametrize(("imported", "patched"), [(4, 2), (2, 4)])
+def test_views_overlap_as_the_callers_do(fresh, library, imported, patched):
+    pytest.importorskip(library, reason="needs PyTorch")
+    module = fresh(f"""
+        import {library}
+        POOL = {library}.zeros(8); A, B = POOL[:4], POOL[{imported}:][:4]
+        def f():
+            A[:] = 1; B[:] = 2
+            return float(A.sum())""")
+    module.B = module.POOL[patched:][:4]
+    assert in_executor(fresh, module) == module.f()
+
+
+def test_a_view_that_was_aligned_by_hand_stays_aligned(fresh):
+    module = fresh("""
+        RAW = np.zeros(4096, "u1"); W = RAW[-RAW.ctypes.data % 256 + 256 :][:1024]
+        def f(): return len(RAW), W.ctypes.data % 256""")
+    assert (in_executor(fresh, module), Patches.applied) == ((4096, 0), [])
+    view = module.W
+    assert unpickled(pickled(lambda: view.ctypes.data % 256, ()))[0]() == 0
+
+
+#: Each `f` returns 1, and 2 after the last line.
+TENSOR_PATCHES = {
+    "a parameter's class": """
+        class Packed(torch.nn.Parameter):
+            def unpack(self): return self.sum()
+        LAYER = torch.nn.Linear(1, 1); LAYER.weight = Packed(torch.ones(1))
+        def f(): return LAYER.weight.unpack()
+        LAYER.weight = Packed(torch.ones(2))""",
+    "an attribute": """
+        W = torch.ones(1); W.scale = 1; W.lock = threading.Lock()
+        def f(): return W.scale
+        W.scale = 2""",
+    "an added attribute": """
+        W = torch.ones(1)
+        def f(): return 1 + getattr(W, "is_shuffled", False)
+        W.is_shuffled = True""",
+    "scales that only a library reads": """
+        import operator
+        W = torch.ones(1); W.state = logging.Filter(); W.state.scales = torch.ones(1)
+        read = operator.attrgetter("state.scales")
+        def f(): return read(W)
+        W.state.scales += 1""",
+    "a wrapper's scale": """
+        class Scaled(torch.Tensor):
+            def __new__(cls, data, scale): return cls._make_wrapper_subclass(cls, data.shape)
+            def __init__(self, data, scale): self.inner, self.factor = data, scale
+            @classmethod
+            def __torch_dispatch__(cls, operator, types, arguments, keywords):
+                own = arguments[0]
+                return Scaled(operator(own.inner, *arguments[1:], **keywords), own.factor)
+        W = Scaled(torch.ones(1), 1)
+        def f(): return W.clone().factor
+        W = Scaled(torch.ones(1), 2)""",
+    "packed weights": """
+        LAYER = torch.ao.nn.quantized.dynamic.Linear(1, 1)
+        def packed(scale): return torch.quantize_per_tensor(torch.ones(1, 1) * scale, scale, 0, torch.qint8)
+        LAYER.set_weight_bias(packed(1.0), None)
+        def f(): return LAYER(torch.ones(1, 1)).round()
+        LAYER.set_weight_bias(packed(2.0), None)""",
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("patch", TENSOR_PATCHES)
+def test_all_of_a_tensor_is_compared_and_sent(fresh, patch):
+    pytest.importorskip("torch", reason="needs PyTorch")
+    source, _, last_line = TENSOR_PATCHES[patch].rpartition("\n")
+    module = fresh(f"        import logging, torch{source}")
+    assert in_executor(fresh, module) == 1
+    exec(last_line.strip(), vars(module))
+    assert in_executor(fresh, module) == module.f() == 2

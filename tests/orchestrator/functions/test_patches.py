@@ -20,7 +20,7 @@ import pytest
 
 import muster
 from muster_sweep import check
-from muster_sweep.functions.attributes import attributes_read
+from muster_sweep.functions.attributes import Read
 from muster_sweep.functions.patches import Patches
 from muster_sweep.functions.pickling import pickled, unpickled
 
@@ -293,7 +293,7 @@ def test_the_state_of_pytest_and_of_any_folder_of_packages_is_no_patch(tmp_path,
     def function(a):
         assert library.is_on() == a
 
-    places = [own.place for own in attributes_read(function, set(), lambda _: True, pickle.dumps)[0]]
+    places = [own.place for own in Read(function, lambda _: True).described(set(), pickle.dumps)[0]]
     assert not [place for place in places if place[0].startswith(("elsewhere", "_pytest"))]
 
 

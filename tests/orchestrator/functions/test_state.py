@@ -14,7 +14,7 @@ import pytest
 
 import muster
 from muster_sweep import check, open_run
-from muster_sweep.functions.ctypes_libraries import mapped_code
+from muster_sweep.functions.ctypes_values import mapped_code
 from muster_sweep.functions.patches import Patches
 from muster_sweep.functions.pickling import pickled, unpickled
 from support.stateful import in_executor
@@ -291,6 +291,10 @@ PATCHES = {
         def patch(): del CONFIG.scale""",
 }
 PATCHES |= {
+    "a library's table whose entries lead back to it": """
+        CONFIG = collections.UserDict(scale=1); CONFIG["parent"] = CONFIG
+        def f(): return CONFIG["scale"]
+        def patch(): CONFIG["scale"] = 2""",
     "large weights": """
         ws = np.ones(1 << 21)
         def f(): return ws[-1]
@@ -393,6 +397,22 @@ PATCHES |= {
 }
 #: The function writes these too, so they are known to be patches only once it has run in an executor.
 PATCHED_STATES = {
+    "a ctypes number": """
+        import ctypes
+        ALPHA = ctypes.c_float(1)
+        def f(): return ALPHA.value
+        def patch(): ALPHA.value = 2""",
+    "a ctypes table": """
+        import ctypes
+        TABLES = {"f32": (ctypes.c_int * 3)(1, 1, 1)}
+        def f(): return TABLES["f32"][2]
+        def patch(): TABLES["f32"][2] = 2""",
+    "a ctypes structure with a pointer": """
+        import ctypes
+        class Params(ctypes.Structure): _fields_ = [("data", ctypes.c_void_p), ("alpha", ctypes.c_float)]
+        DATA = np.ones(4); PARAMS = Params(DATA.ctypes.data, 1)
+        def f(): return PARAMS.alpha * (PARAMS.data == DATA.ctypes.data)
+        def patch(): PARAMS.alpha = 2""",
     "a cached workspace": """
         @functools.cache
         def get_workspace(): return np.zeros(4)
@@ -585,13 +605,13 @@ def test_a_number_that_only_the_caller_knows_is_named_with_its_remedy(fresh):
     source = """
         import ctypes, time
         HANDLE = time.time_ns()
-        KEPT_HANDLE = ctypes.c_int64(HANDLE)
+        KEPT_HANDLE = ctypes.c_void_p(HANDLE)
         IS_VALID = HANDLE.__eq__
         def bare(a, b): return IS_VALID(HANDLE) * a @ b
         def kept(a, b): return IS_VALID(KEPT_HANDLE.value) * a @ b"""
     module = fresh(source)
     keys = {"arrays": "numpy", "a": "f32:row", "b": "f32:col", "out": "f32:row", "level": "quick"}
-    with pytest.raises(AssertionError, match=r"caller's stateful\.HANDLE, since .* a ctypes type"):
+    with pytest.raises(AssertionError, match=r"caller's stateful\.HANDLE, since .* a ctypes\.c_void_p"):
         check(module.bare, **keys)
     assert check(module.kept, **keys).verdict == "passed"
 

@@ -1,0 +1,79 @@
+"""Comparing a caller's ctypes libraries and data with an executor's, though their addresses differ."""
+
+import ctypes
+import os
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_DATA = (ctypes.Structure, ctypes.Union, ctypes.Array, ctypes._SimpleCData)
+_POINTERS = (ctypes.c_void_p, ctypes.c_char_p, ctypes.c_wchar_p, ctypes.py_object)
+
+
+class LoadedLibrary(NamedTuple):
+    name: str
+    #: The files of all code that the caller has loaded. ctypes never unloads one.
+    files: frozenset[str]
+
+    def replaces(self, own: object) -> bool:
+        """An import that builds its library may give each process another file, which is no patch."""
+        if (name := _name(own)) in (None, self.name):
+            return False
+        return "/" not in str(name) or name in self.files
+
+
+def loaded_library(value: object) -> LoadedLibrary | None:
+    """None unless it is a library, or one of a library's functions."""
+    return LoadedLibrary(name, frozenset(mapped_code())) if (name := _name(value)) else None
+
+
+def mapped_code() -> set[str]:
+    """The files from which this process runs native code."""
+    maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
+    return set(re.findall(r" r-xp [^/\n]*(/.*)", maps))
+
+
+def _name(value: Any) -> str | None:
+    if issubclass(type(value), ctypes._CFuncPtr):  # type: ignore[attr-defined]
+        value = (value._objects or {}).get("0")
+    if not issubclass(type(value), ctypes.CDLL):
+        return None
+    return os.path.realpath(value._name) if "/" in str(value._name) else str(value._name)
+
+
+def is_ctypes_data(value: object) -> bool:
+    return issubclass(type(value), _DATA) and not issubclass(type(value), _POINTERS)
+
+
+def _words(data: Any) -> Any:
+    return np.frombuffer(data, np.uint64, len(data) // 8)
+
+
+def _are_addresses(words: Any) -> Any:
+    mappings = re.findall(rb"(?m)^(\w+)-(\w+) ", Path("/proc/self/maps").read_bytes())
+    bounds = np.array([int(bound, 16) for mapping in mappings for bound in mapping], np.uint64)
+    return np.searchsorted(bounds, words, "right") % 2 == 1
+
+
+def data_without_addresses(value: Any) -> bytearray:
+    words = _words(data := bytearray(bytes(value)))
+    words[_are_addresses(words)] = 0
+    return data
+
+
+class SentData(NamedTuple):
+    """The bytes of a caller's ctypes value."""
+
+    data: bytearray
+
+
+def overwrite_data(own: Any, sent: object) -> bool:
+    """The executor keeps its own addresses."""
+    if not (isinstance(sent, SentData) and is_ctypes_data(own) and ctypes.sizeof(own) == len(sent.data)):
+        return False
+    are_kept = _are_addresses(words := _words(bytes(own)))
+    _words(sent.data)[are_kept] = words[are_kept]
+    ctypes.memmove(ctypes.byref(own), bytes(sent.data), len(sent.data))
+    return True

@@ -1,0 +1,26 @@
+"""Pickling a module's small objects so that they keep their identity, as a sentinel or a key must."""
+
+import copy
+from importlib import import_module
+from typing import Any
+
+from muster_sweep.functions.descriptions import content, is_plain, is_record
+from muster_sweep.functions.places import Finder, Place
+
+
+def is_singleton(value: object) -> bool:
+    return type(value) is object or (
+        is_record(value) and not (is_plain(value) or hasattr(type(value), "__get__"))
+    )
+
+
+def reduced_by_place(value: object, place: Place) -> Any:
+    """It goes by value too, in case the executor has another at that place."""
+    if (duplicate := copy.copy(value)) is value:
+        return NotImplemented
+    return _found, (place, content(value), duplicate)
+
+
+def _found(place: Place, description: str, duplicate: object) -> object:
+    own = Finder(import_module, may_call=False).value(place)
+    return own if type(own) is type(duplicate) and content(own) == description else duplicate
