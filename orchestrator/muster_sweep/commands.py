@@ -100,7 +100,7 @@ def repro(arguments: argparse.Namespace) -> int:
     spec = make_spec(manifest, device, checker, sharing=1, note=warn)
     print(one_line(f"Running {instance.name} on {device} with {case}"), flush=True)
     if any(step.is_pickled for step in instance.functions):
-        warn("it has the constants and inner functions that `check` saw; to try new ones, check again")
+        warn("it has your edits to top-level functions; to try new constants or inner functions, check again")
     found = run_in_foreground(built, spec, case, arguments.save)
     pattern = found.pattern and f"Pattern: {found.pattern}."
     print(

@@ -76,6 +76,8 @@ def put(finder: Finder, place: Place, kind: Kind, key: Any, value: Any, may_over
     elif type(holder) is ContextVar:
         holder.set(value)
     elif kind is Kind.attribute:
+        if is_layer(holder) and is_array(own) and is_array(value) and type(own) is not type(value):
+            delattr(holder, key)  # PyTorch would not put a tensor in the place of a parameter.
         is_special = isinstance(holder, _WITH_OWN_SETTER) or is_layer(holder)
         (setattr if is_special else object.__setattr__)(holder, key, value)  # It may be frozen.
     elif isinstance(holder, MutableSequence) and own is ABSENT:

@@ -92,7 +92,7 @@ def _described(place: Place, setting: _Setting, dump: Callable[[object], bytes])
     described = (table_content if is_table else content)(value) if is_whole else None
     pickled = None
     is_sent = described or is_array(value) or is_record(value) or isinstance(value, partial | ModuleType)
-    if is_sent or hasattr(value, "__name__"):
+    if is_sent or _is_hook(place, value) or hasattr(value, "__name__"):
         with suppress(Exception):  # That matters only if the executor's own value differs.
             pickled = dump((key, SentData(data_without_addresses(value)) if is_ctypes_data(value) else value))
     is_constant = is_plain(value)
@@ -109,6 +109,11 @@ def _described(place: Place, setting: _Setting, dump: Callable[[object], bytes])
         is_scratch=is_scratch,
         is_table=is_table,
     )
+
+
+def _is_hook(place: Place, value: object) -> bool:
+    """A layer's hook may be an object, as that of pruning is."""
+    return str(place[-2]).endswith("_hooks") and all(map(is_plain, namespace(value).values()))
 
 
 def _referents(reach: Reach) -> Referents:

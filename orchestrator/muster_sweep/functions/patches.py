@@ -98,7 +98,8 @@ class Attribute(NamedTuple):
                 f"{dotted(self.place)} can be neither compared nor sent to an executor; "
                 "make it inside the function"
             )
-        if self.pickled is None:
+        is_descriptor = self.file and open_file(self.place[-1], finder.value(self.place))
+        if self.pickled is None or is_descriptor:
             raise refusal(self.place)
         key, value = pickle.loads(self.pickled)
         is_other = callable(value) and self.identity not in (None, identity(value))

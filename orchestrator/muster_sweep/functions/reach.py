@@ -121,11 +121,19 @@ class Reach:
             if is_own or self._is_patch(value):
                 if place:
                     self.values[*place, name] = holder, value
-                if is_tensor(holder) and any(map(is_array, namespace(value).values())):
-                    self._open.add(id(value))  # Such as the scales of bitsandbytes.
                 self._visit(value, place and (*place, name))
+                if is_tensor(holder):
+                    self._open_scales(value)
             elif issubclass(type(value), ModuleType | type):
                 self._visit(value, None)
+
+    def _open_scales(self, value: object) -> None:
+        """A library's object on a tensor may hold its scales, as in bitsandbytes."""
+        is_closed = id(value) in self.holders and id(value) not in self._open
+        if is_closed and not callable(value) and any(map(is_array, namespace(value).values())):
+            self._open.add(id(value))
+            self.holders[id(value)] = self.holders[id(value)]._replace(is_own=True)
+            self._visits += 1
 
     def _is_patch(self, value: object) -> bool:
         """Of a library's attributes, only the user's own functions and mocks are looked at."""

@@ -274,9 +274,9 @@ TENSOR_PATCHES = {
         W.is_shuffled = True""",
     "scales that only a library reads": """
         import operator
-        W = torch.ones(1); W.state = logging.Filter(); W.state.scales = torch.ones(1)
+        W = torch.ones(1); W.state = logging.Filter(); W.state.scales = torch.ones(1); STATE = W.state
         read = operator.attrgetter("state.scales")
-        def f(): return read(W)
+        def f(): return STATE and read(W)
         W.state.scales += 1""",
     "a wrapper's scale": """
         class Scaled(torch.Tensor):
@@ -289,6 +289,11 @@ TENSOR_PATCHES = {
         W = Scaled(torch.ones(1), 1)
         def f(): return W.clone().factor
         W = Scaled(torch.ones(1), 2)""",
+    "a pruned weight": """
+        from torch.nn.utils import prune
+        LAYER = torch.nn.Linear(2, 1, bias=False); LAYER.weight.data = torch.tensor([[2.0, -1.0]])
+        def f(): return LAYER(torch.ones(2))
+        prune.l1_unstructured(LAYER, "weight", 1)""",
     "packed weights": """
         LAYER = torch.ao.nn.quantized.dynamic.Linear(1, 1)
         def packed(scale): return torch.quantize_per_tensor(torch.ones(1, 1) * scale, scale, 0, torch.qint8)

@@ -747,15 +747,19 @@ def test_a_descriptor_that_the_import_opens_is_the_executors_own(fresh, tmp_path
     assert own != module.f()
 
 
-def test_a_handle_that_is_also_the_number_of_a_file_is_sent(fresh, tmp_path):
+def test_a_descriptor_of_another_file_is_refused(fresh, tmp_path):
     with (tmp_path / "one").open("w") as one, (tmp_path / "other").open("w") as other:
         module = fresh(f"HANDLE = {one.fileno()}\ndef f(): return HANDLE")
         module.HANDLE = other.fileno()
-        assert in_executor(fresh, module) == module.HANDLE
-        module.HANDLE = os.dup(2)
-        fresh("HANDLE = 2\ndef f(): return HANDLE")
-        assert in_executor(fresh, module) == module.HANDLE
-        os.close(module.HANDLE)
+        with pytest.raises(muster.LoadError, match=r"stateful\.HANDLE was set after"):
+            in_executor(fresh, module)
+
+
+def test_a_handle_that_is_also_the_number_of_a_standard_stream_is_sent(fresh):
+    module = fresh("HANDLE = 2\ndef f(): return HANDLE")
+    module.HANDLE = os.dup(2)
+    assert in_executor(fresh, module) == module.HANDLE
+    os.close(module.HANDLE)
 
 
 @pytest.fixture
