@@ -17,11 +17,16 @@ def is_array(value: object) -> bool:
 
 
 def is_large_array(value: Any) -> bool:
-    return is_array(value) and math.prod(value.shape) > _MOST_ELEMENTS
+    return is_dense(value) and math.prod(value.shape) > _MOST_ELEMENTS
 
 
 def is_tensor(value: object) -> bool:
     return issubclass(type(value), getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_lazy(value: object) -> bool:
+    """Whether it is a parameter that has no shape yet."""
+    return is_tensor(value) and sys.modules["torch"].nn.parameter.is_lazy(value)
 
 
 def is_dense(array: Any) -> bool:
@@ -31,7 +36,9 @@ def is_dense(array: Any) -> bool:
     torch = sys.modules["torch"]
     if type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ or array.layout != torch.strided:
         return False
-    return not (array.is_quantized or array.is_nested or array.is_meta or array.is_conj() or array.is_neg())
+    if array.is_quantized or array.is_nested or array.is_meta or is_lazy(array):
+        return False
+    return not (array.is_conj() or array.is_neg())
 
 
 def are_alike(own: Any, other: Any) -> bool:
@@ -64,6 +71,8 @@ def digest(array: Any) -> str:
             return f"{array.qscheme()} {digest(array.int_repr())} {digest(array.dequantize())}"
         if array.is_mkldnn:
             return f"mkldnn {digest(array.to_dense())}"
+        if is_lazy(array):
+            return "uninitialized"
         if array.is_meta:
             return form(array)
         raise TypeError("its values are not its bytes")

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -26,7 +27,8 @@ _load: ContextVar[Callable[[int], Any]] = ContextVar("load")
 class Extent(NamedTuple):
     """The block in which an array lies."""
 
-    library: str
+    #: As PyTorch names it. CuPy's arrays are on `cupy`.
+    device: str
     start: int
     size: int
 
@@ -35,7 +37,7 @@ def extent(array: Any) -> Extent | None:
     """None unless it is a view of bytes, in a library whose arrays can be written."""
     if is_tensor(array):
         storage = array.untyped_storage() if is_dense(array) else None
-        return None if storage is None else Extent("torch", storage.data_ptr(), storage.nbytes())
+        return None if storage is None else Extent(str(array.device), storage.data_ptr(), storage.nbytes())
     kind = type(array)
     if kind not in (np.ndarray, getattr(sys.modules.get("cupy"), "ndarray", None)):
         return None
@@ -44,17 +46,19 @@ def extent(array: Any) -> Extent | None:
     owner = array
     while type(owner.base) is kind:
         owner = owner.base
+    if is_tensor(owner.base):
+        return extent(owner.base)
     owner = owner if owner.base is None else array  # It may be a small part of a large file.
     spans = [(size - 1) * stride for size, stride in zip(owner.shape, owner.strides, strict=True)]
     start = address(owner) + sum(span for span in spans if span < 0)
-    return Extent("numpy" if kind is np.ndarray else "cupy", start, sum(map(abs, spans)) + owner.itemsize)
+    return Extent("cpu" if kind is np.ndarray else "cupy", start, sum(map(abs, spans)) + owner.itemsize)
 
 
-class Block(NamedTuple):
-    library: str
+@dataclass
+class Block:
+    device: str
     data: bytes | Path
-    #: A tensor's device.
-    device: str = ""
+    has_tensors: bool = False
     #: Its address modulo `_ALIGNMENT`, if a view may rely on that.
     skew: int | None = None
 
@@ -65,34 +69,33 @@ class Blocks:
     def __init__(self) -> None:
         self.sent: list[Block] = []
         #: Each with an array that keeps its memory from being used again.
-        self._numbers: dict[Extent, tuple[int, object]] = {}
+        self._numbers: dict[object, tuple[int, object]] = {}
 
     def reduced(self, array: Any, block: Extent) -> Any:
-        if block not in self._numbers:
+        key = block if block.size else id(array)  # Empty tensors share nothing, and each may be resized.
+        if key not in self._numbers:
             data = _bytes(array, block)
-            device = str(array.device) if block.library == "torch" else ""
-            self.sent.append(
-                Block(block.library, store_array(data) if len(data) > LARGE else bytes(data), device)
-            )
-            self._numbers[block] = len(self.sent) - 1, array
-        number = self._numbers[block][0]
-        if block.library == "torch":
+            self.sent.append(Block(block.device, store_array(data) if len(data) > LARGE else bytes(data)))
+            self._numbers[key] = len(self.sent) - 1, array
+        number = self._numbers[key][0]
+        if is_tensor(array):
+            self.sent[number].has_tensors = True
             view = number, array.storage_offset(), tuple(array.shape), array.dtype, array.stride()
             return _tensor, (*view, type(array), array.requires_grad), vars(array) or None, None, None, _fill
-        if block.library == "numpy" and array.nbytes < block.size:
-            self.sent[number] = self.sent[number]._replace(skew=block.start % _ALIGNMENT)
-        return _array, (number, address(array) - block.start, array.shape, array.dtype, array.strides)
+        if block.device == "cpu" and array.nbytes < block.size:
+            self.sent[number].skew = block.start % _ALIGNMENT
+        view = number, address(array) - block.start, array.shape, array.dtype, array.strides
+        return _array, (*view, block.device != "cpu" or array.flags.writeable)
 
 
 def _bytes(array: Any, block: Extent) -> memoryview:
-    if block.library == "numpy":
+    if block.device == "cpu":  # `Tensor.numpy` would forbid the caller to resize it.
         return memoryview((ctypes.c_char * block.size).from_address(block.start))
-    library = import_module(block.library)
-    if block.library == "cupy":
-        return memoryview(
-            library.ndarray((block.size,), "u1", array.data + (block.start - address(array))).get()
-        )
-    whole = library.empty(0, dtype=library.uint8, device=array.device).set_(array.untyped_storage())
+    if block.device == "cupy":
+        start = array.data + (block.start - address(array))
+        return memoryview(import_module("cupy").ndarray((block.size,), "u1", start).get())
+    torch = import_module("torch")
+    whole = torch.empty(0, dtype=torch.uint8, device=block.device).set_(array.untyped_storage())
     return memoryview(whole.cpu().numpy())
 
 
@@ -108,22 +111,24 @@ def loading(blocks: list[Block]) -> Iterator[None]:
 
 def _allocated(block: Block) -> Any:
     data = np.frombuffer(stored_array(block.data) if isinstance(block.data, Path) else block.data, np.uint8)
-    if block.library == "torch":
+    if block.has_tensors:
         torch = import_module("torch")
         return torch.tensor(data, dtype=torch.uint8, device=block.device)
     if block.skew is None:
-        return import_module(block.library).array(data)
+        return (np if block.device == "cpu" else import_module("cupy")).array(data)
     memory = np.empty(len(data) + _ALIGNMENT, np.uint8)
     memory = memory[(block.skew - address(memory)) % _ALIGNMENT :][: len(data)]
     memory[:] = data
     return memory
 
 
-def _array(number: int, offset: int, shape: tuple[int, ...], dtype: Any, strides: tuple[int, ...]) -> Any:
+def _array(number: int, offset: int, shape: Any, dtype: Any, strides: Any, is_writable: bool) -> Any:
     memory = _load.get()(number)
-    if isinstance(memory, np.ndarray):
-        return np.ndarray(shape, dtype, memory, offset, strides)
-    return import_module("cupy").ndarray(shape, dtype, memory.data + offset, strides)
+    if not isinstance(memory := memory.numpy() if is_tensor(memory) else memory, np.ndarray):
+        return import_module("cupy").ndarray(shape, dtype, memory.data + offset, strides)
+    array = np.ndarray(shape, dtype, memory, offset, strides)
+    array.flags.writeable = is_writable
+    return array
 
 
 def _tensor(
@@ -132,6 +137,21 @@ def _tensor(
     torch, memory = import_module("torch"), _load.get()(number)
     view = memory.new_empty(0, dtype=dtype).set_(memory.untyped_storage(), offset, shape, strides)
     return torch.Tensor._make_subclass(kind, view, requires_grad)
+
+
+def reduced_lazy(parameter: Any) -> Any:
+    return (
+        _lazy,
+        (type(parameter), parameter.data, parameter.requires_grad),
+        vars(parameter),
+        None,
+        None,
+        _fill,
+    )
+
+
+def _lazy(kind: type, empty: Any, requires_grad: bool) -> Any:
+    return import_module("torch").Tensor._make_subclass(kind, empty, requires_grad)
 
 
 def _fill(tensor: Any, attributes: dict[str, object]) -> None:

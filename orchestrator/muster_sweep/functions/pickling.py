@@ -24,10 +24,10 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from muster.model.steps import ARRAY_LIBRARIES
-from muster_sweep.functions.arrays import is_tensor
+from muster_sweep.functions.arrays import is_lazy, is_tensor
 from muster_sweep.functions.attributes import Read
 from muster_sweep.functions.libraries import library_class
-from muster_sweep.functions.memory import Block, Blocks, extent, loading
+from muster_sweep.functions.memory import Block, Blocks, extent, loading, reduced_lazy
 from muster_sweep.functions.patches import Attribute, Names, Patches
 from muster_sweep.functions.places import Place
 from muster_sweep.functions.sharing import Sharing
@@ -176,6 +176,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return import_module, (value.__name__,)  # Such as torch.backends, which cloudpickle refuses.
         elif block := extent(value):
             return self._blocks.reduced(value, block)
+        elif is_lazy(value):
+            return reduced_lazy(value)
         elif is_tensor(value) and value.is_mkldnn:
             return methodcaller("to_mkldnn"), (value.to_dense(),)
         elif home := self._singletons.get(id(value)):

@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import Any
 
 from muster_sweep.functions.descriptions import content, is_plain, is_record
-from muster_sweep.functions.places import Finder, Place
+from muster_sweep.functions.places import Finder, Place, is_cached_property, namespace
 
 
 def is_singleton(value: object) -> bool:
@@ -18,9 +18,16 @@ def reduced_by_place(value: object, place: Place) -> Any:
     """It goes by value too, in case the executor has another at that place."""
     if (duplicate := copy.copy(value)) is value:
         return NotImplemented
-    return _found, (place, content(value), duplicate)
+    return _found, (place, _description(value), duplicate)
+
+
+def _description(value: object) -> str | None:
+    """An executor makes cached properties for itself, since that may fill a table too."""
+    return content(
+        {name: own for name, own in namespace(value).items() if not is_cached_property(value, name)}
+    )
 
 
 def _found(place: Place, description: str, duplicate: object) -> object:
     own = Finder(import_module, may_call=False).value(place)
-    return own if type(own) is type(duplicate) and content(own) == description else duplicate
+    return own if type(own) is type(duplicate) and _description(own) == description else duplicate

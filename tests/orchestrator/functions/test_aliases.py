@@ -163,3 +163,18 @@ def test_a_modules_singleton_keeps_its_identity_in_a_closure(fresh, made, test):
     data = pickled(functools.partial(module.f, module.FAST), ())
     fresh()
     assert unpickled(data)[0]()
+
+
+def test_a_singleton_makes_its_cached_property_again(fresh):
+    module = fresh("""
+        BY_ID = {}
+        class Scalar(Box):
+            @functools.cached_property
+            def id(self):
+                BY_ID[self.bits] = self; return self.bits
+        UINT4 = Scalar(bits=4)
+        def f(own): return own.id and BY_ID[own.id] is own""")
+    assert module.f(module.UINT4)
+    data = pickled(functools.partial(module.f, module.UINT4), ())
+    fresh()
+    assert unpickled(data)[0]()

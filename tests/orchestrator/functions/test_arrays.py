@@ -289,6 +289,22 @@ TENSOR_PATCHES = {
         W = Scaled(torch.ones(1), 1)
         def f(): return W.clone().factor
         W = Scaled(torch.ones(1), 2)""",
+    "a layer in the place of None": """
+        LAYER = None
+        def f(): return 1 if LAYER is None else len(LAYER(torch.ones(1)))
+        LAYER = torch.nn.Linear(1, 2)""",
+    "a table of layers in the place of None": """
+        LAYERS = None
+        def f(): return len(LAYERS["first"](torch.ones(1))) if LAYERS else 1
+        LAYERS = {"first": torch.nn.Linear(1, 2)}""",
+    "a layer that is added to a table": """
+        LAYERS = {}
+        def f(): return 1 + sum(len(own(torch.ones(1))) for own in LAYERS.values())
+        LAYERS["first"] = torch.nn.Linear(1, 1)""",
+    "an object with a tensor in the place of None": """
+        PLAN = None
+        def f(): return PLAN.scales.sum() if PLAN else 1
+        PLAN = Box(scales=torch.ones(2))""",
     "a pruned weight": """
         from torch.nn.utils import prune
         LAYER = torch.nn.Linear(2, 1, bias=False); LAYER.weight.data = torch.tensor([[2.0, -1.0]])
@@ -312,3 +328,44 @@ def test_all_of_a_tensor_is_compared_and_sent(fresh, patch):
     assert in_executor(fresh, module) == 1
     exec(last_line.strip(), vars(module))
     assert in_executor(fresh, module) == module.f() == 2
+
+
+def test_tensors_can_still_be_resized_each_by_itself(fresh):
+    pytest.importorskip("torch", reason="needs PyTorch")
+    module = fresh("""
+        import torch
+        A, B, C = None, None, torch.ones(4)
+        def f(): return len({own.resize_(8).data_ptr() for own in (A, B, C)})""")
+    module.A, module.B = module.torch.empty(0), module.torch.empty(0)
+    assert in_executor(fresh, module) == module.f() == 3
+
+
+@pytest.mark.parametrize("is_writable", [False, True])
+def test_a_read_only_array_stays_so(is_writable):
+    (own := np.ones(4)).flags.writeable = is_writable
+    assert unpickled(pickled(lambda: own.flags.writeable, ()))[0]() is is_writable
+
+
+@pytest.mark.parametrize("owner", ["numpy", "torch"])
+def test_a_tensor_and_its_numpy_view_share_memory(owner):
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
+    tensor = torch.ones(4) if owner == "torch" else torch.from_numpy(array := np.ones(4))
+    view = (tensor.numpy() if owner == "torch" else array)[1:]
+    assert unpickled(pickled(lambda: view.fill(2) or tensor.tolist(), ()))[0]() == [1, 2, 2, 2]
+
+
+@pytest.mark.parametrize("has_run", [False, True])
+def test_a_lazy_layer_is_as_its_caller_has_it(fresh, has_run):
+    pytest.importorskip("torch", reason="needs PyTorch")
+    module = fresh(
+        "import torch\nLAYER = torch.nn.LazyLinear(4)\ndef f(): return LAYER(torch.ones(2)).tolist()"
+    )
+    expected = module.f() if has_run else None
+    assert len(result := in_executor(fresh, module)) == 4
+    assert not has_run or result == expected
+
+
+def test_an_uninitialized_parameter_keeps_its_attributes():
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
+    (own := torch.nn.UninitializedParameter()).shards = [1, 2]
+    assert unpickled(pickled(lambda: (type(own), own.shards), ()))[0]() == (type(own), [1, 2])
