@@ -39,6 +39,8 @@ class Read:
         self._settings = Settings(Reach(function, can_import))
         #: Where an executor finds each singleton, by its id.
         self.singletons = self._settings.singletons()
+        #: The same for what the function must not hold a copy of.
+        self.compared = self._settings.compared()
 
     def described(
         self, patches: Set[Place], dump: Callable[[object], bytes]

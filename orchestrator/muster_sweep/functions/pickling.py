@@ -31,9 +31,11 @@ from muster_sweep.functions.memory import Block, Blocks, extent, loading, reduce
 from muster_sweep.functions.patches import Attribute, Names, Patches
 from muster_sweep.functions.places import Place
 from muster_sweep.functions.sharing import Sharing
-from muster_sweep.functions.singletons import reduced_by_place
+from muster_sweep.functions.singletons import reduced_by_place, value_at
 
 Refusals = tuple[type[BaseException], ...]
+#: Where an executor finds objects, by their ids.
+Homes = dict[int, Place]
 
 
 class _Sent(NamedTuple):
@@ -53,14 +55,14 @@ class _Sent(NamedTuple):
     payload: bytes
 
 
-def _dumped(value: object, blocks: Blocks, singletons: dict[int, Place]) -> tuple[bytes, "_Pickler"]:
+def _dumped(value: object, blocks: Blocks, singletons: Homes, compared: Homes) -> tuple[bytes, "_Pickler"]:
     homeless: dict[str, ModuleType] = {}
     while True:  # Which modules must go by value shows only as they are met.
         with ExitStack() as stack:
             for name in homeless.keys() - cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.register_pickle_by_value(homeless[name])
                 stack.callback(cloudpickle.unregister_pickle_by_value, homeless[name])
-            pickler = _Pickler(stream := io.BytesIO(), blocks, singletons)
+            pickler = _Pickler(stream := io.BytesIO(), blocks, singletons, compared)
             pickler.dump(value)
         if pickler.homeless.keys() <= homeless.keys():
             return stream.getvalue(), pickler
@@ -70,8 +72,10 @@ def _dumped(value: object, blocks: Blocks, singletons: dict[int, Place]) -> tupl
 def pickled(function: Callable[..., Any], refusals: Refusals, patches: Set[Place] = frozenset()) -> bytes:
     """`patches` are those that `patches_in_state` has found. Raises whatever pickling does."""
     blocks, read = Blocks(), Read(function, cache(_is_importable))
-    payload, pickler = _dumped((function, refusals), blocks, read.singletons)
-    attributes, sharing, state = read.described(patches, lambda own: _dumped(own, blocks, read.singletons)[0])
+    payload, pickler = _dumped((function, refusals), blocks, read.singletons, read.compared)
+    attributes, sharing, state = read.described(
+        patches, lambda own: _dumped(own, blocks, read.singletons, {})[0]
+    )
     torch = sys.modules.get("torch")
     sent = _Sent(
         path=[str(Path(folder).absolute()) for folder in sys.path],
@@ -105,7 +109,7 @@ def unpickled(data: bytes) -> tuple[Callable[..., Any], Refusals, list[str]]:
     _adopt(sent.settings)  # Without x64, JAX would narrow the arrays that the function holds.
     with loading(sent.blocks):
         function, refusals = pickle.loads(sent.payload)
-        if Patches.apply(sent.attributes, sent.sharing):  # A singleton that it holds may have been patched.
+        if Patches.apply(sent.attributes, sent.sharing):  # What it holds by its place may have been patched.
             function, refusals = pickle.loads(sent.payload)
     Patches.remember(sent.state)
     # An import may have loaded a library, or changed a setting.
@@ -145,9 +149,9 @@ def _is_importable(name: str) -> bool:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, blocks: Blocks, singletons: dict[int, Place]) -> None:
+    def __init__(self, file: io.BytesIO, blocks: Blocks, singletons: Homes, compared: Homes) -> None:
         super().__init__(file)
-        self._blocks, self._singletons = blocks, singletons
+        self._blocks, self._singletons, self._compared = blocks, singletons, compared
         #: The modules that were met, and that an executor could not import.
         self.homeless: dict[str, ModuleType] = {}
         #: Modules to import first, since an import may register an operation that is called by its name.
@@ -164,6 +168,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return self._importable[name]
 
     def reducer_override(self, value: Any) -> Any:
+        if compared := self._compared.get(id(value)):
+            return value_at, (compared,)
         if isinstance(value, CodeType):
             entry = linecache.cache.get(value.co_filename, ())
             if len(entry) == 4 and entry[1] is None:

@@ -1,11 +1,13 @@
 """Finding the values that a function and its helpers may read."""
 
 import dis
+import re
 import sys
 import threading
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
+from functools import cache
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple, cast
@@ -51,6 +53,7 @@ class Reach:
         self._can_import = can_import
         self._package = str(getattr(function, "__module__", "")).partition(".")[0]
         self.names = set(_IMPLICIT)
+        self.compared: set[str] = set()
         self.holders: dict[int, Holder] = {}
         self._visits = 0
         #: The ids of the classes that the functions may call, and of their bases.
@@ -147,7 +150,7 @@ class Reach:
         file = namespace(sys.modules.get(module)).get("__file__")
         if not isinstance(file, str):
             return module == "__main__"
-        return top == self._package or _INSTALLED.isdisjoint(Path(file).parts)
+        return top == self._package or not _is_installed(top, file)
 
     def _home(self, value: object) -> Place | None:
         """Where a function or a class was defined, if it is still there."""
@@ -210,10 +213,37 @@ class Reach:
                 self.names.update(own for own in code.co_consts if type(own) is str)
             instructions = list(dis.get_instructions(code))
             self._operators.note_code(instructions)
+            self.compared.update(_compared(instructions))
             is_importing = "import_module" in code.co_names
             for name in (own.argval for own in instructions if _names_module(own, is_importing)):
                 self._visit(sys.modules.get(name), None)
         self._visit(sys.modules.get(function.__globals__.get("__name__", "")), None)
+
+
+@cache
+def _is_installed(package: str, file: str) -> bool:
+    path = Path(file)
+    if not _INSTALLED.isdisjoint(path.parts):
+        return True
+    tops = (own for own in (path, *path.parents) if own.name in (package, f"{package}.py"))
+    return any(own.name in _recorded(own.parent) for own in tops)
+
+
+@cache
+def _recorded(folder: Path) -> set[str]:
+    """What `pip install --target` has put there. The user's own modules may lie beside that."""
+    lines = (
+        line for record in folder.glob("*.dist-info/RECORD") for line in record.read_text("utf-8").split()
+    )
+    return {re.split("[/,]", line)[0] for line in lines}
+
+
+def _compared(instructions: list[dis.Instruction]) -> Iterator[str]:
+    """The names of what code may test with `is` or `==`. One side may take two instructions to load."""
+    for index, instruction in enumerate(instructions):
+        if instruction.opname in ("IS_OP", "COMPARE_OP"):
+            before = instructions[max(index - 3, 0) : index]
+            yield from (own.argval for own in before if own.opname in ("LOAD_GLOBAL", "LOAD_ATTR"))
 
 
 def _closed(function: Any) -> Iterator[tuple[str, object]]:

@@ -126,6 +126,15 @@ class Settings:
         found = [*sorted(read, key=lambda pair: len(pair[0])), *self._unread_singletons.items()]
         return {id(own): place for place, own in reversed(found)}
 
+    def compared(self) -> dict[int, Place]:
+        """Where the objects are, by their ids, from which the function may tell a copy."""
+        return {
+            id(own): place
+            for place, own in self._ways.items()
+            if place[-1] in self._reach.compared and may_be_shared(own)
+            if is_array(own) or (self._reach.has_looked_in(own) and type(own) is not FunctionType)
+        }
+
     def shared(self, attributes: dict[Place, Attribute]) -> list[Shared]:
         """An unread singleton tells which of an executor's objects of its class is which."""
         objects: dict[int, Shared] = {}

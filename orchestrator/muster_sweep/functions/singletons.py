@@ -28,6 +28,10 @@ def _description(value: object) -> str | None:
     )
 
 
+def value_at(place: Place) -> object:
+    return Finder(import_module, may_call=False).value(place)
+
+
 def _found(place: Place, description: str, duplicate: object) -> object:
-    own = Finder(import_module, may_call=False).value(place)
+    own = value_at(place)
     return own if type(own) is type(duplicate) and _description(own) == description else duplicate

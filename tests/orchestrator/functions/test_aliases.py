@@ -178,3 +178,15 @@ def test_a_singleton_makes_its_cached_property_again(fresh):
     data = pickled(functools.partial(module.f, module.UINT4), ())
     fresh()
     assert unpickled(data)[0]()
+
+
+@pytest.mark.parametrize("is_patched", [False, True])
+@pytest.mark.parametrize("made", ["Box(scales=np.ones(1), lock=threading.Lock())", "np.ones(1)"])
+@pytest.mark.parametrize("test", ["own is FAST", "FAST is own", "own is Kinds.fast"])
+def test_what_a_function_tests_with_is_keeps_its_identity(fresh, made, test, is_patched):
+    module = fresh(f"FAST = {made}\nclass Kinds: fast = FAST\ndef f(own): return {test}, np.size(own)")
+    if is_patched:
+        module.FAST = module.Kinds.fast = module.np.ones(2)
+    data = pickled(functools.partial(module.f, module.FAST), ())
+    fresh()
+    assert unpickled(data)[0]() == (True, 1 + is_patched)

@@ -14,6 +14,7 @@ import pytest
 
 import muster
 from muster_sweep import check, open_run
+from muster_sweep.functions.attributes import Read
 from muster_sweep.functions.ctypes_values import mapped_code
 from muster_sweep.functions.patches import Patches
 from muster_sweep.functions.pickling import pickled, unpickled
@@ -785,3 +786,13 @@ def test_a_library_that_each_import_builds_is_no_patch(fresh, tmp_path, libm):
         LIBRARY = ctypes.CDLL(shutil.copy({libm!r}, tempfile.mkdtemp(dir={str(tmp_path)!r})))
         def f(): return bool(LIBRARY.cos)""")
     assert (in_executor(fresh, module), Patches.applied) == (True, [])
+
+
+def test_a_library_that_pip_has_put_beside_a_module_is_not_read_as_its_own(fresh, tmp_path):
+    for name in ("vendored_library", "own_helper"):
+        (tmp_path / f"{name}.py").write_text("SCALE = 1\ndef scale(): return SCALE")
+    (record := tmp_path / "vendored-1.dist-info" / "RECORD").parent.mkdir()
+    record.write_text("vendored_library.py,,\n")
+    module = fresh("import vendored_library as v, own_helper as o\ndef f(): return v.scale() * o.scale()")
+    sent, _, _ = Read(module.f, lambda _: True).described(set(), lambda _: b"")
+    assert [own.place for own in sent if own.place[-1] == "SCALE"] == [("own_helper", "SCALE")]
