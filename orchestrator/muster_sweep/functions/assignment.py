@@ -17,7 +17,9 @@ from muster_sweep.functions.places import (
     RESULT,
     Finder,
     Place,
+    is_counted,
     is_layer,
+    keys_by_step,
     namespace,
     parts,
 )
@@ -83,7 +85,7 @@ def put(finder: Finder, place: Place, kind: Kind, key: Any, value: Any, may_over
     elif isinstance(holder, MutableSequence) and own is ABSENT:
         holder.append(value)
     elif isinstance(holder, MutableSequence | MutableMapping):
-        holder[key] = value
+        holder[keys_by_step(holder).get(place[-1], key) if is_counted(place[-1]) else key] = value
     else:
         raise refusal(place)
 

@@ -1,9 +1,10 @@
 """The ways that lead from a module to its values, which are the same in a caller and in its executor."""
 
 import inspect
+import re
 import sys
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from contextvars import ContextVar
@@ -61,15 +62,35 @@ def step_of(key: object) -> str | int:
     return key if type(key) is str or type(key) is int else f"[{key!r}]"
 
 
+def is_counted(step: object) -> bool:
+    """Whether it finds its key by the order of a table, which holds only where an import has filled that."""
+    return type(step) is str and step.startswith("[#")
+
+
+def _steps(table: Any) -> list[str | int]:
+    """A key that is shown by its address goes by its fields, and its number among those that look alike."""
+    steps, counts = [], Counter[str]()
+    for key in list(dict.keys(table)):
+        if (step := step_of(key)) is not key and " at 0x" in str(step):
+            fields = [own for own in namespace(key).values() if type(own) is str]
+            counts[shown := f"{re.sub(r' at 0x[0-9a-f]+', '', repr(key))}{fields}"] += 1
+            step = f"[#{counts[shown]} {shown}]"
+        steps.append(step)
+    return steps
+
+
 def keys_by_step(container: object) -> dict[str | int, Any]:
-    return {step_of(key): key for key in dict.keys(container)} if isinstance(container, dict) else {}
+    return (
+        dict(zip(_steps(container), dict.keys(container), strict=False))
+        if isinstance(container, dict)
+        else {}
+    )
 
 
 def items(container: Any) -> dict[str | int, object]:
-    """Those of a dict or a sequence. A key that is shown by its address is another in each process."""
+    """Those of a dict or a sequence."""
     if issubclass(type(container), dict):
-        steps = ((step_of(key), item) for key, item in dict.items(container))
-        return {step: item for step, item in steps if " at 0x" not in str(step)}
+        return dict(zip(_steps(container), dict.values(container), strict=False))
     return dict(enumerate(container)) if issubclass(type(container), tuple | list | deque) else {}
 
 
@@ -82,7 +103,7 @@ def parts(holder: Any) -> dict[Hashable, object]:
     """What code may reach in it without naming that: items, closed variables, and what a wrapper calls."""
     kind = type(holder)
     if issubclass(kind, dict):
-        return {step_of(key): item for key, item in list(dict.items(holder))}
+        return dict(items(holder).items())
     if issubclass(kind, tuple | list | deque | set | frozenset):
         return dict(enumerate(holder))
     for wrapper, names in (

@@ -200,7 +200,7 @@ class Reach:
             self._enter(kind, None)
         for step, part in parts(value).items():
             if kind is not FunctionType or is_function or step == "__wrapped__":
-                is_found = " at 0x" not in str(step) and not isinstance(value, set | frozenset)
+                is_found = not isinstance(value, set | frozenset)
                 if place and step == RESULT:
                     self.values[*place, step] = value, part
                 self._visit(part, (*place, step) if place and is_found else None)

@@ -25,6 +25,7 @@ from muster_sweep.functions.places import (
     REGISTRY,
     RESULT,
     Place,
+    is_counted,
     is_layer,
     items,
     keys_by_step,
@@ -220,6 +221,8 @@ class Settings:
             self._withheld.add(place)
             self._caches[place] = container
             for step, key, item in _entries(container) if isinstance(container, dict) else ():
+                if is_counted(step):
+                    continue
                 if callable(item):
                     self.found[*place, step] = Setting(key, item, Kind.registered, is_whole=True)
                 if type(item) is not bool and self._state.may_be_patch(container, step, item):

@@ -62,6 +62,18 @@ PATCHES = {
         FAST, SAFE = Box(), Box(); SCALES = {FAST: 1, SAFE: 1}
         def f(): return SCALES[FAST], SCALES[SAFE]
         SCALES[FAST] = 2""",
+    "an object under a key without a repr": """
+        SAFE, FAST = Box(), Box(); KERNELS = {own: Box(scale=1, lock=NATIVE) for own in (SAFE, FAST)}
+        def f(): return KERNELS[SAFE].scale, KERNELS[FAST].scale
+        KERNELS[FAST].scale = 2""",
+    "an entry under a key that cannot be sent by its place": """
+        FAST = Box(scales=np.ones(1)); SCALES = {FAST: 1}
+        def f(): return SCALES[FAST]
+        SCALES[FAST] = 2""",
+    "a deleted key without a repr": """
+        FAST, SAFE = Box(name="fast"), Box(name="safe"); LOCKS = {FAST: NATIVE, SAFE: NATIVE}
+        def f(): return [own.name for own in LOCKS]
+        del LOCKS[FAST]""",
     "a late entry of a large registry": """
         REGISTRY = Box(); REGISTRY.kernels = [Box(scale=1, owner=REGISTRY) for _ in range(4200)]
         def f(): return REGISTRY.kernels[-1].scale
