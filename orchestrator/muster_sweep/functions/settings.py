@@ -194,7 +194,8 @@ class Settings:
         else:
             has_members = is_record(value) and (self._reach.has_looked_in(value) or state.is_in(value))
             is_whole = is_plain(value) or not has_members or state.is_written(holder, place[-1])
-            is_table = not self._reach.has_looked_in(value) and is_librarys_table(value)
+            is_table = is_librarys_table(value) and not self._reach.has_looked_in(value)
+            is_table = is_table and not state.is_written(value, None)  # Then it is a cache.
             is_object = self._is_object(place, holder, value)
             self.found[place] = Setting(key, value, kind, is_whole, is_table=is_table, is_object=is_object)
 

@@ -137,6 +137,19 @@ STATES = {
             if key not in plans:
                 NATIVE.set(); plans[key] = True
             return NATIVE.is_set()""",
+    "a weak table": """
+        import weakref
+        KEY, PLANS = Box(), weakref.WeakKeyDictionary()
+        def f():
+            if KEY not in PLANS:
+                NATIVE.set(); PLANS[KEY] = np.ones(4)
+            return NATIVE.is_set()""",
+    "a library's table": """
+        PLANS = collections.ChainMap({"first": np.ones(4)})
+        def f(key="second"):
+            if key not in PLANS:
+                NATIVE.set(); PLANS[key] = np.ones(4)
+            return NATIVE.is_set()""",
     "a cached function's table": """
         @functools.cache
         def plans(): return {}
