@@ -4,6 +4,7 @@ The libraries' own pickles lose that, and the strides or the class too. PyTorch 
 """
 
 import ctypes
+import mmap
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -43,15 +44,21 @@ def extent(array: Any) -> Extent | None:
         return None
     if array.dtype.hasobject or not array.size:
         return None
-    owner = array
-    while type(owner.base) is kind:
-        owner = owner.base
-    if is_tensor(owner.base):
-        return extent(owner.base)
-    owner = owner if owner.base is None else array  # It may be a small part of a large file.
-    spans = [(size - 1) * stride for size, stride in zip(owner.shape, owner.strides, strict=True)]
-    start = address(owner) + sum(span for span in spans if span < 0)
-    return Extent("cpu" if kind is np.ndarray else "cupy", start, sum(map(abs, spans)) + owner.itemsize)
+    bases = [array]
+    while (base := getattr(bases[-1], "base", None)) is not None:
+        bases.append(base)
+    if is_tensor(bases[-1]):
+        return extent(bases[-1])
+    is_mapped = isinstance(bases[-1], mmap.mmap)  # Then it may be a small part of a large file.
+    owner = array if is_mapped else next(own for own in reversed(bases) if type(own) is kind)
+    bounds = [*_bounds(owner), *_bounds(array)]  # `as_strided` may reach beyond its base.
+    return Extent("cpu" if kind is np.ndarray else "cupy", min(bounds), max(bounds) - min(bounds))
+
+
+def _bounds(array: Any) -> tuple[int, int]:
+    spans = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
+    start = address(array) + sum(span for span in spans if span < 0)
+    return start, start + sum(map(abs, spans)) + array.itemsize
 
 
 @dataclass

@@ -369,3 +369,11 @@ def test_an_uninitialized_parameter_keeps_its_attributes():
     torch = pytest.importorskip("torch", reason="needs PyTorch")
     (own := torch.nn.UninitializedParameter()).shards = [1, 2]
     assert unpickled(pickled(lambda: (type(own), own.shards), ()))[0]() == (type(own), [1, 2])
+
+
+@pytest.mark.parametrize("view", ["whole[1:]", "np.lib.stride_tricks.as_strided(whole[1:], (3,), (8,))"])
+@pytest.mark.parametrize("made", ["np.zeros(4)", "np.frombuffer(bytearray(32))"])
+def test_views_share_their_arrays_memory_however_they_were_made(made, view):
+    whole = eval(made)
+    part = eval(view, {"np": np, "whole": whole})
+    assert unpickled(pickled(lambda: part.fill(2) or whole.tolist(), ()))[0]() == [0, 2, 2, 2]
