@@ -23,10 +23,7 @@ from muster_sweep.functions.descriptions import (
     table_content,
 )
 from muster_sweep.functions.patches import Attribute, Names
-from muster_sweep.functions.places import (
-    Place,
-    namespace,
-)
+from muster_sweep.functions.places import Place, namespace
 from muster_sweep.functions.reach import Reach
 from muster_sweep.functions.settings import Setting, Settings
 from muster_sweep.functions.sharing import Sharing, views_by_block

@@ -2,11 +2,11 @@
 
 import ctypes
 import os
-import re
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from muster_sweep.functions.mappings import mapped_code, mappings
 
 _DATA = (ctypes.Structure, ctypes.Union, ctypes.Array, ctypes._SimpleCData)
 _POINTERS = (ctypes.c_void_p, ctypes.c_char_p, ctypes.c_wchar_p, ctypes.py_object)
@@ -29,12 +29,6 @@ def loaded_library(value: object) -> LoadedLibrary | None:
     return LoadedLibrary(name, frozenset(mapped_code())) if (name := _name(value)) else None
 
 
-def mapped_code() -> set[str]:
-    """The files from which this process runs native code."""
-    maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
-    return set(re.findall(r" r-xp [^/\n]*(/.*)", maps))
-
-
 def _name(value: Any) -> str | None:
     if issubclass(type(value), ctypes._CFuncPtr):  # type: ignore[attr-defined]
         value = (value._objects or {}).get("0")
@@ -52,8 +46,7 @@ def _words(data: Any) -> Any:
 
 
 def _are_addresses(words: Any) -> Any:
-    mappings = re.findall(rb"(?m)^(\w+)-(\w+) ", Path("/proc/self/maps").read_bytes())
-    bounds = np.array([int(bound, 16) for mapping in mappings for bound in mapping], np.uint64)
+    bounds = np.array([bound for own in mappings() for bound in (own.start, own.end)], np.uint64)
     return np.searchsorted(bounds, words, "right") % 2 == 1
 
 

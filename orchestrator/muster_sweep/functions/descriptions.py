@@ -15,6 +15,7 @@ import numpy as np
 
 from muster_sweep.functions.arrays import address, digest, is_array
 from muster_sweep.functions.ctypes_values import data_without_addresses, is_ctypes_data
+from muster_sweep.functions.mappings import mappings_at
 from muster_sweep.functions.places import members, namespace, parts
 
 #: An integer among these may be an address, which means nothing in another process.
@@ -41,7 +42,7 @@ def is_plain(value: Any, depth: int = 0) -> bool:
             return False
         return all(is_plain(item, depth + 1) for item in _items(value))
     if kind is int:
-        return value not in _ADDRESSES or not _mappings_at(value)
+        return value not in _ADDRESSES or not mappings_at(value)
     is_constant = any(base.__name__ in ("dtype", "device", "constexpr") for base in kind.__mro__)
     return is_data(value) or is_constant or issubclass(kind, enum.Enum | np.generic | PurePath | range)
 
@@ -68,7 +69,7 @@ def is_of_process(value: Any) -> bool:
         return any(map(is_of_process, _items(value)))
     if type(value) is not int or value < _LEAST_ADDRESS:
         return type(value) is int and value == os.getpid()
-    return any(mapping.endswith(b"[heap]") for mapping in _mappings_at(value))
+    return any(own.name == "[heap]" for own in mappings_at(value))
 
 
 def _words(name: object) -> list[str]:
@@ -112,14 +113,9 @@ def open_file(name: object, value: object) -> str | None:
 
 def is_in_file(array: Any) -> bool:
     """Whether writing to it would change a file."""
-    mappings = (mapping.split(maxsplit=5) for mapping in _mappings_at(address(array)))
-    return any(own[1].endswith(b"s") and Path(os.fsdecode(own[-1])).is_file() for own in mappings)
-
-
-def _mappings_at(address: int) -> list[bytes]:
-    """A GPU's memory has addresses in the process too."""
-    found = re.finditer(rb"(?m)^(\w+)-(\w+) .*$", Path("/proc/self/maps").read_bytes())
-    return [line[0] for line in found if int(line[1], 16) <= address < int(line[2], 16)]
+    return any(
+        own.permissions.endswith("s") and Path(own.name).is_file() for own in mappings_at(address(array))
+    )
 
 
 def identity(value: object) -> tuple[str, ...]:

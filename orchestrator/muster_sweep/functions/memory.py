@@ -141,24 +141,18 @@ def _array(number: int, offset: int, shape: Any, dtype: Any, strides: Any, is_wr
 def _tensor(
     number: int, offset: int, shape: Any, dtype: Any, strides: Any, kind: type, requires_grad: bool
 ) -> Any:
-    torch, memory = import_module("torch"), _load.get()(number)
+    memory = _load.get()(number)
     view = memory.new_empty(0, dtype=dtype).set_(memory.untyped_storage(), offset, shape, strides)
-    return torch.Tensor._make_subclass(kind, view, requires_grad)
+    return _of_class(kind, view, requires_grad)
 
 
 def reduced_lazy(parameter: Any) -> Any:
-    return (
-        _lazy,
-        (type(parameter), parameter.data, parameter.requires_grad),
-        vars(parameter),
-        None,
-        None,
-        _fill,
-    )
+    arguments = type(parameter), parameter.data, parameter.requires_grad
+    return _of_class, arguments, vars(parameter), None, None, _fill
 
 
-def _lazy(kind: type, empty: Any, requires_grad: bool) -> Any:
-    return import_module("torch").Tensor._make_subclass(kind, empty, requires_grad)
+def _of_class(kind: type, data: Any, requires_grad: bool) -> Any:
+    return import_module("torch").Tensor._make_subclass(kind, data, requires_grad)
 
 
 def _fill(tensor: Any, attributes: dict[str, object]) -> None:

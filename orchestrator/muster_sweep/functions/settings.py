@@ -206,9 +206,9 @@ class Settings:
             return False
         if is_layer(value):
             return not is_layer(holder)
-        numbers = (own for own in members(value).values() if type(own) is int)
-        has_address = any(is_of_process(own) or not is_plain(own) for own in numbers)
-        return len(place) == 2 and not has_address and not any(map(is_named_handle, members(value)))
+        if len(place) > 2 or any(map(is_named_handle, fields := members(value))):
+            return False
+        return all(is_plain(own) and not is_of_process(own) for own in fields.values() if type(own) is int)
 
     def _add_results(self, place: Place, function: Any) -> None:
         for step, call in cached_calls(function).items():

@@ -15,7 +15,7 @@ from muster_sweep.execution.forking import environment
 from muster_sweep.execution.health import Unhealthy
 from muster_sweep.execution.runner import ExecutorSpec, Runner
 from muster_sweep.execution.supervisor import START_UP_SECONDS, Death, ExecutorError, Supervisor
-from muster_sweep.functions.ctypes_values import mapped_code
+from muster_sweep.functions.mappings import mapped_code
 from muster_sweep.functions.patches import Patches
 from muster_sweep.functions.pickling import needs_patches, patches_in_state
 from muster_sweep.functions.places import Place

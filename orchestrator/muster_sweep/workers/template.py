@@ -3,7 +3,6 @@
 import os
 import pickle
 import platform
-import re
 import signal
 import socket
 import sys
@@ -19,6 +18,7 @@ from muster.binaries.library import opened
 from muster.cli.importing import import_for_good
 from muster_sweep.execution import forking
 from muster_sweep.execution.spare import WarmUp
+from muster_sweep.functions.mappings import mapped_code
 
 #: What the controller and its workers both need.
 _PYTEST = ("xdist.dsession", "xdist.newhooks", "muster_sweep.workers.plugin")
@@ -123,9 +123,8 @@ def _has_foreign_library() -> bool:
     modules = (module for name, module in list(sys.modules.items()) if name.split(".")[0] in _OWN_EXTENSIONS)
     files = [getattr(module, "__file__", None) or "" for module in modules]
     own = set(map(os.path.realpath, ["/proc/self/exe", *(file for file in files if file.endswith(".so"))]))
-    maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
     needed, others = set[str](), set[str]()
-    for file in set(re.findall(r" r-xp [^/\n]*(/.*)", maps)):
+    for file in mapped_code():
         with opened(Path(file)) as image:
             needed.update(image.dynamic(elf.NEEDED))
             if file not in own:

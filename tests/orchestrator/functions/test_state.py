@@ -15,7 +15,7 @@ import pytest
 import muster
 from muster_sweep import check, open_run
 from muster_sweep.functions.attributes import Read
-from muster_sweep.functions.ctypes_values import mapped_code
+from muster_sweep.functions.mappings import mapped_code
 from muster_sweep.functions.patches import Patches
 from muster_sweep.functions.pickling import pickled, unpickled
 from support.stateful import in_executor
