@@ -12,14 +12,14 @@ from muster import Instance
 from muster.cache import cache_folder
 from muster.launch.linkage import is_runtime
 from muster.model.steps import CallStep
+from muster_sweep.functions.mappings import mappings
 
 _MUSTER = ("muster", "muster_cuda", "muster_hip", "muster_host", "muster_sweep")
 
 
 def loaded_files(_: object) -> set[str]:
     """This runs in an executor. It lists Python's modules and the shared objects that are mapped."""
-    lines = Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines()
-    mapped = (Path(line[line.index("/") :]) for line in lines if "/" in line)
+    mapped = (Path(own.name) for own in mappings() if own.name.startswith("/"))
     modules = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
     libraries = (path for path in mapped if ".so" in path.suffixes and not is_runtime(path.name))
     return {str(Path(file).absolute()) for file in (*modules, *libraries) if file}
