@@ -6,7 +6,7 @@ The libraries' own pickles lose that, and the strides or the class too. PyTorch 
 import ctypes
 import mmap
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -33,6 +33,10 @@ class Extent(NamedTuple):
     start: int
     size: int
 
+    @property
+    def end(self) -> int:
+        return self.start + self.size
+
 
 def extent(array: Any) -> Extent | None:
     """None unless it is a view of bytes, in a library whose arrays can be written."""
@@ -40,7 +44,7 @@ def extent(array: Any) -> Extent | None:
         storage = array.untyped_storage() if is_dense(array) else None
         return None if storage is None else Extent(str(array.device), storage.data_ptr(), storage.nbytes())
     kind = type(array)
-    if kind not in (np.ndarray, getattr(sys.modules.get("cupy"), "ndarray", None)):
+    if kind not in (np.ndarray, np.memmap, getattr(sys.modules.get("cupy"), "ndarray", None)):
         return None
     if array.dtype.hasobject or not array.size:
         return None
@@ -52,7 +56,7 @@ def extent(array: Any) -> Extent | None:
     is_mapped = isinstance(bases[-1], mmap.mmap)  # Then it may be a small part of a large file.
     owner = array if is_mapped else next(own for own in reversed(bases) if type(own) is kind)
     bounds = [*_bounds(owner), *_bounds(array)]  # `as_strided` may reach beyond its base.
-    return Extent("cpu" if kind is np.ndarray else "cupy", min(bounds), max(bounds) - min(bounds))
+    return Extent("cpu" if issubclass(kind, np.ndarray) else "cupy", min(bounds), max(bounds) - min(bounds))
 
 
 def _bounds(array: Any) -> tuple[int, int]:
@@ -61,10 +65,24 @@ def _bounds(array: Any) -> tuple[int, int]:
     return start, start + sum(map(abs, spans)) + array.itemsize
 
 
+def overlapping(blocks: Iterable[Extent]) -> list[list[Extent]]:
+    """The groups of those that share memory, each by its starts. DLPack and buffers hide a common owner."""
+    groups: list[list[Extent]] = []
+    end = 0
+    for block in sorted(set(blocks), key=lambda own: (own.start, own)):
+        if block.start >= end:
+            groups.append([])
+        groups[-1].append(block)
+        end = max(end, block.end)
+    return groups
+
+
 @dataclass
 class Block:
     device: str
-    data: bytes | Path
+    size: int
+    #: Its bytes, their file, or the number of the block of which it is a part and its offset there.
+    data: bytes | Path | tuple[int, int] = b""
     has_tensors: bool = False
     #: Its address modulo `_ALIGNMENT`, if a view may rely on that.
     skew: int | None = None
@@ -74,25 +92,50 @@ class Blocks:
     """Those that a caller sends."""
 
     def __init__(self) -> None:
-        self.sent: list[Block] = []
+        self._blocks: list[Block] = []
         #: Each with an array that keeps its memory from being used again.
-        self._numbers: dict[object, tuple[int, object]] = {}
+        self._numbers: dict[Extent | int, tuple[int, object]] = {}
 
     def reduced(self, array: Any, block: Extent) -> Any:
         key = block if block.size else id(array)  # Empty tensors share nothing, and each may be resized.
         if key not in self._numbers:
-            data = _bytes(array, block)
-            self.sent.append(Block(block.device, store_array(data) if len(data) > LARGE else bytes(data)))
-            self._numbers[key] = len(self.sent) - 1, array
+            self._numbers[key] = len(self._blocks), array
+            self._blocks.append(Block(block.device, block.size))
         number = self._numbers[key][0]
         if is_tensor(array):
-            self.sent[number].has_tensors = True
+            self._blocks[number].has_tensors = True
             view = number, array.storage_offset(), tuple(array.shape), array.dtype, array.stride()
             return _tensor, (*view, type(array), array.requires_grad), vars(array) or None, None, None, _fill
         if block.device == "cpu" and array.nbytes < block.size:
-            self.sent[number].skew = block.start % _ALIGNMENT
+            self._blocks[number].skew = block.start % _ALIGNMENT
         view = number, address(array) - block.start, array.shape, array.dtype, array.strides
-        return _array, (*view, block.device != "cpu" or array.flags.writeable)
+        return _array, (*view, type(array), block.device != "cpu" or array.flags.writeable)
+
+    def filled(self) -> list[Block]:
+        """With their data, once every array has been met."""
+        for group in overlapping(key for key in self._numbers if isinstance(key, Extent)):
+            if len(group) == 1:
+                number, array = self._numbers[group[0]]
+                self._blocks[number].data = _kept(_bytes(array, group[0]))
+            else:
+                self._join(group)
+        return self._blocks
+
+    def _join(self, group: list[Extent]) -> None:
+        start = group[0].start - group[0].start % _ALIGNMENT
+        data, parts = bytearray(max(own.end for own in group) - start), []
+        for own in group:
+            number, array = self._numbers[own]
+            data[own.start - start : own.end - start] = _bytes(array, own)
+            parts.append(part := self._blocks[number])
+            part.data = len(self._blocks), own.start - start
+        owner = max(parts, key=lambda own: own.has_tensors)
+        self._blocks.append(Block(owner.device, len(data), _kept(memoryview(data)), owner.has_tensors))
+        self._blocks[-1].skew = 0 if owner.device == "cpu" else None
+
+
+def _kept(data: memoryview) -> bytes | Path:
+    return store_array(data) if len(data) > LARGE else bytes(data)
 
 
 def _bytes(array: Any, block: Extent) -> memoryview:
@@ -117,6 +160,9 @@ def loading(blocks: list[Block]) -> Iterator[None]:
 
 
 def _allocated(block: Block) -> Any:
+    if isinstance(block.data, tuple):
+        whole, span = _load.get()(block.data[0]), slice(block.data[1], block.data[1] + block.size)
+        return whole.new_empty(0).set_(whole.untyped_storage()[span]) if is_tensor(whole) else whole[span]
     data = np.frombuffer(stored_array(block.data) if isinstance(block.data, Path) else block.data, np.uint8)
     if block.has_tensors:
         torch = import_module("torch")
@@ -129,11 +175,13 @@ def _allocated(block: Block) -> Any:
     return memory
 
 
-def _array(number: int, offset: int, shape: Any, dtype: Any, strides: Any, is_writable: bool) -> Any:
+def _array(
+    number: int, offset: int, shape: Any, dtype: Any, strides: Any, kind: Any, is_writable: bool
+) -> Any:
     memory = _load.get()(number)
-    if not isinstance(memory := memory.numpy() if is_tensor(memory) else memory, np.ndarray):
-        return import_module("cupy").ndarray(shape, dtype, memory.data + offset, strides)
-    array = np.ndarray(shape, dtype, memory, offset, strides)
+    if not issubclass(kind, np.ndarray):
+        return kind(shape, dtype, import_module("cupy").asarray(memory).data + offset, strides)
+    array = np.ndarray(shape, dtype, np.asarray(memory), offset, strides).view(kind)
     array.flags.writeable = is_writable
     return array
 

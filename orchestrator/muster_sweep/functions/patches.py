@@ -178,11 +178,11 @@ class Patches:
         for own in attributes:
             finder.value(own.place[:1])
         cls.applied += map(dotted, sharing.apply())
+        matched = cls._match(attributes, may_overwrite=True)
         misplaced = sharing.misplaced_views()
         for view in (own for own in attributes if isinstance(own, Attribute) and own.place in misplaced):
             cls.applied.append(dotted(view.place))
             view.apply(Finder(import_module, may_call=True), may_overwrite=False)
-        matched = cls._match(attributes, may_overwrite=True)
         cls.applied += map(dotted, sharing.apply())  # Each place has got its own copy of what was sent.
         if len(cls.applied) == before:
             return False

@@ -87,7 +87,7 @@ def pickled(function: Callable[..., Any], refusals: Refusals, patches: Set[Place
             for name in ARRAY_LIBRARIES
             if sys.modules.get(name) and (own := library_class(name).settings())
         },
-        blocks=blocks.sent,
+        blocks=blocks.filled(),
         attributes=attributes,
         sharing=sharing,
         state=state,

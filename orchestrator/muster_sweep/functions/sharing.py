@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from muster_sweep.functions.arrays import address, form, is_array
 from muster_sweep.functions.assignment import Kind, put, refusal
 from muster_sweep.functions.descriptions import content, identity, is_plain
-from muster_sweep.functions.memory import Extent, extent
+from muster_sweep.functions.memory import Extent, extent, overlapping
 from muster_sweep.functions.places import Finder, Place, is_layer, keys_by_step, namespace
 
 #: These cannot be changed, are told apart by their names, or compute nothing.
@@ -46,29 +46,47 @@ class View(NamedTuple):
     offset: int | None
 
 
-def views_by_block(values: dict[Place, Any]) -> list[dict[Place, View]]:
-    blocks: dict[Extent, dict[Place, Any]] = {}
+class Views(NamedTuple):
+    """The caller's arrays in one block of memory."""
+
+    places: dict[Place, View]
+    are_one_object: bool
+
+    def lie_alike(self, found: dict[Place, Any], blocks: set[Extent | None]) -> bool:
+        pairs = [(view, found[place]) for place, view in self.places.items()]
+        if self.are_one_object or all(own is None for _, own in pairs):
+            return True
+        if len(blocks) > 1 or None in blocks or any(form(own) != view.form for view, own in pairs):
+            return False
+        return len({address(own) - view.offset for view, own in pairs if view.offset is not None}) <= 1
+
+
+def _by_block(values: dict[Place, Any]) -> dict[Extent, dict[Place, Any]]:
+    """The arrays in each block of memory. Blocks that overlap count as one."""
+    arrays: dict[Extent, dict[Place, Any]] = {}
     for place, value in values.items():
         if (block := extent(value)) and block.size:
-            blocks.setdefault(block, {})[place] = value
-    return [
-        {
-            place: View(form(own), address(own) - block.start if own.nbytes < block.size else None)
-            for place, own in arrays.items()
+            arrays.setdefault(block, {})[place] = value
+    return {
+        group[0]._replace(size=max(own.end for own in group) - group[0].start): {
+            place: value for own in group for place, value in arrays[own].items()
         }
-        for block, arrays in blocks.items()
-        if len(set(map(id, arrays.values()))) > 1
+        for group in overlapping(arrays)
+    }
+
+
+def views_by_block(values: dict[Place, Any]) -> list[Views]:
+    """The largest block comes first."""
+    return [
+        Views(
+            {
+                place: View(form(own), address(own) - block.start if own.nbytes < block.size else None)
+                for place, own in arrays.items()
+            },
+            len(set(map(id, arrays.values()))) == 1,
+        )
+        for block, arrays in sorted(_by_block(values).items(), key=lambda pair: -pair[0].size)
     ]
-
-
-def _lie_alike(views: dict[Place, View], finder: Finder) -> bool:
-    found = [(view, finder.value(place)) for place, view in views.items()]
-    if all(own is None for _, own in found):
-        return True
-    blocks = {extent(own) for _, own in found}
-    if len(blocks) > 1 or None in blocks or any(form(own) != view.form for view, own in found):
-        return False
-    return len({address(own) - view.offset for view, own in found if view.offset is not None}) <= 1
 
 
 class _Move(NamedTuple):
@@ -84,8 +102,7 @@ class _Move(NamedTuple):
 
 class Sharing(NamedTuple):
     objects: list[Shared]
-    #: For each block of memory that several arrays share.
-    views: list[dict[Place, View]]
+    views: list[Views]
 
     def is_patch(self) -> bool:
         return any(self._moves()) or bool(self.misplaced_views())
@@ -93,7 +110,17 @@ class Sharing(NamedTuple):
     def misplaced_views(self) -> set[Place]:
         """Those that must all be replaced by the caller's, since they lie otherwise in an executor."""
         finder = Finder(sys.modules.get, may_call=False)
-        return {place for views in self.views if not _lie_alike(views, finder) for place in views}
+        found = {place: finder.value(place) for views in self.views for place in views.places}
+        homes = {place: block for block, arrays in _by_block(found).items() for place in arrays}
+        misplaced: set[Place] = set()
+        taken: set[Extent | None] = set()
+        for views in self.views:
+            blocks = set(map(homes.get, views.places))
+            if blocks.isdisjoint(taken) and views.lie_alike(found, blocks):
+                taken |= blocks - {None}
+            else:
+                misplaced.update(views.places)
+        return misplaced
 
     def apply(self) -> list[Place]:
         """Returns the places that it assigns. The shallowest go first, since others lead through them."""

@@ -377,3 +377,57 @@ def test_views_share_their_arrays_memory_however_they_were_made(made, view):
     whole = eval(made)
     part = eval(view, {"np": np, "whole": whole})
     assert unpickled(pickled(lambda: part.fill(2) or whole.tolist(), ()))[0]() == [0, 2, 2, 2]
+
+
+#: Two arrays of four f32, of which the second starts at the first's third element.
+OVERLAPPING = {
+    "a mapped file": "W = np.memmap(FILE, 'f4', 'c'); A, B = W[:4], W[2:6]",
+    "plain views of a mapped file": "W = np.asarray(np.memmap(FILE, 'f4', 'c')); A, B = W[:4], W[2:6]",
+    "a buffer": "W = bytearray(32); A, B = (np.frombuffer(W, 'f4', 4, start) for start in (0, 8))",
+    "an array and a tensor": "W = np.zeros(8, 'f4'); A, B = W[:4], torch.from_numpy(W[2:6])",
+    "two tensors": "W = np.zeros(8, 'f4'); A, B = torch.from_numpy(W[:4]), torch.from_numpy(W[2:6])",
+    "DLPack": "W = torch.zeros(8); A, B = np.from_dlpack(W[:4]), torch.from_dlpack(W[2:6])",
+}
+APART = "A, B = copy.deepcopy(A), copy.deepcopy(B)"
+
+
+@pytest.mark.parametrize("overlapping", OVERLAPPING)
+@pytest.mark.parametrize(("is_apart", "was_apart"), [(False, False), (False, True), (True, False)])
+def test_arrays_overlap_only_if_the_callers_do(fresh, tmp_path, overlapping, is_apart, was_apart):
+    pytest.importorskip("torch", reason="needs PyTorch")
+    np.zeros(8, "f4").tofile(file := tmp_path / "weights")
+    made = OVERLAPPING[overlapping]
+    module = fresh(f"""
+        import copy, torch
+        FILE = {str(file)!r}
+        {made}; {APART * was_apart}
+        def f():
+            A[:] = 1; B[:] = 2
+            return A.tolist(), type(A), type(B)""")
+    if is_apart != was_apart:
+        exec(APART if is_apart else made, vars(module))
+    expected = [1, 1, 1, 1] if is_apart else [1, 1, 2, 2]
+    assert in_executor(fresh, module) == (expected, type(module.A), type(module.B))
+    assert bool(Patches.applied) == (is_apart != was_apart)
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_a_view_that_its_caller_has_copied_overlaps_no_more(fresh, library):
+    pytest.importorskip(library, reason="needs PyTorch")
+    module = fresh(f"""
+        import {library}
+        POOL = {library}.zeros(8); A, B = POOL[:4], POOL[2:6]
+        def f():
+            A[:] = 1; B[:] = 2
+            return float(A.sum()), float(POOL.sum())""")
+    module.B = module.B + 0
+    assert in_executor(fresh, module) == (4, 4)
+    assert Patches.applied == ["stateful.B"]
+
+
+def test_overlapping_arrays_keep_their_alignment():
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
+    whole = torch.zeros(256, dtype=torch.uint8).numpy()
+    odd, aligned = torch.from_numpy(whole[1:80]), torch.from_numpy(whole[64:].view("f4"))
+    sent = unpickled(pickled(lambda: (odd.data_ptr() % 64, aligned.data_ptr() - odd.data_ptr()), ()))[0]
+    assert sent() == (1, 63)

@@ -99,6 +99,23 @@ def test_a_cupy_view_keeps_its_strides():
     assert check(function, arrays="cupy", problems=muster.Problem(3, 5, 7), **F32).verdict == "passed"
 
 
+@pytest.mark.parametrize(
+    ("owner", "viewer"), [("torch", "cupy"), ("cupy", "torch"), ("torch", "torch"), ("cupy", "cupy")]
+)
+def test_arrays_that_overlap_by_dlpack_still_do(torch, owner, viewer):
+    cupy = pytest.importorskip("cupy", reason="needs CuPy")
+    whole = torch.arange(8.0, device="cuda") if owner == "torch" else cupy.arange(8, dtype="f4")
+    part = importlib.import_module(viewer).from_dlpack(whole[2:6])
+
+    def function(a, b):
+        part[1] = -1
+        torch.cuda.synchronize()
+        assert (whole.tolist(), part.tolist()) == ([0, 1, 2, -1, 4, 5, 6, 7], [2, -1, 4, 5])
+        return a @ b
+
+    assert check(function, arrays="torch", problems=muster.Problem(3, 5, 7), **F32).verdict == "passed"
+
+
 def test_a_triton_wrapper_passes_the_default_level(torch):
     result = check(wrapper(), arrays="torch", **F16 | {"level": "default"})
     assert (result.verdict, result.target, result.reason) == ("passed", "sm_90", "")
