@@ -68,7 +68,7 @@ def put(finder: Finder, place: Place, kind: Kind, key: Any, value: Any, may_over
     own = holder(*key[0], **key[1]) if kind is Kind.result else found_at(finder, place, kind)
     if overwrite_data(own, value) or (may_overwrite and _overwrite(own, value)):
         return
-    if isinstance(value, SentData):
+    if isinstance(value, SentData) and (value := value.rebuilt()) is None:
         raise refusal(place)
     if kind is Kind.result and type(own) is type(value) and not is_array(own):
         for name, field in namespace(value).items():

@@ -7,12 +7,7 @@ from types import ModuleType
 
 from muster_sweep.functions.arrays import is_array
 from muster_sweep.functions.assignment import Kind
-from muster_sweep.functions.ctypes_values import (
-    SentData,
-    data_without_addresses,
-    is_ctypes_data,
-    loaded_library,
-)
+from muster_sweep.functions.ctypes_values import is_ctypes_data, loaded_library, sent_data
 from muster_sweep.functions.descriptions import (
     content,
     identity,
@@ -68,7 +63,7 @@ def _described(place: Place, setting: Setting, dump: Callable[[object], bytes]) 
     is_sent = described or is_array(value) or is_record(value) or isinstance(value, partial | ModuleType)
     if is_sent or is_object or _is_hook(place, value) or hasattr(value, "__name__"):
         with suppress(Exception):  # That matters only if the executor's own value differs.
-            pickled = dump((key, SentData(data_without_addresses(value)) if is_ctypes_data(value) else value))
+            pickled = dump((key, sent_data(value) if is_ctypes_data(value) else value))
     is_constant = is_plain(value)
     return Attribute(
         place=place,

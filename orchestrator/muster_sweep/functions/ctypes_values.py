@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,10 +57,37 @@ def data_without_addresses(value: Any) -> bytearray:
     return data
 
 
+def has_addresses(value: Any) -> bool:
+    return bool(_are_addresses(_words(bytes(value))).any())
+
+
 class SentData(NamedTuple):
     """The bytes of a caller's ctypes value."""
 
     data: bytearray
+    #: The name of its elements' class, which pickle cannot give for an array. None if it holds addresses.
+    element: str | None
+    shape: list[int]
+
+    def rebuilt(self) -> Any:
+        """None unless an executor can make it without a value of its own."""
+        try:
+            kind = resolve_name(self.element or "")
+        except (ValueError, ImportError, AttributeError):
+            return None
+        for length in reversed(self.shape):
+            kind *= length
+        return kind.from_buffer_copy(self.data)
+
+
+def sent_data(value: Any) -> SentData:
+    kind: Any = type(value)
+    shape = []
+    while hasattr(kind, "_length_"):
+        shape.append(kind._length_)
+        kind = kind._type_
+    element = None if has_addresses(value) else f"{kind.__module__}:{kind.__qualname__}"
+    return SentData(data_without_addresses(value), element, shape)
 
 
 def overwrite_data(own: Any, sent: object) -> bool:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from muster_sweep.functions.arrays import is_array
 from muster_sweep.functions.assignment import Kind
 from muster_sweep.functions.cached_calls import cached_calls
+from muster_sweep.functions.ctypes_values import is_ctypes_data
 from muster_sweep.functions.descriptions import (
     CONTAINERS,
     MOST_DEPTH,
@@ -77,7 +78,7 @@ class Settings:
                 self._add(place, holder, place[-1], value, Kind.attribute, 0)
             elif isinstance(value, dict | list):
                 self._add_items(place, value, 0)
-            elif place[-1] == RESULT and is_array(value):
+            elif place[-1] == RESULT and _is_buffer(place[-2], value):
                 self._doubtful[place] = Setting(((), {}), value, Kind.result, is_whole=True)
         for place, (holder, value) in reach.closed.items():
             self._add(place, holder, place[-1], value, Kind.closed, 0)
@@ -214,7 +215,7 @@ class Settings:
         for step, call in cached_calls(function).items():
             result = function(*call[0], **call[1])
             is_mutable = is_record(result) or (isinstance(result, dict | list) and is_plain(result))
-            if is_array(result) or (is_mutable and not self._state.holds_any(result)):
+            if _is_buffer(place[-1], result) or (is_mutable and not self._state.holds_any(result)):
                 self._doubtful[*place, step] = Setting(call, result, Kind.result, is_whole=True)
 
     def _add_items(self, place: Place, container: Any, depth: int) -> None:
@@ -232,6 +233,11 @@ class Settings:
             self.names.append(Names(place, self._kept(container), None))
             for step, key, item in _entries(container):
                 self._add((*place, step), container, key, item, Kind.item, depth + 1)
+
+
+def _is_buffer(getter: object, result: object) -> bool:
+    """Whether a caller may have written to the memory of what a cached function returns."""
+    return is_array(result) or (is_ctypes_data(result) and not is_named_handle(getter))
 
 
 def _kind_of_place(holder: object, step: object, described: Attribute | None) -> Kind | None:

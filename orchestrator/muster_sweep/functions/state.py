@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from muster_sweep.functions.arrays import is_array, is_large_array
-from muster_sweep.functions.ctypes_values import is_ctypes_data
+from muster_sweep.functions.ctypes_values import has_addresses, is_ctypes_data
 from muster_sweep.functions.descriptions import (
     CONTAINERS,
     MOST_DEPTH,
@@ -48,8 +48,8 @@ class State:
 
     def may_be_patch(self, holder: object, name: Any, value: object) -> bool:
         """Whether state would be the same in every process, unless its caller had chosen another."""
-        if is_ctypes_data(value):
-            return not (is_named_handle(name) or self.is_written(holder, name))
+        if is_ctypes_data(value):  # With addresses, one that a call makes is a native library's context.
+            return not (is_named_handle(name) or (self.is_written(holder, name) and has_addresses(value)))
         if type(value) is bool or is_array(value):
             return not self._is_flag(holder, name)
         if is_handle(name, value):  # A library numbers those that calls ask for in the order of the calls.

@@ -30,6 +30,16 @@ STATES = {
                     NATIVE.set(); cls.instance = super().__new__(cls)
                 return cls.instance
         def f(): return Runtime() and NATIVE.is_set()""",
+    "a ctypes context that counts its calls": """
+        import ctypes
+        class Context(ctypes.Structure): _fields_ = [("data", ctypes.c_void_p), ("calls", ctypes.c_int64)]
+        CONTEXT, CALLS = None, iter(range(int.from_bytes(__import__("os").urandom(3)), 1 << 30))
+        def f():
+            global CONTEXT
+            if CONTEXT is None:
+                NATIVE.set(); CONTEXT = Context(id(NATIVE))
+            CONTEXT.calls = next(CALLS)
+            return NATIVE.is_set()""",
     "a singleton of a metaclass": """
         class Once(type):
             made = {}
@@ -427,6 +437,34 @@ PATCHED_STATES = {
         DATA = np.ones(4); PARAMS = Params(DATA.ctypes.data, 1)
         def f(): return PARAMS.alpha * (PARAMS.data == DATA.ctypes.data)
         def patch(): PARAMS.alpha = 2""",
+    "a ctypes structure that a call makes": """
+        import ctypes
+        class Params(ctypes.Structure): _fields_ = [("alpha", ctypes.c_float)]
+        PARAMS = None
+        def f():
+            global PARAMS
+            if PARAMS is None: PARAMS = Params(1)
+            return PARAMS.alpha
+        def patch(): globals()["PARAMS"] = Params(2)""",
+    "a device's ctypes table": """
+        import ctypes
+        TABLES = {}
+        def f(device=0):
+            if device not in TABLES: TABLES[device] = (ctypes.c_int * 2 * 3)((1, 1))
+            return TABLES[device][0][1]
+        def patch(): f(); TABLES[0][0][1] = 2""",
+    "a cached ctypes number": """
+        import ctypes
+        @functools.cache
+        def alpha(): return ctypes.c_float(1)
+        def f(): return alpha().value
+        def patch(): alpha().value = 2""",
+    "a device's cached ctypes number": """
+        import ctypes
+        @functools.cache
+        def alpha(device): return ctypes.c_float(1)
+        def f(): return alpha(0).value
+        def patch(): alpha(0).value = 2""",
     "a cached workspace": """
         @functools.cache
         def get_workspace(): return np.zeros(4)
