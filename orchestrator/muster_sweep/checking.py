@@ -100,6 +100,8 @@ def _sweep(
         if not (missed := worker.take_missed(instance) - patches):
             return instance, run, patches
         patches |= missed
+        if run.exit_status:
+            print(f"That run is discarded: it lacked its caller's {_named(missed)}.", file=sys.stderr)
         (run.folder / SWEEP_FILE).unlink()
         manifest, options = Manifest(), options | {"run": run.folder}
 
@@ -206,13 +208,16 @@ def _inputs_by_order(function: Callable[..., Any], instance: Instance) -> str:
     return f"\nThese parameters got their inputs by order, not by name: {pairs}"
 
 
+def _named(places: set[Place]) -> str:
+    return ", ".join(sorted(map(dotted, places))[:_REASONS_SHOWN])
+
+
 def _state_sent(patches: set[Place]) -> str:
     """A line for a failure, since a number that is valid only in the caller looks like a patch."""
     if not patches:
         return ""
-    names = ", ".join(sorted(map(dotted, patches))[:_REASONS_SHOWN])
     return (
-        f"\nIt ran with its caller's {names}, since an executor makes other values. "
+        f"\nIt ran with its caller's {_named(patches)}, since an executor makes other values. "
         "If that is a handle for the caller alone, keep it in a ctypes.c_void_p, which is never sent."
     )
 

@@ -15,6 +15,7 @@ from muster_sweep.execution.forking import environment
 from muster_sweep.execution.health import Unhealthy
 from muster_sweep.execution.runner import ExecutorSpec, Runner
 from muster_sweep.execution.supervisor import START_UP_SECONDS, Death, ExecutorError, Supervisor
+from muster_sweep.functions.assignment import dotted
 from muster_sweep.functions.mappings import mapped_code
 from muster_sweep.functions.patches import Patches
 from muster_sweep.functions.pickling import needs_patches, patches_in_state
@@ -80,6 +81,11 @@ class WarmWorker:
         supervisor = self._executors.supervisor(spec)
         try:
             self._missed |= _ask(supervisor, _missed_patches, pickles, has_failed)
+            for places in _ask(supervisor, _missed_patches, pickles, False).values() if has_failed else ():
+                dispatch.plan.notes.append(
+                    f"it ran with its own {', '.join(sorted(map(dotted, places)))}, and not its caller's, "
+                    "since a call makes that; if yours is right, assign it where the module is imported"
+                )
         except (Death, ExecutorError) as error:
             dispatch.errors.append(f"the function's state could not be compared with its caller's: {error}")
         try:

@@ -684,8 +684,19 @@ def test_what_a_callers_buffer_happens_to_hold_excuses_no_failure(fresh):
             if SUMS is None: SUMS = np.empty(4, "f4")
             return a @ b + SUMS[0]""")
     module.SUMS = module.np.zeros(4, "f4")
-    with pytest.raises(AssertionError, match="FAILED matmul"):
+    with pytest.raises(AssertionError, match=r"(?s)FAILED matmul.*its own stateful\.SUMS, and not"):
         check(module.matmul, arrays="numpy", a="f32:row", b="f32:col", out="f32:row", level="quick")
+
+
+@pytest.mark.slow
+def test_a_check_says_that_it_discards_a_failure_which_it_has_printed(fresh, capsys):
+    source = "\n        def matmul(a, b): return f() / 2 * a @ b"
+    (module := fresh(PATCHED_STATES["a cached ctypes number"] + source)).patch()
+    result = check(module.matmul, arrays="numpy", a="f32:row", b="f32:col", out="f32:row", level="quick")
+    assert result.verdict == "passed"
+    assert re.search(
+        r"(?s)failed: .*discarded: it lacked its caller's stateful\.alpha", capsys.readouterr().err
+    )
 
 
 @pytest.mark.slow
