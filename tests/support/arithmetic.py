@@ -10,6 +10,7 @@ import numpy as np
 import muster
 from muster import DType
 from muster.model import epilogues
+from muster_sweep.cases.exact_probes import subtracts_zero_first
 from muster_sweep.checks import values
 from muster_sweep.checks.allocator import Allocator
 
@@ -81,6 +82,13 @@ def terms_of(testbed, operands, rng, truncates):
             testbed, [held(operands[f.name]) if narrowed else operands[f.name] for f in computation.factors]
         )
     factors = [(operands[f.name], *parts_by_element(f, operands)) for f in computation.factors]
+    if subtracts_zero_first(testbed.contract):
+        factors = [
+            (q - z, s, 0 * z, o)
+            if factor.quantization and factor.quantization.constant_zero
+            else (q, s, z, o)
+            for factor, (q, s, z, o) in zip(computation.factors, factors, strict=True)
+        ]
     way = rng.integers(3)
     if way == 0:
         return products(

@@ -6,7 +6,7 @@ from functools import lru_cache
 from msgspec import Struct
 from msgspec.structs import replace
 
-from muster.model.dtypes import Format
+from muster.model.dtypes import DType, Format
 from muster.model.outputs import Reduction
 from muster.model.tensors import Tensor
 from muster_sweep.cases import exact_probes, masked_probes, precision
@@ -81,12 +81,13 @@ def _sums_are_exact(contract: DataContract, case: Case, inputs: Inputs) -> bool:
     """Whether alpha·sum + beta·d is a whole number of units, within the limit, at every step."""
     if not inputs.is_integral or precision.rounds_any_sum(contract):
         return False
-    total, exponent = float(inputs.terms), 0
+    total, exponent = inputs.terms * exact_probes.term_units(contract, inputs.fills), 0
+    held = min(exact_probes.operand_limit(contract), contract.computation.acc.number.exact_limit)
     for factor in contract.computation.factors:
-        values = dequantized(contract.computation, inputs.fills, factor)
-        if values.significand > exact_probes.operand_limit(contract):
+        values = exact_probes.multiplied(contract, inputs.fills, factor)
+        if values.significand > held:
             return False
-        total *= values.units * factor.dtype.parts
+        total *= factor.dtype.parts
         exponent += values.exponent
     alpha, beta = precision.scalar_units(contract, case.alpha, case.beta)
     scales = precision.scales_of(contract)
@@ -193,6 +194,8 @@ def _shared_bound(
     sum_max = precision.sum_max(contract) / (1 if bits is None else most_alpha * sum_gain)
     if sum_gain > 1 and not epilogue.is_integer:
         sum_max = min(sum_max, epilogue.max / sum_gain)
+    if is_exact and exact_probes.subtracts_zero_first(contract):  # Σ|a||b| then overstates its narrow sums.
+        sum_max = max(sum_max, DType.f32.number.max)
     finished_step, finished_max = 0.0, math.inf
     if numerics.sum_dtype:
         finished = numerics.sum_dtype.number

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from muster.model.computation import Computation
 from muster.model.tensors import Tensor
@@ -44,6 +45,11 @@ class Dequantized(Struct, frozen=True):
         # Stored numbers lie around a constant zero point, so their difference from it is smaller than they.
         difference = self.stored.largest if self.stored.centre else self.unscaled
         return difference * 2.0**-self.stored.exponent * (self.scale.low + self.scale.mask)
+
+    @property
+    def centred(self) -> "Dequantized":
+        """What a kernel works on once it has subtracted the constant zero point, in the exact probes."""
+        return replace(self, stored=replace(self.stored, centre=0), zero=0) if self.stored.centre else self
 
 
 def dequantized(computation: Computation, fills: Mapping[str, Fill | None], factor: Tensor) -> Dequantized:

@@ -1,18 +1,19 @@
 """The probes whose sums are exact. docs/checking.md gives the reasons behind them."""
 
 import math
+from collections.abc import Mapping
 from functools import lru_cache
 
 from msgspec.structs import replace
 
 from muster.model.computation import Computation
-from muster.model.dtypes import Specials
+from muster.model.dtypes import DType, Specials
 from muster.model.outputs import Reduction
 from muster.model.tensors import Tensor, split_axis
 from muster_sweep.cases import epilogue_traits, precision
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
-from muster_sweep.cases.dequantized import dequantized, is_shifted
+from muster_sweep.cases.dequantized import Dequantized, dequantized, is_shifted
 from muster_sweep.cases.fills import Fill, Inputs, NonFinite
 from muster_sweep.cases.periods import core_of
 from muster_sweep.cases.visibility import shows_product
@@ -25,8 +26,11 @@ _FULL_PASSES = 8
 _PERIODIC_WORK = 1 << 22
 #: Zero points and offsets are whole numbers up to this, and so are the stored numbers beside them.
 _SHIFT_AMPLITUDE = 4
+#: Beside an offset, all take fewer values if terms are exact only up to this.
+_CRAMPED_TERM = 64
 #: Block scales take four powers of two if sums are exact up to this, and otherwise two.
 _ROOMY_SUM = 1 << 16
+_F32_LIMIT = DType.f32.number.exact_limit
 
 
 @lru_cache(maxsize=4096)
@@ -51,34 +55,73 @@ def operand_limit(contract: DataContract) -> float:
     return narrowed.number.exact_limit // scale_gain(contract) if narrowed else math.inf
 
 
+def _shift_amplitude(contract: DataContract) -> int:
+    has_offset = any("offset" in contract.computation.parts_of(own) for own in contract.computation.factors)
+    limit = min(operand_limit(contract), precision.sum_limit(contract) / scale_gain(contract))
+    return _SHIFT_AMPLITUDE // 2 if has_offset and limit <= _CRAMPED_TERM else _SHIFT_AMPLITUDE
+
+
+def has_two_constant_zeros(contract: DataContract) -> bool:
+    """Their product is in every term, so no choice of values keeps long sums exact if it is factored out."""
+    fills = small_fills(contract, 1)
+    return sum(bool(fills[factor.name].centre) for factor in contract.computation.factors) == 2
+
+
+@lru_cache(maxsize=4096)
+def subtracts_zero_first(contract: DataContract) -> bool:
+    """Whether a kernel must subtract constant zero points before it rounds, lest the bound hide any fault.
+
+    It must if there are two, or if its narrow dtypes could not hold even one term that still has one.
+    """
+    if has_two_constant_zeros(contract):
+        return True
+    computation = contract.computation
+    values = [dequantized(computation, small_fills(contract, 1), factor) for factor in computation.factors]
+    if not any(own.stored.centre for own in values):
+        return False
+    is_narrow = precision.sum_bits(contract) is not None and precision.sum_limit(contract) < _F32_LIMIT
+    is_too_long = is_narrow and math.prod(own.units for own in values) > _budget(contract, 2, 1)
+    return is_too_long or any(own.significand > operand_limit(contract) for own in values)
+
+
+def multiplied(contract: DataContract, fills: Mapping[str, Fill | None], factor: Tensor) -> Dequantized:
+    """A factor's values, as large as a kernel may hold them in its narrow dtypes."""
+    values = dequantized(contract.computation, fills, factor)
+    return values.centred if subtracts_zero_first(contract) else values
+
+
+def term_units(contract: DataContract, fills: Mapping[str, Fill | None]) -> float:
+    """How much one term takes of the sums' limit. One zero point may still be factored out in f32."""
+    computation = contract.computation
+    narrow = math.prod(multiplied(contract, fills, factor).units for factor in computation.factors)
+    whole = math.prod(dequantized(computation, fills, factor).units for factor in computation.factors)
+    share = 0 if has_two_constant_zeros(contract) else min(precision.sum_limit(contract) / _F32_LIMIT, 1)
+    return max(narrow, whole * share)
+
+
 def _stored_limit(contract: DataContract, factor: Tensor) -> int:
     """How far stored numbers may lie from their centre, for their values to stay exact."""
-    small = dequantized(contract.computation, small_fills(contract, _SHIFT_AMPLITUDE), factor)
+    amplitude = _shift_amplitude(contract)
+    small = dequantized(contract.computation, small_fills(contract, amplitude), factor)
     own = factor.dtype.number.exact_limit - abs(small.stored.centre)
-    return int(min(own, operand_limit(contract) * _SHIFT_AMPLITUDE / small.significand))
+    return int(min(own, operand_limit(contract) * amplitude / small.significand))
 
 
 @lru_cache(maxsize=4096)
 def small_fills(contract: DataContract, amplitude: int) -> dict[str, Fill]:
     """For the factors and their parts. Scales are powers of two, and offsets multiples of the least."""
-    computation, fills = contract.computation, {}
-    jitter = 3 if precision.sum_limit(contract) >= _ROOMY_SUM else 1
+    computation, fills, shift = contract.computation, {}, _shift_amplitude(contract)
+    jitter = 3 if precision.sum_limit(contract) >= _ROOMY_SUM and shift == _SHIFT_AMPLITUDE else 1
     for factor in computation.factors:
         zero = factor.quantization.constant_zero if factor.quantization else 0
-        centre = (
-            zero
-            if abs(zero) + _SHIFT_AMPLITUDE <= factor.dtype.number.exact_limit or _is_whole(factor)
-            else 0
-        )
-        fills[factor.name] = Fill(
-            1, (_SHIFT_AMPLITUDE if is_shifted(factor) else amplitude) - 1, centre=centre
-        )
+        centre = zero if abs(zero) + shift <= factor.dtype.number.exact_limit or _is_whole(factor) else 0
+        fills[factor.name] = Fill(1, (shift if is_shifted(factor) else amplitude) - 1, centre=centre)
         parts = computation.parts_of(factor)
         exponent = -(jitter + 1) // 2 * _has_fractions(parts)
         own = {
             "scale": Fill(1, 0, exponent, jitter, is_signed="scale" in parts and takes_sign(parts["scale"])),
-            "zero": Fill(1, _SHIFT_AMPLITUDE - 1, is_signed=factor.dtype.number.is_signed),
-            "offset": Fill(1, _SHIFT_AMPLITUDE - 1, exponent),
+            "zero": Fill(1, shift - 1, is_signed=factor.dtype.number.is_signed),
+            "offset": Fill(1, shift - 1, exponent),
         }
         fills |= {tensor.name: replace(own[part], alternates=True) for part, tensor in parts.items()}
     return fills
@@ -114,7 +157,7 @@ def _scaled(contract: DataContract, fills: dict[str, Fill], shift: int) -> dict[
     shift = min(
         shift, sum(fills[scale.name].exponent for scale in precision.block_scales_of(contract)) - least - 2
     )
-    computation, scaled = contract.computation, dict(fills)
+    computation, result = contract.computation, dict(fills)
     for factor in computation.factors:
         parts = computation.parts_of(factor)
         moved = [] if _is_whole(factor) or factor.quantization else [factor]
@@ -127,11 +170,11 @@ def _scaled(contract: DataContract, fills: dict[str, Fill], shift: int) -> dict[
             for own in moved
         )
         taken = max(min(shift, min(room, default=0)), 0)
-        scaled |= {
+        result |= {
             own.name: replace(fills[own.name], exponent=fills[own.name].exponent - taken) for own in moved
         }
         shift -= taken
-    return scaled
+    return result
 
 
 def with_small_ds(contract: DataContract, fills: dict[str, Fill]) -> dict[str, Fill | None]:
@@ -140,16 +183,16 @@ def with_small_ds(contract: DataContract, fills: dict[str, Fill]) -> dict[str, F
 
 def _typical_product(contract: DataContract, amplitude: int) -> float:
     """A scale counts as 2. A product under the least one then shows in many of the elements that lose it."""
-    amplitudes = (_SHIFT_AMPLITUDE if is_shifted(f) else amplitude for f in contract.computation.factors)
+    shift = _shift_amplitude(contract)
+    amplitudes = (shift if is_shifted(f) else amplitude for f in contract.computation.factors)
     stored = math.prod(math.sqrt((own + 1) * (2 * own + 1) / 6) for own in amplitudes)
     return stored * 2.0 ** len(precision.block_scales_of(contract))
 
 
 def _units(contract: DataContract, fills: dict[str, Fill]) -> int:
     """The largest magnitude of a product, as a multiple of the least."""
-    computation = contract.computation
-    product = math.prod(dequantized(computation, fills, f).units for f in computation.factors)
-    return math.ceil(product**2 if computation.reduction is Reduction.norm2 else product)
+    product = term_units(contract, fills)
+    return math.ceil(product**2 if contract.computation.reduction is Reduction.norm2 else product)
 
 
 @lru_cache(maxsize=4096)
@@ -169,6 +212,12 @@ def _most_terms(contract: DataContract, budget: int) -> dict[int, int]:
             visible_terms = max(visible_terms, (visible / 4 / _typical_product(contract, amplitude)) ** 2)
         terms[amplitude] = max(int(min(exact_terms, visible_terms)), 0)
     return terms
+
+
+def shows_every_term(contract: DataContract, case: Case) -> bool:
+    """Whether the loss of one product shows even if none is zero."""
+    most_terms = _most_terms(contract, _budget(contract, case.alpha, case.beta))
+    return most_terms[1] >= case.size(contract.computation.operation.summed)
 
 
 def _small_numbers(contract: DataContract, case: Case) -> tuple[dict[str, Fill], int]:
@@ -243,9 +292,9 @@ def heavy(contract: DataContract, case: Case, _: str) -> Inputs | None:
     """The largest positive whole numbers whose sums are exact. A narrower partial sum cannot hold them."""
     computation = contract.computation
     factors, depth = computation.factors, case.size(computation.operation.summed)
-    fills = dict(small_fills(contract, _SHIFT_AMPLITUDE))
+    fills = dict(small_fills(contract, amplitude := _shift_amplitude(contract)))
     fills |= {s.name: replace(fills[s.name], is_signed=False) for s in precision.block_scales_of(contract)}
-    gain = _units(contract, fills) / _SHIFT_AMPLITUDE ** len(factors)
+    gain = _units(contract, fills) / amplitude ** len(factors)
     spare = int(_budget(contract, case.alpha, case.beta) // depth / gain).bit_length() - 1
     if spare < 2 * len(factors):
         return None
@@ -259,8 +308,8 @@ def heavy(contract: DataContract, case: Case, _: str) -> Inputs | None:
     largest = depth * math.prod(dequantized(computation, fills, factor).largest for factor in factors)
     formats = (computation.output.dtype.number, *precision.finished_formats(contract))
     room = min(number.max for number in formats) / 16
-    scaled = _scaled(contract, fills, math.ceil(math.log2(largest / room)))
-    return Inputs(with_small_ds(contract, scaled), depth, True)
+    fills = _scaled(contract, fills, math.ceil(math.log2(largest / room)))
+    return Inputs(with_small_ds(contract, fills), depth, True)
 
 
 def nan(contract: DataContract, case: Case, name: str) -> Inputs | None:

@@ -55,7 +55,8 @@ class Fill(Struct, frozen=True):
     #: Whether `spread` and `non_finite` go by rows, or by columns.
     by_row: bool = False
     is_signed: bool = True
-    #: A value is zero unless the weighted sum of its indices, plus `phase`, is a multiple of `period`.
+    #: A value is zero unless the weighted sum of its indices, plus `phase`, is a multiple of `period`. If
+    #: the values are signed, it is their `centre` instead.
     period: int = 1
     phase: int = 0
     plane_weight: int = 0

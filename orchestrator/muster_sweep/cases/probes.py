@@ -2,21 +2,21 @@
 
 import hashlib
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from msgspec.structs import replace
 
 from muster.model.computation import Computation
 from muster.model.tensors import Tensor
-from muster_sweep.cases import bounded_probes, exact_probes, masked_probes, peak_probes
+from muster_sweep.cases import bounded_probes, exact_probes, masked_probes, peak_probes, shifted_probes
 from muster_sweep.cases.case import EXACT_PROBES, Case
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.fills import KEPT, Fill, Inputs
 
 #: Each takes the name of the factor that follows its own in a case, as in `range_a`.
 _PROBES: dict[str, Callable[[DataContract, Case, str], Inputs | None]] = {
-    "exact": exact_probes.exact,
-    "periodic": exact_probes.periodic,
+    "exact": partial(shifted_probes.with_passes, exact_probes.exact),
+    "periodic": partial(shifted_probes.with_passes, exact_probes.periodic),
     "heavy": exact_probes.heavy,
     "periodic-heavy": exact_probes.heavy,
     "periodic-real": bounded_probes.real,

@@ -70,7 +70,7 @@ def generate_period(buffer: Buffer) -> Array:
     values = values + fill.centre  # This also turns -0 into 0.
     if fill.period > 1:
         key = fill.plane_weight * plane + fill.row_weight * row + fill.column_weight * column + fill.phase
-        values = np.where(key % fill.period == 0, values, 0.0)
+        values = np.where(key % fill.period == 0, values, fill.centre * fill.is_signed)
     values = np.clip(values, number.min, number.max)
     if fill.non_finite.is_mask:
         signs = _mask_signs(fill, shape, plane, row, column)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 import muster
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import data_contract
+from muster_sweep.cases.probes import shape_of_inputs
 from support.agreement import Checkers
 from support.commands import gemm, kernel
 from support.strategies import masked_scenarios, scenarios
@@ -48,3 +49,15 @@ def test_it_agrees_in_unusual_memory_and_on_many_blocks(backend, case):
     )
     for seed in range(2):
         checkers(backend).assert_agreement(data_contract(instance), replace(case, seed=seed))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_it_agrees_on_factors_that_mostly_equal_their_zero_points(backend):
+    quantized = {"a": {"zero": 131}, "b": {"zero": -7}}
+    keys = {"a": "u8:row", "b": "i8:col", "quantized": quantized, "numerics": {"partial": "bf16"}}
+    contract = data_contract(muster.define(**gemm(**keys, launch=[kernel(args=[])])))
+    case = Case(33, 17, 100)
+    parts = shape_of_inputs(contract, case).parts
+    assert parts > 2
+    for part in range(parts):
+        checkers(backend).assert_agreement(contract, replace(case, part=part))

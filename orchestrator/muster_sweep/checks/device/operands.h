@@ -66,7 +66,7 @@ DEVICE double value_at(const Values &values, u64 plane, u64 row, u64 column, u64
   }
   if (fill.period > 1) {
     const u64 key = fill.plane_weight * plane + fill.row_weight * row + fill.column_weight * column + fill.phase;
-    if (key % fill.period) return zero;
+    if (key % fill.period) return fill.is_signed && fill.centre ? int(fill.centre) : zero;
   }
   constexpr u64 kAlternating = 1ull << 56 | 1;
   if (fill.alternates) random = (random & ~kAlternating) | ((plane + row + column + (fill.seed >> 4)) & 1) * kAlternating;

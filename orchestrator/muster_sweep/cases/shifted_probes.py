@@ -1,0 +1,60 @@
+"""The sparse passes of the exact probes, for a GEMM in which both factors have zero points or offsets.
+
+A stored 0 then takes no term out of a sum, so the usual values give exact sums only at a short k.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from muster.model.tensors import Tensor
+from muster_sweep.cases import exact_probes
+from muster_sweep.cases.case import Case
+from muster_sweep.cases.contract import DataContract
+from muster_sweep.cases.fills import Fill, Inputs
+
+_ZEROS = Fill(0, 0)
+
+Probe = Callable[[DataContract, Case, str], Inputs]
+
+
+def with_passes(probe: Probe, contract: DataContract, case: Case, name: str) -> Inputs:
+    """The usual values come last. They show only gross faults, but have both factors' zero points."""
+    usual, centres = probe(contract, case, name), _centres(contract)
+    if not centres or case.is_empty or exact_probes.shows_every_term(contract, case):
+        return usual
+    counts = {factor: probe(_unshifted(contract, factor), case, name).parts for factor in centres}
+    parts = sum(counts.values()) + 1
+    part = case.part % parts
+    for factor, count in counts.items():
+        if part < count:
+            own = probe(_unshifted(contract, factor), replace(case, part=part), name)
+            fills = {name: own.fills.get(name, _ZEROS) for name in usual.fills}
+            fills[factor.name] = replace(own.fills[factor.name] or _ZEROS, centre=centres[factor])
+            return replace(own, fills=fills, parts=parts)
+        part -= count
+    return replace(usual, parts=parts)
+
+
+@lru_cache(maxsize=4096)
+def _centres(contract: DataContract) -> dict[Tensor, int]:
+    """The factors that take turns to be sparse, each with the stored number that then stands for 0.
+
+    A constant zero point that is factored out still adds to the sum at every k.
+    """
+    factors = contract.computation.factors
+    if len(factors) < 2 or exact_probes.may_be_thinned(contract.computation):
+        return {}
+    if exact_probes.has_two_constant_zeros(contract):
+        return {factor: exact_probes.small_fills(contract, 1)[factor.name].centre for factor in factors}
+    return {own: 0 for own in factors if own.quantization and not own.quantization.constant_zero}
+
+
+@lru_cache(maxsize=4096)
+def _unshifted(contract: DataContract, factor: Tensor) -> DataContract:
+    """The same contract, but that a factor has no zero points or offsets."""
+    assert factor.quantization
+    plain = replace(factor, quantization=replace(factor.quantization, zero=None, offset=None))
+    tensors = tuple(plain if own == factor else own for own in contract.computation.tensors)
+    return replace(contract, computation=replace(contract.computation, tensors=tensors))
