@@ -56,9 +56,11 @@ def operand_limit(contract: DataContract) -> float:
 
 
 def _shift_amplitude(contract: DataContract) -> int:
-    has_offset = any("offset" in contract.computation.parts_of(own) for own in contract.computation.factors)
+    factors = contract.computation.factors
+    has_offset = any("offset" in contract.computation.parts_of(own) for own in factors)
     limit = min(operand_limit(contract), precision.sum_limit(contract) / scale_gain(contract))
-    return _SHIFT_AMPLITUDE // 2 if has_offset and limit <= _CRAMPED_TERM else _SHIFT_AMPLITUDE
+    is_cramped = limit <= _CRAMPED_TERM if has_offset else operand_limit(contract) < 2 * _SHIFT_AMPLITUDE
+    return _SHIFT_AMPLITUDE // 2 if is_cramped and any(map(is_shifted, factors)) else _SHIFT_AMPLITUDE
 
 
 def has_two_constant_zeros(contract: DataContract) -> bool:
@@ -202,12 +204,15 @@ def _most_terms(contract: DataContract, budget: int) -> dict[int, int]:
     wraps = out.is_integer and contract.numerics.overflow == "wrap"
     visible = min(number.exact_limit for number in precision.finished_formats(contract) + [out] * (not wraps))
     limit, most = precision.sum_limit(contract), max(min(_stored_limit(contract, f) for f in factors), 1)
+    # A root halves what a lost term changes, and the bound allows for a rounding to `sum_dtype` in any case.
+    margin = 4 if contract.computation.reduction is Reduction.norm2 else 1
+    margin *= 2 if contract.numerics.sum_dtype else 1
     terms = {}
     for amplitude in (amplitude for amplitude in (4, 2, 1) if amplitude <= most):
         product = _units(contract, small_fills(contract, amplitude))
         # With a scalar such as 0.3 nothing is exact, so keep the bound on the sum's error below one product.
         exact_terms = budget // product if budget >= 4 else math.sqrt(limit / 8 / product) - 4
-        visible_terms = visible / product
+        visible_terms = visible / product / margin
         if has_signed_products(contract):  # They cancel, so a sum grows only as the root of their number.
             visible_terms = max(visible_terms, (visible / 4 / _typical_product(contract, amplitude)) ** 2)
         terms[amplitude] = max(int(min(exact_terms, visible_terms)), 0)

@@ -153,6 +153,8 @@ NARROW = [
     {"a": "i8:row", "b": "i4:col", "acc": "i32", "out": "i8:row", "numerics": {"overflow": "saturate"}},
     {"a": "f16:row", "b": "f16:col", "out": "f16:row", "epilogue": "tanh(acc)"},
     {"op": "reduce", "b": None, "a": "bf16:row", "acc": "bf16", "out": "bf16:row"},
+    {"op": "reduce", "b": None, "a": "bf16:row", "out": "bf16:row", "reduction": "norm2"},
+    {"a": "u8:row", "b": "u8:col", "out": "bf16:row", "numerics": {"sum_dtype": "bf16"}},
 ]
 
 

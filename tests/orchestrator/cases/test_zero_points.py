@@ -26,7 +26,12 @@ FORMATS = [
     ("u4", {"zero": 8, "offset": "bf16:row"}),
     ("u4", {"zero": "u4:row"}),
 ]
-NUMERICS = [{}, {"acc_bits": 13}, {"partial": "f16"}, {"partial": "bf16"}, {"operand_dtype": "bf16"}]
+NUMERICS = [
+    {},
+    {"acc_bits": 13},
+    *({"partial": dtype} for dtype in ("f16", "bf16")),
+    *({"operand_dtype": dtype} for dtype in ("bf16", "e4m3")),
+]
 EPILOGUES = [{}, {"ds": ["f32:per_col"], "epilogue": "acc * d0"}]
 
 
