@@ -49,10 +49,20 @@ def scale_gain(contract: DataContract) -> int:
     return math.prod(D_AMPLITUDE * scale.dtype.parts for scale in precision.scales_of(contract))
 
 
+def _has_even_scales(contract: DataContract) -> bool:
+    """Whether the epilogue's scales are powers of two, since a shifted fp8 value has no bits to spare."""
+    narrowed = contract.numerics.operand_dtype
+    is_byte = narrowed is not None and narrowed.bits == 8 and narrowed.number.has_range
+    return is_byte and any(map(is_shifted, contract.computation.factors))
+
+
 def operand_limit(contract: DataContract) -> float:
     """The largest whole number up to which the factors' values reach the multiplier unchanged."""
-    narrowed = contract.numerics.operand_dtype
-    return narrowed.number.exact_limit // scale_gain(contract) if narrowed else math.inf
+    narrowed, gain = (
+        contract.numerics.operand_dtype,
+        1 if _has_even_scales(contract) else scale_gain(contract),
+    )
+    return narrowed.number.exact_limit // gain if narrowed else math.inf
 
 
 def _shift_amplitude(contract: DataContract) -> int:
@@ -180,7 +190,9 @@ def _scaled(contract: DataContract, fills: dict[str, Fill], shift: int) -> dict[
 
 
 def with_small_ds(contract: DataContract, fills: dict[str, Fill]) -> dict[str, Fill | None]:
-    return {**fills, **{d.name: Fill(1, D_AMPLITUDE - 1) for d in contract.computation.epilogue_inputs}}
+    ds = {d.name: Fill(1, D_AMPLITUDE - 1) for d in contract.computation.epilogue_inputs}
+    even = precision.scales_of(contract) if _has_even_scales(contract) else ()
+    return {**fills, **ds, **{scale.name: Fill(1, 0, jitter=1) for scale in even}}
 
 
 def _typical_product(contract: DataContract, amplitude: int) -> float:
@@ -212,6 +224,8 @@ def _most_terms(contract: DataContract, budget: int) -> dict[int, int]:
         product = _units(contract, small_fills(contract, amplitude))
         # With a scalar such as 0.3 nothing is exact, so keep the bound on the sum's error below one product.
         exact_terms = budget // product if budget >= 4 else math.sqrt(limit / 8 / product) - 4
+        if precision.rounds_any_sum(contract):  # Each term may be scaled before it is narrowed.
+            exact_terms = min(exact_terms, operand_limit(contract) / 8 / product)
         visible_terms = visible / product / margin
         if has_signed_products(contract):  # They cancel, so a sum grows only as the root of their number.
             visible_terms = max(visible_terms, (visible / 4 / _typical_product(contract, amplitude)) ** 2)
@@ -241,7 +255,20 @@ def _small_numbers(contract: DataContract, case: Case) -> tuple[dict[str, Fill],
     if depth and epilogue_traits.flattens(computation.epilogue):
         # Bring sums to where the function bends, or it would flatten a lost product away.
         fills = _scaled(contract, fills, math.ceil(math.log2(typical * math.sqrt(-(-depth // period)) / 3)))
+    elif computation.reduction is Reduction.mean and precision.sum_max(contract) <= DType.f16.number.max:
+        fills = _lifted(contract, fills, depth, -(-depth // period))
     return fills, period
+
+
+def _lifted(contract: DataContract, fills: dict[str, Fill], depth: int, terms: int) -> dict[str, Fill]:
+    """A kernel may divide each term of a mean by their number, and a narrow sum may then flush it."""
+    (factor,) = contract.computation.factors
+    if factor.quantization or not factor.dtype.number.has_range:
+        return fills
+    most = min(precision.sum_max(contract), *(own.max for own in precision.factor_formats(contract, factor)))
+    room = most / 4 / max(terms, 1) / fills[factor.name].largest / scale_gain(contract)
+    exponent = max(int(min(room, depth / 16)).bit_length() - 1, 0)
+    return fills | {factor.name: replace(fills[factor.name], exponent=exponent)}
 
 
 def may_be_thinned(computation: Computation) -> list[Tensor]:

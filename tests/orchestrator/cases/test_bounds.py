@@ -154,6 +154,8 @@ NARROW = [
     {"a": "f16:row", "b": "f16:col", "out": "f16:row", "epilogue": "tanh(acc)"},
     {"op": "reduce", "b": None, "a": "bf16:row", "acc": "bf16", "out": "bf16:row"},
     {"op": "reduce", "b": None, "a": "bf16:row", "out": "bf16:row", "reduction": "norm2"},
+    {"op": "reduce", "b": None, "reduction": "mean", "numerics": {"operand_dtype": "bf16"}},
+    {"op": "reduce", "b": None, "reduction": "mean", "numerics": {"partial": "f16"}},
     {"a": "u8:row", "b": "u8:col", "out": "bf16:row", "numerics": {"sum_dtype": "bf16"}},
 ]
 
