@@ -91,7 +91,8 @@ def _sums_are_exact(contract: DataContract, case: Case, inputs: Inputs) -> bool:
         exponent += values.exponent
     alpha, beta = precision.scalar_units(contract, case.alpha, case.beta)
     scales = precision.scales_of(contract)
-    added = sum(d.dtype.parts for d in contract.computation.epilogue_inputs if d not in scales)
+    ds = ((d, inputs.fills[d.name]) for d in contract.computation.epilogue_inputs if d not in scales)
+    added = sum(d.dtype.parts * 2.0 ** (fill.exponent if fill else 0) for d, fill in ds)
     joining = exact_probes.D_AMPLITUDE * added * 2.0**-exponent
     largest = (total * max(alpha, 1) + joining * beta) * exact_probes.scale_gain(contract)
     return largest <= precision.sum_limit(contract)

@@ -190,9 +190,19 @@ def _scaled(contract: DataContract, fills: dict[str, Fill], shift: int) -> dict[
 
 
 def with_small_ds(contract: DataContract, fills: dict[str, Fill]) -> dict[str, Fill | None]:
-    ds = {d.name: Fill(1, D_AMPLITUDE - 1) for d in contract.computation.epilogue_inputs}
-    even = precision.scales_of(contract) if _has_even_scales(contract) else ()
-    return {**fills, **ds, **{scale.name: Fill(1, 0, jitter=1) for scale in even}}
+    """Whole numbers, unless the products' unit is so small that a narrow sum could not take one in."""
+    computation, scales = contract.computation, precision.scales_of(contract)
+    added = [d for d in computation.epilogue_inputs if d not in scales]
+    scale = Fill(1, 0, jitter=1) if _has_even_scales(contract) else Fill(1, D_AMPLITUDE - 1)
+    ds = dict.fromkeys((d.name for d in scales), scale)
+    unit = sum(dequantized(computation, fills, factor).exponent for factor in computation.factors)
+    room = precision.sum_limit(contract) // (4 * D_AMPLITUDE * scale_gain(contract) * max(len(added), 1))
+    exponent = min(unit + max(room.bit_length() - 1, 0), 0)
+    for d in added:
+        number = d.dtype.number
+        own = max(exponent, number.min_exponent) if number.has_range else 0
+        ds[d.name] = Fill(1, D_AMPLITUDE - 1, own)
+    return {**fills, **{d.name: ds[d.name] for d in computation.epilogue_inputs}}
 
 
 def _typical_product(contract: DataContract, amplitude: int) -> float:

@@ -32,7 +32,11 @@ NUMERICS = [
     *({"partial": dtype} for dtype in ("f16", "bf16")),
     *({"operand_dtype": dtype} for dtype in ("bf16", "e4m3")),
 ]
-EPILOGUES = [{}, {"ds": ["f32:per_col"], "epilogue": "acc * d0"}]
+EPILOGUES = {
+    "acc + d0": lambda acc, d0: acc + d0,
+    "acc * d0": lambda acc, d0: acc * d0,
+    "tanh(acc + d0)": lambda acc, d0: np.tanh(acc + d0),
+}
 
 
 @st.composite
@@ -42,7 +46,7 @@ def contracts(draw):
         dtype, parts = draw(st.sampled_from(formats))
         keys[name] = f"{dtype}:row"
         quantized[name] = None if parts is None else {"scale": "f32:row", "block": block, **parts}
-    keys |= draw(st.sampled_from(EPILOGUES))
+    keys |= {"ds": ["f32:row"], "epilogue": draw(st.sampled_from(list(EPILOGUES)))}
     return data_contract(muster.define(**gemm(**keys, quantized=quantized, launch=[kernel(args=[])])))
 
 
@@ -58,7 +62,8 @@ def faulty(testbed, fault):
         factors.append((operands[factor.name] - zero + (fault == factor.name)) * scale + offset)
     a, b = factors
     sums = a[..., :-1] @ b[:, :-1] if fault == "last k" else a @ b
-    return rounded(sums * operands.get("d0", 1), muster.DType.bf16.number, truncates=False)[..., None]
+    results = EPILOGUES[testbed.contract.computation.epilogue](sums, operands["d0"])
+    return rounded(results, muster.DType.bf16.number, truncates=False)[..., None]
 
 
 @settings(max_examples=150)
