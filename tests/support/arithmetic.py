@@ -10,7 +10,7 @@ import numpy as np
 import muster
 from muster import DType
 from muster.model import epilogues
-from muster_sweep.cases.exact_probes import subtracts_zero_first
+from muster_sweep.cases.small_numbers import subtracts_zero_first
 from muster_sweep.checks import values
 from muster_sweep.checks.allocator import Allocator
 

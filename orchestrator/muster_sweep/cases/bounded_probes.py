@@ -13,8 +13,9 @@ from muster_sweep.cases import precision
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.dequantized import addends, dequantized, is_shifted
-from muster_sweep.cases.exact_probes import may_be_thinned, stagger, takes_sign
+from muster_sweep.cases.exact_probes import may_be_thinned, stagger
 from muster_sweep.cases.fills import Fill, Inputs, ordinary
+from muster_sweep.cases.small_numbers import takes_sign
 
 #: Powers of two that values stay below the top of the range in which they are computed. A kernel may add two
 #: of them, or multiply one by a complex alpha, before anything makes them smaller.

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from muster.model.dtypes import DType, Format
 from muster.model.outputs import Reduction
 from muster.model.tensors import Tensor
-from muster_sweep.cases import exact_probes, masked_probes, precision
+from muster_sweep.cases import exact_probes, masked_probes, precision, small_numbers
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.dequantized import addends, dequantized
@@ -81,10 +81,10 @@ def _sums_are_exact(contract: DataContract, case: Case, inputs: Inputs) -> bool:
     """Whether alpha·sum + beta·d is a whole number of units, within the limit, at every step."""
     if not inputs.is_integral or precision.rounds_any_sum(contract):
         return False
-    total, exponent = inputs.terms * exact_probes.term_units(contract, inputs.fills), 0
-    held = min(exact_probes.operand_limit(contract), contract.computation.acc.number.exact_limit)
+    total, exponent = inputs.terms * small_numbers.term_units(contract, inputs.fills), 0
+    held = min(small_numbers.operand_limit(contract), contract.computation.acc.number.exact_limit)
     for factor in contract.computation.factors:
-        values = exact_probes.multiplied(contract, inputs.fills, factor)
+        values = small_numbers.multiplied(contract, inputs.fills, factor)
         if values.significand > held:
             return False
         total *= factor.dtype.parts
@@ -93,8 +93,8 @@ def _sums_are_exact(contract: DataContract, case: Case, inputs: Inputs) -> bool:
     scales = precision.scales_of(contract)
     ds = ((d, inputs.fills[d.name]) for d in contract.computation.epilogue_inputs if d not in scales)
     added = sum(d.dtype.parts * 2.0 ** (fill.exponent if fill else 0) for d, fill in ds)
-    joining = exact_probes.D_AMPLITUDE * added * 2.0**-exponent
-    largest = (total * max(alpha, 1) + joining * beta) * exact_probes.scale_gain(contract)
+    joining = small_numbers.D_AMPLITUDE * added * 2.0**-exponent
+    largest = (total * max(alpha, 1) + joining * beta) * small_numbers.scale_gain(contract)
     return largest <= precision.sum_limit(contract)
 
 
@@ -195,7 +195,7 @@ def _shared_bound(
     sum_max = precision.sum_max(contract) / (1 if bits is None else most_alpha * sum_gain)
     if sum_gain > 1 and not epilogue.is_integer:
         sum_max = min(sum_max, epilogue.max / sum_gain)
-    if is_exact and exact_probes.subtracts_zero_first(contract):  # Σ|a||b| then overstates its narrow sums.
+    if is_exact and small_numbers.subtracts_zero_first(contract):  # Σ|a||b| then overstates its narrow sums.
         sum_max = max(sum_max, DType.f32.number.max)
     finished_step, finished_max = 0.0, math.inf
     if numerics.sum_dtype:

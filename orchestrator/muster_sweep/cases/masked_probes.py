@@ -9,7 +9,7 @@ from muster.model.computation import Computation
 from muster.model.dtypes import Layout
 from muster.model.outputs import RESULT, Reduction
 from muster.model.tensors import Role, Tensor
-from muster_sweep.cases import epilogue_traits, exact_probes, precision
+from muster_sweep.cases import epilogue_traits, precision, small_numbers
 from muster_sweep.cases.candidate import Candidate
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
@@ -82,11 +82,11 @@ def masked(contract: DataContract, case: Case, _: str) -> Inputs | None:
     if case.part >= len(passes):
         return None
     tensor, masking, phase = passes[case.part]
-    fills = dict(exact_probes.small_fills(contract, 2))
+    fills = dict(small_numbers.small_fills(contract, 2))
     for other in computation.factors if tensor.role is Role.factor else ():
         # Products keep an infinity's sign, so that a sum does not meet both.
         fills[other.name] = replace(fills[other.name], is_signed=other is tensor)
-    with_ds = exact_probes.with_small_ds(contract, fills)
+    with_ds = small_numbers.with_small_ds(contract, fills)
     own, depth = with_ds[tensor.name], case.size(computation.operation.summed)
     assert own
     stacked = depth if masking is NonFinite.masked_stacks else 0

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from muster.model.outputs import Reduction
 from muster.model.tensors import Tensor
-from muster_sweep.cases import exact_probes, precision
+from muster_sweep.cases import precision, small_numbers
 from muster_sweep.cases.candidate import Candidate
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
@@ -55,7 +55,7 @@ def partitions(contract: DataContract, case: Case, _: str) -> Inputs:
         is_negative, size = False, "smaller" if reduction.seeks_least else "larger"
     fill = _peaked(Fill(0, 0), factor, amplitude, size, depth=max(case.k, 1))
     fill = replace(fill, is_negative=is_negative, is_signed=reduction is Reduction.amax)
-    return Inputs(exact_probes.with_small_ds(contract, {factor.name: fill}), 1, True)
+    return Inputs(small_numbers.with_small_ds(contract, {factor.name: fill}), 1, True)
 
 
 def results(contract: DataContract, case: Case, _: str) -> Inputs | None:
@@ -70,7 +70,7 @@ def results(contract: DataContract, case: Case, _: str) -> Inputs | None:
     random = Random(repr((case.m, case.n, case.k, case.part)))
     row, column = (_index(place, own, random) for own in (case.m, case.n))
     places = {"lifted_row": row, "lifted_column": column * (2 if computation.gate == "interleaved" else 1)}
-    fills: dict[str, Fill | None] = dict(small := exact_probes.small_fills(contract, 2))
+    fills: dict[str, Fill | None] = dict(small := small_numbers.small_fills(contract, 2))
     for factor in computation.factors:
         axes = {
             key: axis for key, axis in zip(places, "mn", strict=True) if axis in computation.indices(factor)

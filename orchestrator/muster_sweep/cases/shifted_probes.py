@@ -9,7 +9,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from muster.model.tensors import Tensor
-from muster_sweep.cases import exact_probes
+from muster_sweep.cases import exact_probes, small_numbers
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.fills import Fill, Inputs
@@ -46,8 +46,8 @@ def _centres(contract: DataContract) -> dict[Tensor, int]:
     factors = contract.computation.factors
     if len(factors) < 2 or exact_probes.may_be_thinned(contract.computation):
         return {}
-    if exact_probes.has_two_constant_zeros(contract):
-        return {factor: exact_probes.small_fills(contract, 1)[factor.name].centre for factor in factors}
+    if small_numbers.has_two_constant_zeros(contract):
+        return {factor: small_numbers.small_fills(contract, 1)[factor.name].centre for factor in factors}
     return {own: 0 for own in factors if own.quantization and not own.quantization.constant_zero}
 
 
