@@ -22,7 +22,7 @@ from muster.packs.details import read_quantizations
 from muster.packs.instances import KEYS
 from muster.packs.records import pack_entry
 from muster.packs.values import Context, read_operand
-from muster_sweep.functions.assignment import dotted
+from muster_sweep.functions.assignment import listed
 from muster_sweep.functions.libraries import library_class
 from muster_sweep.functions.loading import Functions
 from muster_sweep.functions.parameters import arguments_of
@@ -101,7 +101,7 @@ def _sweep(
             return instance, run, patches
         patches |= missed
         if run.exit_status:
-            print(f"That run is discarded: it lacked its caller's {_named(missed)}.", file=sys.stderr)
+            print(f"That run is discarded: it lacked its caller's {listed(missed)}.", file=sys.stderr)
         (run.folder / SWEEP_FILE).unlink()
         manifest, options = Manifest(), options | {"run": run.folder}
 
@@ -208,16 +208,12 @@ def _inputs_by_order(function: Callable[..., Any], instance: Instance) -> str:
     return f"\nThese parameters got their inputs by order, not by name: {pairs}"
 
 
-def _named(places: set[Place]) -> str:
-    return ", ".join(sorted(map(dotted, places))[:_REASONS_SHOWN])
-
-
 def _state_sent(patches: set[Place]) -> str:
     """A line for a failure, since a number that is valid only in the caller looks like a patch."""
     if not patches:
         return ""
     return (
-        f"\nIt ran with its caller's {_named(patches)}, since an executor makes other values. "
+        f"\nIt ran with its caller's {listed(patches)}, since an executor makes other values. "
         "If that is a handle for the caller alone, keep it in a ctypes.c_void_p, which is never sent."
     )
 

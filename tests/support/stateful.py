@@ -14,6 +14,6 @@ def in_executor(fresh, module):
             data = pickled(module.f, (), patches)
         fresh()
         result = unpickled(data)[0]()
-        if (found := patches_in_state(data)) <= patches:
+        if (found := set(patches_in_state(data))) <= patches:
             return result
         patches |= found

@@ -2,7 +2,7 @@
 
 import enum
 import threading
-from collections.abc import MutableMapping, MutableSequence
+from collections.abc import Iterable, MutableMapping, MutableSequence
 from contextlib import suppress
 from contextvars import ContextVar
 from types import FunctionType, ModuleType
@@ -25,6 +25,7 @@ from muster_sweep.functions.places import (
 )
 
 ABSENT = object()
+_PLACES_SHOWN = 5
 _WITH_OWN_SETTER = (type, FunctionType, ModuleType, threading.local)
 
 
@@ -41,6 +42,10 @@ class Kind(enum.Enum):
 
 def dotted(place: Place) -> str:
     return ".".join(map(str, place))
+
+
+def listed(places: Iterable[Place]) -> str:
+    return ", ".join(sorted(map(dotted, places))[:_PLACES_SHOWN])
 
 
 def refusal(place: Place) -> LoadError:

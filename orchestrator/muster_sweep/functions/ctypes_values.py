@@ -86,8 +86,8 @@ def sent_data(value: Any) -> SentData:
     while hasattr(kind, "_length_"):
         shape.append(kind._length_)
         kind = kind._type_
-    element = None if has_addresses(value) else f"{kind.__module__}:{kind.__qualname__}"
-    return SentData(data_without_addresses(value), element, shape)
+    data = data_without_addresses(value)
+    return SentData(data, f"{kind.__module__}:{kind.__qualname__}" if data == bytes(value) else None, shape)
 
 
 def overwrite_data(own: Any, sent: object) -> bool:

@@ -155,15 +155,11 @@ class Patches:
             cls._imported.setdefault(own.place, content(finder.value(own.place)))
 
     @classmethod
-    def among(cls, state: Iterable[Attribute], has_failed: bool) -> set[Place]:
-        """After a function has run: where its caller has neither the import's value nor one that it makes.
-
-        A caller's array excuses no failure, since that may come of reading what the function never stored.
-        """
-        state = (own for own in state if not (has_failed and own.is_array))
+    def among(cls, state: Iterable[Attribute]) -> list[Attribute]:
+        """After a function has run: where its caller has neither the import's value nor one that it makes."""
         finder = Finder(sys.modules.get, may_call=True)
         changed = (own for own in state if not own.content or own.content != cls._imported.get(own.place))
-        return {own.place for own in changed if own.differs_from_made(finder)}
+        return [own for own in changed if own.differs_from_made(finder)]
 
     @staticmethod
     def are_needed(attributes: Iterable[Attribute | Names], sharing: Sharing) -> bool:

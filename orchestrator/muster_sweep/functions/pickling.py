@@ -121,9 +121,10 @@ def needs_patches(data: bytes) -> bool:
     return Patches.are_needed(sent.attributes, sent.sharing)
 
 
-def patches_in_state(data: bytes, has_failed: bool = False) -> set[Place]:
+def patches_in_state(data: bytes) -> dict[Place, bool]:
+    """For each, whether it is an array."""
     sent: _Sent = pickle.loads(data)
-    return Patches.among(sent.state, has_failed)
+    return {own.place: own.is_array for own in Patches.among(sent.state)}
 
 
 def _adopt(settings: dict[str, bytes]) -> list[str]:

@@ -15,7 +15,7 @@ from muster_sweep.execution.forking import environment
 from muster_sweep.execution.health import Unhealthy
 from muster_sweep.execution.runner import ExecutorSpec, Runner
 from muster_sweep.execution.supervisor import START_UP_SECONDS, Death, ExecutorError, Supervisor
-from muster_sweep.functions.assignment import dotted
+from muster_sweep.functions.assignment import listed
 from muster_sweep.functions.mappings import mapped_code
 from muster_sweep.functions.patches import Patches
 from muster_sweep.functions.pickling import needs_patches, patches_in_state
@@ -80,14 +80,19 @@ class WarmWorker:
                 dispatch.receive(worker, update)
         supervisor = self._executors.supervisor(spec)
         try:
-            self._missed |= _ask(supervisor, _missed_patches, pickles, has_failed)
-            for places in _ask(supervisor, _missed_patches, pickles, False).values() if has_failed else ():
-                dispatch.plan.notes.append(
-                    f"it ran with its own {', '.join(sorted(map(dotted, places)))}, and not its caller's, "
-                    "since a call makes that; if yours is right, assign it where the module is imported"
-                )
+            found: dict[Path, dict[Place, bool]] = _ask(supervisor, _missed_patches, pickles)
         except (Death, ExecutorError) as error:
             dispatch.errors.append(f"the function's state could not be compared with its caller's: {error}")
+            found = {}
+        for file, are_arrays in found.items():
+            # A caller's array excuses no failure, which may come of reading what the function never stored.
+            ignored = {place for place, is_array in are_arrays.items() if is_array and has_failed}
+            self._missed[file] = are_arrays.keys() - ignored
+            if ignored:
+                dispatch.plan.notes.append(
+                    f"it ran with its own {listed(ignored)}, and not its caller's, since a call makes that; "
+                    "if yours is right, assign it where the module is imported"
+                )
         try:
             files = _ask(supervisor, _loaded_files)
         except (Death, ExecutorError):
@@ -120,9 +125,9 @@ def _is_stale(supervisor: Supervisor, pickles: set[Path]) -> bool:
         return True
 
 
-def _missed_patches(runner: Runner, files: set[Path], has_failed: bool) -> dict[Path, set[Place]]:
+def _missed_patches(runner: Runner, files: set[Path]) -> dict[Path, dict[Place, bool]]:
     """This runs in an executor."""
-    return {file: places for file in files if (places := patches_in_state(file.read_bytes(), has_failed))}
+    return {file: places for file in files if (places := patches_in_state(file.read_bytes()))}
 
 
 def _need_patches(runner: Runner, files: set[Path]) -> bool:
