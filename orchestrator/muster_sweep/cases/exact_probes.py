@@ -99,13 +99,12 @@ def _small_numbers(contract: DataContract, case: Case) -> tuple[dict[str, Fill],
         if fills[scale.name].jitter == 1 and not fills[scale.name].is_signed:
             # A chequerboard of only two values would hide an index that is off by an even number.
             fills[scale.name] = replace(fills[scale.name], alternates=False)
+    kept = -(-depth // period)
     if depth and epilogue_traits.flattens(computation.epilogue):
         # Bring sums to where the function bends, or it would flatten a lost product away.
-        fills = scaled_down(
-            contract, fills, math.ceil(math.log2(typical * math.sqrt(-(-depth // period)) / 3))
-        )
+        fills = scaled_down(contract, fills, math.ceil(math.log2(typical * math.sqrt(kept) / 3)))
     elif computation.reduction is Reduction.mean and precision.sum_max(contract) <= DType.f16.number.max:
-        fills = _lifted(contract, fills, depth, -(-depth // period))
+        fills = _lifted(contract, fills, depth, kept)
     return fills, period
 
 

@@ -30,7 +30,7 @@ def with_passes(probe: Probe, contract: DataContract, case: Case, name: str) -> 
     for factor, count in counts.items():
         if part < count:
             own = probe(_unshifted(contract, factor), replace(case, part=part), name)
-            fills = {name: own.fills.get(name, _ZEROS) for name in usual.fills}
+            fills = {tensor: own.fills.get(tensor, _ZEROS) for tensor in usual.fills}
             fills[factor.name] = replace(own.fills[factor.name] or _ZEROS, centre=centres[factor])
             return replace(own, fills=fills, parts=parts)
         part -= count

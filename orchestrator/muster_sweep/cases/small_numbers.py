@@ -46,7 +46,9 @@ def operand_limit(contract: DataContract) -> float:
     return narrowed.number.exact_limit // gain if narrowed else math.inf
 
 
+@lru_cache(maxsize=4096)
 def shift_amplitude(contract: DataContract) -> int:
+    """How large zero points and offsets are, and the stored numbers beside them."""
     factors = contract.computation.factors
     has_offset = any("offset" in contract.computation.parts_of(own) for own in factors)
     limit = min(operand_limit(contract), precision.sum_limit(contract) / scale_gain(contract))
@@ -173,6 +175,8 @@ def scaled_down(contract: DataContract, fills: dict[str, Fill], shift: int) -> d
 def with_small_ds(contract: DataContract, fills: dict[str, Fill]) -> dict[str, Fill | None]:
     """Whole numbers, unless the products' unit is so small that a narrow sum could not take one in."""
     computation, scales = contract.computation, precision.scales_of(contract)
+    if not computation.epilogue_inputs:
+        return {**fills}
     added = [d for d in computation.epilogue_inputs if d not in scales]
     scale = Fill(1, 0, jitter=1) if _has_even_scales(contract) else Fill(1, D_AMPLITUDE - 1)
     ds = dict.fromkeys((d.name for d in scales), scale)
