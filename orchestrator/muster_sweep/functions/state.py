@@ -49,7 +49,8 @@ class State:
     def may_be_patch(self, holder: object, name: Any, value: object) -> bool:
         """Whether state would be the same in every process, unless its caller had chosen another."""
         if is_ctypes_data(value):  # With addresses, one that a call makes is a native library's context.
-            return not (is_named_handle(name) or (self.is_written(holder, name) and has_addresses(value)))
+            is_context = self.is_written(holder, name) and has_addresses(value)
+            return not is_context and (is_id(name) or not is_named_handle(name))
         if type(value) is bool or is_array(value):
             return not self._is_flag(holder, name)
         if is_handle(name, value):  # A library numbers those that calls ask for in the order of the calls.

@@ -453,6 +453,11 @@ PATCHED_STATES = {
             if device not in TABLES: TABLES[device] = (ctypes.c_int * 2 * 3)((1, 1))
             return TABLES[device][0][1]
         def patch(): f(); TABLES[0][0][1] = 2""",
+    "a kernel's id in a ctypes number": """
+        import ctypes
+        CONFIG = Box(id=ctypes.c_int(1))
+        def f(): return CONFIG.id.value
+        def patch(): CONFIG.id.value = 2""",
     "a cached ctypes number": """
         import ctypes
         @functools.cache
