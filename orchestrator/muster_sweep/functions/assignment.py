@@ -74,7 +74,10 @@ def put(finder: Finder, place: Place, kind: Kind, key: Any, value: Any, may_over
     if overwrite_data(own, value) or (may_overwrite and _overwrite(own, value)):
         return
     if isinstance(value, SentData) and (value := value.rebuilt()) is None:
-        raise refusal(place)
+        raise LoadError(
+            f"{dotted(place)} differs from the ctypes data that the function makes in an executor, and "
+            "cannot be sent; patch it inside the function, or reset it to its value at import"
+        )
     if kind is Kind.result and type(own) is type(value) and not is_array(own):
         for name, field in namespace(value).items():
             object.__setattr__(own, name, field)

@@ -17,6 +17,7 @@ from muster_sweep.functions.descriptions import (
     open_file,
     table_content,
 )
+from muster_sweep.functions.native_contexts import fields_without_addresses
 from muster_sweep.functions.patches import Attribute, Names
 from muster_sweep.functions.places import Place, namespace
 from muster_sweep.functions.reach import Reach
@@ -57,7 +58,7 @@ class Read:
 
 
 def _described(place: Place, setting: Setting, dump: Callable[[object], bytes]) -> Attribute:
-    key, value, kind, is_whole, is_scratch, is_table, is_object = setting
+    key, value, kind, is_whole, is_scratch, is_table, is_object, is_context = setting
     described = (table_content if is_table else content)(value) if is_whole else None
     pickled = None
     is_sent = described or is_array(value) or is_record(value) or isinstance(value, partial | ModuleType)
@@ -77,6 +78,7 @@ def _described(place: Place, setting: Setting, dump: Callable[[object], bytes]) 
         is_array=is_array(value),
         is_scratch=is_scratch,
         is_table=is_table,
+        context=fields_without_addresses(value) if is_context else None,
     )
 
 

@@ -46,19 +46,19 @@ def _words(data: Any) -> Any:
     return np.frombuffer(data, np.uint64, len(data) // 8)
 
 
-def _are_addresses(words: Any) -> Any:
+def are_addresses(words: Any) -> Any:
     bounds = np.array([bound for own in mappings() for bound in (own.start, own.end)], np.uint64)
     return np.searchsorted(bounds, words, "right") % 2 == 1
 
 
 def data_without_addresses(value: Any) -> bytearray:
     words = _words(data := bytearray(bytes(value)))
-    words[_are_addresses(words)] = 0
+    words[are_addresses(words)] = 0
     return data
 
 
 def has_addresses(value: Any) -> bool:
-    return bool(_are_addresses(_words(bytes(value))).any())
+    return bool(are_addresses(_words(bytes(value))).any())
 
 
 class SentData(NamedTuple):
@@ -94,7 +94,7 @@ def overwrite_data(own: Any, sent: object) -> bool:
     """The executor keeps its own addresses."""
     if not (isinstance(sent, SentData) and is_ctypes_data(own) and ctypes.sizeof(own) == len(sent.data)):
         return False
-    are_kept = _are_addresses(words := _words(bytes(own)))
+    are_kept = are_addresses(words := _words(bytes(own)))
     _words(sent.data)[are_kept] = words[are_kept]
     ctypes.memmove(ctypes.byref(own), bytes(sent.data), len(sent.data))
     return True

@@ -8,7 +8,7 @@ import io
 import logging
 import pickle
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from typing import Any, ClassVar, NamedTuple
 
@@ -24,6 +24,7 @@ from muster_sweep.functions.descriptions import (
     open_file,
     table_content,
 )
+from muster_sweep.functions.native_contexts import NativeContexts
 from muster_sweep.functions.places import (
     Finder,
     Place,
@@ -51,6 +52,8 @@ class Attribute(NamedTuple):
     is_scratch: bool
     #: Whether its content is that of a library's table.
     is_table: bool
+    #: Its fields, if it is a native library's context.
+    context: Any
 
     @property
     def is_opaque(self) -> bool:
@@ -74,6 +77,8 @@ class Attribute(NamedTuple):
     def differs_from_made(self, finder: Finder) -> bool:
         """Whether the function has put another value at its place. None may mean that it needed none."""
         own = found_at(finder, self.place, self.kind)
+        if self.context is not None and own is not ABSENT and self.identity == identity(own):
+            return NativeContexts.differs(self.place, own, self.context)
         return own is not ABSENT and (own is not None or self.pickled is not None) and self._replaces(own)
 
     def _replaces(self, own: object) -> bool:
@@ -153,6 +158,17 @@ class Patches:
         finder = Finder(import_module, may_call=False)
         for own in state:
             cls._imported.setdefault(own.place, content(finder.value(own.place)))
+
+    @staticmethod
+    def watching(function: Callable[..., Any], state: Iterable[Attribute]) -> Callable[..., Any]:
+        """The function, which also notes what each call does to its contexts."""
+        contexts = [own for own in state if own.context is not None]
+
+        def find() -> dict[Place, object]:
+            finder = Finder(sys.modules.get, may_call=False)
+            return {own.place: found_at(finder, own.place, own.kind) for own in contexts}
+
+        return NativeContexts.watching(function, find) if contexts else function
 
     @classmethod
     def among(cls, state: Iterable[Attribute]) -> list[Attribute]:

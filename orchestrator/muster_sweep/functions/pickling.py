@@ -113,7 +113,7 @@ def unpickled(data: bytes) -> tuple[Callable[..., Any], Refusals, list[str]]:
             function, refusals = pickle.loads(sent.payload)
     Patches.remember(sent.state)
     # An import may have loaded a library, or changed a setting.
-    return function, refusals, _adopt(sent.settings)
+    return Patches.watching(function, sent.state), refusals, _adopt(sent.settings)
 
 
 def needs_patches(data: bytes) -> bool:

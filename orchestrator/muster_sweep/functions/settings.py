@@ -51,6 +51,7 @@ class Setting(NamedTuple):
     is_table: bool = False
     #: Whether it is sent whole where an executor has no object of its class.
     is_object: bool = False
+    is_context: bool = False
 
 
 def _referents(reach: Reach) -> Referents:
@@ -78,7 +79,7 @@ class Settings:
                 self._add(place, holder, place[-1], value, Kind.attribute, 0)
             elif isinstance(value, dict | list):
                 self._add_items(place, value, 0)
-            elif place[-1] == RESULT and _is_buffer(place[-2], value):
+            elif place[-1] == RESULT and _is_buffer(value):
                 self._doubtful[place] = Setting(((), {}), value, Kind.result, is_whole=True)
         for place, (holder, value) in reach.closed.items():
             self._add(place, holder, place[-1], value, Kind.closed, 0)
@@ -184,7 +185,8 @@ class Settings:
         if state.includes(holder, place[-1], value):
             self._withheld.add(place)
             if state.may_be_patch(holder, place[-1], value):
-                self._doubtful[place] = Setting(key, value, kind, is_whole=True)
+                is_context = state.is_context(holder, place[-1], value)
+                self._doubtful[place] = Setting(key, value, kind, is_whole=True, is_context=is_context)
         elif is_array(value):
             is_scratch = kind is Kind.closed or state.is_scratch(place[-1], value)
             self.found[place] = Setting(key, value, kind, is_whole=True, is_scratch=is_scratch)
@@ -215,7 +217,7 @@ class Settings:
         for step, call in cached_calls(function).items():
             result = function(*call[0], **call[1])
             is_mutable = is_record(result) or (isinstance(result, dict | list) and is_plain(result))
-            if _is_buffer(place[-1], result) or (is_mutable and not self._state.holds_any(result)):
+            if _is_buffer(result) or (is_mutable and not self._state.holds_any(result)):
                 self._doubtful[*place, step] = Setting(call, result, Kind.result, is_whole=True)
 
     def _add_items(self, place: Place, container: Any, depth: int) -> None:
@@ -228,16 +230,17 @@ class Settings:
                 if callable(item):
                     self.found[*place, step] = Setting(key, item, Kind.registered, is_whole=True)
                 if type(item) is not bool and self._state.may_be_patch(container, step, item):
-                    self._doubtful[*place, step] = Setting(key, item, Kind.item, is_whole=True)
+                    is_context = self._state.is_context(container, step, item)
+                    self._doubtful[*place, step] = Setting(key, item, Kind.item, True, is_context=is_context)
         elif depth < MOST_DEPTH:
             self.names.append(Names(place, self._kept(container), None))
             for step, key, item in _entries(container):
                 self._add((*place, step), container, key, item, Kind.item, depth + 1)
 
 
-def _is_buffer(getter: object, result: object) -> bool:
+def _is_buffer(result: object) -> bool:
     """Whether a caller may have written to the memory of what a cached function returns."""
-    return is_array(result) or (is_ctypes_data(result) and not is_named_handle(getter))
+    return is_array(result) or is_ctypes_data(result)
 
 
 def _kind_of_place(holder: object, step: object, described: Attribute | None) -> Kind | None:

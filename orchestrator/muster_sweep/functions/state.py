@@ -13,7 +13,6 @@ from muster_sweep.functions.descriptions import (
     is_data,
     is_handle,
     is_id,
-    is_named_handle,
     is_named_scratch,
     is_of_process,
     is_plain,
@@ -37,6 +36,11 @@ class State:
     def is_scratch(self, name: object, value: object) -> bool:
         return is_array(value) and (is_named_scratch(name) or self.is_written(value, None))
 
+    def is_context(self, holder: object, name: object, value: object) -> bool:
+        """Whether it is ctypes data with pointers that a call may have made, as for a native library."""
+        is_made = self.is_written(holder, name) or self.is_filled(holder)
+        return is_ctypes_data(value) and is_made and has_addresses(value)
+
     def includes(self, holder: object, name: Any, value: object) -> bool:
         """Whether the function may have put this value there, and an executor must do without it."""
         if is_handle(name, value) or is_ctypes_data(value):  # Native code may write to that.
@@ -48,9 +52,8 @@ class State:
 
     def may_be_patch(self, holder: object, name: Any, value: object) -> bool:
         """Whether state would be the same in every process, unless its caller had chosen another."""
-        if is_ctypes_data(value):  # With addresses, one that a call makes is a native library's context.
-            is_context = self.is_written(holder, name) and has_addresses(value)
-            return not is_context and (is_id(name) or not is_named_handle(name))
+        if is_ctypes_data(value):
+            return True
         if type(value) is bool or is_array(value):
             return not self._is_flag(holder, name)
         if is_handle(name, value):  # A library numbers those that calls ask for in the order of the calls.

@@ -4,6 +4,7 @@ import textwrap
 
 import pytest
 
+from muster_sweep.functions.native_contexts import NativeContexts
 from muster_sweep.functions.patches import Patches
 
 #: `NATIVE` stands for a native library's state, which nothing can send.
@@ -23,6 +24,7 @@ def fresh(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(Patches, "applied", [])
     monkeypatch.setattr(Patches, "_imported", {})
+    monkeypatch.setattr(NativeContexts, "_seen", {})
 
     def fresh(source=None):
         if source:

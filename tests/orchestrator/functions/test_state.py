@@ -458,6 +458,17 @@ PATCHED_STATES = {
         CONFIG = Box(id=ctypes.c_int(1))
         def f(): return CONFIG.id.value
         def patch(): CONFIG.id.value = 2""",
+    "a kernel's handle in a ctypes number": """
+        import ctypes
+        KERNEL_HANDLE = ctypes.c_int(1)
+        def f(): return KERNEL_HANDLE.value
+        def patch(): KERNEL_HANDLE.value = 2""",
+    "a cached handle": """
+        import ctypes
+        @functools.cache
+        def get_handle(): return ctypes.c_int(1)
+        def f(): return get_handle().value
+        def patch(): get_handle().value = 2""",
     "a cached ctypes number": """
         import ctypes
         @functools.cache
@@ -608,7 +619,7 @@ UNSENDABLE = {
 @pytest.mark.parametrize("state", STATES)
 def test_state_starts_afresh(fresh, state):
     assert (module := fresh(STATES[state])).f() is True
-    assert in_executor(fresh, module) is True
+    assert in_executor(fresh, module, calls=2) is True
     assert not Patches.applied
 
 
@@ -655,6 +666,39 @@ def test_an_executor_stays_warm_until_a_workspace_differs_from_its_callers(fresh
     check(module.stores, arrays=arrays, **keys)
     with pytest.raises(AssertionError, match="wrong"):
         check(module.forgets, arrays=arrays, **keys)
+
+
+CONTEXT = """
+        import ctypes
+        class Context(ctypes.Structure):
+            _fields_ = [("data", ctypes.c_void_p), ("size", ctypes.c_int), ("alpha", ctypes.c_float)]
+        MADE = {}
+        def context():
+            if 0 not in MADE: MADE[0] = Context(id(NATIVE), 0, 1)
+            return MADE[0]
+        CONTEXT = None
+        def global_context():
+            global CONTEXT
+            if CONTEXT is None: CONTEXT = Context(id(NATIVE), 0, 1)
+            return CONTEXT
+        def matmul(a, b):
+            own = GETTER()
+            own.size = max(own.size, len(a))
+            return own.alpha * a @ b"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("getter", ["context", "global_context"])
+def test_a_native_context_may_differ_only_in_what_calls_change(fresh, getter):
+    module = fresh(CONTEXT.replace("GETTER", getter))
+    problems = [muster.Problem(m=m, n=4, k=4) for m in (2, 8)]
+    keys = {"arrays": "numpy", "a": "f32:row", "b": "f32:col", "out": "f32:row", "problems": problems}
+    getattr(module, getter)().size = 1000
+    for _ in range(2):  # The size has stopped growing when a warm executor gets the second.
+        assert check(module.matmul, **keys).verdict == "passed"
+    getattr(module, getter)().alpha = 2
+    with pytest.raises(AssertionError, match=r"stateful\.(CONTEXT|MADE\.0) differs from the ctypes data"):
+        check(module.matmul, **keys)
 
 
 @pytest.mark.slow
