@@ -6,7 +6,8 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from muster_sweep.cases.case import Case
+from muster_sweep.cases import small_numbers
+from muster_sweep.cases.case import EXACT_PROBES, Case
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.probes import shape_of_inputs
 from muster_sweep.checks import values
@@ -35,6 +36,11 @@ _ON_OTHER_VALUES = {
     "subnormal": "subnormal values",
 }
 _NON_FINITE = {"nan": "NaN", "inf": "infinite"}
+#: By whether both operands have a constant zero point.
+_ZEROS_FIRST = {
+    False: "If it rounds to a narrow dtype before it subtracts the zero point, subtract that first.",
+    True: "If it factors both zero points out of a floating-point sum, subtract them first or sum exactly.",
+}
 
 
 class Rerun(Struct):
@@ -279,6 +285,8 @@ def _cause(runner: Runner, member: int, run: Rerun) -> str:
         return f"The same problem is right until some values of {name} are infinite, as masked ones are."
     if (unread := testbed.contract.computation.unread(testbed.case.beta)) and np.isnan(run.actual).any():
         return f"At beta = 0, {unread[0]} must have no effect, even if it is NaN."
+    if testbed.case.probe in EXACT_PROBES and small_numbers.subtracts_zero_first(testbed.contract):
+        return _ZEROS_FIRST[small_numbers.has_two_constant_zeros(testbed.contract)]
     if (
         kind in _ON_OTHER_VALUES
         and testbed.contract.computation.reduction.adds

@@ -77,3 +77,20 @@ def test_a_narrow_row_sum_fails_although_only_the_other_factor_is_quantised():
     assert check(with_row_sums_in("i4"), **keys).verdict == "passed"
     with pytest.raises(AssertionError, match="wrong"):
         check(with_row_sums_in("i2"), **keys)
+
+
+def test_a_failure_says_that_two_constant_zero_points_must_not_be_factored_out_in_f32():
+    def factored(a, b, scale_a, scale_b):
+        x, w = a.astype("f4"), b.astype("f4")
+        return (x @ w - 128 * x.sum(1, keepdims=True) - 128 * w.sum(0) + 128**2 * len(w)) * scale_a * scale_b
+
+    def subtracted(a, b, scale_a, scale_b):
+        return (a.astype("f4") - 128) @ (b.astype("f4") - 128) * scale_a * scale_b
+
+    blocks = {"a": [1, "k"], "b": ["k", 1]}
+    keys = {"arrays": "numpy", "a": "u8:row", "b": "u8:col", "out": "f32:row"}
+    keys["problems"] = [Problem(m=8, n=8, k=4099)]
+    keys["quantized"] = {name: {"scale": "f32:row", "zero": 128, "block": blocks[name]} for name in "ab"}
+    assert check(subtracted, **keys).verdict == "passed"
+    with pytest.raises(AssertionError, match="If it factors both zero points out"):
+        check(factored, **keys)
