@@ -1,6 +1,7 @@
 """The probes whose sums are exact. docs/checking.md gives the reasons behind them."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 
 from msgspec.structs import replace
@@ -32,6 +33,10 @@ from muster_sweep.cases.visibility import shows_product
 _FULL_PASSES = 8
 #: The periodic probe has no more sparse passes than come to this many multiply-adds, but at least one.
 _PERIODIC_WORK = 1 << 22
+#: A function's error may be this share of what one product changes in a sum of one term.
+_FUNCTION_SHARE = 3 / 16
+#: For a mean of so many terms, a divisor that is off by one shows only if no terms cancel.
+_DIVISOR_DEPTHS = range(256, 1 << 13)
 
 
 @lru_cache(maxsize=4096)
@@ -62,9 +67,13 @@ def _most_terms(contract: DataContract, budget: int) -> dict[int, int]:
     factors, out = contract.computation.factors, contract.computation.output.dtype.number
     wraps = out.is_integer and contract.numerics.overflow == "wrap"
     visible = min(number.exact_limit for number in precision.finished_formats(contract) + [out] * (not wraps))
+    function_error = contract.numerics.function_error
+    if (is_norm := contract.computation.reduction is Reduction.norm2) and function_error:
+        visible = min(visible, int(1 / function_error))
     limit, most = precision.sum_limit(contract), max(min(stored_limit(contract, f) for f in factors), 1)
     # A root halves what a lost term changes, and the bound allows for a rounding to `sum_dtype` in any case.
-    margin = 4 if contract.computation.reduction is Reduction.norm2 else 1
+    margin = 4 if is_norm else 1
+    margin *= 8 if is_norm and epilogue_traits.flattens(contract.computation.epilogue) else 1
     margin *= 2 if contract.numerics.sum_dtype else 1
     terms = {}
     for amplitude in (amplitude for amplitude in (4, 2, 1) if amplitude <= most):
@@ -76,6 +85,9 @@ def _most_terms(contract: DataContract, budget: int) -> dict[int, int]:
         visible_terms = visible / product / margin
         if has_signed_products(contract):  # They cancel, so a sum grows only as the root of their number.
             visible_terms = max(visible_terms, (visible / 4 / _typical_product(contract, amplitude)) ** 2)
+        if function_error and any(map(epilogue_traits.has_function, contract.computation.formulas)):
+            # Sums are scaled to where it bends, so a product shrinks with the root of their number.
+            visible_terms = min(visible_terms, max((_FUNCTION_SHARE / function_error) ** 2, 1))
         terms[amplitude] = max(int(min(exact_terms, visible_terms)), 0)
     return terms
 
@@ -100,22 +112,30 @@ def _small_numbers(contract: DataContract, case: Case) -> tuple[dict[str, Fill],
             # A chequerboard of only two values would hide an index that is off by an even number.
             fills[scale.name] = replace(fills[scale.name], alternates=False)
     kept = -(-depth // period)
+    is_mean = computation.reduction is Reduction.mean
     if depth and epilogue_traits.flattens(computation.epilogue):
         # Bring sums to where the function bends, or it would flatten a lost product away.
-        fills = scaled_down(contract, fills, math.ceil(math.log2(typical * math.sqrt(kept) / 3)))
-    elif computation.reduction is Reduction.mean and precision.sum_max(contract) <= DType.f16.number.max:
+        excess = typical * math.sqrt(kept) / 3 / (depth if is_mean else 1)
+        fills = scaled_down(contract, fills, math.ceil(math.log2(excess)))
+        fills = _lifted(contract, fills, 1 / excess, kept) if is_mean and excess < 1 else fills
+    elif is_mean and len(computation.epilogue_inputs) > len(precision.scales_of(contract)):
         fills = _lifted(contract, fills, depth, kept)
+    elif is_mean and precision.sum_max(contract) <= DType.f16.number.max:
+        fills = _lifted(contract, fills, depth / 16, kept)
     return fills, period
 
 
-def _lifted(contract: DataContract, fills: dict[str, Fill], depth: int, terms: int) -> dict[str, Fill]:
-    """A kernel may divide each term of a mean by their number, and a narrow sum may then flush it."""
+def _lifted(contract: DataContract, fills: dict[str, Fill], gain: float, terms: int) -> dict[str, Fill]:
+    """A mean's terms are divided by their number. A narrow sum may then flush one, or a d hide it."""
     (factor,) = contract.computation.factors
     if factor.quantization or not factor.dtype.number.has_range:
         return fills
-    most = min(precision.sum_max(contract), *(own.max for own in precision.factor_formats(contract, factor)))
-    room = most / 4 / max(terms, 1) / fills[factor.name].largest / scale_gain(contract)
-    exponent = max(int(min(room, depth / 16)).bit_length() - 1, 0)
+    sum_max = precision.sum_max(contract)
+    if precision.scales_of(contract):  # A kernel may apply those before it divides.
+        sum_max = min(sum_max, *(own.max for own in precision.finished_formats(contract)))
+    most = min(sum_max / max(terms, 1), *(own.max for own in precision.factor_formats(contract, factor)))
+    room = most / 4 / fills[factor.name].largest / scale_gain(contract)
+    exponent = max(int(min(room, gain)).bit_length() - 1, 0)
     return fills | {factor.name: replace(fills[factor.name], exponent=exponent)}
 
 
@@ -137,16 +157,16 @@ def stagger(factor: Tensor, summed: str, case: Case) -> tuple[dict[str, int], in
 
 def exact(contract: DataContract, case: Case, _: str) -> Inputs:
     """Small whole numbers, so that sums are exact and the loss of one product shows in the output."""
-    summed = contract.computation.operation.summed
+    depth = case.size(summed := contract.computation.operation.summed)
     fills, period = _small_numbers(contract, case)
     if period == 1 or summed not in (sparse := may_be_thinned(contract.computation)[0]).axes or case.is_empty:
-        return Inputs(with_small_ds(contract, fills), case.size(summed), True)
+        return Inputs(with_small_ds(contract, fills, depth), depth, True)
     weights, lines = stagger(sparse, summed, case)
     step = 1 if period <= _FULL_PASSES else lines
     fills[sparse.name] = replace(
         fills[sparse.name], period=period, phase=case.part * step % period, **weights
     )
-    return Inputs(with_small_ds(contract, fills), -(-case.size(summed) // period), True, -(-period // step))
+    return Inputs(with_small_ds(contract, fills, depth), -(-depth // period), True, -(-period // step))
 
 
 def periodic(contract: DataContract, case: Case, _: str) -> Inputs:
@@ -156,16 +176,28 @@ def periodic(contract: DataContract, case: Case, _: str) -> Inputs:
     depth, core = case.size(summed), core_of(computation, case) or case
     thinned = [factor for factor in may_be_thinned(computation) if summed in factor.axes]
     if period == 1 or case.is_empty or not thinned:
-        return Inputs(with_small_ds(contract, fills), depth, True)
+        return Inputs(with_small_ds(contract, fills, depth), depth, True)
     staggers = {factor.name: stagger(factor, summed, core) for factor in thinned}
     sparse = max(staggers, key=lambda name: staggers[name][1])
     weights, lines = staggers[sparse]
     phase = (case.part * lines + 1 - depth) % period
     fills[sparse] = replace(fills[sparse], period=period, phase=phase, **weights)
     affordable = max(min(_PERIODIC_WORK // case.work(computation), _FULL_PASSES), 1)
-    return Inputs(
-        with_small_ds(contract, fills), -(-depth // period), True, min(-(-period // lines), affordable)
-    )
+    parts = min(-(-period // lines), affordable)
+    return Inputs(with_small_ds(contract, fills, depth), -(-depth // period), True, parts)
+
+
+def with_one_sign(
+    probe: Callable[[DataContract, Case, str], Inputs], contract: DataContract, case: Case, name: str
+) -> Inputs:
+    """A long mean gets a last pass without signs, since its bound grows with the terms' magnitudes."""
+    inputs, computation = probe(contract, case, name), contract.computation
+    factor = computation.factors[0]
+    if computation.reduction is not Reduction.mean or case.k not in _DIVISOR_DEPTHS or factor.quantization:
+        return inputs
+    if case.part == inputs.parts and (fill := inputs.fills[factor.name]):
+        inputs = replace(inputs, fills=inputs.fills | {factor.name: replace(fill, is_signed=False)})
+    return replace(inputs, parts=inputs.parts + 1)
 
 
 def heavy(contract: DataContract, case: Case, _: str) -> Inputs | None:

@@ -13,10 +13,15 @@ from muster_sweep.cases.case import EXACT_PROBES, Case
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.fills import KEPT, Fill, Inputs
 
+
+def _in_all_passes(probe: shifted_probes.Probe) -> shifted_probes.Probe:
+    return partial(shifted_probes.with_passes, partial(exact_probes.with_one_sign, probe))
+
+
 #: Each takes the name of the factor that follows its own in a case, as in `range_a`.
 _PROBES: dict[str, Callable[[DataContract, Case, str], Inputs | None]] = {
-    "exact": partial(shifted_probes.with_passes, exact_probes.exact),
-    "periodic": partial(shifted_probes.with_passes, exact_probes.periodic),
+    "exact": _in_all_passes(exact_probes.exact),
+    "periodic": _in_all_passes(exact_probes.periodic),
     "heavy": exact_probes.heavy,
     "periodic-heavy": exact_probes.heavy,
     "periodic-real": bounded_probes.real,

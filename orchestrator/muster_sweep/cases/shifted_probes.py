@@ -39,16 +39,14 @@ def with_passes(probe: Probe, contract: DataContract, case: Case, name: str) -> 
 
 @lru_cache(maxsize=4096)
 def _centres(contract: DataContract) -> dict[Tensor, int]:
-    """The factors that take turns to be sparse, each with the stored number that then stands for 0.
-
-    A constant zero point that is factored out still adds to the sum at every k.
-    """
+    """The factors that take turns to be sparse, each with the stored number that then stands for 0."""
     factors = contract.computation.factors
     if len(factors) < 2 or exact_probes.may_be_thinned(contract.computation):
         return {}
-    if small_numbers.has_two_constant_zeros(contract):
-        return {factor: small_numbers.small_fills(contract, 1)[factor.name].centre for factor in factors}
-    return {own: 0 for own in factors if own.quantization and not own.quantization.constant_zero}
+    centres = {own: small_numbers.small_fills(contract, 1)[own.name].centre for own in factors}
+    return {
+        own: at for own, at in centres.items() if own.quantization and own.quantization.constant_zero == at
+    }
 
 
 @lru_cache(maxsize=4096)

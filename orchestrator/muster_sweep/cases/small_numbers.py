@@ -7,6 +7,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from muster.model.dtypes import DType
+from muster.model.outputs import Reduction
 from muster.model.tensors import Tensor
 from muster_sweep.cases import precision
 from muster_sweep.cases.contract import DataContract
@@ -56,19 +57,22 @@ def shift_amplitude(contract: DataContract) -> int:
     return _SHIFT_AMPLITUDE // 2 if is_cramped and any(map(is_shifted, factors)) else _SHIFT_AMPLITUDE
 
 
-def has_two_constant_zeros(contract: DataContract) -> bool:
-    """Their product is in every term, so no choice of values keeps long sums exact if it is factored out."""
-    fills = small_fills(contract, 1)
-    return sum(bool(fills[factor.name].centre) for factor in contract.computation.factors) == 2
+def multiplies_constant_zero(contract: DataContract) -> bool:
+    """Whether a constant zero point meets the other factor's zero points or offsets.
+
+    Their product is in every term, so no choice of values keeps long sums exact if it is factored out.
+    """
+    fills, factors = small_fills(contract, 1), contract.computation.factors
+    return sum(map(is_shifted, factors)) == 2 and any(fills[factor.name].centre for factor in factors)
 
 
 @lru_cache(maxsize=4096)
 def subtracts_zero_first(contract: DataContract) -> bool:
     """Whether a kernel must subtract constant zero points before it rounds, lest the bound hide any fault.
 
-    It must if there are two, or if its narrow dtypes could not hold even one term that still has one.
+    It must if both factors are shifted, or if its narrow dtypes could not hold even one term that has one.
     """
-    if has_two_constant_zeros(contract):
+    if multiplies_constant_zero(contract):
         return True
     computation = contract.computation
     values = [dequantized(computation, small_fills(contract, 1), factor) for factor in computation.factors]
@@ -90,7 +94,7 @@ def term_units(contract: DataContract, fills: Mapping[str, Fill | None]) -> floa
     computation = contract.computation
     narrow = math.prod(multiplied(contract, fills, factor).units for factor in computation.factors)
     whole = math.prod(dequantized(computation, fills, factor).units for factor in computation.factors)
-    share = 0 if has_two_constant_zeros(contract) else min(precision.sum_limit(contract) / _F32_LIMIT, 1)
+    share = 0 if multiplies_constant_zero(contract) else min(precision.sum_limit(contract) / _F32_LIMIT, 1)
     return max(narrow, whole * share)
 
 
@@ -172,7 +176,7 @@ def scaled_down(contract: DataContract, fills: dict[str, Fill], shift: int) -> d
     return result
 
 
-def with_small_ds(contract: DataContract, fills: dict[str, Fill]) -> dict[str, Fill | None]:
+def with_small_ds(contract: DataContract, fills: dict[str, Fill], depth: int = 1) -> dict[str, Fill | None]:
     """Whole numbers, unless the products' unit is so small that a narrow sum could not take one in."""
     computation, scales = contract.computation, precision.scales_of(contract)
     if not computation.epilogue_inputs:
@@ -182,6 +186,9 @@ def with_small_ds(contract: DataContract, fills: dict[str, Fill]) -> dict[str, F
     ds = dict.fromkeys((d.name for d in scales), scale)
     unit = sum(dequantized(computation, fills, factor).exponent for factor in computation.factors)
     room = precision.sum_limit(contract) // (4 * D_AMPLITUDE * scale_gain(contract) * max(len(added), 1))
+    if computation.reduction is Reduction.mean:  # Its unit is smaller by the number of terms.
+        unit -= max(depth.bit_length() - 1, 0)
+        room = min(room, computation.output.dtype.number.exact_limit // (4 * D_AMPLITUDE))
     exponent = min(unit + max(room.bit_length() - 1, 0), 0)
     for d in added:
         number = d.dtype.number

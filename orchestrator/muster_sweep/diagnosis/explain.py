@@ -36,10 +36,10 @@ _ON_OTHER_VALUES = {
     "subnormal": "subnormal values",
 }
 _NON_FINITE = {"nan": "NaN", "inf": "infinite"}
-#: By whether both operands have a constant zero point.
+#: By whether both operands have zero points or offsets.
 _ZEROS_FIRST = {
     False: "If it rounds to a narrow dtype before it subtracts the zero point, subtract that first.",
-    True: "If it factors both zero points out of a floating-point sum, subtract them first or sum exactly.",
+    True: "If it factors a constant zero point out of an f32 sum, subtract it first or sum exactly.",
 }
 
 
@@ -286,7 +286,7 @@ def _cause(runner: Runner, member: int, run: Rerun) -> str:
     if (unread := testbed.contract.computation.unread(testbed.case.beta)) and np.isnan(run.actual).any():
         return f"At beta = 0, {unread[0]} must have no effect, even if it is NaN."
     if testbed.case.probe in EXACT_PROBES and small_numbers.subtracts_zero_first(testbed.contract):
-        return _ZEROS_FIRST[small_numbers.has_two_constant_zeros(testbed.contract)]
+        return _ZEROS_FIRST[small_numbers.multiplies_constant_zero(testbed.contract)]
     if (
         kind in _ON_OTHER_VALUES
         and testbed.contract.computation.reduction.adds

@@ -143,6 +143,13 @@ def test_nan_must_stay_unless_something_may_drop_it_and_never_spreads(keys, is_j
     assert bool(shape_of_inputs(contract, Case(1, 3, 4, probe="nan_a"))) == is_judged
 
 
+MEAN = {
+    "op": "reduce",
+    "b": None,
+    "reduction": "mean",
+    "out": "bf16:row",
+    "numerics": {"rounding": "toward_zero"},
+}
 NARROW = [
     {"a": "f16:row", "b": "f16:col", "out": "f16:row"},
     {"a": "bf16:row", "b": "bf16:col", "out": "bf16:row"},
@@ -157,6 +164,13 @@ NARROW = [
     {"op": "reduce", "b": None, "reduction": "mean", "numerics": {"operand_dtype": "bf16"}},
     {"op": "reduce", "b": None, "reduction": "mean", "numerics": {"partial": "f16"}},
     {"a": "u8:row", "b": "u8:col", "out": "bf16:row", "numerics": {"sum_dtype": "bf16"}},
+    {"ds": ["f32:per_col"], "epilogue": "sigmoid(acc + d0)", "numerics": {"epilogue_dtype": "bf16"}},
+    {"ds": ["f32:per_col"], "epilogue": "gelu(acc + d0)", "numerics": {"epilogue_dtype": "bf16"}},
+    {"op": "reduce", "b": None, "reduction": "norm2", "numerics": {"epilogue_dtype": "bf16"}},
+    {"op": "reduce", "b": None, "reduction": "norm2", "numerics": {"function_error": 0.002}},
+    MEAN | {"a": "bf16:row", "ds": ["bf16:per_col"], "epilogue": "acc + d0"},
+    MEAN | {"a": "i8:row", "ds": ["bf16:per_col"], "epilogue": "acc + d0"},
+    MEAN | {"a": "f16:row", "epilogue": "sigmoid(acc)"},
 ]
 
 
@@ -169,3 +183,19 @@ def test_the_exact_passes_see_the_loss_of_any_one_k(keys, k, data):
     parts = (replace(case, part=part) for part in range(shape_of_inputs(contract, case).parts))
     testbeds = (allocator().allocate(contract, part) for part in parts)
     assert any(expect(s).rejects(simulate(s, np.random.default_rng(0), lost)["out"]).any() for s in testbeds)
+
+
+@pytest.mark.parametrize("k", [300, 1025, 4097, 5000])
+@pytest.mark.parametrize("probe", ["exact", "periodic"])
+def test_a_long_mean_may_be_a_running_one_but_must_have_the_right_divisor(k, probe):
+    instance = muster.define(**gemm(op="reduce", b=None, reduction="mean", launch=[kernel(args=[])]))
+    contract, case, is_seen = data_contract(instance), Case(17, 9, k, probe=probe), False
+    for part in range(shape_of_inputs(contract, case).parts):
+        testbed = allocator().allocate(contract, replace(case, part=part))
+        terms, running = input_values(testbed)["a"].astype("f4"), np.zeros((17, 9), "f4")
+        for count, term in enumerate(terms, 1):
+            running += (term - running) / np.float32(count)
+        expectation = expect(testbed)
+        assert not expectation.rejects(running[None, ..., None].astype("f8")).any()
+        is_seen |= expectation.rejects((terms.sum(0) / (k - 1))[None, ..., None].astype("f8")).any()
+    assert is_seen

@@ -59,6 +59,8 @@ def faulty(testbed, fault):
     operands, factors = input_values(testbed), []
     for factor in testbed.contract.computation.factors:
         scale, zero, offset = parts_by_element(factor, operands)
+        if fault == f"shifts of {factor.name}":
+            zero, offset = factor.quantization.constant_zero, 0
         factors.append((operands[factor.name] - zero + (fault == factor.name)) * scale + offset)
     a, b = factors
     sums = a[..., :-1] @ b[:, :-1] if fault == "last k" else a @ b
@@ -68,8 +70,10 @@ def faulty(testbed, fault):
 
 @settings(max_examples=150)
 @given(contracts(), st.sampled_from([8, 200, 1500]), st.sampled_from(["exact", "periodic"]))
-def test_a_lost_product_and_a_zero_point_that_is_off_by_one_show(contract, k, probe):
-    for fault in ("last k", "a", "b"):
+def test_a_lost_product_and_a_wrong_or_ignored_zero_point_show(contract, k, probe):
+    computation = contract.computation
+    shifted = (own for own in computation.factors if computation.parts_of(own).keys() - {"scale"})
+    for fault in ("last k", "a", "b", *(f"shifts of {own.name}" for own in shifted)):
         testbeds = passes(contract, Case(17, 16, k, probe=probe))
         assert any(expect(own).rejects(faulty(own, fault)).any() for own in testbeds), fault
 

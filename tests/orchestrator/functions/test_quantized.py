@@ -92,5 +92,5 @@ def test_a_failure_says_that_two_constant_zero_points_must_not_be_factored_out_i
     keys["problems"] = [Problem(m=8, n=8, k=4099)]
     keys["quantized"] = {name: {"scale": "f32:row", "zero": 128, "block": blocks[name]} for name in "ab"}
     assert check(subtracted, **keys).verdict == "passed"
-    with pytest.raises(AssertionError, match="If it factors both zero points out"):
+    with pytest.raises(AssertionError, match="If it factors a constant zero point out"):
         check(factored, **keys)
