@@ -285,14 +285,14 @@ def _cause(runner: Runner, member: int, run: Rerun) -> str:
         return f"The same problem is right until some values of {name} are infinite, as masked ones are."
     if (unread := testbed.contract.computation.unread(testbed.case.beta)) and np.isnan(run.actual).any():
         return f"At beta = 0, {unread[0]} must have no effect, even if it is NaN."
-    if testbed.case.probe in EXACT_PROBES and small_numbers.subtracts_zero_first(testbed.contract):
-        return _ZEROS_FIRST[small_numbers.multiplies_constant_zero(testbed.contract)]
     if (
         kind in _ON_OTHER_VALUES
         and testbed.contract.computation.reduction.adds
         and _is_exact(runner, member, testbed.case)
     ):
         return f"The same problem is right on small whole numbers, and wrong on {_ON_OTHER_VALUES[kind]}."
+    if testbed.case.probe in EXACT_PROBES and small_numbers.subtracts_zero_first(testbed.contract):
+        return _ZEROS_FIRST[small_numbers.multiplies_constant_zero(testbed.contract)]
     return ""
 
 
