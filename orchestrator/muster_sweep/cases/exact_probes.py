@@ -1,16 +1,15 @@
 """The probes whose sums are exact. docs/checking.md gives the reasons behind them."""
 
 import math
-from collections.abc import Callable
 from functools import lru_cache
 
 from msgspec.structs import replace
 
 from muster.model.computation import Computation
-from muster.model.dtypes import DType, Specials
+from muster.model.dtypes import Specials
 from muster.model.outputs import Reduction
 from muster.model.tensors import Tensor, split_axis
-from muster_sweep.cases import epilogue_traits, precision
+from muster_sweep.cases import epilogue_traits, mean_probes, precision
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.dequantized import dequantized, is_shifted
@@ -19,7 +18,6 @@ from muster_sweep.cases.periods import core_of
 from muster_sweep.cases.small_numbers import (
     budget_of,
     operand_limit,
-    scale_gain,
     scaled_down,
     shift_amplitude,
     small_fills,
@@ -35,8 +33,6 @@ _FULL_PASSES = 8
 _PERIODIC_WORK = 1 << 22
 #: A function's error may be this share of what one product changes in a sum of one term.
 _FUNCTION_SHARE = 3 / 16
-#: For a mean of so many terms, a divisor that is off by one shows only if no terms cancel.
-_DIVISOR_DEPTHS = range(256, 1 << 13)
 
 
 @lru_cache(maxsize=4096)
@@ -112,31 +108,12 @@ def _small_numbers(contract: DataContract, case: Case) -> tuple[dict[str, Fill],
             # A chequerboard of only two values would hide an index that is off by an even number.
             fills[scale.name] = replace(fills[scale.name], alternates=False)
     kept = -(-depth // period)
-    is_mean = computation.reduction is Reduction.mean
-    if depth and epilogue_traits.flattens(computation.epilogue):
+    if depth and computation.reduction is Reduction.mean:
+        fills = mean_probes.magnified(contract, fills, typical, depth, kept)
+    elif depth and epilogue_traits.flattens(computation.epilogue):
         # Bring sums to where the function bends, or it would flatten a lost product away.
-        excess = typical * math.sqrt(kept) / 3 / (depth if is_mean else 1)
-        fills = scaled_down(contract, fills, math.ceil(math.log2(excess)))
-        fills = _lifted(contract, fills, 1 / excess, kept) if is_mean and excess < 1 else fills
-    elif is_mean and len(computation.epilogue_inputs) > len(precision.scales_of(contract)):
-        fills = _lifted(contract, fills, depth, kept)
-    elif is_mean and precision.sum_max(contract) <= DType.f16.number.max:
-        fills = _lifted(contract, fills, depth / 16, kept)
+        fills = scaled_down(contract, fills, math.ceil(math.log2(typical * math.sqrt(kept) / 3)))
     return fills, period
-
-
-def _lifted(contract: DataContract, fills: dict[str, Fill], gain: float, terms: int) -> dict[str, Fill]:
-    """A mean's terms are divided by their number. A narrow sum may then flush one, or a d hide it."""
-    (factor,) = contract.computation.factors
-    if factor.quantization or not factor.dtype.number.has_range:
-        return fills
-    sum_max = precision.sum_max(contract)
-    if precision.scales_of(contract):  # A kernel may apply those before it divides.
-        sum_max = min(sum_max, *(own.max for own in precision.finished_formats(contract)))
-    most = min(sum_max / max(terms, 1), *(own.max for own in precision.factor_formats(contract, factor)))
-    room = most / 4 / fills[factor.name].largest / scale_gain(contract)
-    exponent = max(int(min(room, gain)).bit_length() - 1, 0)
-    return fills | {factor.name: replace(fills[factor.name], exponent=exponent)}
 
 
 def may_be_thinned(computation: Computation) -> list[Tensor]:
@@ -185,19 +162,6 @@ def periodic(contract: DataContract, case: Case, _: str) -> Inputs:
     affordable = max(min(_PERIODIC_WORK // case.work(computation), _FULL_PASSES), 1)
     parts = min(-(-period // lines), affordable)
     return Inputs(with_small_ds(contract, fills, depth), -(-depth // period), True, parts)
-
-
-def with_one_sign(
-    probe: Callable[[DataContract, Case, str], Inputs], contract: DataContract, case: Case, name: str
-) -> Inputs:
-    """A long mean gets a last pass without signs, since its bound grows with the terms' magnitudes."""
-    inputs, computation = probe(contract, case, name), contract.computation
-    factor = computation.factors[0]
-    if computation.reduction is not Reduction.mean or case.k not in _DIVISOR_DEPTHS or factor.quantization:
-        return inputs
-    if case.part == inputs.parts and (fill := inputs.fills[factor.name]):
-        inputs = replace(inputs, fills=inputs.fills | {factor.name: replace(fill, is_signed=False)})
-    return replace(inputs, parts=inputs.parts + 1)
 
 
 def heavy(contract: DataContract, case: Case, _: str) -> Inputs | None:

@@ -8,14 +8,21 @@ from msgspec.structs import replace
 
 from muster.model.computation import Computation
 from muster.model.tensors import Tensor
-from muster_sweep.cases import bounded_probes, exact_probes, masked_probes, peak_probes, shifted_probes
+from muster_sweep.cases import (
+    bounded_probes,
+    exact_probes,
+    masked_probes,
+    mean_probes,
+    peak_probes,
+    shifted_probes,
+)
 from muster_sweep.cases.case import EXACT_PROBES, Case
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.fills import KEPT, Fill, Inputs
 
 
-def _in_all_passes(probe: shifted_probes.Probe) -> shifted_probes.Probe:
-    return partial(shifted_probes.with_passes, partial(exact_probes.with_one_sign, probe))
+def _in_all_passes(probe: mean_probes.Probe) -> mean_probes.Probe:
+    return partial(shifted_probes.with_passes, partial(mean_probes.with_passes, probe))
 
 
 #: Each takes the name of the factor that follows its own in a case, as in `range_a`.

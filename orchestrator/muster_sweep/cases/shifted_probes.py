@@ -3,7 +3,6 @@
 A stored 0 then takes no term out of a sum, so the usual values give exact sums only at a short k.
 """
 
-from collections.abc import Callable
 from functools import lru_cache
 
 from msgspec.structs import replace
@@ -13,10 +12,9 @@ from muster_sweep.cases import exact_probes, small_numbers
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.fills import Fill, Inputs
+from muster_sweep.cases.mean_probes import Probe
 
 _ZEROS = Fill(0, 0)
-
-Probe = Callable[[DataContract, Case, str], Inputs]
 
 
 def with_passes(probe: Probe, contract: DataContract, case: Case, name: str) -> Inputs:
@@ -34,7 +32,23 @@ def with_passes(probe: Probe, contract: DataContract, case: Case, name: str) -> 
             fills[factor.name] = replace(own.fills[factor.name] or _ZEROS, centre=centres[factor])
             return replace(own, fills=fills, parts=parts)
         part -= count
-    return replace(usual, parts=parts)
+    return replace(
+        _without_signs(contract, usual) if has_two_shift_matrices(contract) else usual, parts=parts
+    )
+
+
+def _without_signs(contract: DataContract, inputs: Inputs) -> Inputs:
+    """The products of two zero points or offsets would otherwise cancel, to less than a long sum's bound."""
+    computation, fills = contract.computation, dict(inputs.fills)
+    for name in (part.name for own in computation.factors for part in computation.parts_of(own).values()):
+        fills[name] = replace(fills[name] or _ZEROS, is_signed=False)
+    return replace(inputs, fills=fills)
+
+
+def has_two_shift_matrices(contract: DataContract) -> bool:
+    """Whether only the last pass has both factors' zero points or offsets, and so their product."""
+    computation = contract.computation
+    return sum(bool(computation.parts_of(own).keys() - {"scale"}) for own in computation.factors) == 2
 
 
 @lru_cache(maxsize=4096)

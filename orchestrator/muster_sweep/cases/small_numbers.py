@@ -187,7 +187,7 @@ def with_small_ds(contract: DataContract, fills: dict[str, Fill], depth: int = 1
     unit = sum(dequantized(computation, fills, factor).exponent for factor in computation.factors)
     room = precision.sum_limit(contract) // (4 * D_AMPLITUDE * scale_gain(contract) * max(len(added), 1))
     if computation.reduction is Reduction.mean:  # Its unit is smaller by the number of terms.
-        unit -= max(depth.bit_length() - 1, 0)
+        unit += fills[computation.factors[0].name].low.bit_length() - max(depth.bit_length(), 1)
         room = min(room, computation.output.dtype.number.exact_limit // (4 * D_AMPLITUDE))
     exponent = min(unit + max(room.bit_length() - 1, 0), 0)
     for d in added:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from muster import DType, Instance
-from muster_sweep.cases import epilogue_traits, precision
+from muster_sweep.cases import epilogue_traits, precision, shifted_probes
 from muster_sweep.cases.case import EXACT_PROBES, Case
 from muster_sweep.cases.contract import DataContract, data_contract
 from muster_sweep.cases.periods import core_of
@@ -75,6 +75,8 @@ class Measurement:
             self._rule_out("acc_bits", "partial")  # A narrow sum could not have passed the heavy probe.
         if computation.statistics and not any(case.probe in ("real", "single", "heavy") for case in failed):
             self._rule_out("acc_bits", "partial", "epilogue_dtype")  # Long statistics would go unjudged.
+        if shifted_probes.has_two_shift_matrices(self._declared):
+            self._rule_out("acc_bits", "partial")  # Their product would go unjudged in long sums.
         self._witnesses: list[_Witness] = []
         self._work_left = _WORK["host" if client.is_host else "device"]
         self._work_left += _WORK_FACTOR * max(case.work(computation) for case in failed)

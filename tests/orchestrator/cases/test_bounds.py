@@ -14,7 +14,7 @@ from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import data_contract
 from muster_sweep.cases.probes import shape_of_inputs
 from muster_sweep.checks.reference import expect, expect_all, input_values
-from support.arithmetic import allocator, simulate
+from support.arithmetic import allocator, rounded, simulate
 from support.commands import gemm, kernel
 from support.strategies import masked_scenarios, scenarios
 
@@ -198,4 +198,30 @@ def test_a_long_mean_may_be_a_running_one_but_must_have_the_right_divisor(k, pro
         expectation = expect(testbed)
         assert not expectation.rejects(running[None, ..., None].astype("f8")).any()
         is_seen |= expectation.rejects((terms.sum(0) / (k - 1))[None, ..., None].astype("f8")).any()
+    assert is_seen
+
+
+@pytest.mark.parametrize("a", ["i8:row", "u8:row"])
+@pytest.mark.parametrize(
+    ("keys", "finish"),
+    [
+        ({"acc": "f32", "out": "bf16:row", "epilogue": "sigmoid(acc)"}, lambda x: 1 / (1 + np.exp(-x))),
+        ({"acc": "i32", "out": "i32:row"}, np.floor),
+    ],
+    ids=["function", "whole"],
+)
+def test_a_long_mean_of_integers_may_not_lose_its_last_term(a, keys, finish):
+    instance = muster.define(
+        **gemm(op="reduce", a=a, b=None, reduction="mean", **keys, launch=[kernel(args=[])])
+    )
+    contract, case, is_seen = data_contract(instance), Case(33, 31, 4099), False
+    for part in range(shape_of_inputs(contract, case).parts):
+        testbed = allocator().allocate(contract, replace(case, part=part))
+        terms, expectation = input_values(testbed)["a"], expect(testbed)
+        right, wrong = (
+            rounded(finish(own.sum(0) / case.k), expectation.dtype.number, False)[None, ..., None]
+            for own in (terms, terms[:-1])
+        )
+        assert not expectation.rejects(right).any()
+        is_seen |= expectation.rejects(wrong).any()
     assert is_seen

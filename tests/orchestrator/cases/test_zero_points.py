@@ -110,3 +110,27 @@ def test_a_zero_point_may_be_factored_out_in_f32(numerics):
         return (a @ b.astype("f4") - 128 * a.sum(1, keepdims=True)) * scale_b
 
     assert check_bytes(factored, numerics=numerics).verdict == "passed"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("k", [4099, 20011])
+def test_a_missing_product_of_two_zero_points_is_not_called_imprecise(k):
+    def with_share(share):
+        def matmul(a, b, scale_a, zero_a, scale_b, zero_b):
+            blocks = np.arange(len(b)) // 128
+            x, y = scale_a[:, blocks].astype("f8"), scale_b[blocks].astype("f8")
+            zx, zy = zero_a[:, blocks] * x, zero_b[blocks] * y
+            is_lost = (1 - share) * (len(b) > 4096)
+            return ((a * x - zx) @ (b * y - zy) - is_lost * zx @ zy).astype("f4")
+
+        return matmul
+
+    blocks = {"a": [1, 128], "b": [128, 1]}
+    keys = {"arrays": "numpy", "a": "u8:row", "b": "u8:col", "out": "f32:row"}
+    keys["quantized"] = {own: {"scale": "f32:row", "zero": "u8:row", "block": blocks[own]} for own in "ab"}
+    keys["problems"] = [muster.Problem(m=9, n=8, k=k)]
+    assert check(with_share(1), **keys).verdict == "passed"
+    for numerics in ({}, {"operand_dtype": "bf16"}):
+        with pytest.raises(AssertionError, match="wrong") as raised:
+            check(with_share(0), numerics=numerics, **keys)
+        assert "only imprecise" not in str(raised.value)
