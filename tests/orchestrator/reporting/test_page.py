@@ -259,7 +259,7 @@ def test_an_opened_instance_shows_its_whole_contract(page, runs):
 
 
 def test_runs_of_the_first_release_open(page, tmp_path):
-    stored = Path(__file__).parents[2] / "end_to_end" / "formats" / "1"
+    stored = Path(__file__).parents[2] / "formats" / "1"
     with closing(sqlite3.connect(tmp_path / "run.sqlite")) as database:
         database.executescript((stored / "sweep.sql").read_text())
     for run in open_run(tmp_path), open_bench(stored / "bench"):
