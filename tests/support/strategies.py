@@ -32,6 +32,9 @@ CURVES = [
     *(
         "acc / (1 + d0 ** 2)",
         "clamp(round(acc * d0), -7, 7)",
+        "clamp(round(acc / 4096) + 3, 0, 255)",
+        "acc * 0.001 + d0",
+        "acc * 500",
         "sqrt(abs(acc) + 1)",
         "acc * rsqrt(1 + d0 ** 2)",
     ),
@@ -213,6 +216,8 @@ def scenarios(draw, largest_k=70, probe=None, **kinds):
         case = replace(case, part=draw(st.integers(0, 5)))
     if probe == "masked" and (inputs := shape_of_inputs(contract, case)):
         case = replace(case, part=draw(st.integers(0, inputs.parts - 1)))
+    if probe in ("exact", "periodic") and (inputs := shape_of_inputs(contract, case)):
+        case = replace(case, part=-draw(st.integers(0, 2)) % inputs.parts)  # The last passes differ most.
     if groups := contract.computation.groups:
         count = case.batch + draw(st.integers(groups.top_k - 1, 3))
         case = replace(case, batch=count, group_sizes=draw(st.sampled_from(DISTRIBUTIONS)))

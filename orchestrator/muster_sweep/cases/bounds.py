@@ -37,7 +37,8 @@ class Bound(Struct, frozen=True):
     floor: float
     #: An element is not judged if Σ|a||b| passes this, since some order of summation would overflow.
     sum_max: float
-    #: `sum_dtype` adds this share of |acc| to that, and an element is not judged if |acc| passes its maximum.
+    #: `sum_dtype`, or the division of an integer sum, adds this share of |acc| to that. An element is not
+    #: judged if |acc| passes that dtype's maximum.
     finished_step: float
     finished_max: float
     #: Nor is it judged if any value in the epilogue passes this.
@@ -93,6 +94,8 @@ def _sums_are_exact(contract: DataContract, case: Case, inputs: Inputs) -> bool:
     scales = precision.scales_of(contract)
     ds = ((d, inputs.fills[d.name]) for d in contract.computation.epilogue_inputs if d not in scales)
     added = sum(d.dtype.parts * 2.0 ** (fill.exponent if fill else 0) for d, fill in ds)
+    if added and exponent > 0:  # The ds are then the finer ones.
+        total, exponent = total * 2.0**exponent, 0
     joining = small_numbers.D_AMPLITUDE * added * 2.0**-exponent
     largest = (total * max(alpha, 1) + joining * beta) * small_numbers.scale_gain(contract)
     return largest <= precision.sum_limit(contract)
@@ -206,6 +209,8 @@ def _shared_bound(
         floor += _underflow(finished, finished.precision, may_flush) / least_alpha
         if precision.rounds_bias(contract):  # The range probes keep the ds within the other half.
             d_relative, finished_max = d_relative + (1 + d_relative) * finished_step, finished_max / 2
+    if bits is None and computation.reduction is Reduction.mean and not epilogue.is_integer:
+        finished_step += DIVISION_STEPS * 2.0**-epilogue.precision  # Even a whole mean may take a reciprocal.
     combining = [epilogue] if partial.is_integer else [epilogue, partial]
     masked = [computation.by_name[name] for name, fill in fills if fill and fill.non_finite.is_mask]
     return Bound(

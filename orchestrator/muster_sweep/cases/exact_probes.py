@@ -9,7 +9,7 @@ from muster.model.computation import Computation
 from muster.model.dtypes import Specials
 from muster.model.outputs import Reduction
 from muster.model.tensors import Tensor, split_axis
-from muster_sweep.cases import epilogue_traits, mean_probes, precision
+from muster_sweep.cases import epilogue_traits, mean_probes, precision, scaling
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.dequantized import dequantized, is_shifted
@@ -18,7 +18,6 @@ from muster_sweep.cases.periods import core_of
 from muster_sweep.cases.small_numbers import (
     budget_of,
     operand_limit,
-    scaled_down,
     shift_amplitude,
     small_fills,
     stored_limit,
@@ -26,6 +25,7 @@ from muster_sweep.cases.small_numbers import (
     with_small_ds,
 )
 from muster_sweep.cases.visibility import shows_product
+from muster_sweep.cases.windows import window_of
 
 #: Up to this many sparse passes give every element every k. More only give every k to some elements.
 _FULL_PASSES = 8
@@ -57,12 +57,24 @@ def _units(contract: DataContract, fills: dict[str, Fill]) -> int:
     return math.ceil(product**2 if contract.computation.reduction is Reduction.norm2 else product)
 
 
+def _visible(contract: DataContract) -> int:
+    """How many of the least products a sum may come to, before the output rounds them away or levels off."""
+    window, computation = window_of(contract), contract.computation
+    out, levels = computation.output.dtype.number, window.reach / window.step
+    if not has_signed_products(contract) and computation.reduction is not Reduction.mean:
+        levels = window.reach / max(window.step, scaling.has_only_whole_values(computation)) / 2
+    if not (out.is_integer and contract.numerics.overflow == "wrap"):
+        levels = min(levels, out.exact_limit)
+    if computation.reduction is Reduction.sum:  # If no product can be as large as a step, it takes several.
+        fills = scaling.scaled_up(contract, small_fills(contract, 1), 1, computation.factors)
+        levels *= 2 ** max(scaling.shortfall(contract, fills), 0)
+    return int(min(levels, *(number.exact_limit for number in precision.finished_formats(contract))))
+
+
 @lru_cache(maxsize=4096)
 def _most_terms(contract: DataContract, budget: int) -> dict[int, int]:
     """For each amplitude, from the largest down, how many terms a sum may have for a lost one to show."""
-    factors, out = contract.computation.factors, contract.computation.output.dtype.number
-    wraps = out.is_integer and contract.numerics.overflow == "wrap"
-    visible = min(number.exact_limit for number in precision.finished_formats(contract) + [out] * (not wraps))
+    factors, visible = contract.computation.factors, _visible(contract)
     function_error = contract.numerics.function_error
     if (is_norm := contract.computation.reduction is Reduction.norm2) and function_error:
         visible = min(visible, int(1 / function_error))
@@ -78,6 +90,7 @@ def _most_terms(contract: DataContract, budget: int) -> dict[int, int]:
         exact_terms = budget // product if budget >= 4 else math.sqrt(limit / 8 / product) - 4
         if precision.rounds_any_sum(contract):  # Each term may be scaled before it is narrowed.
             exact_terms = min(exact_terms, operand_limit(contract) / 8 / product)
+            exact_terms /= 2 if contract.computation.epilogue_inputs else 1  # A d shares the sum's error.
         visible_terms = visible / product / margin
         if has_signed_products(contract):  # They cancel, so a sum grows only as the root of their number.
             visible_terms = max(visible_terms, (visible / 4 / _typical_product(contract, amplitude)) ** 2)
@@ -110,10 +123,27 @@ def _small_numbers(contract: DataContract, case: Case) -> tuple[dict[str, Fill],
     kept = -(-depth // period)
     if depth and computation.reduction is Reduction.mean:
         fills = mean_probes.magnified(contract, fills, typical, depth, kept)
-    elif depth and epilogue_traits.flattens(computation.epilogue):
-        # Bring sums to where the function bends, or it would flatten a lost product away.
-        fills = scaled_down(contract, fills, math.ceil(math.log2(typical * math.sqrt(kept) / 3)))
+    elif depth:
+        fills = _in_window(contract, fills, typical, kept)
     return fills, period
+
+
+def _in_window(contract: DataContract, fills: dict[str, Fill], typical: float, terms: int) -> dict[str, Fill]:
+    """The values times a power of two, so that the output neither rounds a product away nor is flat."""
+    computation, is_norm = contract.computation, contract.computation.reduction is Reduction.norm2
+    size = typical * (math.sqrt(terms) if is_norm or has_signed_products(contract) else terms)
+    size *= 1 if has_signed_products(contract) else 2  # No such sum is much smaller than another.
+    excess = size * 2.0 ** scaling.unit_of(computation, fills) / window_of(contract).reach
+    if epilogue_traits.flattens(computation.epilogue):  # Bring sums to where the function bends.
+        excess = max(excess, typical * math.sqrt(terms) / 3)
+    # A term moves a norm by only a share of itself.
+    shortfall = scaling.shortfall(contract, fills) + is_norm * math.ceil(math.log2(2 * math.sqrt(terms)))
+    if shortfall <= 0:
+        return scaling.scaled_down(contract, fills, min(math.ceil(math.log2(max(excess, 1))), -shortfall))
+    if is_norm:
+        is_whole = scaling.has_only_whole_values(computation)  # Their least gets half of the gain.
+        return mean_probes.enlarged(contract, fills, 2 ** (shortfall + is_whole), terms)
+    return scaling.scaled_up(contract, fills, terms, computation.factors)
 
 
 def may_be_thinned(computation: Computation) -> list[Tensor]:
@@ -184,7 +214,7 @@ def heavy(contract: DataContract, case: Case, _: str) -> Inputs | None:
     largest = depth * math.prod(dequantized(computation, fills, factor).largest for factor in factors)
     formats = (computation.output.dtype.number, *precision.finished_formats(contract))
     room = min(number.max for number in formats) / 16
-    fills = scaled_down(contract, fills, math.ceil(math.log2(largest / room)))
+    fills = scaling.scaled_down(contract, fills, math.ceil(math.log2(largest / room)))
     return Inputs(with_small_ds(contract, fills), depth, True)
 
 

@@ -80,12 +80,14 @@ class Fill(Struct, frozen=True):
     lifted_column: int = -1
     #: If the planes come in stacks of this many, `lift` is added at one place along each element's stack.
     depth: int = 0
+    #: With these, it is instead added 0, 1, 2, … times, in this many equal stretches of each stack.
+    steps: int = 0
     is_negative: bool = False
 
     @property
     def largest(self) -> float:
         """The largest magnitude, where there is no spread."""
-        lifts = (self.lifted_row >= 0) + (self.lifted_column >= 0) + bool(self.depth)
+        lifts = (self.lifted_row >= 0) + (self.lifted_column >= 0) + max(bool(self.depth), self.steps - 1)
         reach = math.ldexp(self.low + self.mask + max(self.lift, 0) * lifts, self.exponent + self.jitter)
         return (
             abs(self.centre) + reach

@@ -116,7 +116,7 @@ def small_fills(contract: DataContract, amplitude: int) -> dict[str, Fill]:
         centre = zero if abs(zero) + shift <= factor.dtype.number.exact_limit or _is_whole(factor) else 0
         fills[factor.name] = Fill(1, (shift if is_shifted(factor) else amplitude) - 1, centre=centre)
         parts = computation.parts_of(factor)
-        exponent = -(jitter + 1) // 2 * _has_fractions(parts)
+        exponent = -(jitter + 1) // 2 * has_fractions(parts)
         own = {
             "scale": Fill(1, 0, exponent, jitter, is_signed="scale" in parts and takes_sign(parts["scale"])),
             "zero": Fill(1, shift - 1, is_signed=factor.dtype.number.is_signed),
@@ -135,7 +135,7 @@ def takes_sign(scale: Tensor) -> bool:
     return scale.dtype.bits > 8
 
 
-def _has_fractions(parts: dict[str, Tensor]) -> bool:
+def has_fractions(parts: dict[str, Tensor]) -> bool:
     """Whether a factor's scales, and its offsets with them, can be below 1."""
     return "scale" in parts and not any(_is_whole(parts[part]) for part in parts.keys() - {"zero"})
 
@@ -148,32 +148,6 @@ def budget_of(contract: DataContract, alpha: complex, beta: complex) -> int:
     widening = math.prod(factor.dtype.parts for factor in contract.computation.factors) * scale_gain(contract)
     units = max(precision.scalar_units(contract, alpha, beta)[0], 1)
     return int(precision.sum_limit(contract) / 2 / units / widening)
-
-
-def scaled_down(contract: DataContract, fills: dict[str, Fill], shift: int) -> dict[str, Fill]:
-    """Divide the products by up to 2^shift, as far as everything stays a normal number."""
-    least = max(number.min_exponent for number in precision.sum_formats(contract))
-    shift = min(
-        shift, sum(fills[scale.name].exponent for scale in precision.block_scales_of(contract)) - least - 2
-    )
-    computation, result = contract.computation, dict(fills)
-    for factor in computation.factors:
-        parts = computation.parts_of(factor)
-        moved = [] if _is_whole(factor) or factor.quantization else [factor]
-        moved = [parts[part] for part in parts.keys() - {"zero"}] if _has_fractions(parts) else moved
-        room = (
-            fills[own.name].exponent
-            + fills[own.name].low.bit_length()
-            - 1
-            - precision.least_exponent(contract, own)
-            for own in moved
-        )
-        taken = max(min(shift, min(room, default=0)), 0)
-        result |= {
-            own.name: replace(fills[own.name], exponent=fills[own.name].exponent - taken) for own in moved
-        }
-        shift -= taken
-    return result
 
 
 def with_small_ds(contract: DataContract, fills: dict[str, Fill], depth: int = 1) -> dict[str, Fill | None]:

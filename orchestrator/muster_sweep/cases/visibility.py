@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -39,35 +39,28 @@ def operand_count(instruction: str) -> int:
 @lru_cache(maxsize=4096)
 def shows_product(epilogue: str, alpha: complex, beta: complex) -> bool:
     """False if very different sums all give one result, as they do where alpha is 0."""
+    sums = [{"acc": acc, "acc0": acc, "acc1": acc + 1, "alpha": alpha, "beta": beta} for acc in _SUMS]
     try:
-        return any(
-            len(
-                {
-                    _evaluate(
-                        epilogue, {"acc": acc, "acc0": acc, "acc1": acc + 1, "alpha": alpha, "beta": beta}, d
-                    )
-                    for acc in _SUMS
-                }
-            )
-            > 1
-            for d in _DS
-        )
+        return any(len({trace(epilogue, _ds(epilogue, d) | own)[-1] for own in sums}) > 1 for d in _DS)
     except ZeroDivisionError:
         return True  # The checker leaves such elements unjudged.
 
 
-def _value(name: str, variables: dict[str, complex], d: float) -> complex:
-    return variables[name] if name in variables else d + int(name[1:])
+def _ds(epilogue: str, first: float) -> dict[str, complex]:
+    return {name: first + int(name[1:]) for name in epilogues.variables(epilogue) if name[1:].isdigit()}
 
 
-def _evaluate(epilogue: str, variables: dict[str, complex], d: float) -> complex:
+def trace(epilogue: str, variables: Mapping[str, complex]) -> list[complex]:
+    """The value of each instruction. The last is the result."""
+    values = []
     stack: list[Any] = []
     for instruction, operand in epilogues.program(epilogue):
         if instruction in ("const", "load"):
-            stack.append(_value(operand, variables, d) if isinstance(operand, str) else operand)
+            stack.append(variables[operand] if isinstance(operand, str) else operand)
         elif instruction == "dup":
             stack.append(stack[-1])
         else:
             count, function = _OPERATIONS[instruction]
             stack[-count:] = [function(*stack[-count:])]
-    return complex(stack.pop())
+        values.append(complex(stack[-1]))
+    return values

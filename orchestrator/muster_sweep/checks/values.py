@@ -90,6 +90,8 @@ def _lifts(fill: Fill, shape: tuple[int, ...], plane: Array, row: Array, column:
     """Along a stack, half of the peaks lie at its ends or near them, and the others anywhere."""
     if not (depth := fill.depth):
         return np.asarray((row == fill.lifted_row) * 1 + (column == fill.lifted_column))
+    if fill.steps:
+        return np.asarray(plane % depth * fill.steps // depth)
     random = _mix(fill.seed + 3, (plane // depth * shape[1] + row) * shape[2] + column)
     kind, low = (random >> np.uint64(61)).astype(np.int64), random & np.uint64(0xFFFFFFFF)
     near = np.minimum((random >> np.uint64(32)).astype(np.int64) & 31, depth - 1) * (kind >= 2)

@@ -14,6 +14,7 @@ from muster_sweep.cases.case import EXACT_PROBES, Case
 from muster_sweep.cases.contract import DataContract, data_contract
 from muster_sweep.cases.periods import core_of
 from muster_sweep.cases.probes import shape_of_inputs
+from muster_sweep.cases.windows import window_of
 from muster_sweep.diagnosis import declarations, lookalikes, witnesses
 from muster_sweep.diagnosis.declarations import Ladder
 from muster_sweep.diagnosis.witnesses import Question
@@ -77,6 +78,8 @@ class Measurement:
             self._rule_out("acc_bits", "partial", "epilogue_dtype")  # Long statistics would go unjudged.
         if shifted_probes.has_two_shift_matrices(self._declared):
             self._rule_out("acc_bits", "partial")  # Their product would go unjudged in long sums.
+        if precision.rounds_any_sum(self._declared) and window_of(self._declared).step >= 1:
+            self._rule_out("acc_bits", "partial")  # The few terms that those can add would round to 0.
         self._witnesses: list[_Witness] = []
         self._work_left = _WORK["host" if client.is_host else "device"]
         self._work_left += _WORK_FACTOR * max(case.work(computation) for case in failed)

@@ -134,3 +134,32 @@ def test_a_missing_product_of_two_zero_points_is_not_called_imprecise(k):
         with pytest.raises(AssertionError, match="wrong") as raised:
             check(with_share(0), numerics=numerics, **keys)
         assert "only imprecise" not in str(raised.value)
+
+
+@pytest.mark.parametrize("probe", ["exact", "periodic"])
+@pytest.mark.parametrize("numerics", [{}, {"operand_dtype": "bf16"}, {"sum_dtype": "bf16"}], ids=str)
+@pytest.mark.parametrize(
+    "shifts", [{"zero": "u8:row"}, {"offset": "f16:row"}, {"zero": "u8:row", "offset": "f16:row"}], ids=str
+)
+def test_the_product_of_two_zero_points_may_not_count_one_term_too_many(shifts, numerics, probe):
+    blocks = {"a": [1, "k"], "b": ["k", 1]}
+    quantized = {own: {"scale": "f32:row", "block": blocks[own], **shifts} for own in "ab"}
+    keys = {"a": "u8:row", "b": "u8:col", "out": "bf16:row", "numerics": numerics, "quantized": quantized}
+    contract = data_contract(muster.define(**gemm(**keys, launch=[kernel(args=[])])))
+    case, is_seen = Case(9, 8, 4099, probe=probe), False
+    for part in range(-2, 0):
+        testbed = allocator().allocate(
+            contract, replace(case, part=part % shape_of_inputs(contract, case).parts)
+        )
+        operands, values, at_zero = input_values(testbed), [], []
+        for factor in contract.computation.factors:
+            scale, zero, offset = parts_by_element(factor, operands)
+            values.append((operands[factor.name] - zero) * scale + offset)
+            at_zero.append(offset - zero * scale)
+        sums, padding = values[0] @ values[1], at_zero[0][..., :1] @ at_zero[1][:, :1]
+        right, wrong = (
+            rounded(own, muster.DType.bf16.number, False)[..., None] for own in (sums, sums + padding)
+        )
+        assert not expect(testbed).rejects(right).any()
+        is_seen |= expect(testbed).rejects(wrong).any()
+    assert is_seen

@@ -30,6 +30,7 @@ DEVICE i64 lifts_at(const Values &values, u64 plane, u64 row, u64 column) {
   const u32 depth = fill.depth;
   if (!depth) return (i64(row) == fill.lifted_row) + (i64(column) == fill.lifted_column);
   const u32 stack = u32(plane) / depth;
+  if (fill.steps) return (u32(plane) - stack * depth) * u64(fill.steps) / depth;
   const u64 random = mix(fill.seed + 3, (stack * values.rows + row) * values.columns + column), kind = random >> 61;
   const u32 drawn = random >> 32 & 31, near = kind < 2 ? 0 : drawn < depth ? drawn : depth - 1;
   const u32 peak = kind >= 4 ? (random & 0xFFFFFFFF) * depth >> 32 : kind % 2 ? depth - 1 - near : near;

@@ -1,0 +1,108 @@
+"""The exact passes see a fault in a long sum, however it is then scaled, rounded and clamped."""
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+import muster
+from muster_sweep.cases.case import Case
+from muster_sweep.cases.contract import data_contract
+from muster_sweep.cases.probes import shape_of_inputs
+from muster_sweep.checks.reference import expect, input_values
+from muster_sweep.checks.sums import dequantize
+from support.arithmetic import allocator, rounded
+from support.commands import gemm, kernel
+
+K = 4099
+EPILOGUES = {
+    "acc": lambda acc, **_: acc,
+    "acc + d0": lambda acc, d0, **_: acc + d0,
+    "acc * d0": lambda acc, d0, **_: acc * d0,
+    "acc * 0.001": lambda acc, **_: acc * 0.001,
+    "acc * 500": lambda acc, **_: acc * 500,
+    "clamp(round(acc / 65536) + 3, 0, 255)": lambda acc, **_: np.clip(np.round(acc / 65536) + 3, 0, 255),
+    "clamp(round(acc * d0), -128, 127)": lambda acc, d0, **_: np.clip(np.round(acc * d0), -128, 127),
+    "min(max(acc, 0), 6)": lambda acc, **_: np.clip(acc, 0, 6),
+}
+SCALED = {"a": {"scale": "f32:row", "block": [1, 128]}, "b": {"scale": "f32:row", "block": [128, 128]}}
+CENTRED = {"a": {"zero": 131}, "b": {"zero": 120}}
+
+
+def contract_of(a, acc, out, epilogue="acc", **keys):
+    keys |= {"a": f"{a}:row", "acc": acc, "out": f"{out}:row", "numerics": {"overflow": "saturate"}}
+    keys |= {"b": None, "op": "reduce"} if "reduction" in keys else {"b": f"{a}:col"}
+    keys |= {"epilogue": epilogue, "ds": ["f32:per_col"] * ("d0" in epilogue)}
+    return data_contract(muster.define(**gemm(**keys, launch=[kernel(args=[])])))
+
+
+def is_rejected(contract, combine):
+    """Whether any pass rejects a kernel that gets its sums from the factors' values by `combine`."""
+    computation, case = contract.computation, Case(17, 16, K, probe="periodic")
+    number = computation.output.dtype.number
+    for part in range(shape_of_inputs(contract, case).parts):
+        testbed = allocator().allocate(contract, replace(case, part=part))
+        inputs = input_values(testbed)
+        sums = combine(*(dequantize(computation, own, inputs)[0] for own in computation.factors))
+        results = np.clip(EPILOGUES[computation.epilogue](sums, **inputs), number.min, number.max)
+        if expect(testbed).rejects(rounded(results, number, False)[..., None]).any():
+            return True
+    return False
+
+
+@pytest.mark.parametrize(
+    ("a", "acc", "out", "epilogue", "quantized"),
+    [
+        ("f16", "f32", "i8", "acc * 0.001", {}),
+        ("f16", "f32", "e4m3", "acc * 0.001", {}),
+        ("f16", "f32", "i8", "acc * 500", {}),
+        ("e4m3", "f32", "i8", "acc * 0.001", SCALED),
+        ("i8", "i32", "i8", "acc * 0.001", {}),
+        ("i8", "i32", "u8", "clamp(round(acc / 65536) + 3, 0, 255)", {}),
+        ("u8", "i32", "u8", "clamp(round(acc / 65536) + 3, 0, 255)", CENTRED),
+        ("u8", "i32", "f32", "clamp(round(acc * d0), -128, 127)", {}),
+        ("u8", "i32", "f32", "min(max(acc, 0), 6)", {}),
+    ],
+)
+def test_a_requantised_product_may_not_lose_its_tail(a, acc, out, epilogue, quantized):
+    contract = contract_of(a, acc, out, epilogue, quantized=quantized)
+    assert not is_rejected(contract, lambda a, b: a @ b)
+    assert is_rejected(contract, lambda a, b: a[..., :-128] @ b[:, :-128])
+
+
+WHOLE = [("u8", "f32", "u8"), ("i8", "f32", "i8"), ("f16", "f32", "i8"), ("u8", "i32", "u8")]
+MEANS = {
+    "zero": lambda a: 0 * a[:1],
+    "padded divisor": lambda a: a.sum(0, keepdims=True) / (K + 125),
+    "lost tail": lambda a: a[:-128].sum(0, keepdims=True) / K,
+    "first chunk": lambda a: a[:3584].mean(0, keepdims=True),
+    "mean of means": lambda a: np.mean([a[i : i + 1024].mean(0) for i in range(0, K, 1024)], 0)[None],
+}
+
+
+@pytest.mark.parametrize("fault", MEANS)
+@pytest.mark.parametrize("dtypes", WHOLE, ids="-".join)
+def test_a_mean_that_is_rounded_to_an_integer_needs_its_terms_and_its_divisor(dtypes, fault):
+    contract = contract_of(*dtypes, reduction="mean")
+    assert not is_rejected(contract, lambda a: a.mean(0, keepdims=True))
+    assert is_rejected(contract, MEANS[fault])
+
+
+@pytest.mark.parametrize("dtypes", [("i8", "f32", "i32"), ("f16", "f32", "i32"), ("i8", "i32", "e4m3")])
+def test_a_norm_that_is_rounded_to_an_integer_may_not_lose_its_tail(dtypes):
+    contract = contract_of(*dtypes, reduction="norm2")
+    assert not is_rejected(contract, lambda a: np.linalg.norm(a, axis=0, keepdims=True))
+    assert is_rejected(contract, lambda a: np.linalg.norm(a[:-16], axis=0, keepdims=True))
+
+
+@pytest.mark.parametrize("a", ["f16", "i8", "u8"])
+@pytest.mark.parametrize("epilogue", ["acc + d0", "acc * d0"])
+def test_a_d_does_not_hide_the_last_term_of_a_mean_or_a_norm(a, epilogue):
+    mean, norm = (contract_of(a, "f32", "f32", epilogue, reduction=own) for own in ("mean", "norm2"))
+    assert is_rejected(mean, lambda a: a[:-1].sum(0, keepdims=True) / K)
+    assert is_rejected(norm, lambda a: np.linalg.norm(a[:-1], axis=0, keepdims=True))
+
+
+def test_an_integer_sum_may_be_multiplied_by_a_reciprocal_that_is_an_ulp_off():
+    contract, reciprocal = contract_of("u8", "i32", "f32", reduction="mean"), np.float32(1 / K)
+    for factor in (np.nextafter(reciprocal, np.float32(side)) for side in (0, 1)):
+        assert not is_rejected(contract, lambda a, factor=factor: a.sum(0, keepdims=True) * factor)
