@@ -4,6 +4,7 @@ import numpy as np
 from msgspec.structs import replace
 
 import muster
+from muster_sweep.cases.epilogue_traits import has_function
 from muster_sweep.checks import values
 from muster_sweep.checks.allocator import Allocator
 from muster_sweep.checks.checker import Repeat
@@ -88,7 +89,9 @@ class Checkers:
             width = expected.high - expected.low
             is_close = (abs(low - expected.low) <= width / 2) & (abs(high - expected.high) <= width / 2)
         assert (agreed | is_close).all()
-        if out.dtype.number.width < 64:
+        computation, in_f64 = testbed.contract.computation, testbed.contract.numerics.epilogue_dtype == "f64"
+        # Two libraries' f64 functions differ by a good part of their own bound.
+        if out.dtype.number.width < 64 and not (in_f64 and has_function(computation.epilogue)):
             assert (~agreed).sum() <= 1 + agreed.size // 100
         return agreed
 

@@ -216,7 +216,7 @@ def scenarios(draw, largest_k=70, probe=None, **kinds):
         case = replace(case, part=draw(st.integers(0, 5)))
     if probe == "masked" and (inputs := shape_of_inputs(contract, case)):
         case = replace(case, part=draw(st.integers(0, inputs.parts - 1)))
-    if probe in ("exact", "periodic") and (inputs := shape_of_inputs(contract, case)):
+    if probe in ("exact", "periodic", "heavy") and (inputs := shape_of_inputs(contract, case)):
         case = replace(case, part=-draw(st.integers(0, 2)) % inputs.parts)  # The last passes differ most.
     if groups := contract.computation.groups:
         count = case.batch + draw(st.integers(groups.top_k - 1, 3))

@@ -92,10 +92,10 @@ def _sums_are_exact(contract: DataContract, case: Case, inputs: Inputs) -> bool:
         exponent += values.exponent
     alpha, beta = precision.scalar_units(contract, case.alpha, case.beta)
     scales = precision.scales_of(contract)
-    ds = ((d, inputs.fills[d.name]) for d in contract.computation.epilogue_inputs if d not in scales)
-    added = sum(d.dtype.parts * 2.0 ** (fill.exponent if fill else 0) for d, fill in ds)
-    if added and exponent > 0:  # The ds are then the finer ones.
-        total, exponent = total * 2.0**exponent, 0
+    ds = {d: inputs.fills[d.name] for d in contract.computation.epilogue_inputs if d not in scales}
+    added = sum(d.dtype.parts * 2.0 ** (fill.exponent if fill else 0) for d, fill in ds.items())
+    finest = min([exponent, *(max(fill.exponent, 0) for fill in ds.values() if fill)])
+    total, exponent = total * 2.0 ** (exponent - finest), finest
     joining = small_numbers.D_AMPLITUDE * added * 2.0**-exponent
     largest = (total * max(alpha, 1) + joining * beta) * small_numbers.scale_gain(contract)
     return largest <= precision.sum_limit(contract)

@@ -21,6 +21,10 @@ def has_function(epilogue: str) -> bool:
     return bool(_instructions(epilogue) & FUNCTIONS)
 
 
+def has_ceiling(epilogue: str) -> bool:
+    return "min" in _instructions(epilogue)
+
+
 def flattens(epilogue: str) -> bool:
     """Whether it may give nearly one result for all large sums."""
     is_gated = "acc0" in epilogues.variables(epilogue)  # The product of two large sums may overflow.

@@ -12,16 +12,16 @@ from muster.model.tensors import Tensor, split_axis
 from muster_sweep.cases import epilogue_traits, mean_probes, precision, scaling
 from muster_sweep.cases.case import Case
 from muster_sweep.cases.contract import DataContract
-from muster_sweep.cases.dequantized import dequantized, is_shifted
+from muster_sweep.cases.dequantized import is_shifted
 from muster_sweep.cases.fills import Fill, Inputs, NonFinite
 from muster_sweep.cases.periods import core_of
 from muster_sweep.cases.small_numbers import (
     budget_of,
     operand_limit,
+    product_units,
     shift_amplitude,
     small_fills,
     stored_limit,
-    term_units,
     with_small_ds,
 )
 from muster_sweep.cases.visibility import shows_product
@@ -33,6 +33,8 @@ _FULL_PASSES = 8
 _PERIODIC_WORK = 1 << 22
 #: A function's error may be this share of what one product changes in a sum of one term.
 _FUNCTION_SHARE = 3 / 16
+#: A clamped byte has no more levels than this.
+_FEW_LEVELS = 1 << 10
 
 
 @lru_cache(maxsize=4096)
@@ -43,18 +45,19 @@ def has_signed_products(contract: DataContract) -> bool:
     )
 
 
+def _drifts(contract: DataContract) -> bool:
+    """Whether sums soon level off, since only a row's or a column's zero point gives their terms a sign."""
+    window, factors = window_of(contract), contract.computation.factors
+    cancel = any(f.dtype.number.is_signed or small_fills(contract, 1)[f.name].centre for f in factors)
+    return has_signed_products(contract) and not cancel and window.reach / window.step <= _FEW_LEVELS
+
+
 def _typical_product(contract: DataContract, amplitude: int) -> float:
     """A scale counts as 2. A product under the least one then shows in many of the elements that lose it."""
     shift = shift_amplitude(contract)
     amplitudes = (shift if is_shifted(f) else amplitude for f in contract.computation.factors)
     stored = math.prod(math.sqrt((own + 1) * (2 * own + 1) / 6) for own in amplitudes)
     return stored * 2.0 ** len(precision.block_scales_of(contract))
-
-
-def _units(contract: DataContract, fills: dict[str, Fill]) -> int:
-    """The largest magnitude of a product, as a multiple of the least."""
-    product = term_units(contract, fills)
-    return math.ceil(product**2 if contract.computation.reduction is Reduction.norm2 else product)
 
 
 def _visible(contract: DataContract) -> int:
@@ -66,7 +69,8 @@ def _visible(contract: DataContract) -> int:
     if not (out.is_integer and contract.numerics.overflow == "wrap"):
         levels = min(levels, out.exact_limit)
     if computation.reduction is Reduction.sum:  # If no product can be as large as a step, it takes several.
-        fills = scaling.scaled_up(contract, small_fills(contract, 1), 1, computation.factors)
+        small = small_fills(contract, 1)
+        fills = scaling.scaled_up(contract, small, scaling.shortfall(contract, small), 1, computation.factors)
         levels *= 2 ** max(scaling.shortfall(contract, fills), 0)
     return int(min(levels, *(number.exact_limit for number in precision.finished_formats(contract))))
 
@@ -85,7 +89,7 @@ def _most_terms(contract: DataContract, budget: int) -> dict[int, int]:
     margin *= 2 if contract.numerics.sum_dtype else 1
     terms = {}
     for amplitude in (amplitude for amplitude in (4, 2, 1) if amplitude <= most):
-        product = _units(contract, small_fills(contract, amplitude))
+        product = product_units(contract, small_fills(contract, amplitude))
         # With a scalar such as 0.3 nothing is exact, so keep the bound on the sum's error below one product.
         exact_terms = budget // product if budget >= 4 else math.sqrt(limit / 8 / product) - 4
         if precision.rounds_any_sum(contract):  # Each term may be scaled before it is narrowed.
@@ -94,6 +98,8 @@ def _most_terms(contract: DataContract, budget: int) -> dict[int, int]:
         visible_terms = visible / product / margin
         if has_signed_products(contract):  # They cancel, so a sum grows only as the root of their number.
             visible_terms = max(visible_terms, (visible / 4 / _typical_product(contract, amplitude)) ** 2)
+        if _drifts(contract):
+            visible_terms = min(visible_terms, max(visible / _typical_product(contract, amplitude), 1))
         if function_error and any(map(epilogue_traits.has_function, contract.computation.formulas)):
             # Sums are scaled to where it bends, so a product shrinks with the root of their number.
             visible_terms = min(visible_terms, max((_FUNCTION_SHARE / function_error) ** 2, 1))
@@ -143,7 +149,7 @@ def _in_window(contract: DataContract, fills: dict[str, Fill], typical: float, t
     if is_norm:
         is_whole = scaling.has_only_whole_values(computation)  # Their least gets half of the gain.
         return mean_probes.enlarged(contract, fills, 2 ** (shortfall + is_whole), terms)
-    return scaling.scaled_up(contract, fills, terms, computation.factors)
+    return scaling.scaled_up(contract, fills, shortfall, terms, computation.factors)
 
 
 def may_be_thinned(computation: Computation) -> list[Tensor]:
@@ -192,30 +198,6 @@ def periodic(contract: DataContract, case: Case, _: str) -> Inputs:
     affordable = max(min(_PERIODIC_WORK // case.work(computation), _FULL_PASSES), 1)
     parts = min(-(-period // lines), affordable)
     return Inputs(with_small_ds(contract, fills, depth), -(-depth // period), True, parts)
-
-
-def heavy(contract: DataContract, case: Case, _: str) -> Inputs | None:
-    """The largest positive whole numbers whose sums are exact. A narrower partial sum cannot hold them."""
-    computation = contract.computation
-    factors, depth = computation.factors, case.size(computation.operation.summed)
-    fills = dict(small_fills(contract, amplitude := shift_amplitude(contract)))
-    fills |= {s.name: replace(fills[s.name], is_signed=False) for s in precision.block_scales_of(contract)}
-    gain = _units(contract, fills) / amplitude ** len(factors)
-    spare = int(budget_of(contract, case.alpha, case.beta) // depth / gain).bit_length() - 1
-    if spare < 2 * len(factors):
-        return None
-    for index, factor in enumerate(sorted(factors, key=lambda factor: factor.dtype.number.precision)):
-        bits = min(spare // (len(factors) - index), (stored_limit(contract, factor) + 1).bit_length() - 1)
-        if bits < 1:
-            return None
-        low = 1 << (bits - 1)
-        fills[factor.name] = replace(fills[factor.name], low=low, mask=low - 1, is_signed=False)
-        spare -= bits
-    largest = depth * math.prod(dequantized(computation, fills, factor).largest for factor in factors)
-    formats = (computation.output.dtype.number, *precision.finished_formats(contract))
-    room = min(number.max for number in formats) / 16
-    fills = scaling.scaled_down(contract, fills, math.ceil(math.log2(largest / room)))
-    return Inputs(with_small_ds(contract, fills), depth, True)
 
 
 def nan(contract: DataContract, case: Case, name: str) -> Inputs | None:

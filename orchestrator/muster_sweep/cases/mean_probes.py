@@ -1,7 +1,7 @@
 """What the exact probes do for a mean or a norm, in which a term counts the less the more there are."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
@@ -70,7 +70,7 @@ def with_passes(probe: Probe, contract: DataContract, case: Case, name: str) -> 
     inputs = probe(contract, case, name)
     if contract.computation.reduction not in (Reduction.mean, Reduction.norm2):
         return inputs
-    more = [*filter(None, (_level(contract, case, inputs), _rising(contract, case, inputs)))]
+    more = [*filter(None, (_level(contract, case, inputs), *_rising(contract, case, inputs)))]
     chosen = more[case.part - inputs.parts] if 0 <= case.part - inputs.parts < len(more) else inputs
     return replace(chosen, parts=inputs.parts + len(more))
 
@@ -92,18 +92,20 @@ def _level(contract: DataContract, case: Case, inputs: Inputs) -> Inputs | None:
     return replace(inputs, fills=inputs.fills | {factor.name: replace(fill, is_signed=False)}, terms=terms)
 
 
-def _rising(contract: DataContract, case: Case, inputs: Inputs) -> Inputs | None:
+def _rising(contract: DataContract, case: Case, inputs: Inputs) -> Iterator[Inputs]:
     """Rounded to a whole number, the mean of a part of some random values is mostly the mean of them all.
 
-    Each row or column has its own scale, since the epilogue may make the mean larger or smaller.
+    Each row or column has its own scale, since the epilogue may make the mean larger or smaller. If it hides
+    small ones, as a clamp at a zero point does, a second pass starts from three quarters of the top.
     """
     computation, (factor,) = contract.computation, contract.computation.factors
     window = window_of(contract)
     if case.k * min(window.step, 1) < _RISING:
-        return None
+        return
     shown = min(window.reach, computation.output.dtype.number.max * max(window.step, 1)) * max(case.m, case.n)
     shown /= math.sqrt(case.k) if computation.reduction is Reduction.norm2 else 1
     highest = int(min(_largest(contract, case.k) + 1, shown + 1, _HIGHEST))
-    fill = Fill(0, 1, spread=(highest // _STEPS).bit_length(), by_row=case.m > case.n, is_signed=False)
-    fill = replace(fill, lift=1, depth=case.k, steps=_STEPS)
-    return Inputs(inputs.fills | {factor.name: fill}, case.k, False)
+    for low in (0, 3 * _STEPS)[: 1 + (window.step > 2 and highest >= 4 * _STEPS)]:
+        fill = Fill(low, 1, spread=(highest // (low + _STEPS)).bit_length(), by_row=case.m > case.n)
+        fill = replace(fill, is_signed=False, lift=1, depth=case.k, steps=_STEPS)
+        yield Inputs(inputs.fills | {factor.name: fill}, case.k, False)

@@ -11,8 +11,10 @@ from muster.model.tensors import Tensor
 from muster_sweep.cases import (
     bounded_probes,
     exact_probes,
+    heavy_probes,
     masked_probes,
     mean_probes,
+    output_probes,
     peak_probes,
     shifted_probes,
 )
@@ -22,15 +24,17 @@ from muster_sweep.cases.fills import KEPT, Fill, Inputs
 
 
 def _in_all_passes(probe: mean_probes.Probe) -> mean_probes.Probe:
-    return partial(shifted_probes.with_passes, partial(mean_probes.with_passes, probe))
+    for module in (mean_probes, shifted_probes, output_probes):
+        probe = partial(module.with_passes, probe)
+    return probe
 
 
 #: Each takes the name of the factor that follows its own in a case, as in `range_a`.
 _PROBES: dict[str, Callable[[DataContract, Case, str], Inputs | None]] = {
     "exact": _in_all_passes(exact_probes.exact),
     "periodic": _in_all_passes(exact_probes.periodic),
-    "heavy": exact_probes.heavy,
-    "periodic-heavy": exact_probes.heavy,
+    "heavy": heavy_probes.heavy,
+    "periodic-heavy": heavy_probes.heavy,
     "periodic-real": bounded_probes.real,
     "nan": exact_probes.nan,
     "inf": exact_probes.infinity,

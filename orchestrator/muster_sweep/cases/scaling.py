@@ -9,9 +9,9 @@ from muster.model.computation import Computation
 from muster.model.tensors import Tensor
 from muster_sweep.cases import precision
 from muster_sweep.cases.contract import DataContract
-from muster_sweep.cases.dequantized import dequantized, is_shifted
+from muster_sweep.cases.dequantized import dequantized
 from muster_sweep.cases.fills import Fill
-from muster_sweep.cases.small_numbers import has_fractions, scale_gain
+from muster_sweep.cases.small_numbers import has_fractions, multiplies_constant_zero, scale_gain
 from muster_sweep.cases.windows import window_of
 
 #: Floating-point sums stay this many times below overflow, which leaves room for alpha and the ds.
@@ -55,21 +55,27 @@ def scaled_down(contract: DataContract, fills: dict[str, Fill], shift: int) -> d
 
 
 def scaled_up(
-    contract: DataContract, fills: dict[str, Fill], terms: int, factors: Iterable[Tensor]
+    contract: DataContract, fills: dict[str, Fill], shift: int, terms: int, factors: Iterable[Tensor]
 ) -> dict[str, Fill]:
-    """Multiply some factors until their products show, as far as neither they nor a sum overflow."""
+    """Multiply some factors by up to 2^shift in all, as far as neither they nor a sum overflow."""
     computation = contract.computation
     for factor in factors:
-        moved = _moved(computation, factor)
-        if not moved and (not is_shifted(factor) or precision.sum_bits(contract) is None):
-            moved = [factor, *(own for part, own in computation.parts_of(factor).items() if part != "scale")]
-        while moved and shortfall(contract, fills) > 0:
-            doubled = fills | _times(fills, moved, 1)
-            are_held = all(is_held(own, doubled[own.name]) for own in moved)
-            if not are_held or _overflows(contract, doubled, terms):
-                break
-            fills = doubled
+        parts = (own for part, own in computation.parts_of(factor).items() if part != "scale")
+        moved = _moved(computation, factor) or [factor, *parts]
+        while shift > 0 and fits(contract, doubled := fills | _times(fills, moved, 1), terms):
+            fills, shift = doubled, shift - 1
     return fills
+
+
+def fits(contract: DataContract, fills: dict[str, Fill], terms: int) -> bool:
+    """Whether enlarged values are within their dtypes, and their sums as exact as those of small ones."""
+    by_name, is_exact = contract.computation.by_name, precision.sum_bits(contract) is None
+    is_exact |= multiplies_constant_zero(contract)  # Kernels subtract that first.
+    return not _overflows(contract, fills, terms) and all(
+        is_held(by_name[name], fill) and (is_exact or not fill.centre % 2**fill.exponent)
+        for name, fill in fills.items()
+        if fill.exponent > 0
+    )
 
 
 def is_held(tensor: Tensor, fill: Fill) -> bool:

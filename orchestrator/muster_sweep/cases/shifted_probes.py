@@ -69,7 +69,12 @@ def _cancelling(contract: DataContract, case: Case) -> Inputs | None:
     period = max(depth // _UNCANCELLED, 1)
     fills[own.name] = replace(Fill(1, 0), centre=centre + shifts[own], period=period, **weights)
     others = (factor for factor in computation.factors if factor != own)
-    fills = scaling.scaled_up(contract, fills, depth, others)
+    fills = scaling.scaled_up(contract, fills, scaling.shortfall(contract, fills), depth, others)
+    moved = [own, *(tensor for part, tensor in computation.parts_of(own).items() if part != "scale")]
+    for exponent in range(1, scaling.shortfall(contract, fills) + 1):  # The centre grows with its shifts.
+        larger = fills | {tensor.name: replace(fills[tensor.name], exponent=exponent) for tensor in moved}
+        larger[own.name] = replace(larger[own.name], centre=centre + (shifts[own] << exponent))
+        fills = larger if scaling.fits(contract, larger, depth) else fills
     return Inputs(small_numbers.with_small_ds(contract, fills), depth, True)
 
 

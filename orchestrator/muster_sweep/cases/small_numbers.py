@@ -13,6 +13,7 @@ from muster_sweep.cases import precision
 from muster_sweep.cases.contract import DataContract
 from muster_sweep.cases.dequantized import Dequantized, dequantized, is_shifted
 from muster_sweep.cases.fills import Fill
+from muster_sweep.cases.windows import window_of
 
 #: The ds are whole numbers up to this.
 D_AMPLITUDE = 4
@@ -98,6 +99,12 @@ def term_units(contract: DataContract, fills: Mapping[str, Fill | None]) -> floa
     return max(narrow, whole * share)
 
 
+def product_units(contract: DataContract, fills: dict[str, Fill]) -> int:
+    """The largest magnitude of a product, as a multiple of the least."""
+    product = term_units(contract, fills)
+    return math.ceil(product**2 if contract.computation.reduction is Reduction.norm2 else product)
+
+
 def stored_limit(contract: DataContract, factor: Tensor) -> int:
     """How far stored numbers may lie from their centre, for their values to stay exact."""
     amplitude = shift_amplitude(contract)
@@ -160,6 +167,7 @@ def with_small_ds(contract: DataContract, fills: dict[str, Fill], depth: int = 1
     ds = dict.fromkeys((d.name for d in scales), scale)
     unit = sum(dequantized(computation, fills, factor).exponent for factor in computation.factors)
     room = precision.sum_limit(contract) // (4 * D_AMPLITUDE * scale_gain(contract) * max(len(added), 1))
+    is_coarse = window_of(contract).step > 1
     if computation.reduction is Reduction.mean:  # Its unit is smaller by the number of terms.
         unit += fills[computation.factors[0].name].low.bit_length() - max(depth.bit_length(), 1)
         room = min(room, computation.output.dtype.number.exact_limit // (4 * D_AMPLITUDE))
@@ -167,5 +175,9 @@ def with_small_ds(contract: DataContract, fills: dict[str, Fill], depth: int = 1
     for d in added:
         number = d.dtype.number
         own = max(exponent, number.min_exponent) if number.has_range else 0
+        if is_coarse:  # The output may round whole numbers away too.
+            own = max(
+                own, math.floor(math.log2(min(window_of(contract, d.name).step, number.max / D_AMPLITUDE)))
+            )
         ds[d.name] = Fill(1, D_AMPLITUDE - 1, own)
     return {**fills, **{d.name: ds[d.name] for d in computation.epilogue_inputs}}

@@ -78,8 +78,14 @@ class Measurement:
             self._rule_out("acc_bits", "partial", "epilogue_dtype")  # Long statistics would go unjudged.
         if shifted_probes.has_two_shift_matrices(self._declared):
             self._rule_out("acc_bits", "partial")  # Their product would go unjudged in long sums.
-        if precision.rounds_any_sum(self._declared) and window_of(self._declared).step >= 1:
-            self._rule_out("acc_bits", "partial")  # The few terms that those can add would round to 0.
+        is_only_long = all(case.size(computation.operation.summed) > SHORT_K for case in failed)
+        is_only_long &= has_short_heavy
+        if precision.rounds_any_sum(self._declared) and (is_only_long or window_of(self._declared).step >= 1):
+            self._rule_out(
+                "acc_bits", "partial"
+            )  # Their bound would be room for a wrong divisor or lost terms.
+        if is_only_long and computation.acc.number.is_integer:
+            self._rule_out("epilogue_dtype")  # It would have shown on short sums too.
         self._witnesses: list[_Witness] = []
         self._work_left = _WORK["host" if client.is_host else "device"]
         self._work_left += _WORK_FACTOR * max(case.work(computation) for case in failed)
