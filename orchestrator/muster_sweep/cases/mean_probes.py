@@ -107,5 +107,6 @@ def _rising(contract: DataContract, case: Case, inputs: Inputs) -> Iterator[Inpu
     highest = int(min(_largest(contract, case.k) + 1, shown + 1, _HIGHEST))
     for low in (0, 3 * _STEPS)[: 1 + (window.step > 2 and highest >= 4 * _STEPS)]:
         fill = Fill(low, 1, spread=(highest // (low + _STEPS)).bit_length(), by_row=case.m > case.n)
-        fill = replace(fill, is_signed=False, lift=1, depth=case.k, steps=_STEPS)
+        fill = replace(fill, is_signed=False, precision=factor.dtype.number.precision)
+        fill = replace(fill, lift=1, depth=case.k, steps=_STEPS)
         yield Inputs(inputs.fills | {factor.name: fill}, case.k, False)

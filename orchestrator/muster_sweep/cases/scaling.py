@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from itertools import starmap
 
 from msgspec.structs import replace
 
@@ -69,18 +70,21 @@ def scaled_up(
 
 def fits(contract: DataContract, fills: dict[str, Fill], terms: int) -> bool:
     """Whether enlarged values are within their dtypes, and their sums as exact as those of small ones."""
-    by_name, is_exact = contract.computation.by_name, precision.sum_bits(contract) is None
-    is_exact |= multiplies_constant_zero(contract)  # Kernels subtract that first.
-    return not _overflows(contract, fills, terms) and all(
-        is_held(by_name[name], fill) and (is_exact or not fill.centre % 2**fill.exponent)
-        for name, fill in fills.items()
-        if fill.exponent > 0
-    )
+    computation = contract.computation
+    # A constant zero point must be a multiple of the unit, where it may be a term of a floating-point sum.
+    if precision.sum_bits(contract) is not None and not multiplies_constant_zero(contract):
+        zeros = {own.name: own.quantization.constant_zero for own in computation.factors if own.quantization}
+        if any(zero % 2 ** max(fills[name].exponent, 0) for name, zero in zeros.items()):
+            return False
+    enlarged = ((computation.by_name[name], fill) for name, fill in fills.items() if fill.exponent > 0)
+    return all(starmap(is_held, enlarged)) and not _overflows(contract, fills, terms)
 
 
 def is_held(tensor: Tensor, fill: Fill) -> bool:
-    """Whether a tensor's dtype holds a fill's values, on both sides of any centre."""
+    """Whether a tensor's dtype holds an enlarged fill's values, on both sides of any centre."""
     number, reach = tensor.dtype.number, fill.largest - abs(fill.centre)
+    if not number.is_integer and fill.centre % 2**fill.exponent:
+        return False
     return fill.centre + reach <= number.max and (not fill.centre or fill.centre - reach >= number.min)
 
 

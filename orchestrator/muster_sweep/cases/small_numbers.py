@@ -176,8 +176,7 @@ def with_small_ds(contract: DataContract, fills: dict[str, Fill], depth: int = 1
         number = d.dtype.number
         own = max(exponent, number.min_exponent) if number.has_range else 0
         if is_coarse:  # The output may round whole numbers away too.
-            own = max(
-                own, math.floor(math.log2(min(window_of(contract, d.name).step, number.max / D_AMPLITUDE)))
-            )
+            step = min(window_of(contract, d.name).step, number.max / D_AMPLITUDE)
+            own = max(own, math.floor(math.log2(step)))
         ds[d.name] = Fill(1, D_AMPLITUDE - 1, own)
     return {**fills, **{d.name: ds[d.name] for d in computation.epilogue_inputs}}

@@ -81,9 +81,7 @@ class Measurement:
         is_only_long = all(case.size(computation.operation.summed) > SHORT_K for case in failed)
         is_only_long &= has_short_heavy
         if precision.rounds_any_sum(self._declared) and (is_only_long or window_of(self._declared).step >= 1):
-            self._rule_out(
-                "acc_bits", "partial"
-            )  # Their bound would be room for a wrong divisor or lost terms.
+            self._rule_out("acc_bits", "partial")  # Their bound would be room for a wrong divisor.
         if is_only_long and computation.acc.number.is_integer:
             self._rule_out("epilogue_dtype")  # It would have shown on short sums too.
         self._witnesses: list[_Witness] = []

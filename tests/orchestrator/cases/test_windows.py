@@ -1,5 +1,7 @@
 """The exact passes see a fault in a long sum, however it is then scaled, rounded and clamped."""
 
+import itertools
+
 import numpy as np
 import pytest
 from msgspec.structs import replace
@@ -11,6 +13,7 @@ from muster_sweep.cases.contract import data_contract
 from muster_sweep.cases.probes import shape_of_inputs
 from muster_sweep.checks.reference import expect_all, input_values
 from muster_sweep.checks.sums import dequantize
+from muster_sweep.checks.values import from_bits, generate, to_bits
 from support.arithmetic import allocator, rounded
 from support.commands import gemm, kernel
 
@@ -138,6 +141,24 @@ def test_a_d_does_not_hide_the_last_term_of_a_mean_or_a_norm(a, epilogue):
     mean, norm = (contract_of(a, "f32", "f32", epilogue, reduction=own) for own in ("mean", "norm2"))
     assert is_rejected(mean, lambda a: a[:-1].sum(0, keepdims=True) / K)
     assert is_rejected(norm, lambda a: np.linalg.norm(a[:-1], axis=0, keepdims=True))
+
+
+FORMATS = [{}, {"zero": 1}, {"zero": 6}, {"zero": 37}, {"zero": "u4:row"}, {"zero": 2, "offset": "bf16:row"}]
+
+
+@pytest.mark.parametrize("dtype", ["e5m2", "e4m3", "e2m1", "bf16", "i8"])
+@pytest.mark.parametrize("epilogue", ["(acc + d0) * 0.0004", "relu(acc - 128)"])
+def test_the_dtypes_hold_the_enlarged_values(dtype, epilogue):
+    kinds = [{"reduction": own} for own in ("mean", "norm2")]
+    for parts in (own for own in FORMATS if dtype != "e2m1" or own.get("zero") != 37):
+        kinds += [{"quantized": {name: parts | {"block": [8, 8]} for name in "ab" if parts}}]
+    for keys, probe in itertools.product(kinds, ("periodic", "heavy")):
+        contract, case = contract_of(dtype, "f32", "i8", epilogue, **keys), Case(9, 8, 300, probe=probe)
+        for part in range(inputs.parts if (inputs := shape_of_inputs(contract, case)) else 0):
+            buffers = allocator().allocate(contract, replace(case, part=part)).buffers.values()
+            for buffer in (own for own in buffers if own.fill):
+                values = generate(buffer)
+                assert (from_bits(buffer.dtype, to_bits(buffer.dtype, values)) == values).all(), (keys, part)
 
 
 def test_an_integer_sum_may_be_multiplied_by_a_reciprocal_that_is_an_ulp_off():

@@ -61,3 +61,14 @@ def test_it_agrees_on_factors_that_mostly_equal_their_zero_points(backend):
     assert parts > 2
     for part in range(parts):
         checkers(backend).assert_agreement(contract, replace(case, part=part))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_it_agrees_on_values_that_rise_along_a_mean(backend):
+    keys = {"op": "reduce", "reduction": "mean", "a": "u8:row", "b": None, "out": "u8:row"}
+    instance = muster.define(**gemm(**keys, epilogue="relu(acc - 128)", launch=[kernel(args=["i32 batch"])]))
+    contract, case = data_contract(instance), Case(5, 9, 301, batch=2)
+    parts = shape_of_inputs(contract, case).parts
+    for rising in (replace(case, part=parts - last) for last in (1, 2)):
+        assert shape_of_inputs(contract, rising).fills["a"].steps
+        checkers(backend).assert_agreement(contract, rising)
