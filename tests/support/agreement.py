@@ -4,7 +4,7 @@ import numpy as np
 from msgspec.structs import replace
 
 import muster
-from muster_sweep.cases.epilogue_traits import has_function
+from muster.model import epilogues
 from muster_sweep.checks import values
 from muster_sweep.checks.allocator import Allocator
 from muster_sweep.checks.checker import Repeat
@@ -12,6 +12,12 @@ from muster_sweep.checks.device_checker import DeviceChecker, build_checker
 from muster_sweep.checks.numpy_checker import NumpyChecker
 from muster_sweep.checks.repetitions import core_testbed
 from muster_sweep.execution import progress
+
+
+def _is_in_gelus_tail(contract, expected):
+    """The device's normal distribution is 0.5 plus a series. Only an f64 bound shows how those cancel."""
+    has_phi = ("phi", None) in epilogues.program(contract.computation.epilogue)
+    return (abs(expected.value) < 1e-5) & (has_phi and contract.numerics.epilogue_dtype == "f64")
 
 
 class Checkers:
@@ -89,10 +95,8 @@ class Checkers:
             width = expected.high - expected.low
             is_close = (abs(low - expected.low) <= width / 2) & (abs(high - expected.high) <= width / 2)
         assert (agreed | is_close).all()
-        computation, in_f64 = testbed.contract.computation, testbed.contract.numerics.epilogue_dtype == "f64"
-        # Two libraries' f64 functions differ by a good part of their own bound.
-        if out.dtype.number.width < 64 and not (in_f64 and has_function(computation.epilogue)):
-            assert (~agreed).sum() <= 1 + agreed.size // 100
+        if out.dtype.number.width < 64:
+            assert (~agreed & ~_is_in_gelus_tail(testbed.contract, expected)).sum() <= 1 + agreed.size // 100
         return agreed
 
     def _damage(self, outputs, filled, rng):

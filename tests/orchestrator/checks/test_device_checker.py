@@ -72,3 +72,12 @@ def test_it_agrees_on_values_that_rise_along_a_mean(backend):
     for rising in (replace(case, part=parts - last) for last in (1, 2)):
         assert shape_of_inputs(contract, rising).fills["a"].steps
         checkers(backend).assert_agreement(contract, rising)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_it_agrees_on_functions_in_f64_with_an_f32_output(backend):
+    keys = {"a": "f64:row", "b": "f64:col", "acc": "f64", "ds": ["f64:row"], "launch": [kernel(args=[])]}
+    for function in ("gelu", "gelu_tanh", "silu", "tanh"):
+        contract = data_contract(muster.define(**gemm(**keys, epilogue=f"{function}(acc + d0)")))
+        for probe in ("exact", "real"):
+            checkers(backend).assert_agreement(contract, Case(40, 40, 5, probe=probe))
